@@ -83,6 +83,7 @@ func Open(path string, o Options) (*Store, error) {
 	if err == nil {
 		s.tasks.Go(s.collectLoop)
 		s.tasks.Go(s.scrubLoop)
+		s.tasks.Go(s.headroomLoop)
 	}
 	return s, err
 }
@@ -103,7 +104,7 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 		updates: make(chan *update, maxWaiting), large: make(chan *update, 1024), stop: make(chan struct{}), readers: map[uint64]int{},
 	}
 	s.absent.seed = maphash.MakeSeed()
-	if err := s.disk.roomToWrite(); err != nil {
+	if err := s.roomToStart(); err != nil {
 		return nil, err
 	}
 	unread, err := dir.inspect(inspectFor)

@@ -23,6 +23,7 @@ import (
 type tableFile struct {
 	id       uint64
 	path     string
+	size     int64
 	modified time.Time
 	index    *fb.TableIndex
 }
@@ -59,7 +60,7 @@ func openTable(dir string, id uint64) (*tableFile, error) {
 	if !matches(index, sum) {
 		return nil, fmt.Errorf("the index of %s: %w", t.path, errChecksum)
 	}
-	t.modified, t.index = info.ModTime(), fb.GetRootAsTableIndex(index, 0)
+	t.size, t.modified, t.index = info.Size(), info.ModTime(), fb.GetRootAsTableIndex(index, 0)
 	return t, nil
 }
 
