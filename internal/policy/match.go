@@ -8,7 +8,6 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
@@ -208,19 +207,6 @@ func (r *Route) Recall(stored *wire.Request, credentials Credentials, run, step 
 		call.bodyErr = errors.New("the request's body was not kept, because a credential could not be picked out of it")
 	}
 	return call, nil
-}
-
-// Fingerprint hashes what the call asks for.
-func (c *Call) Fingerprint() ([32]byte, error) {
-	body := c.body
-	if len(c.Route.rules.IgnoreBody) > 0 && body.Kind == payload.Opaque && body.LooksLikeJSON() {
-		body.Kind = payload.JSON // it has the wrong label, and byte for byte no field could be left out
-	}
-	sum, err := fingerprint.Of(c.Request, c.Path, body, &c.Route.rules)
-	if err != nil {
-		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", c.Route.rules.MaxDepth)
-	}
-	return sum, nil
 }
 
 // BusinessKey is the values of the expressions in the route's `key`.

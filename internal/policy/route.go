@@ -1,13 +1,10 @@
 package policy
 
 import (
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
 // KeyMode is a route's `key`.
@@ -117,42 +114,4 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	c.checkTransport(up, r)
 	route.Plan, route.Summary = planOf(r, up), summaryOf(r, route.pattern)
 	return route
-}
-
-func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) fingerprint.Rules {
-	rules := fingerprint.Rules{MaxDepth: maxDepth}
-	for _, t := range r.Fingerprint.Headers {
-		if up.isCredential(t.Value) || wire.NameIn(t.Value, []string{"traceparent", "tracestate", "baggage"}) {
-			c.fail(t.Pos, "%s is a credential or trace context, which is never part of a fingerprint", t.Value)
-		}
-		rules.Headers = append(rules.Headers, strings.ToLower(c.headerName(t)))
-	}
-	slices.Sort(rules.Headers)
-	ignored := slices.Clone(up.credentials)
-	for _, t := range r.Fingerprint.Ignore {
-		ignored = append(ignored, c.location(t))
-	}
-	for _, l := range ignored {
-		switch l.part {
-		case inQuery:
-			rules.IgnoreQuery = append(rules.IgnoreQuery, l.name)
-		case inBody:
-			rules.IgnoreBody = append(rules.IgnoreBody, l.name)
-		default:
-			rules.Headers = slices.DeleteFunc(rules.Headers, func(name string) bool { return wire.SameName(name, l.name) })
-		}
-	}
-	return rules
-}
-
-// RulesFor gives the fingerprint's rules for a call, which may be nil, under these upstreams.
-func (p *Policy) RulesFor(call *Call, upstreams []*Upstream) *fingerprint.Rules {
-	if call != nil {
-		return &call.Route.rules
-	}
-	rules := fingerprint.Rules{MaxDepth: p.Limits.JSONDepth}
-	if len(upstreams) > 0 {
-		rules = new(compiler).rules(new(config.Route), upstreams[0], p.Limits.JSONDepth)
-	}
-	return &rules
 }

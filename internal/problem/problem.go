@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -27,6 +28,7 @@ const (
 	OutcomeUnknown     Code = "outcome-unknown"
 	CredentialsChanged Code = "credentials-changed"
 	KeyChanged         Code = "key-changed"
+	PossibleDuplicate  Code = "possible-duplicate"
 	RunClosed          Code = "run-closed"
 	ResultTooLarge     Code = "result-too-large"
 	WrongState         Code = "wrong-state"
@@ -76,6 +78,8 @@ type Problem struct {
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
 	Effect string `json:"effect,omitempty"`
+	// Differences is set on a possible duplicate, and lists how the call differs from the effect's first call.
+	Differences []fingerprint.Difference `json:"differences,omitzero"`
 	// RetryAfter is zero when a retry cannot help.
 	RetryAfter time.Duration `json:"-"`
 	// Quotes is true if Detail has text from a body or a query, and so stays out of the log.

@@ -21,7 +21,7 @@ var released = map[problem.Code]string{
 	problem.RunClosed: "run-closed 409 false", problem.ResultTooLarge: "result-too-large 409 false", problem.WrongState: "wrong-state 409 false",
 	problem.TooLarge: "too-large 413 false", problem.KeyReused: "key-reused 422 false", problem.RequirementFailed: "requirement-failed 422 false",
 	problem.NotOnTape: "not-on-tape 422 false", problem.NotSent: "not-sent 502 true", problem.UpstreamFailed: "upstream-failed 502 true",
-	problem.LedgerUnavailable: "ledger-unavailable 503 true", problem.Overloaded: "overloaded 503 true",
+	problem.LedgerUnavailable: "ledger-unavailable 503 true", problem.Overloaded: "overloaded 503 true", problem.PossibleDuplicate: "possible-duplicate 409 false",
 }
 
 func TestEachCodeKeepsItsNameStatusAndHintAndIsInTheManual(t *testing.T) {
