@@ -174,7 +174,7 @@ func (x *exchange) respond(r dedupe.Result) {
 	x.result = r
 	answer := r.Answer
 	if r.Problem != nil {
-		answer = r.Problem.Response()
+		answer = r.Problem.ResponseTo(x.header)
 	}
 	x.writeHead(answer.Status, answer.Header)
 	if answer.Status == http.StatusProxyAuthRequired && r.Problem != nil {

@@ -119,7 +119,7 @@ func (x *exchange) passFailed(err error) error {
 		p.Status = http.StatusGatewayTimeout
 	}
 	x.result.Problem = p
-	answer := p.Bare()
+	answer := p.BareResponseTo(x.header)
 	x.writeHead(answer.Status, answer.Header)
 	x.ctx.Response.SetBodyRaw(answer.Body)
 	if x.stream != nil && !x.bodyRead {

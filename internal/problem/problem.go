@@ -2,15 +2,12 @@
 package problem
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
-	"strconv"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
 // Code says why the sidecar answered in the upstream's place.
@@ -120,31 +117,4 @@ func (p *Problem) About(effect string) *Problem {
 func (p *Problem) WithStatus(status int) *Problem {
 	p.Status = status
 	return p
-}
-
-// Response is the problem with the hints that tell an SDK whether to retry.
-func (p *Problem) Response() *wire.Response {
-	r := p.Bare()
-	retry := strconv.FormatBool(p.RetryAfter > 0)
-	r.Header = append(r.Header, wire.Field{Name: "Stripe-Should-Retry", Value: retry}, wire.Field{Name: "X-Should-Retry", Value: retry})
-	if p.RetryAfter > 0 {
-		// SDKs disregard a Retry-After of more than a minute.
-		seconds := min((p.RetryAfter+time.Second-1)/time.Second, 60)
-		r.Header = append(r.Header, wire.Field{Name: "Retry-After", Value: strconv.Itoa(int(seconds))})
-	}
-	return r
-}
-
-// Bare is the problem with no hint either way, for a call that the sidecar does not guard.
-func (p *Problem) Bare() *wire.Response {
-	body, _ := json.Marshal(struct { // strings and numbers always encode
-		Type  string `json:"type"`
-		Title string `json:"title"`
-		*Problem
-	}{"about:blank", http.StatusText(p.Status), p})
-	return &wire.Response{
-		Status: p.Status,
-		Header: wire.Header{{Name: "Content-Type", Value: "application/problem+json"}},
-		Body:   append(body, '\n'),
-	}
 }

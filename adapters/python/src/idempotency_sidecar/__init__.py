@@ -2,13 +2,14 @@
 
 from . import errors
 from .clients import attach, install
-from .errors import Refusal, SidecarDown, SidecarError
+from .errors import PossibleDuplicate, Refusal, SidecarDown, SidecarError
 from .place import Place, current, step
 from .refusals import araise_for_refusal, raise_for_refusal
 from .runs import Run, run
 
 __all__ = [
     "Place",
+    "PossibleDuplicate",
     "Refusal",
     "Run",
     "SidecarDown",

@@ -1,5 +1,8 @@
 """What the package raises: one class for each of the sidecar's refusals, and three of its own."""
 
+from collections.abc import Iterable
+from typing import TypedDict
+
 
 class SidecarError(Exception):
     """The base of them all. It is no OSError, which HTTP clients would rewrap or retry."""
@@ -123,6 +126,31 @@ class KeyChanged(Refusal):
     """The run made the same call under another key."""
 
     code = "key-changed"
+
+
+class Difference(TypedDict):
+    """One place where two calls differ, such as `header.Accept`. A value that is absent is an empty string."""
+
+    place: str
+    was: str
+    now: str
+
+
+class PossibleDuplicate(Refusal):
+    """The call may repeat the earlier call that `effect` names, and was not sent. `differences` compares the two."""
+
+    code = "possible-duplicate"
+
+    def __init__(
+        self,
+        detail: str,
+        status: int = 0,
+        effect: str | None = None,
+        retry_after: float | None = None,
+        differences: Iterable[Difference] = (),
+    ) -> None:
+        super().__init__(detail, status, effect, retry_after)
+        self.differences = list(differences)
 
 
 class KeyReused(Refusal):

@@ -5,7 +5,7 @@ import json
 from typing import Any
 from urllib.error import HTTPError
 
-from .errors import NotSent, OutcomeUnknown, Refusal
+from .errors import NotSent, OutcomeUnknown, PossibleDuplicate, Refusal
 
 # An upstream's own errors are marked `rejected` or `unknown` too, and can be problem details with a `code`.
 _OWN_CODE = {"rejected": NotSent.code, "unknown": OutcomeUnknown.code}
@@ -44,6 +44,8 @@ def parse(status: int, headers: Any, body: bytes) -> Refusal | None:
     wait = headers.get("Retry-After", "")
     refusal = kind(detail, status, problem.get("effect"), float(wait) if wait.isdecimal() else None)
     refusal.code = code
+    if isinstance(refusal, PossibleDuplicate) and isinstance(problem.get("differences"), list):
+        refusal.differences = problem["differences"]
     return refusal
 
 
