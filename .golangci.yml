@@ -141,6 +141,7 @@ linters:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: a store knows only the ledger}
             - {pkg: github.com/valyala/fasthttp, desc: only the proxy and the upstream sender know fasthttp}
           allow:
+            - github.com/idempotency-sidecar/sidecar/internal/datadir
             - github.com/idempotency-sidecar/sidecar/internal/durable
             - github.com/idempotency-sidecar/sidecar/internal/ledger
         fingerprint:

@@ -22,6 +22,7 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/idempotency-sidecar/sidecar/internal/datadir"
 	"github.com/idempotency-sidecar/sidecar/internal/durable"
 )
 
@@ -83,9 +84,10 @@ func open(dir string) (*Authority, error) {
 func readOrMake(dir string) ([]byte, error) {
 	path := filepath.Join(dir, keyFile)
 	if content, err := os.ReadFile(path); !errors.Is(err, fs.ErrNotExist) {
+		_ = datadir.Prepare(dir) // nothing new is written, so a read-only directory may still be read
 		return content, errors.Join(err, keepPrivate(path))
 	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	if err := datadir.Prepare(dir); err != nil {
 		return nil, err
 	}
 	lock := flock.New(filepath.Join(dir, lockFile)) // a command and a starting sidecar may both be here

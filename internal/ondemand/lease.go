@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/idempotency-sidecar/sidecar/internal/datadir"
 )
 
 const (
@@ -29,6 +31,9 @@ type Lease struct {
 
 // Join uses the config's sidecar, after starting it if it is not up.
 func Join(ctx context.Context, from Source) (*Lease, error) {
+	if err := datadir.Prepare(string(from.Config.Store.Dir)); err != nil {
+		return nil, err
+	}
 	if err := os.MkdirAll(Dir(from.Config), 0o700); err != nil {
 		return nil, fmt.Errorf("the data directory %s cannot be made or used: %w", from.Config.Store.Dir, err)
 	}

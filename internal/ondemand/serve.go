@@ -21,7 +21,7 @@ import (
 // Flag is the flag of `sidecar serve` that makes it call Serve.
 const Flag = "on-demand"
 
-// The files in Dir.
+// The files in Dir. Package datadir lists them too, for git.
 const (
 	usersLock = "users.lock"
 	gateLock  = "gate.lock"  // held to join and to leave, so that one sidecar is started and one user is the last

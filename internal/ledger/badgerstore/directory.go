@@ -10,11 +10,12 @@ import (
 
 	"github.com/gofrs/flock"
 
+	"github.com/idempotency-sidecar/sidecar/internal/datadir"
 	"github.com/idempotency-sidecar/sidecar/internal/durable"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// What a data directory holds.
+// What a data directory holds. Package datadir lists these names too, for git.
 const (
 	formatFile  = "FORMAT"  // the ledger's format, readable without opening it
 	lockFile    = "LOCK"    // held by the sidecar that uses the directory
@@ -55,7 +56,10 @@ func lockDirectory(path string) (*directory, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return nil, fmt.Errorf("the data directory %s cannot be made or used: %w", path, err)
 	}
-	if err := d.checkFormat(); err != nil {
+	if err := d.checkFormat(); err != nil { // a directory that is refused is left as it is
+		return nil, err
+	}
+	if err := datadir.Prepare(path); err != nil {
 		return nil, err
 	}
 	d.lock = flock.New(d.file(lockFile))
