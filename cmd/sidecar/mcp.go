@@ -45,9 +45,12 @@ func mcpCommand() *cobra.Command {
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
 		context.AfterFunc(ctx, restore)
-		if job.Find, err = finderFor(ctx, cmd); err != nil {
+		var databaseURL string
+		job.Find, databaseURL, err = finderFor(ctx, cmd)
+		if err != nil {
 			return err
 		}
+		job.Env = wrap.ServerEnvironment(databaseURL)
 		status, err := bridge.Run(ctx, job)
 		if err == nil && status != 0 {
 			return &wrap.Exit{Status: status}
@@ -58,21 +61,22 @@ func mcpCommand() *cobra.Command {
 }
 
 // finderFor needs no config file: a sidecar in another container has only an address. A lease ends with this process.
-func finderFor(ctx context.Context, cmd *cobra.Command) (func(context.Context) (string, string, error), error) {
-	_, err := os.Stat(cmd.Flag("config").Value.String())
+// It also gives the sidecar's store.url, as far as that is known here.
+func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (string, string, error), databaseURL string, err error) {
+	_, err = os.Stat(cmd.Flag("config").Value.String())
 	if url := os.Getenv("SIDECAR_URL"); !cmd.Flag("config").Changed && (url != "" || errors.Is(err, fs.ErrNotExist)) {
 		address := cmp.Or(cmd.Flag("listen").Value.String(), strings.TrimSuffix(strings.TrimPrefix(url, "http://"), "/"), defaultListen())
 		return func(context.Context) (string, string, error) {
 			return address, strings.TrimSpace(os.Getenv(ondemand.TokenVariable)), nil
-		}, nil
+		}, os.Getenv("SIDECAR_STORE_URL"), nil
 	}
 	source, err := loadSource(cmd)
 	if err != nil {
-		return nil, err
+		return nil, "", err
 	}
 	lease, err := ondemand.Join(ctx, source)
 	return func(ctx context.Context) (string, string, error) {
 		err := lease.Renew(ctx)
 		return lease.Address, lease.Token, err
-	}, err
+	}, source.Config.Store.URL.Value, err
 }

@@ -29,6 +29,8 @@ type Job struct {
 	// Run, if set, is the run of calls that name none, as its header has it.
 	Run     string
 	Command []string
+	// Env is the server's environment.
+	Env []string
 	// Find gives the sidecar's address and token. It is asked again whenever the sidecar has gone.
 	Find func(context.Context) (address, token string, err error)
 
@@ -53,7 +55,7 @@ type bridge struct {
 func Run(ctx context.Context, job Job) (status int, err error) {
 	b := &bridge{Job: job, name: rand.Text(), toClient: lines{to: job.Out}}
 	cmd := exec.Command(job.Command[0], job.Command[1:]...)
-	cmd.Stderr, cmd.WaitDelay = job.Err, stopGrace
+	cmd.Env, cmd.Stderr, cmd.WaitDelay = job.Env, job.Err, stopGrace
 	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return 0, err

@@ -18,12 +18,6 @@ const (
 	runPrefix   = "run-"
 )
 
-// passedOn are the only SIDECAR_ variables that a program inherits. They let it find and call the
-// sidecar. Any other may be a secret, or a setting that holds one.
-var passedOn = []string{
-	ondemand.TokenVariable, "SIDECAR_CONFIG", "SIDECAR_LISTEN", "SIDECAR_ADMIN_LISTEN", "SIDECAR_STORE_DIR", "SIDECAR_MODE",
-}
-
 // Environment is the variables that send a program's calls through a sidecar.
 type Environment struct {
 	Variables []string
@@ -35,7 +29,7 @@ type Environment struct {
 
 // NewEnvironment changes this process's variables for a program whose calls go by the proxy user name user.
 func NewEnvironment(cfg *config.Config, s *ondemand.Sidecar, user string) (*Environment, error) {
-	e := &Environment{Variables: slices.DeleteFunc(os.Environ(), withheld)}
+	e := &Environment{Variables: inherited(cfg.Store.URL.Value)}
 	var err error
 	if e.Bundle, e.Notes, err = writeBundle(ondemand.Dir(cfg), s.Certificate); err != nil {
 		return nil, fmt.Errorf("the bundle of certificates cannot be written: %w", err)
@@ -59,11 +53,6 @@ func NewEnvironment(cfg *config.Config, s *ondemand.Sidecar, user string) (*Envi
 		e.notef("%s is replaced, and the sidecar connects directly. If this network needs that proxy, name it in the config as `proxy`.", name)
 	}
 	return e, nil
-}
-
-func withheld(pair string) bool {
-	name, _, _ := strings.Cut(strings.ToUpper(pair), "=")
-	return strings.HasPrefix(name, "SIDECAR_") && !slices.Contains(passedOn, name)
 }
 
 // set removes the variables if value is empty.
