@@ -3,6 +3,7 @@ package replay
 
 import (
 	"errors"
+	"net/http"
 	"strconv"
 	"strings"
 
@@ -23,6 +24,9 @@ func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response,
 		return nil, false
 	}
 	answer := &wire.Response{Status: stored.Status, Header: stored.Header.With(wire.HeaderReplayed, "true"), Body: stored.Body}
+	if stored.Status == http.StatusPartialContent { // its Content-Range counts the encoded bytes
+		return answer, true
+	}
 	for _, coding := range payload.Encodings(stored.Header) {
 		if accepts(retry, coding) {
 			continue
@@ -33,9 +37,7 @@ func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response,
 		}
 		if err == nil { // else the retry gets what the first caller got
 			answer.Body = body
-			answer.Header = answer.Header.Without(func(name string) bool {
-				return wire.NameIn(name, []string{"Content-Encoding", "Content-Length", "Content-Digest", "Repr-Digest", "Content-MD5"})
-			})
+			answer.Header = DecodedHeader(answer.Header)
 		}
 		break
 	}

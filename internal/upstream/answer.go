@@ -24,11 +24,7 @@ func (x *exchange) readHead(req Request) (*Answer, error) {
 	h.SetNoDefaultContentType(true)
 	const maxInterim = 16
 	for interim := 0; interim == 0 || h.StatusCode() < http.StatusOK; interim++ {
-		// Without the peek, fasthttp would report every failure before the first byte as io.EOF.
-		if _, err := x.conn.reader.Peek(1); err != nil {
-			return nil, err
-		}
-		if err := h.Read(x.conn.reader); err != nil {
+		if err := parseHead(h, x.conn.reader); err != nil {
 			return nil, err
 		}
 		if h.StatusCode() == http.StatusSwitchingProtocols && req.Upgrade != "" && x.written == nil {
