@@ -55,7 +55,7 @@ func Load(file string) (*Document, error) {
 	}
 	value, err := decode(content)
 	if err != nil {
-		return nil, fmt.Errorf("%s is neither JSON nor YAML: %w", file, err)
+		return nil, fmt.Errorf("%s is neither JSON nor YAML: %s", file, printable(err.Error()))
 	}
 	root, _ := value.(map[string]any)
 	d := &Document{root: root, Unresolved: map[string]bool{}}
@@ -72,7 +72,7 @@ func decode(content []byte) (value any, err error) {
 	var jsonErr error
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
 		if jsonErr = json.Unmarshal(content, &value); jsonErr == nil {
-			return value, nil
+			return printableJSON(value), nil
 		}
 	}
 	var node yaml.Node
@@ -103,7 +103,7 @@ func (a anchors) plain(n *yaml.Node) (value any) {
 		value = a.mapping(n)
 	default:
 		if n.ShortTag() != "!!null" {
-			value = n.Value
+			value = printable(n.Value)
 		}
 	}
 	if n.Anchor != "" {
@@ -118,7 +118,7 @@ func (a anchors) mapping(n *yaml.Node) map[string]any {
 	for pair := range slices.Chunk(n.Content, 2) {
 		value := a.plain(pair[1])
 		if pair[0].Value != "<<" {
-			fields[pair[0].Value] = value
+			fields[printable(pair[0].Value)] = value
 			continue
 		}
 		sources, isList := value.([]any)
