@@ -59,7 +59,7 @@ func rawAnswer(w http.ResponseWriter, text string) {
 const badLimits = "limits: {request_body: 64KiB, headers: 8KiB, json_depth: 20}"
 
 func badHead(lines ...string) string {
-	lines = append([]string{"POST /api/orders HTTP/1.1", "Host: x", "Content-Type: application/json"}, lines...)
+	lines = append([]string{"POST /api/orders HTTP/1.1", "Host: localhost", "Content-Type: application/json"}, lines...)
 	return strings.Join(lines, "\r\n") + "\r\n\r\n"
 }
 
@@ -83,8 +83,8 @@ func TestABadRequestIsRefusedAndLeavesNoTrace(t *testing.T) {
 		http.StatusBadRequest: {
 			"not HTTP":              "\x05\x03\x01\x02\x00\r\n\r\n",
 			"no target":             "POST\r\n\r\n",
-			"a target of *":         "OPTIONS * HTTP/1.1\r\nHost: x\r\n\r\n",
-			"another scheme":        "GET ftp://" + s.Listen + "/ HTTP/1.1\r\nHost: x\r\n\r\n",
+			"a target of *":         "OPTIONS * HTTP/1.1\r\nHost: localhost\r\n\r\n",
+			"another scheme":        "GET ftp://" + s.Listen + "/ HTTP/1.1\r\nHost: localhost\r\n\r\n",
 			"a cut-off head":        strings.TrimSuffix(badHead(run), "\r\n\r\n"),
 			"a line with no colon":  badSized("{}", run, "nonsense"),
 			"a NUL in a header":     badSized("{}", run, "X-A: a\x00b"),
@@ -125,7 +125,7 @@ func TestABadRequestIsRefusedAndLeavesNoTrace(t *testing.T) {
 		},
 		http.StatusRequestHeaderFieldsTooLarge: {
 			"a huge header":           badSized("{}", run, "X-A: "+x(100<<10)),
-			"a huge unmatched target": "GET /api/" + x(9<<10) + " HTTP/1.1\r\nHost: x\r\n\r\n",
+			"a huge unmatched target": "GET /api/" + x(9<<10) + " HTTP/1.1\r\nHost: localhost\r\n\r\n",
 		},
 	} {
 		for name, request := range requests {

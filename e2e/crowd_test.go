@@ -31,8 +31,8 @@ func TestSlowAndIdleCallersShutNobodyOut(t *testing.T) {
 
 	crowds := map[string]string{
 		"silent":    "",
-		"half-head": "POST /api/orders HTTP/1.1\r\nHost: x\r\nX-",
-		"half-body": "POST /api/orders HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n",
+		"half-head": "POST /api/orders HTTP/1.1\r\nHost: localhost\r\nX-",
+		"half-body": "POST /api/orders HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n",
 		"idle":      "GET /_sidecar/healthz HTTP/1.1\r\nHost: x\r\n\r\n",
 		"tunnel":    "CONNECT " + other + " HTTP/1.1\r\nHost: x\r\n\r\n",
 		"half-TLS":  "\x16\x03\x01",

@@ -50,7 +50,7 @@ func TestTheAdminAddressIsRefusedByAnyName(t *testing.T) {
 		s.Reload(config + "upstreams: {api: {url: 'http://pay.test', dial: '" + s.Admin + "'}}")
 		for _, host := range []string{"127.0.0.1", "localhost", "LOCALHOST.", "0.0.0.0", "[::ffff:127.0.0.1]"} {
 			for _, line := range []string{"GET http://" + host + ":" + port + "/v1/runs", "CONNECT " + host + ":" + port} {
-				rawSend(t, s, line+" HTTP/1.1\r\nHost: x\r\n\r\n").IsProblem(t, http.StatusBadRequest, "bad-request")
+				rawSend(t, s, line+" HTTP/1.1\r\nHost: localhost\r\n\r\n").IsProblem(t, http.StatusBadRequest, "bad-request")
 			}
 		}
 		s.Call("GET", "/api/v1/runs", "").IsProblem(t, http.StatusBadRequest, "bad-request")

@@ -35,7 +35,7 @@ routes:
 	would("bad-request", "/orders", `{}`, "Sidecar-Run", "")
 	s.Abort("r")
 	would("run-closed", "/orders", `[]`, "Sidecar-Run", "r")
-	if a := rawSend(t, s, "POST /api/orders HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n19002\r\n"+large+"\r\n0\r\n\r\n"); a.Header.Get("Sidecar-Would") != "too-large" || api.Seen("")[sent].Body != large {
+	if a := rawSend(t, s, "POST /api/orders HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n19002\r\n"+large+"\r\n0\r\n\r\n"); a.Header.Get("Sidecar-Would") != "too-large" || api.Seen("")[sent].Body != large {
 		t.Errorf("got %+v, or the body was changed", a)
 	}
 	if undos := api.Seen("DELETE"); len(undos) != 0 || !strings.Contains(s.Log(), `"would":"replayed"`) {

@@ -13,7 +13,7 @@ import (
 func headsAsk(t *testing.T, s *testbed.Sidecar, line string) (string, error) {
 	t.Helper()
 	conn := connectAt(t, s.Listen)
-	_, err := io.WriteString(conn, line+"\r\nHost: x\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
+	_, err := io.WriteString(conn, line+"\r\nHost: localhost\r\nConnection: close\r\nContent-Length: 0\r\n\r\n")
 	startMust(t, err)
 	answer, err := io.ReadAll(conn)
 	return string(answer), err

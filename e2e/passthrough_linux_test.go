@@ -24,7 +24,7 @@ func TestADownloadPassesInConstantMemory(t *testing.T) {
 	})
 	s := testbed.Start(t, api.Config(""))
 	before := passthroughPeakKiB(t, s)
-	resp, err := http.ReadResponse(bufio.NewReader(rawDial(t, s, "GET /api/file HTTP/1.1\r\nHost: x\r\n\r\n")), nil)
+	resp, err := http.ReadResponse(bufio.NewReader(rawDial(t, s, "GET /api/file HTTP/1.1\r\nHost: localhost\r\n\r\n")), nil)
 	if err != nil {
 		t.Fatal(err)
 	}

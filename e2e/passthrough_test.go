@@ -78,7 +78,7 @@ func TestAnUnmatchedAnswerKeepsItsShape(t *testing.T) {
 		t.Errorf("304 came as %+v", a)
 	}
 	for _, version := range []string{"1.1", "1.0"} {
-		if a := rawSend(t, s, "GET /api/bare HTTP/"+version+"\r\nHost: x\r\n\r\n").Is(t, http.StatusOK, ""); len(a.Header) != 0 || a.Body != "until the end" {
+		if a := rawSend(t, s, "GET /api/bare HTTP/"+version+"\r\nHost: localhost\r\n\r\n").Is(t, http.StatusOK, ""); len(a.Header) != 0 || a.Body != "until the end" {
 			t.Errorf("a caller with HTTP/%s got %+v", version, a)
 		}
 	}
@@ -114,7 +114,7 @@ func TestAnUnmatchedUploadArrivesAsItIsSent(t *testing.T) {
 	}))
 	t.Cleanup(api.Close)
 	s := testbed.Start(t, "upstreams: {api: {url: '"+api.URL+"'}}\nlimits: {request_body: 1B}")
-	conn := rawDial(t, s, "POST /api/upload HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
+	conn := rawDial(t, s, "POST /api/upload HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n")
 	for _, piece := range []string{"one", "two"} {
 		rawWrite(t, conn, "4\r\n"+piece+"\n\r\n")
 		select {
@@ -141,7 +141,7 @@ func TestAnEarlyAnswerToAnUnmatchedUploadReachesItsCaller(t *testing.T) {
 	t.Cleanup(api.Close)
 	s := testbed.Start(t, "upstreams: {api: {url: '"+api.URL+"'}}")
 	for _, query := range []string{"sized", "streamed"} {
-		conn := rawDial(t, s, "POST /api/upload?"+query+" HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n")
+		conn := rawDial(t, s, "POST /api/upload?"+query+" HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n")
 		if all, err := io.ReadAll(conn); err != nil || !bytes.Contains(all, []byte("Connection: close")) ||
 			rawRead(bufio.NewReader(bytes.NewReader(all))).Is(t, http.StatusForbidden, "").Body != "no" {
 			t.Errorf("%s: got %q (error: %v), want the answer and the end of the connection", query, all, err)
@@ -157,7 +157,7 @@ func TestALargeBodyAfterExpectDoesNotStall(t *testing.T) {
 	conn := rawDial(t, s, "") // one connection, which each call must leave fit for the next
 	answers := bufio.NewReader(conn)
 	for _, call := range [][2]string{{"/orders", "executed"}, {"/unmatched", ""}, {"/orders", "replayed"}} {
-		rawWrite(t, conn, fmt.Sprintf("POST /api%s HTTP/1.1\r\nHost: x\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", call[0], len(body)))
+		rawWrite(t, conn, fmt.Sprintf("POST /api%s HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", call[0], len(body)))
 		rawRead(answers).Is(t, http.StatusContinue, "")
 		rawWrite(t, conn, body)
 		rawRead(answers).Is(t, http.StatusCreated, call[1])
@@ -183,7 +183,7 @@ func TestACallerThatHangsUpEndsItsUnmatchedCall(t *testing.T) {
 				gate.hold(testbed.Created)(w, r, n)
 				close(ended)
 			})
-			conn := rawDial(t, testbed.Start(t, api.Config("")), "GET /api/poll HTTP/1.1\r\nHost: x\r\n\r\n")
+			conn := rawDial(t, testbed.Start(t, api.Config("")), "GET /api/poll HTTP/1.1\r\nHost: localhost\r\n\r\n")
 			gate.await(t)
 			_ = conn.Close()
 			select {

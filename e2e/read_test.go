@@ -87,7 +87,7 @@ func TestTheFirstCallerGetsARecordedStreamAsItComes(t *testing.T) {
 		if cut := s.Call("POST", "/api/model", "", sagaIn("r")...); cut.Err == nil {
 			t.Fatalf("a stream that was cut off looks whole: %+v", cut)
 		}
-		conn := rawDial(t, s, "POST /api/model HTTP/1.1\r\nHost: x\r\nSidecar-Run: r\r\nContent-Length: 0\r\n\r\n")
+		conn := rawDial(t, s, "POST /api/model HTTP/1.1\r\nHost: localhost\r\nSidecar-Run: r\r\nContent-Length: 0\r\n\r\n")
 		for line, r := "", bufio.NewReader(conn); !strings.HasPrefix(line, "data: 1"); {
 			var err error
 			if line, err = r.ReadString('\n'); err != nil {

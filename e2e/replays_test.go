@@ -118,7 +118,7 @@ func replaysEvents(gate *outcomesGate) testbed.Handler {
 // replaysListen posts, and returns once it has the first event, which the upstream sends before the rest.
 func replaysListen(t *testing.T, s *testbed.Sidecar, target string) (rest io.Reader, connection io.Closer) {
 	t.Helper()
-	conn := rawDial(t, s, "POST "+target+" HTTP/1.1\r\nHost: x\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}")
+	conn := rawDial(t, s, "POST "+target+" HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}")
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	if err != nil {
 		t.Fatal(err)

@@ -67,7 +67,7 @@ func TestAnAbortThatIsCutOffOrMeantAsADryRunUndoesNothing(t *testing.T) {
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.Start(t, api.Config(adminRoutes))
 	s.Call("POST", "/api/charges", `{}`, "Sidecar-Run", "r")
-	c := slippingDial(t, s, "POST /_sidecar/runs/r/abort HTTP/1.1\r\nHost: x\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nab")
+	c := slippingDial(t, s, "POST /_sidecar/runs/r/abort HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n5\r\nab")
 	if err := c.CloseWrite(); err != nil {
 		t.Fatal(err)
 	}
@@ -103,7 +103,7 @@ func TestACallerThatStopsReadingDoesNotCostTheEffectItsResult(t *testing.T) {
 		_, _ = io.WriteString(w, strings.Repeat("data: x\n\n", 2<<20))
 	})
 	s := testbed.Start(t, api.Config("routes: [{name: r, match: POST /r, timeout: 16s}]"))
-	slippingDial(t, s, "POST /api/r HTTP/1.1\r\nHost: x\r\nContent-Length: 0\r\n\r\n")
+	slippingDial(t, s, "POST /api/r HTTP/1.1\r\nHost: localhost\r\nContent-Length: 0\r\n\r\n")
 	testbed.Eventually(t, "the call is sent", func() bool { return len(api.Seen("")) == 1 })
 	s.Call("POST", "/api/r", "").Is(t, http.StatusOK, "replayed")
 	api.Saw(t, "POST /r")

@@ -48,13 +48,16 @@ func (x *exchange) locate() error {
 		}
 		x.toServer(u.Origin, u.Host, target)
 	case in.upstream != "":
-		return x.locateBelow(in.upstream, "", target)
+		return x.locateAtOwnAddress(in.upstream, target)
 	default:
 		u := x.redirectedTo(false, target)
 		if u == nil {
 			return x.locateByName(target)
 		}
 		x.toServer(u.Origin, u.Host, target)
+		if !x.hostNames(u) { // the caller chose the sidecar's port, as for a base URL
+			return x.refuseWebPages()
+		}
 	}
 	return nil
 }
@@ -72,7 +75,7 @@ func (x *exchange) locateByURL() error {
 	case x.isUpstream(origin):
 	default:
 		if own, ok := x.server.listenerAt(origin); ok && own.Upstream != "" {
-			return x.locateBelow(own.Upstream, "", target)
+			return x.locateAtOwnAddress(own.Upstream, target)
 		} else if ok {
 			return x.locateByName(target)
 		}
@@ -136,7 +139,18 @@ func rooted(target string) string {
 	return target
 }
 
+// locateAtOwnAddress is for a request to an upstream's own `listen` address.
+func (x *exchange) locateAtOwnAddress(name, target string) error {
+	if err := x.refuseWebPages(); err != nil {
+		return err
+	}
+	return x.locateBelow(name, "", target)
+}
+
 func (x *exchange) locateByName(target string) error {
+	if err := x.refuseWebPages(); err != nil {
+		return err
+	}
 	first := firstSegment(target)
 	if first == controlPrefix {
 		x.control = target

@@ -37,7 +37,9 @@ func isToken(given, token string) bool {
 
 // admit refuses a request before anything is looked up or dialled for it.
 func (x *exchange) admit() error {
-	if !x.identify() && !x.isProbe() {
+	allowed := x.identify()
+	x.probe = !allowed && x.isProbe()
+	if !allowed && !x.probe {
 		x.user = "" // a stranger must not fill the tally
 		p := problem.New(problem.Unauthorized, "This sidecar needs the value of its SIDECAR_PROXY_TOKEN, as the proxy password or in the header Sidecar-Token.")
 		if !strings.HasPrefix(x.target, "/") {
@@ -53,7 +55,6 @@ func (x *exchange) admit() error {
 
 // isProbe is true for what an orchestrator asks, which has no token. Such a request goes nowhere else.
 func (x *exchange) isProbe() bool {
-	x.probe = x.conn.entrance == entrance{} && wire.IsRead(x.method) &&
+	return x.conn.entrance == entrance{} && wire.IsRead(x.method) &&
 		slices.Contains([]string{controlPrefix + "/healthz", controlPrefix + "/readyz"}, x.target)
-	return x.probe
 }

@@ -55,7 +55,7 @@ func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Desk) http.Han
 	a := &api{Parts: engine.Parts, Desk: desk, engine: engine, runs: runs, passes: passes{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]pass{}}}
 	mux := http.NewServeMux()
 	console.Mount(mux)
-	mux.Handle("GET /metrics", desk.Metrics)
+	mux.Handle("GET /metrics", a.refuseRebinding(desk.Metrics))
 	mux.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)

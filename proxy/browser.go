@@ -1,0 +1,72 @@
+package proxy
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/wire"
+)
+
+// Any web page can make its visitor's browser send a request to a loopback address. A page whose
+// name is then pointed at that address (DNS rebinding) can read the answer too. A proxy token stops
+// both, since a page does not have it. These checks stand in for the token where there is none.
+
+// refuseWebPages checks a request that was sent to one of the sidecar's own addresses.
+func (x *exchange) refuseWebPages() error {
+	if x.server.Token != "" || x.isProbe() {
+		return nil
+	}
+	if !x.hasKnownHost() {
+		return problem.New(problem.Unauthorized,
+			"The Host header names neither loopback, host.docker.internal nor an upstream. Call the sidecar at 127.0.0.1, or give it a SIDECAR_PROXY_TOKEN and send that in Sidecar-Token.")
+	}
+	if x.isFromRemotePage() {
+		return problem.New(problem.Unauthorized,
+			"This request comes from a web page that is not on loopback. To allow it, give the sidecar a SIDECAR_PROXY_TOKEN and send that in Sidecar-Token.")
+	}
+	return nil
+}
+
+func (x *exchange) hasKnownHost() bool {
+	// A browser always sends Host. In a request to the forward proxy, the target names the host instead.
+	if x.header.Get("Host") == "" || !strings.HasPrefix(x.target, "/") {
+		return true
+	}
+	host, err := wire.ParseOrigin("http", x.header.Get("Host"))
+	if err != nil {
+		return false
+	}
+	return host.IsLocal() || slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin.Host() == host.Host() })
+}
+
+// isFromRemotePage does not look at Sec-Fetch-Mode, which Node's fetch sends too.
+func (x *exchange) isFromRemotePage() bool {
+	origins := x.header.Values("Origin")
+	if len(origins) > 0 {
+		return slices.ContainsFunc(origins, func(origin string) bool { return !isLoopbackURL(origin) })
+	}
+	switch x.header.Get("Sec-Fetch-Site") {
+	case "", "none": // no browser, or an address that the user typed
+		return false
+	case "same-origin", "same-site": // the page is where Host is
+		return !isLoopbackURL("http://" + x.header.Get("Host"))
+	default:
+		return true
+	}
+}
+
+// isLoopbackURL is false of `null`, the origin of a sandboxed frame or a local file.
+func isLoopbackURL(url string) bool {
+	scheme, authority, _ := strings.Cut(url, "://")
+	origin, err := wire.ParseOrigin(scheme, authority)
+	return err == nil && origin.IsLoopback()
+}
+
+// hostNames reports whether the Host header has an upstream's port as well as its name. Only the
+// network can bring such a request to the sidecar.
+func (x *exchange) hostNames(u *policy.Upstream) bool {
+	host, err := wire.ParseOrigin(u.Origin.Scheme(), x.header.Get("Host"))
+	return err == nil && host == u.Origin
+}
