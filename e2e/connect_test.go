@@ -98,7 +98,8 @@ func TestAnHTTPSUpstreamHasOneEffectByEveryWayIn(t *testing.T) {
 	}
 	connectPost(tunnel, "/notes", connectHost).Is(t, http.StatusCreated, "")
 	connectPost(connectTLS(t, s, rawDial(t, s, ""), connectHost), "/orders", "other.test").IsProblem(t, http.StatusNotFound, "no-upstream")
-	connectPost(rawDial(t, s, ""), "/orders", "other.test").IsProblem(t, http.StatusNotFound, "no-upstream")
+	connectPost(rawDial(t, s, ""), "/orders", "other.test").IsProblem(t, http.StatusUnauthorized, "unauthorized")
+	connectPost(rawDial(t, s, ""), "/orders", "localhost").IsProblem(t, http.StatusNotFound, "no-upstream")
 	connectPost(tunnel, "http://other.test/orders", "other.test").IsProblem(t, http.StatusBadRequest, "bad-request")
 	if err := connectTLS(t, s, rawDial(t, s, ""), "other.test").Handshake(); err == nil {
 		t.Error("TLS was opened for a host that is no upstream")
@@ -121,7 +122,7 @@ func TestARedirectComesBackToAnUpstreamsOwnAddress(t *testing.T) {
 	if got := testbed.Send(t.Context(), nil, "GET", own+"/old", "").Header.Get("Location"); got != own+"/new?a=1" {
 		t.Errorf("got %s", got)
 	}
-	connectPost(connectAt(t, s.Listens["api"]), "/../x", "x").IsProblem(t, http.StatusBadRequest, "bad-request")
+	connectPost(connectAt(t, s.Listens["api"]), "/../x", "localhost").IsProblem(t, http.StatusBadRequest, "bad-request")
 	api.Saw(t, "GET /v1/old")
 }
 

@@ -143,7 +143,7 @@ func TestEachWayCarriesAWebSocket(t *testing.T) {
 			}
 			ended <- "ended"
 		}).ServeHTTP)
-		config := faithfulMust(websocket.NewConfig("http://"+way.host+"?v=1", "http://agent.example"))
+		config := faithfulMust(websocket.NewConfig("http://"+way.host+"?v=1", "http://agent.localhost"))
 		config.Location.Opaque, config.Protocol = strings.TrimPrefix(way.prefix, "http:")+"/socket", []string{"realtime"}
 		conn := way.dial()
 		ws, err := websocket.NewClient(config, conn)
