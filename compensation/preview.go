@@ -98,6 +98,13 @@ func foreseeSettling(route *policy.Route) (action, detail string) {
 }
 
 func foreseeUndo(route *policy.Route, scope *policy.Scope, e *ledger.Effect) (action, detail string) {
+	skipReason, err := route.Undo.SkipReason(scope)
+	if err != nil {
+		return "stuck", "the undo cannot be built: " + err.Error()
+	}
+	if skipReason != "" && !e.Undo.Touched {
+		return "leave", skipReason
+	}
 	read, err := route.Undo.ReadRequest(scope)
 	if read != nil && !e.Undo.Touched { // what follows cannot be known without sending that
 		return "undo", line(route, read) + ", and if its answer allows, " + route.Summary.Undo

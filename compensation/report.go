@@ -1,6 +1,7 @@
 package compensation
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -117,7 +118,7 @@ func leftBehind(run *ledger.Run, entry ledger.Entry, e *ledger.Effect) (reasons 
 		reasons = append(reasons, sharedReason)
 	case e.State == ledger.Sending && !run.Closed(), e.State == ledger.Undoing:
 	case !e.Undoable && e.State == ledger.Done:
-		reasons = append(reasons, "its route has no undo")
+		reasons = append(reasons, cmp.Or(e.Reason, "its route has no undo"))
 	case !e.Undoable:
 		reasons = append(reasons, "its outcome is unknown, and its route has no undo")
 	case run.State != ledger.RunStuck:

@@ -45,6 +45,13 @@ func (d *dealing) undo(id string) error {
 	if a.scope, err = d.engine.Scope(whole, a.route); err != nil {
 		return a.unbuildable(err)
 	}
+	skipReason, err := a.route.Undo.SkipReason(a.scope)
+	if err != nil {
+		return a.unbuildable(err)
+	}
+	if skipReason != "" && !a.Undo.Touched {
+		return a.record(false, func(e *ledger.Effect, now time.Time) { e.SkipUndo(skipReason, now) })
+	}
 	if failure := a.read(); failure != nil {
 		return a.fail(*failure)
 	}
@@ -102,7 +109,7 @@ func nextStep(undo *policy.Undo, scope *policy.Scope, e *ledger.Effect) (step in
 		step = e.Undo.Step
 	}
 	for ; step < len(undo.Steps); step++ {
-		if req, err = undo.Steps[step].Request(scope, fmt.Sprintf("%s-undo-%d", e.ID, step+1)); req != nil || err != nil {
+		if req, err = undo.Steps[step].Request(scope, e.UndoKey(step)); req != nil || err != nil {
 			break
 		}
 	}
@@ -127,7 +134,7 @@ func (a *attempt) read() *ledger.UndoFailure {
 	}
 	if status := current.Status; !wire.IsSuccess(status) && status != http.StatusNotFound && status != http.StatusGone {
 		return &ledger.UndoFailure{
-			Reason: fmt.Sprintf("undo.read answered %d", status), Again: status >= 500 || policy.IsPassing(current), Pause: policy.RetryAfter(current),
+			Reason: fmt.Sprintf("undo.read answered %d", status), Again: a.route.Undo.RetriesRead(a.scope, current), Pause: policy.RetryAfter(current),
 		}
 	}
 	if a.scope.Current = current; !a.Undo.Touched {
@@ -165,9 +172,40 @@ func (a *attempt) send(index int, req *wire.Request) error {
 	}
 	class, again, reason := step.Judge(a.scope)
 	if class != policy.Done {
-		return a.fail(ledger.UndoFailure{Reason: reason, InDoubt: class == policy.Unknown, Again: again, Pause: policy.RetryAfter(a.scope.Undo)})
+		return a.fail(ledger.UndoFailure{
+			Reason: reason, InDoubt: class == policy.Unknown, Again: again, Pause: policy.RetryAfter(a.scope.Undo),
+			Rejected: policy.IsFinalRejection(a.scope.Undo), Stored: a.route.IsStoredResponse(a.scope.Undo),
+		})
+	}
+	if failure := a.checkNotFound(); failure != nil {
+		return a.fail(*failure)
 	}
 	return a.record(true, func(e *ledger.Effect, now time.Time) { e.FinishStep(len(a.route.Undo.Steps), now) })
+}
+
+// checkNotFound looks for evidence that a 404 to a step means "gone". Some upstreams answer 404 to
+// a caller that has lost its access.
+func (a *attempt) checkNotFound() *ledger.UndoFailure {
+	const prefix = "the undo answered 404, and undo.not_found "
+	undo := a.route.Undo
+	req, err := undo.NotFoundRequest(a.scope)
+	if err != nil {
+		return &ledger.UndoFailure{Reason: prefix + "cannot be built: " + err.Error()}
+	}
+	if req == nil {
+		return nil
+	}
+	answer, err := a.engine.Fetch(a.span, a.route, req)
+	if err != nil {
+		return &ledger.UndoFailure{Reason: prefix + "failed: " + upstream.Describe(err), Again: true}
+	}
+	if undo.IsGone(a.scope, answer) {
+		return nil
+	}
+	return &ledger.UndoFailure{
+		Reason: fmt.Sprintf("%sanswered %d, which does not show that the resource is gone; the credentials may have lost access to it", prefix, answer.Status),
+		Again:  !wire.IsSuccess(answer.Status) && undo.RetriesRead(a.scope, answer), Pause: policy.RetryAfter(answer),
+	}
 }
 
 // line names a request without its query or its upstream's own path, where a credential could be.

@@ -135,12 +135,23 @@ func (d *decoder) checkSettings(r *Route, n *Node) {
 			d.fail(n.at("upstream_key", "ttl"), "upstream_key.ttl must be longer than the route's timeout of %s, or no call could be sent again", r.Timeout.Std())
 		}
 		d.oneOf("on_abort", k.OnAbort, "hold", "resend")
+		if k.Quoted && !k.Field.IsZero() {
+			d.fail(n.at("upstream_key", "quoted"), "upstream_key.quoted applies to a header, and cannot be used with field")
+		}
+	}
+	if s := r.SafeResend; s != nil {
+		if s.When.IsZero() || s.TTL <= 0 {
+			d.fail(n.at("safe_resend"), "safe_resend needs when and ttl")
+		}
 	}
 	if l := r.Lookup; l != nil {
 		if l.Line() == "" || l.Found.IsZero() {
 			d.fail(l.Pos, "lookup needs a request and found")
 		}
 		within(d, n.at("lookup", "status"), "status", l.Status, 200, 399)
+		if next := l.NextPage; next != nil && (next.When.IsZero() || len(next.Query) == 0 || !l.Tool.IsZero()) {
+			d.fail(n.at("lookup", "next_page"), "lookup.next_page needs when and query, and cannot be used with a tool")
+		}
 	}
 	if r.Undo != nil {
 		d.checkUndo(r.Undo, n.get("undo"))
@@ -164,6 +175,9 @@ func (d *decoder) checkUndo(u *Undo, n *Node) {
 	}
 	if !u.Require.IsZero() && u.Read.IsZero() {
 		d.fail(u.Require.Pos, "undo.require needs undo.read, which fetches `current`")
+	}
+	if check := u.NotFound; check != nil && (check.Read.Line.IsZero() || check.Gone.IsZero()) {
+		d.fail(n.at("not_found"), "undo.not_found needs read, which is an HTTP request's line, and gone")
 	}
 	d.oneOf("order", u.Order, "reverse", "any")
 	within(d, n.at("attempts"), "attempts", u.Attempts, 1, 1000)

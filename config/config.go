@@ -107,11 +107,13 @@ type Route struct {
 	ReplayRejections bool     `json:"replay_rejections,omitzero"`
 	Outcome          struct {
 		Unknown  Text `json:"unknown,omitzero"`
+		Partial  Text `json:"partial,omitzero"`
 		Rejected Text `json:"rejected,omitzero"`
 		Done     Text `json:"done,omitzero"`
 	} `json:"outcome,omitzero"`
 
 	UpstreamKey *UpstreamKey `json:"upstream_key,omitzero"`
+	SafeResend  *SafeResend  `json:"safe_resend,omitzero"`
 	Mark        Named[Text]  `json:"mark,omitzero"`
 	Lookup      *Lookup      `json:"lookup,omitzero"`
 	OnUnknown   Text         `json:"on_unknown,omitzero"`
@@ -138,9 +140,19 @@ type UpstreamKey struct {
 	Field   Text     `json:"field,omitzero"`
 	TTL     Duration `json:"ttl"`
 	OnAbort Text     `json:"on_abort,omitzero"`
+	// Quoted sends the key as a structured-field string.
+	Quoted bool `json:"quoted,omitzero"`
+	// ReplayHeader is the response header with which the upstream marks a stored response.
+	ReplayHeader Text `json:"replay_header,omitzero"`
 }
 
 func (k *UpstreamKey) setDefaults() { k.TTL = Duration(day) }
+
+// SafeResend says which requests the upstream deduplicates by an id that the caller put in them.
+type SafeResend struct {
+	When Text     `json:"when"`
+	TTL  Duration `json:"ttl"`
+}
 
 // Request is the template of a request that the sidecar makes itself.
 type Request struct {
@@ -170,6 +182,14 @@ type Lookup struct {
 	Result Text     `json:"result,omitzero"`
 	Status int      `json:"status"`
 	Settle Duration `json:"settle"`
+
+	NextPage *NextPage `json:"next_page,omitzero"`
+}
+
+// NextPage says how a lookup continues through a paged listing.
+type NextPage struct {
+	When  Text        `json:"when"`
+	Query Named[Text] `json:"query"`
 }
 
 func (l *Lookup) setDefaults() { l.Status, l.Settle = 200, Duration(30*time.Second) }
@@ -193,6 +213,15 @@ type Undo struct {
 	Require  Text    `json:"require,omitzero"`
 	Order    Text    `json:"order,omitzero"`
 	Attempts int     `json:"attempts"`
+
+	Skip     Text      `json:"skip,omitzero"`
+	NotFound *NotFound `json:"not_found,omitzero"`
+}
+
+// NotFound is a read that decides whether a 404 to an undo means that the resource is gone.
+type NotFound struct {
+	Read Read `json:"read"`
+	Gone Text `json:"gone"`
 }
 
 func (u *Undo) setDefaults() { u.Attempts = 10 }

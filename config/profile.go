@@ -20,6 +20,7 @@ func Profiles() []string {
 	for i, file := range names {
 		names[i] = strings.TrimSuffix(strings.TrimPrefix(file, "profiles/"), ".yaml")
 	}
+	slices.Sort(names)
 	return names
 }
 

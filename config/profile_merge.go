@@ -13,7 +13,7 @@ func expand(root *Node) error {
 	var errs []error
 	if upstreams := root.get("upstreams"); upstreams != nil {
 		for _, u := range upstreams.Fields {
-			routes, err := applyProfile(u.Name.Value, u.Value, root.get("defaults"))
+			routes, err := applyProfile(u.Name.Value, u.Value, root.get("defaults"), root.get("routes"))
 			offered, errs = append(offered, routes...), append(errs, err)
 		}
 	}
@@ -30,7 +30,7 @@ func expand(root *Node) error {
 }
 
 // applyProfile fills in the upstream from its profile, if it has one, and gives the profile's routes.
-func applyProfile(name string, upstream, defaults *Node) ([]*Node, error) {
+func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, error) {
 	chosen := upstream.get("profile")
 	if chosen == nil || chosen.Kind == Null || chosen.Text == "" {
 		return nil, nil
@@ -63,7 +63,29 @@ func applyProfile(name string, upstream, defaults *Node) ([]*Node, error) {
 		// Any other default was written for another API, and could add an undo or change a key.
 		route.inherit(defaults.only("ttl", "window", "timeout", "wait"))
 	}
+	if upstream.says("unmatched", "guard") || upstream.says("unmatched", "deny") {
+		routes = withoutExtendedRoutes(routes, content, ownRoutes)
+	}
 	return routes, nil
+}
+
+// extendedRoutesHeading is the comment in a profile that its extended routes follow.
+const extendedRoutesHeading = "# Extended routes."
+
+// withoutExtendedRoutes drops the extended routes that the user's config does not name. It is for an
+// upstream that already guards or denies their calls: to take those calls would lose the effects
+// that are stored under its unmatched route, and bypass its guards.
+func withoutExtendedRoutes(routes []*Node, profile []byte, ownRoutes *Node) []*Node {
+	before, _, _ := strings.Cut(string(profile), extendedRoutesHeading)
+	headingLine := strings.Count(before, "\n") + 1
+	var own []*Node
+	if ownRoutes != nil {
+		own = ownRoutes.Items
+	}
+	return slices.DeleteFunc(slices.Clone(routes), func(route *Node) bool {
+		name := route.get("name")
+		return name.Pos.Line > headingLine && find(own, name.Text) == nil && find(own, variantOf(name.Text, routes)) == nil
+	})
 }
 
 // mergeRoutes puts the user's routes before the profiles'. One with the name or id of a profile's

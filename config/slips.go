@@ -22,6 +22,9 @@ func (r *Route) Requests() []Request {
 	}
 	if r.Undo != nil {
 		requests = append(requests, r.Undo.Request, r.Undo.Read.AsRequest())
+		if r.Undo.NotFound != nil {
+			requests = append(requests, r.Undo.NotFound.Read.AsRequest())
+		}
 		for _, step := range r.Undo.Steps {
 			requests = append(requests, step.Request)
 		}

@@ -45,6 +45,8 @@ type call struct {
 	resent    bool
 	lookups   int
 	lookAgain time.Time
+	// safeToResend is true if the route's `safe_resend` covers this retry.
+	safeToResend bool
 }
 
 func (e *Engine) newCall(matched *policy.Call) (*call, error) {

@@ -96,7 +96,7 @@ func (c *call) draft(v verdict) draft {
 	if route.UpstreamKey != nil {
 		d.KeyTTL = route.UpstreamKey.TTL
 	}
-	d.InheritKey(prior, c.callerKey, fresh, now)
+	d.InheritKey(prior, c.callerKey, c.ownKey(fresh), now)
 	if v.proposed != nil {
 		d.ID, d.Approval = v.proposed.ID, v.proposed.Approval
 	} else if prior != nil && prior.State == ledger.Rejected && !prior.Expired(now) {

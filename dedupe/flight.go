@@ -160,7 +160,9 @@ func (f *flight) classify(response *wire.Response) (Result, ledger.Result) {
 	case policy.Done:
 		result.Outcome, ended.State = Executed, ledger.Done
 	case policy.Rejected:
-		if ended.State = ledger.Rejected; f.resend == ledger.NoResend {
+		ended.State = ledger.Rejected
+		ended.Stored = f.resend == ledger.Deduplicated && f.scope.Call.Route.IsStoredResponse(response)
+		if f.resend == ledger.NoResend || ended.Stored {
 			result.Outcome = Rejected
 		}
 	case policy.Unknown:
@@ -184,7 +186,7 @@ func (f *flight) lost(cause error) Result {
 	case route.Read:
 		p = problem.New(problem.UpstreamFailed, "The read failed: %s. It is safe to try again.", ended.Reason).About(f.effect)
 	default:
-		p = unknownProblem(f.effect, ended.Reason, f.repeatable || settles(route))
+		p = unknownProblem(f.effect, ended.Reason, f.repeatable || settles(route) || route.SafeResend.AppliesTo(f.scope.Call))
 		p.Status = http.StatusBadGateway
 	}
 	if upstream.IsTimeout(cause) {

@@ -84,14 +84,13 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 }
 
 func (e *Engine) ask(span *tracing.Span, route *policy.Route, scope *policy.Scope) (*wire.Response, error) {
-	req, err := route.Lookup.Request(scope)
-	if err != nil {
-		return nil, errors.New("the lookup cannot be built: " + err.Error())
-	}
-	if scope.Lookup, err = e.Fetch(span, route, req); err != nil {
-		return nil, errors.New("the lookup failed: " + upstream.Describe(err))
-	}
-	return route.Lookup.Read(scope)
+	return route.Lookup.Run(scope, func(req *wire.Request) (*wire.Response, error) {
+		page, err := e.Fetch(span, route, req)
+		if err != nil {
+			return nil, errors.New("the lookup failed: " + upstream.Describe(err))
+		}
+		return page, nil
+	})
 }
 
 // conclude records that the effect was found, or with nil, that it is absent.

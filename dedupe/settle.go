@@ -30,10 +30,15 @@ func (c *call) settle(v verdict) (Result, error) {
 		return Result{}, err
 	}
 	route := planned.Settler()
-	deduplicates := Deduplicates(route, e, engine.Tasks.Now()) && !v.overwritten
+	c.safeToResend, err = c.isSafeResend(route, e)
+	if err != nil {
+		return Result{}, err
+	}
+	deduplicates := c.deduplicates(route, e, engine.Tasks.Now()) && !v.overwritten
 	if deduplicates && !c.resent {
 		result, err := c.resend(v, route, ledger.Deduplicated)
-		if err == nil && (result.Outcome == Executed || result.Outcome == Replayed || result.unfinished) || err != nil && !errors.Is(err, errNoRequest) {
+		rejected := result.Outcome == Rejected && e.Fingerprint == c.fingerprint // a changed call gets its own send
+		if err == nil && (result.Outcome == Executed || result.Outcome == Replayed || rejected || result.unfinished) || err != nil && !errors.Is(err, errNoRequest) {
 			return result, err
 		}
 		if c.resent = true; result.Stream != nil {
@@ -136,7 +141,7 @@ func (c *call) resend(v verdict, route *policy.Route, why ledger.Resend) (Result
 	defer f.abandon()
 	f.resend, f.repeatable, f.via = why, c.repeatable(), c.via
 	err = c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-		if why == ledger.Deduplicated && !Deduplicates(route, v.effect, tx.Now) || why != ledger.Deduplicated && !v.runIsOpen() {
+		if why == ledger.Deduplicated && !c.deduplicates(route, v.effect, tx.Now) || why != ledger.Deduplicated && !v.runIsOpen() {
 			return errChanged
 		}
 		if err := c.share(tx, v); err != nil {

@@ -50,6 +50,9 @@ func lookupCases() []lookupCase {
 		{"slack.message.marked-reply", "not there", history(`{"ts":"2.1","bot_id":"B1"}`), "executed"},
 		{"slack.message.marked-reply", "not the thread", history(`{"ts":"2.1","thread_ts":"1.1"}`), "unknown"},
 	}
+	for _, route := range strings.Fields("invoice credit-note top-up payment-link transfer-reversal balance-transaction checkout-session") {
+		cases = append(cases, lookupCase{"stripe." + route, "there", says(200, `{"data":[{"id":"o_1","metadata":{"sidecar_key":"{mark}"}}]}`), "recovered"})
+	}
 	for _, route := range strings.Fields("github.issue github.comment github.pull gitea.issue gitea.comment gitea.pull") {
 		one := func(item string) vendorReply { return says(200, "[{"+item+"}]", "X-Total-Count", "1") }
 		cases = append(cases,
@@ -70,6 +73,13 @@ func lookupRequest(route string) string {
 		"stripe.charge":              `GET /v1/charges` + created,
 		"stripe.customer.keyed":      `GET /v1/customers` + created,
 		"stripe.payment-intent":      `GET /v1/payment_intents` + created,
+		"stripe.invoice":             `GET /v1/invoices` + created,
+		"stripe.credit-note":         `GET /v1/credit_notes` + created,
+		"stripe.top-up":              `GET /v1/topups` + created,
+		"stripe.checkout-session":    `GET /v1/checkout/sessions` + created,
+		"stripe.payment-link":        `GET /v1/payment_links\?limit=100 `,
+		"stripe.transfer-reversal":   `GET /v1/transfers/tr_7/reversals\?limit=100 `,
+		"stripe.balance-transaction": `GET /v1/customers/cus_7/balance_transactions\?limit=100 `,
 		"github.issue":               `GET /repos/o/r/issues\?state=all&per_page=100&` + since,
 		"github.comment":             `GET /repos/o/r/issues/7/comments\?per_page=100&` + since,
 		"github.pull":                `GET /repos/o/r/pulls\?state=all&sort=created&direction=desc&per_page=100 `,

@@ -17,7 +17,7 @@ func TestProfilesAreListedAndAllTheirRoutesAreTested(t *testing.T) {
 	if err != nil {
 		t.Fatal(list, err)
 	}
-	for _, name := range strings.Fields("aws gitea github paypal resend sendgrid slack stripe twilio") {
+	for _, name := range strings.Fields("aws gitea github paypal resend sendgrid slack slack-webhook stripe twilio") {
 		if !strings.Contains(list, "\n"+name+" ") {
 			t.Errorf("%s is not in the list:\n%s", name, list)
 		}
@@ -42,7 +42,10 @@ func TestProfileRoutesSendARetryOnceAndAnotherCallToo(t *testing.T) {
 		if effects := a.Run(a.token).Effects; effects[0].Route != c.route {
 			t.Fatalf("the call went by the route %s", effects[0].Route)
 		}
-		if slices.Contains([]string{"stripe.confirm", "stripe.capture", "stripe.capture-charge", "stripe.blank-customer"}, c.route) {
+		if slices.Contains([]string{
+			"stripe.confirm", "stripe.capture", "stripe.capture-charge", "stripe.blank-customer", "stripe.v2-update",
+			"slack.stream.blank", "slack.stream-append", "gitea.team-member",
+		}, c.route) {
 			a.post(c).Is(t, c.made.status, "executed") // to repeat these can be meant
 			a.sent(t, c, 3)
 			return
@@ -96,6 +99,8 @@ func TestProfilesPassReadsAndEditsThrough(t *testing.T) {
 		{route: "slack.update", path: "/chat.update", body: `{"channel":"C1","ts":"5.1"}`},
 		{route: "sendgrid.search", path: "/v3/marketing/contacts/search", body: `{"query":"a"}`},
 		{route: "twilio.hang up", path: "/2010-04-01/Accounts/AC1/Calls/CA1.json", body: "Status=completed"},
+		{route: "twilio.update a number", path: "/2010-04-01/Accounts/AC1/IncomingPhoneNumbers/PN1.json", body: "FriendlyName=A"},
+		{route: "slack.upload url", path: "/files.getUploadURLExternal", body: "filename=a&length=1"},
 		{route: "paypal.token", path: "/v1/oauth2/token", body: "grant_type=client_credentials"},
 		{route: "paypal.order with no key", path: "/v2/checkout/orders", body: `{"intent":"CAPTURE"}`},
 		{route: "aws.receive", path: "/", body: `{"QueueUrl":"q","Action":"Publish"}`, headers: target("AmazonSQS.ReceiveMessage")},
@@ -139,6 +144,12 @@ func TestProfilesClassFailures(t *testing.T) {
 		{"paypal.refund", says(409, `{"details":[{"issue":"PREVIOUS_REQUEST_IN_PROGRESS"}]}`), "unknown"},
 		{"aws.sqs", says(200, `{"Successful":[],"Failed":[{"Id":"a"}]}`), "rejected"},
 		{"aws.sqs", says(200, `{"Successful":[{"Id":"b"}],"Failed":[{"Id":"a"}]}`), "executed"},
+		{"github.deployment", says(202, `{"message":"Auto-merged main into topic on deployment."}`), "rejected"},
+		{"stripe.payment-intent", says(402, `{"error":{"type":"card_error"}}`), "rejected"},
+		{"slack-webhook.message", says(500, `rollup_error`), "unknown"},
+		{"aws.ses-bulk", says(200, `{"BulkEmailEntryResults":[{"Status":"ACCOUNT_THROTTLED"}]}`), "rejected"},
+		{"aws.ses-bulk", says(200, `{"BulkEmailEntryResults":[{"Status":"FAILED"},{"Status":"SUCCESS"}]}`), "executed"},
+		{"aws.ses-bulk-form", says(200, `<SendBulkTemplatedEmailResult><Status>Failed</Status><Error>no</Error></SendBulkTemplatedEmailResult>`), "rejected"},
 		{"aws.sqs", says(500, `{}`), "unknown"},
 		{"aws.eventbridge", says(200, `{"FailedEntryCount":1,"Entries":[{"ErrorCode":"ThrottlingException"}]}`), "rejected"},
 		{"aws.form", says(200, `<Failed><member><SenderFault>true</SenderFault></member></Failed>`), "rejected"},
@@ -166,6 +177,9 @@ func TestProfilesResendALostCallUnderItsFirstKey(t *testing.T) {
 	type row struct{ route, header string }
 	eachCase(t, []row{
 		{"stripe.charge", "Idempotency-Key"}, {"stripe.charge.keyed", "Idempotency-Key"}, {"stripe.capture-part", "Idempotency-Key"},
+		{"stripe.invoice-pay", "Idempotency-Key"}, {"stripe.charge-refund", "Idempotency-Key"}, {"stripe.meter-event", "Idempotency-Key"},
+		{"stripe.v2-create", "Idempotency-Key"}, {"stripe.v2-update", "Idempotency-Key"},
+		{"paypal.subscription", "PayPal-Request-Id"}, {"paypal.subscription-capture", "PayPal-Request-Id"},
 		{"resend.email", "Idempotency-Key"}, {"resend.batch", "Idempotency-Key"},
 		{"paypal.order", "PayPal-Request-Id"}, {"paypal.capture-order", "PayPal-Request-Id"}, {"paypal.payout", "PayPal-Request-Id"},
 	}, startVendor, func(r row) string { return r.route }, func(t *testing.T, v *vendor, r row) {

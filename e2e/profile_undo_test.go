@@ -100,8 +100,45 @@ func undoCases() []undoCase {
 	add("paypal.capture", "paid", "undone", "GET /v2/payments/captures/C1", completed, giveBack, says(201, completed))
 	add("paypal.capture", "refunded meanwhile", "undone", "GET /v2/payments/captures/C1", completed, giveBack, says(422, `{"details":[{"issue":"CAPTURE_FULLY_REFUNDED"}]}`))
 	add("paypal.capture", "declined", "undone", "GET /v2/payments/captures/C1", `{"status":"DECLINED"}`)
+
+	inProgress := says(409, `{"error":{"code":"idempotency_key_in_use"},"details":[{"issue":"PREVIOUS_REQUEST_IN_PROGRESS"}]}`)
+	add("stripe.charge", "refund in progress", "undone", charge, paid, refund, vendorReply{}, refund, inProgress, refund, `{"status":"succeeded"}`)
+	add("paypal.capture-order", "refund in progress", "undone", order, units("CAPTURE", captured), giveBack, vendorReply{}, giveBack, inProgress, giveBack, completed)
+	add("paypal.capture", "refund in progress", "undone", "GET /v2/payments/captures/C1", completed, giveBack, vendorReply{}, giveBack, inProgress, giveBack, completed)
+
+	const session = "GET /v1/checkout/sessions/o_1"
+	add("stripe.checkout-session", "open", "undone", session, `{"status":"open"}`, "POST /v1/checkout/sessions/o_1/expire", `{}`)
+	add("stripe.checkout-session", "completed", "stuck", session, `{"status":"complete"}`)
+	add("slack.me-message", "there", "undone", remove, ok)
+	add("slack.stream", "there", "undone", remove, ok)
+	add("slack.stream.blank", "there", "undone", remove, ok)
+	add("slack.canvas", "there", "undone", "POST /canvases.delete canvas_id=F1", ok)
+	add("slack.canvas", "no access", "stuck", "POST /canvases.delete canvas_id=F1", `{"ok":false,"error":"canvas_not_found"}`)
+	add("gitea.label", "no access", "stuck", "DELETE /api/v1/repos/o/r/labels/31", says(404, `{}`))
+	for _, route := range strings.Fields("stripe.invoice stripe.v2-create paypal.subscription github.release gitea.repository slack.file twilio.number") {
+		add(route, "has no undo", "listed")
+	}
+
+	limited := says(403, `{"message":"API rate limit exceeded"}`, "X-RateLimit-Remaining", "0", "X-RateLimit-Reset", "1")
+	add("github.comment", "primary rate limit", "undone", "DELETE /repos/o/r/issues/comments/31", limited, "DELETE /repos/o/r/issues/comments/31", says(204, gone))
+	add("github.issue", "read is rate limited", "undone", "GET /repos/o/r/issues/4", limited, "GET /repos/o/r/issues/4", `{"state":"closed"}`)
+	add("github.issue", "read is forbidden", "stuck", "GET /repos/o/r/issues/4", says(403, `{}`, "X-RateLimit-Remaining", "9"))
+	for route, requests := range map[string][2]string{
+		"github.comment":         {"DELETE /repos/o/r/issues/comments/31", "GET /repos/o/r/issues/7/comments?per_page=100&since={time}"},
+		"github.review-comment":  {reviewComment, "GET /repos/o/r/pulls/7/comments?per_page=100&since={time}"},
+		"github.commit-comment":  {"DELETE /repos/o/r/comments/31", "GET /repos/o/r/commits/abc7/comments?per_page=100"},
+		"gitea.comment":          {"DELETE /api/v1/repos/o/r/issues/comments/31", "GET /api/v1/repos/o/r/issues/7/comments?since={time}"},
+		"gitea.issue-attachment": {"DELETE /api/v1/repos/o/r/issues/4/assets/31", "GET /api/v1/repos/o/r/issues/4/assets"},
+	} {
+		notFound := says(404, `{"message":"Not Found"}`)
+		add(route, "deleted by someone else", "undone", requests[0], notFound, requests[1], says(200, `[{"id":30}]`, "X-Total-Count", "1"))
+		add(route, "access lost", "stuck", requests[0], notFound, requests[1], notFound)
+		add(route, "write access lost", "stuck", requests[0], notFound, requests[1], says(200, `[{"id":31}]`, "X-Total-Count", "1"))
+	}
 	return cases
 }
+
+var sinceTime = regexp.MustCompile(`since=\S+`)
 
 var refundMark = regexp.MustCompile(`&metadata%5Bsidecar_key%5D=[\w-]+$`)
 
@@ -125,7 +162,7 @@ func TestProfileUndos(t *testing.T) {
 		}
 		var got []string
 		for _, s := range a.requests("")[1:] {
-			got = append(got, strings.TrimSpace(s.Line+" "+strings.ReplaceAll(refundMark.ReplaceAllString(s.Body, ""), a.token, "{token}")))
+			got = append(got, strings.TrimSpace(sinceTime.ReplaceAllString(s.Line, "since={time}")+" "+strings.ReplaceAll(refundMark.ReplaceAllString(s.Body, ""), a.token, "{token}")))
 			if whose != "" && s.Header.Get(whose) != "another" {
 				t.Errorf("%s came without %s", s.Line, whose)
 			}
@@ -133,8 +170,13 @@ func TestProfileUndos(t *testing.T) {
 		if end != r.end || !slices.Equal(got, r.want) {
 			t.Errorf("after %q the run is %+v, want it %s after %q", got, run, r.end, r.want)
 		}
+		keyHeader := map[string]string{"stripe": "Idempotency-Key", "paypal": "PayPal-Request-Id"}[v.profile]
 		if r.name == "refund lost" {
-			sameKey(t, a.requests("POST")[1:], map[string]string{"stripe": "Idempotency-Key", "paypal": "PayPal-Request-Id"}[v.profile])
+			sameKey(t, a.requests("POST")[1:], keyHeader)
+		}
+		if sends := a.requests("POST"); r.name == "refund in progress" && len(sends) == 4 {
+			sameKey(t, sends[1:3], keyHeader)
+			sameKey(t, sends[2:], keyHeader)
 		}
 	})
 }

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"crypto/rand"
 	"fmt"
 	"io"
@@ -50,7 +51,7 @@ func startVendorWith(t *testing.T, profile, yaml string) *vendor {
 		}
 	})
 	// This takes the place of the vendor's own url, so that nothing leaves the machine.
-	v.Env = []string{"SIDECAR_UPSTREAMS_" + strings.ToUpper(profile) + "_URL=" + standIn.URL}
+	v.Env = []string{"SIDECAR_UPSTREAMS_" + strings.ToUpper(strings.ReplaceAll(profile, "-", "_")) + "_URL=" + standIn.URL}
 	v.Serve()
 	return v
 }
@@ -97,6 +98,8 @@ func (a *account) serve(w http.ResponseWriter, seen testbed.Seen) {
 	}
 	if w.Header().Set("Content-Type", "application/json"); strings.HasPrefix(reply.body, "<") {
 		w.Header().Set("Content-Type", "text/xml")
+	} else if reply.body == "ok" {
+		w.Header().Set("Content-Type", "text/html")
 	}
 	for i := 0; i < len(reply.headers); i += 2 {
 		w.Header().Set(reply.headers[i], reply.headers[i+1])
@@ -141,12 +144,12 @@ func (a *account) post(c vendorCall, headers ...string) testbed.Answer {
 			flat = append(flat, name, fill.Replace(value))
 		}
 	}
-	return a.Call("POST", "/"+a.profile+c.path, fill.Replace(c.body), flat...)
+	return a.Call(cmp.Or(c.method, "POST"), "/"+a.profile+c.path, fill.Replace(c.body), flat...)
 }
 
 func (a *account) sent(t *testing.T, c vendorCall, want int) {
 	t.Helper()
-	if got := a.requests("POST " + c.path); len(got) != want {
+	if got := a.requests(cmp.Or(c.method, "POST") + " " + c.path); len(got) != want {
 		t.Fatalf("the vendor got the call %d times, want %d: %+v", len(got), want, got)
 	}
 }

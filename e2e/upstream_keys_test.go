@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -131,4 +132,62 @@ routes:
 		t.Errorf("the run is %+v", run)
 	}
 	api.Saw(t, "PUT /x", "PUT /x")
+}
+
+func TestAQuotedKeyGoesUpstreamAsAStructuredFieldString(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config(dedupingRoute("upstream_key: {header: Idempotency-Key, quoted: true}, undo: {request: POST /cancel}")))
+	own := s.Call("POST", "/api/r", `1`, "Sidecar-Run", "r").Is(t, http.StatusCreated, "executed").Effect()
+	s.Abort("r")
+	s.Call("POST", "/api/r", `2`, "Idempotency-Key", `a"b\c`).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/r", `3`, "Idempotency-Key", `"d"`).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/r", `4`, "Idempotency-Key", `é`).IsProblem(t, http.StatusBadRequest, "bad-request")
+	api.Saw(t, "POST /r", "POST /cancel", "POST /r", "POST /r")
+	for i, want := range []string{`"` + own + `"`, `"` + own + `-undo-1"`, `"a\"b\\c"`, `"d"`} {
+		if got := api.Seen("")[i].Header.Get("Idempotency-Key"); got != want {
+			t.Errorf("request %d had the key %s, want %s", i+1, got, want)
+		}
+	}
+}
+
+func TestSettingsForAnUpstreamsQuirksAreRefusedWhereTheyCannotWork(t *testing.T) {
+	t.Parallel()
+	for setting, want := range map[string]string{
+		"upstream_key: {field: key, quoted: true}":                            "cannot be used with field",
+		"safe_resend: {when: 'true'}":                                         "safe_resend needs when and ttl",
+		"lookup: {request: GET /r, found: 'true', next_page: {when: 'true'}}": "next_page needs when and query",
+		"undo: {request: DELETE /r, not_found: {read: GET /r}}":               "not_found needs read",
+		"undo: {request: DELETE /r, headers: {X-Reason: '${omit()}'}}":        "only in a mark",
+	} {
+		config := "upstreams: {api: {url: 'http://127.0.0.1:1'}}\nroutes: [{name: r, match: POST /r, " + setting + "}]"
+		if out, err := testbed.New(t, config).Command("check"); err == nil || !strings.Contains(out, want) {
+			t.Errorf("%s gives %s, want %s", setting, out, want)
+		}
+	}
+}
+
+func TestAPagedLookupShowsAbsenceOnlyIfEveryPageDoes(t *testing.T) {
+	t.Parallel()
+	for listing, sends := range map[string]int{"whole": 2, "doubtful": 1, "broken": 1, "endless": 1} {
+		api := testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, n int) {
+			switch first := !r.URL.Query().Has("after"); {
+			case r.Method == http.MethodPost && n == 1, listing == "broken" && !first:
+				testbed.Reply(w, http.StatusInternalServerError, `{}`)
+			default:
+				testbed.Reply(w, http.StatusOK, fmt.Sprintf(`{"more":%t,"clear":%t}`, first || listing == "endless", !first || listing != "doubtful"))
+			}
+		})
+		s := testbed.Start(t, api.Config(`
+routes:
+  - name: r
+    match: POST /r
+    lookup: {request: GET /r, found: "false", absent: lookup.body.clear, settle: 1ms, next_page: {when: lookup.body.more, query: {after: x}}}
+`))
+		s.Call("POST", "/api/r", `1`).Is(t, http.StatusInternalServerError, "unknown")
+		s.Call("POST", "/api/r", `1`)
+		if got := len(api.Seen("POST")); got != sends {
+			t.Errorf("with a %s listing the call was sent %d times, want %d", listing, got, sends)
+		}
+	}
 }

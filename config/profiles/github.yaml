@@ -1,4 +1,4 @@
-# Issues, comments, pull requests, reviews
+# Issues, comments, pull requests, reviews, dispatches, releases, deployments
 #
 # Edits and GraphQL match no route and pass through: "close, reopen, close" is no retry.
 upstreams:
@@ -16,9 +16,12 @@ routes:
   - name: github.issue
     match: POST /repos/{owner}/{repo}/issues
     # A comment that GitHub does not show tells this issue from any other with the same words.
+    # It is left out if it would take the text past GitHub's limit of 65,536 characters.
     mark: &mark
       body.body: >-
-        ${has(request.body.body) && request.body.body != null ? request.body.body + '\n\n' : ''}<!-- effect ${effect.id} -->
+        ${!has(request.body.body) || request.body.body == null ? ''
+        : size(request.body.body) + size('\n\n<!-- effect ' + effect.id + ' -->') > 65536 ? omit()
+        : request.body.body + '\n\n'}<!-- effect ${effect.id} -->
     # A listing, since a search lags. `since` allows for clocks that are 5 minutes apart.
     lookup: &listing
       request: GET /repos/${request.params.owner}/${request.params.repo}/issues?state=all&per_page=100&since=${effect.sent_at - duration('5m')}
@@ -38,7 +41,8 @@ routes:
       request: PATCH /repos/${request.params.owner}/${request.params.repo}/issues/${response.body.number}
       body: {state: closed, state_reason: not_planned}
       repeatable: true
-      retry: &limited undo.status == 403 && 'retry-after' in undo.headers
+      retry: &limited >-
+        undo.status == 403 && ('retry-after' in undo.headers || undo.headers[?'x-ratelimit-remaining'].orValue('') == '0')
 
   - name: github.comment
     match: POST /repos/{owner}/{repo}/issues/{number}/comments
@@ -52,6 +56,13 @@ routes:
     undo:
       request: DELETE /repos/${request.params.owner}/${request.params.repo}/issues/comments/${response.body.id}
       retry: *limited
+      # GitHub also answers 404 to a token without access. A whole listing without the comment shows
+      # that it is gone, and so does the 410 of a deleted issue.
+      not_found:
+        read: GET /repos/${request.params.owner}/${request.params.repo}/issues/${request.params.number}/comments?per_page=100&since=${effect.sent_at - duration('5m')}
+        gone: &not-listed >-
+          current.status == 410 || current.status == 200 && type(current.body) == list && size(current.body) < 100
+          && !('link' in current.headers) && !current.body.exists(c, c.id == response.body.id)
 
   - name: github.pull
     match: POST /repos/{owner}/{repo}/pulls
@@ -80,6 +91,9 @@ routes:
     undo: &delete-review-comment
       request: DELETE /repos/${request.params.owner}/${request.params.repo}/pulls/comments/${response.body.id}
       retry: *limited
+      not_found:
+        read: GET /repos/${request.params.owner}/${request.params.repo}/pulls/${request.params.number}/comments?per_page=100&since=${effect.sent_at - duration('5m')}
+        gone: *not-listed
   - name: github.review-reply
     match: POST /repos/{owner}/{repo}/pulls/{number}/comments/{comment}/replies
     undo: *delete-review-comment
@@ -97,3 +111,29 @@ routes:
   - {name: github.moved-review-comment, match: "POST /repositories/{id}/pulls/{number}/comments"}
   - {name: github.moved-review-reply, match: "POST /repositories/{id}/pulls/{number}/comments/{comment}/replies"}
   - {name: github.moved-review, match: "POST /repositories/{id}/pulls/{number}/reviews", when: has(request.body.commit_id)}
+
+  # Extended routes. With `unmatched: guard` or `deny`, only those that your config names apply.
+
+  - name: github.commit-comment
+    match: POST /repos/{owner}/{repo}/commits/{sha}/comments
+    undo:
+      request: DELETE /repos/${request.params.owner}/${request.params.repo}/comments/${response.body.id}
+      retry: *limited
+      not_found:
+        read: GET /repos/${request.params.owner}/${request.params.repo}/commits/${request.params.sha}/comments?per_page=100
+        gone: *not-listed
+
+  # These happen once, and are not undone. To delete a release would leave its tag and its notifications.
+  - name: github.workflow-dispatch
+    match: POST /repos/{owner}/{repo}/actions/workflows/{workflow}/dispatches
+    outcome: {done: "response.status in [200, 204]"}
+  - name: github.repository-dispatch
+    match: POST /repos/{owner}/{repo}/dispatches
+    outcome: {done: response.status == 204}
+  - name: github.release
+    match: POST /repos/{owner}/{repo}/releases
+  - name: github.deployment
+    match: POST /repos/{owner}/{repo}/deployments
+    outcome:
+      rejected: response.status == 202   # GitHub merged the default branch instead, and expects the call again
+      done: response.status == 201 && has(response.body.id)

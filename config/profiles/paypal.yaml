@@ -1,4 +1,4 @@
-# Orders, authorizations, captures, refunds, payouts
+# Orders, authorizations, captures, refunds, payouts, invoices, subscriptions
 #
 # There is no lookup: an order shows that it was captured, but not by whom. A second send under the
 # same PayPal-Request-Id settles an unknown call instead.
@@ -36,6 +36,7 @@ routes:
         && (u.?payments.?authorizations.orValue([]).all(a, !(a.status in ['CREATED', 'PENDING', 'PARTIALLY_CAPTURED']))
         || response.body.status == 'COMPLETED' && size(u.payments.authorizations) == 1))
       repeatable: true
+      retry: &in-progress undo.status == 409   # an earlier request has not finished
       steps:
         - when: current.body.purchase_units[0].?payments.?captures.orValue([]).exists(c, !(c.status in ['REFUNDED', 'DECLINED', 'FAILED']))
           request: POST /v2/payments/captures/${current.body.purchase_units[0].payments.captures[0].id}/refund
@@ -66,6 +67,7 @@ routes:
       body: {}
       done: *refunded
       repeatable: true
+      retry: *in-progress
 
   # These happen once, and are not undone.
   - name: paypal.refund
@@ -75,3 +77,34 @@ routes:
   - name: paypal.payout
     match: POST /v1/payments/payouts
     upstream_key: {header: PayPal-Request-Id, ttl: 30d}
+
+  # Extended routes. With `unmatched: guard` or `deny`, only those that your config names apply.
+
+  # The Invoicing API documents no PayPal-Request-Id, so a person settles an unknown create.
+  - name: paypal.invoice
+    match: POST /v2/invoicing/invoices
+    upstream_key: null
+    outcome:
+      unknown: &in-doubt response.status == 409 || response.status >= 500
+      done: response.status in [200, 201] && (has(response.body.id) || has(response.body.href))
+
+  - name: paypal.invoice-send
+    match: POST /v2/invoicing/invoices/{id}/send
+    upstream_key: null
+    on_unknown: retry   # PayPal documents that a second send of an invoice has no effect
+    outcome: &accepted
+      unknown: *in-doubt
+      done: response.status in [200, 202]
+
+  # Outside a run, two equal subscriptions that name no buyer may be for two people, so they pass through.
+  - name: paypal.subscription
+    match: POST /v1/billing/subscriptions
+    when: >-
+      run != '' || 'paypal-request-id' in request.headers
+      || type(request.body) == map && (has(request.body.subscriber) || has(request.body.custom_id))
+    upstream_key: {header: PayPal-Request-Id, ttl: 72h}
+
+  - name: paypal.subscription-capture
+    match: POST /v1/billing/subscriptions/{id}/capture
+    upstream_key: {header: PayPal-Request-Id, ttl: 72h}
+    outcome: *accepted

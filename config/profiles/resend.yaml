@@ -1,4 +1,4 @@
-# Mail: single, batch, scheduled
+# Mail: single, batch, scheduled, broadcasts
 upstreams:
   resend:
     url: https://api.resend.com
@@ -27,3 +27,9 @@ routes:
     match: POST /emails/batch
     fingerprint:
       headers: [X-Batch-Validation]
+
+  # Extended routes. With `unmatched: guard` or `deny`, only those that your config names apply.
+
+  # Resend takes a key only for /emails, so a person settles an unknown broadcast.
+  - {name: resend.broadcast, match: POST /broadcasts, upstream_key: null}
+  - {name: resend.broadcast-send, match: "POST /broadcasts/{id}/send", upstream_key: null}

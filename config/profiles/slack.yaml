@@ -1,4 +1,4 @@
-# Messages: posted, scheduled, ephemeral
+# Messages: posted, scheduled, ephemeral, streamed; shared files; canvases
 #
 # Slack's reads go as POST too. They match no route and pass through, as do edits and reactions.
 upstreams:
@@ -46,6 +46,11 @@ routes:
         !has(m.bot_id) || m.metadata.event_type == 'sidecar_effect' && m.metadata.event_payload.id != effect.id)
       settle: 1m
     undo: &delete
+      # Users report that Slack splits a text of more than 4,000 characters into several messages. The
+      # response names only one of them, so an abort lists such a call and deletes nothing.
+      skip: >-
+        [type(request.body) == map ? request.body.?text.orValue('') : '', request.query.?text.orValue('')]
+        .exists(text, type(text) == string && size(text) > 4000)
       request: POST /chat.delete
       form: {channel: "${response.body.channel}", ts: "${response.body.ts}"}
       done: undo.status == 200 && (undo.body.ok || undo.body.error == 'message_not_found')
@@ -91,3 +96,39 @@ routes:
 
   - name: slack.ephemeral-message
     match: POST /chat.postEphemeral
+
+  # Extended routes. With `unmatched: guard` or `deny`, only those that your config names apply.
+
+  - name: slack.me-message
+    match: POST /chat.meMessage
+    undo: *delete
+
+  # A stream that starts with no text looks like every other one in its thread, so it is only recorded.
+  - name: slack.stream.blank
+    match: POST /chat.startStream
+    when: >-
+      type(request.body) == map && request.body.?markdown_text.orValue('') in ['', null]
+      && request.body.?chunks.orValue('') in ['', null, [], '[]']
+    key: none
+    undo: *delete
+  - name: slack.stream
+    match: POST /chat.startStream
+    undo: *delete
+  # The same words can rightly be appended twice. Only the retry of a lost append is held back.
+  - {name: slack.stream-append, match: POST /chat.appendStream, key: none}
+  - {name: slack.stream-stop, match: POST /chat.stopStream}
+
+  # files.getUploadURLExternal passes through: it has only a file's name and size, so a replay could
+  # put an old file in the place of a new one. It shares nothing until the upload is completed.
+  - {name: slack.file, match: POST /files.completeUploadExternal}
+  - {name: slack.legacy-file, match: POST /files.upload}
+
+  - name: slack.canvas
+    match: POST /canvases.create
+    undo:   # Slack also says canvas_not_found to a token without access, so only ok counts
+      request: POST /canvases.delete
+      form: {canvas_id: "${response.body.canvas_id}"}
+      done: undo.status == 200 && undo.body.ok
+      retry: undo.body.error == 'ratelimited'
+      repeatable: true
+  - {name: slack.channel-canvas, match: POST /conversations.canvases.create}

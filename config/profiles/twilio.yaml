@@ -1,4 +1,4 @@
-# Messages, calls
+# Messages, calls, purchases of numbers
 #
 # Twilio has no keys, and no field for a mark. A listing could not tell this message from one with the
 # same words, so a person settles an unknown send.
@@ -29,3 +29,12 @@ routes:
 
   - name: twilio.call
     match: POST /2010-04-01/Accounts/{account}/Calls.json
+
+  # Extended routes. With `unmatched: guard` or `deny`, only those that your config names apply.
+
+  # A purchase is not undone: a released number may go to someone else.
+  - name: twilio.number
+    match: POST /2010-04-01/Accounts/{account}/IncomingPhoneNumbers.json
+  - name: twilio.number-by-type
+    match: POST /2010-04-01/Accounts/{account}/IncomingPhoneNumbers/{type}.json
+    when: request.params.type in ['Local', 'Mobile', 'TollFree']   # anything else is the id of a number to update

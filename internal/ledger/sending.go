@@ -70,6 +70,9 @@ type Result struct {
 	Reason string
 	// Unfinished is true of a rejection that asks the caller for more, and to come again.
 	Unfinished bool
+	// Stored is true of a rejection that the upstream had stored under the effect's key. It is the
+	// result of the earlier sends too.
+	Stored bool
 	// Again is true if a deferred send may be tried again, after Pause.
 	Again bool
 	Pause time.Duration
@@ -83,11 +86,11 @@ func (e *Effect) Finish(r Result, now time.Time) {
 		e.settle(Done, "", now)
 		e.note(now, string(Done), fmt.Sprintf("the upstream answered %d", r.Status))
 		return
-	case r.State == Rejected && e.Resend == NoResend, e.Read:
+	case r.State == Rejected && e.Resend == NoResend, r.State == Rejected && r.Stored, e.Read:
 		if e.settle(Rejected, r.Reason, now); e.Deferral.On {
 			e.putBack(r.Again, r.Status == 0)
 		}
-		e.KeySpent = e.OwnKey && !e.Doubted && !r.Unfinished && r.Status != 0 && r.Status != http.StatusConflict
+		e.KeySpent = e.OwnKey && (!e.Doubted || r.Stored) && !r.Unfinished && r.Status != 0 && r.Status != http.StatusConflict
 	case r.State == Rejected:
 		if e.Resend == Blind {
 			e.Abandoned--

@@ -22,6 +22,8 @@ type UndoProgress struct {
 	NotBefore time.Time
 	// Number is the effect's Version at the last claim. It tells one try from any other.
 	Number int
+	// SpentKeys counts the keys under which the upstream has rejected a step. It is part of the next key.
+	SpentKeys int
 }
 
 func (u *UndoProgress) fields(c *codec) {
@@ -34,6 +36,23 @@ func (u *UndoProgress) fields(c *codec) {
 	c.flag(&u.Unreached)
 	c.time(&u.NotBefore)
 	number(c, &u.Number)
+	number(c, &u.SpentKeys)
+}
+
+// UndoKey is the idempotency key of a step. It stays the same until the upstream has definitely rejected it.
+func (e *Effect) UndoKey(step int) string {
+	key := fmt.Sprintf("%s-undo-%d", e.ID, step+1)
+	if e.Undo.SpentKeys > 0 {
+		key += fmt.Sprint("-", e.Undo.SpentKeys+1)
+	}
+	return key
+}
+
+// SkipUndo leaves the effect done, because its undo cannot reverse it.
+func (e *Effect) SkipUndo(reason string, now time.Time) {
+	e.settle(Done, reason, now)
+	e.Undoable = false
+	e.note(now, "undo skipped", reason)
 }
 
 // BeginUndo takes a done effect out of reach of replays.
@@ -51,7 +70,7 @@ func (e *Effect) SendUndo(step int, claim Claim, line string, now time.Time) {
 
 // FinishStep moves past the step that was sent.
 func (e *Effect) FinishStep(steps int, now time.Time) {
-	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Touched: true}
+	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Touched: true, SpentKeys: e.Undo.SpentKeys}
 	if e.Undo.Step >= steps {
 		e.FinishUndo(Decision{}, now)
 	} else {
@@ -73,6 +92,9 @@ type UndoFailure struct {
 	InDoubt, Again bool
 	// Unreached is true if it could not connect.
 	Unreached bool
+	// Rejected is true if the upstream may have stored a rejection under the step's key. Stored is true
+	// if it returned that rejection from its store, which shows that no earlier try took effect either.
+	Rejected, Stored bool
 	// Pause is the least time until the next try.
 	Pause time.Duration
 }
@@ -85,6 +107,12 @@ func (e *Effect) FailUndo(f UndoFailure, attempts int, now time.Time) {
 	}
 	u.Claim, u.InDoubt, u.Touched = Claim{}, u.InDoubt || f.InDoubt, u.Touched || f.InDoubt
 	u.Unreached = f.Unreached
+	if f.Rejected && f.Stored {
+		u.InDoubt = false
+	}
+	if f.Rejected && !u.InDoubt { // while a try is in doubt, only its key prevents a duplicate
+		u.SpentKeys++
+	}
 	if f.Again && u.Attempts < attempts {
 		u.NotBefore = now.Add(f.Pause)
 		e.note(now, "undo failed", f.Reason)

@@ -71,6 +71,7 @@ func newEnv(world World) (*cel.Env, error) {
 				return types.String(content)
 			}))),
 		cel.Function("json", cel.Overload("json_string", []*cel.Type{cel.StringType}, cel.DynType, cel.UnaryBinding(parseJSON))),
+		cel.Function("omit", cel.Overload("omit", nil, cel.DynType, cel.FunctionBinding(func(...ref.Val) ref.Val { return types.WrapErr(errOmitted) }))),
 	}
 	for _, variable := range []string{"request", "response", "lookup", "before", "current", "undo", "effect"} {
 		options = append(options, cel.Variable(variable, cel.MapType(cel.StringType, cel.DynType)))
@@ -87,6 +88,8 @@ type compiler struct {
 	// strict is env, but it is an error to look for a field in what has none.
 	strict *cel.Env
 	errs   []error
+	// inMark is true while a mark is compiled, which is the only place for omit().
+	inMark bool
 }
 
 func (c *compiler) fail(pos config.Pos, format string, args ...any) {
@@ -152,6 +155,10 @@ func (c *compiler) checked(t config.Text, visible sees) (*expr, *cel.Ast) {
 	checked, issues := c.env.Compile(t.Value)
 	if issues.Err() != nil {
 		c.fail(t.Pos, "`%s`: %s%s", t.Value, strings.TrimSuffix(issues.Errors()[0].Message, " (in container '')"), hintFor(t.Value))
+		return nil, nil
+	}
+	if !c.inMark && len(ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.FunctionMatcher("omit"))) > 0 {
+		c.fail(t.Pos, "`%s`: omit() can be used only in a mark", t.Value)
 		return nil, nil
 	}
 	program, err := c.env.Program(checked, cel.CostLimit(costLimit))
@@ -224,6 +231,9 @@ func headerNamed(e ast.Expr) string {
 func (e *expr) eval(s *Scope) (ref.Val, error) {
 	s.readText = false
 	value, _, err := e.program.Eval(s)
+	if errors.Is(err, errOmitted) {
+		return nil, errOmitted
+	}
 	if err == nil && s.readText && e.strict != nil {
 		if value, _, err = e.strict.Eval(s); err != nil {
 			err = fmt.Errorf("the body is neither JSON nor a form: %w", err)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -18,25 +19,78 @@ type Lookup struct {
 	request               *requestTemplate
 	found, absent, result *expr
 	status                int
+	// hasNextPage is nil if the lookup reads one page.
+	hasNextPage *expr
+	nextQuery   []namedTemplate
 }
 
 func (c *compiler) lookup(l *config.Lookup, visible sees) *Lookup {
 	answered := visible.and("lookup")
-	return &Lookup{
+	lookup := &Lookup{
 		Settle: l.Settle.Std(), status: l.Status, request: c.request(l.Request, visible),
 		found: c.condition(l.Found, answered), absent: c.condition(l.Absent, answered), result: c.expr(l.Result, answered),
 	}
+	if next := l.NextPage; next != nil {
+		lookup.hasNextPage, lookup.nextQuery = c.condition(next.When, answered), c.named(next.Query, answered)
+	}
+	return lookup
 }
 
-// Request builds the read.
-func (l *Lookup) Request(s *Scope) (*wire.Request, error) { return l.request.render(s) }
+// maxLookupPages bounds the requests of one lookup.
+const maxLookupPages = 50
+
+// Run makes the lookup's requests with fetch. It gives the effect's answer if a page has it, and nil
+// if every page shows that it is absent. An error says why the lookup shows neither.
+func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)) (*wire.Response, error) {
+	req, err := l.request.render(s)
+	if err != nil {
+		return nil, fmt.Errorf("the lookup cannot be built: %w", err)
+	}
+	var doubt error // of the first page that did not show an absence
+	for range maxLookupPages {
+		delete(s.parsed, s.Lookup) // keep one page in memory
+		s.Lookup, err = fetch(req)
+		if err != nil {
+			return nil, err
+		}
+		found, err := l.judge(s)
+		if found != nil || errors.Is(err, ErrNoResult) {
+			return found, err
+		}
+		doubt = cmp.Or(doubt, err)
+		req, err = l.nextPage(s, req)
+		if req == nil {
+			return nil, cmp.Or(doubt, err)
+		}
+	}
+	return nil, fmt.Errorf("the lookup did not find it in %d pages", maxLookupPages)
+}
+
+// nextPage builds the request for the page after s.Lookup, or gives nil if there is none.
+func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
+	more, err := l.hasNextPage.holds(s)
+	if !more {
+		return nil, err
+	}
+	next := *last
+	for _, parameter := range l.nextQuery {
+		value, err := parameter.value.render(s, nil)
+		if err == nil {
+			err = location{inQuery, parameter.name}.set(&next, value, nil)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &next, nil
+}
 
 // ErrNoResult says that the effect was found, but that there is no answer to give for it.
 var ErrNoResult = errors.New("the lookup found the effect")
 
-// Read judges s.Lookup. It gives the effect's answer if it was found, and nil if it is absent.
+// judge reads one page, s.Lookup. It gives the effect's answer if it was found, and nil if it is absent.
 // An error says why the lookup shows neither.
-func (l *Lookup) Read(s *Scope) (*wire.Response, error) {
+func (l *Lookup) judge(s *Scope) (*wire.Response, error) {
 	answered := fmt.Sprintf("the lookup answered %d%s", s.Lookup.Status, s.credentialsHint(s.Lookup))
 	found, foundErr := l.found.holds(s)
 	absent, absentErr := l.absent.holds(s)
@@ -47,6 +101,8 @@ func (l *Lookup) Read(s *Scope) (*wire.Response, error) {
 		return l.answer(s)
 	case absent && s.lookupFailed():
 		return nil, fmt.Errorf("%s, which shows no absence", answered)
+	case absent && s.omitsMark():
+		return nil, errors.New("the call was sent without its mark, so the lookup cannot show that it is absent")
 	case absent:
 		return nil, nil
 	case foundErr != nil:

@@ -20,7 +20,7 @@ const (
 	Rejected
 )
 
-type outcome struct{ unknown, rejected, done *expr }
+type outcome struct{ unknown, partial, rejected, done *expr }
 
 // classOf is the table of statuses.
 func classOf(answer *wire.Response) Class {
@@ -37,6 +37,11 @@ func asksToWait(answer *wire.Response) bool {
 	return answer.Status == http.StatusServiceUnavailable && answer.Header.Get("Retry-After") != ""
 }
 
+// isTemporaryRejection is true of "not now", and of a conflict, which can be with a send that is still in progress.
+func isTemporaryRejection(answer *wire.Response) bool {
+	return IsPassing(answer) || answer.Status == http.StatusConflict
+}
+
 // HasOutcome reports whether classifying an answer may take more than its status.
 func (r *Route) HasOutcome() bool { return r.outcome != outcome{} }
 
@@ -46,11 +51,17 @@ func (s *Scope) Classify() (Class, string) {
 	if s.AsksForInput() {
 		return Rejected, answered
 	}
+	// What a failed call created must be on record for an abort. No abort can follow a call outside a
+	// run or a deferred send, so there the failure is a plain rejection.
+	partial := Rejected
+	if s.Call.Run != "" && s.Call.Route.Defer == nil {
+		partial = Done
+	}
 	for _, rule := range []struct {
 		name  string
 		test  *expr
 		class Class
-	}{{"unknown", o.unknown, Unknown}, {"rejected", o.rejected, Rejected}, {"done", o.done, Done}} {
+	}{{"unknown", o.unknown, Unknown}, {"partial", o.partial, partial}, {"rejected", o.rejected, Rejected}, {"done", o.done, Done}} {
 		holds, err := rule.test.holds(s)
 		switch {
 		case err != nil && s.Call.Route.Upstream.Tools != nil && !s.Call.Route.isFromTool(s.Response): // the rule is about results
@@ -90,5 +101,18 @@ func RetryAfter(answer *wire.Response) time.Duration {
 		return 0
 	}
 	seconds, _ := strconv.Atoi(answer.Header.Get("Retry-After"))
+	if seconds == 0 && answer.Header.Get("X-RateLimit-Remaining") == "0" {
+		seconds = secondsUntilReset(answer.Header)
+	}
 	return time.Duration(min(max(seconds, 0), int(MaxPause.Seconds()))) * time.Second
+}
+
+// secondsUntilReset reads X-RateLimit-Reset as a Unix time, and compares it with the upstream's own clock.
+func secondsUntilReset(header wire.Header) int {
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		return 0
+	}
+	reset, _ := strconv.Atoi(header.Get("X-RateLimit-Reset"))
+	return reset - int(now.Unix())
 }

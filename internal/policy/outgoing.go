@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
@@ -36,16 +37,15 @@ func (c *Call) valuesAt(l location) []string {
 // effect's key. With replaceKey, that key also takes the place of one that the caller sent.
 func (s *Scope) Outgoing(replaceKey bool) (*wire.Request, error) {
 	route, req := s.Call.Route, *s.Call.Request
+	k := route.UpstreamKey
 	for _, m := range route.marks {
-		text, err := m.value.render(s, nil)
-		if err != nil {
-			return nil, err
-		}
-		literal, err := m.value.json(s)
-		if err == nil {
-			err = m.at.set(&req, text, literal)
-		}
-		if err != nil {
+		err := m.write(s, &req)
+		switch {
+		case errors.Is(err, errOmitted):
+			if k != nil && k.at.equals(m.at) { // the place stays as the caller wrote it
+				k = nil
+			}
+		case err != nil:
 			return nil, err
 		}
 	}
@@ -53,15 +53,14 @@ func (s *Scope) Outgoing(replaceKey bool) (*wire.Request, error) {
 	if hasKey && replaceKey {
 		req.Header = req.Header.With(route.KeyHeader, s.Effect.Key)
 	}
-	k := route.UpstreamKey
 	if k == nil {
 		return &req, nil
 	}
-	// A key that is already in its place stays as the caller wrote it, quoted or not.
-	if sent := s.Call.valuesAt(k.at); len(sent) > 0 && UnquoteKey(sent[0]) == s.Effect.Key {
+	// A key that is already in its place stays as the caller wrote it, unless the upstream needs quotes.
+	if sent := s.Call.valuesAt(k.at); !k.quoted && len(sent) > 0 && UnquoteKey(sent[0]) == s.Effect.Key {
 		return &req, nil
 	}
-	return &req, k.at.set(&req, s.Effect.Key, nil)
+	return &req, k.write(&req, s.Effect.Key)
 }
 
 // Unasked is Outgoing for a send that no caller asked for, which takes the upstream's `headers`.

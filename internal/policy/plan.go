@@ -48,7 +48,7 @@ func planOf(r *config.Route, up *Upstream) Plan {
 		otherKeyAt = keyAt
 	}
 	_, p.Keying = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, r.Fingerprint, tenant, u.Credentials})
-	_, p.marking = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt})
+	_, p.marking = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }
 

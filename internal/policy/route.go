@@ -38,6 +38,7 @@ type Route struct {
 
 	// These are nil if the route has none.
 	UpstreamKey *UpstreamKey
+	SafeResend  *SafeResend
 	Lookup      *Lookup
 	Undo        *Undo
 
@@ -50,18 +51,6 @@ type Route struct {
 	outcome   outcome
 	marks     []mark
 	before    *requestTemplate
-}
-
-// UpstreamKey says that the upstream deduplicates by a key.
-type UpstreamKey struct {
-	TTL           time.Duration
-	ResendOnAbort bool
-	at            location
-}
-
-type mark struct {
-	at    location
-	value template
 }
 
 func callVariables() sees { return sees{"request", "run", "step"} }
@@ -86,15 +75,16 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 
 	claimed := callVariables().and("effect")
 	for _, m := range r.Mark {
-		route.marks = append(route.marks, mark{c.location(m.Name), c.template(m.Value, claimed)})
+		route.marks = append(route.marks, c.mark(m.Name, m.Value, claimed))
 	}
 	if k := r.UpstreamKey; k != nil {
-		route.UpstreamKey = &UpstreamKey{TTL: k.TTL.Std(), ResendOnAbort: k.OnAbort.Value == "resend", at: location{inBody, k.Field.Value}}
-		if !k.Header.IsZero() {
-			route.UpstreamKey.at = location{inHeader, c.headerName(k.Header)}
-		} else { // it is a key, and no part of what is asked for
+		route.UpstreamKey = c.upstreamKey(k)
+		if !k.Field.IsZero() { // it is a key, and no part of what is asked for
 			route.rules.IgnoreBody = append(route.rules.IgnoreBody, k.Field.Value)
 		}
+	}
+	if s := r.SafeResend; s != nil {
+		route.SafeResend = &SafeResend{TTL: s.TTL.Std(), when: c.condition(s.When, callVariables())}
 	}
 	if route.before = c.request(r.Before.AsRequest(), claimed); !r.Before.IsZero() {
 		claimed = claimed.and("before")
@@ -102,6 +92,7 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	answered := claimed.and("response")
 	route.outcome = outcome{
 		unknown:  c.condition(r.Outcome.Unknown, answered),
+		partial:  c.condition(r.Outcome.Partial, answered),
 		rejected: c.condition(r.Outcome.Rejected, answered),
 		done:     c.condition(r.Outcome.Done, answered),
 	}

@@ -28,6 +28,9 @@ func summaryOf(r *config.Route, compiled pattern) Summary {
 	if r.UpstreamKey != nil {
 		s.IfUnknown += "same key, "
 	}
+	if r.SafeResend != nil {
+		s.IfUnknown += "safe resend, "
+	}
 	if r.Lookup != nil {
 		s.IfUnknown += "lookup, "
 	}
@@ -53,3 +56,6 @@ func guardsInWords(r *config.Route) string {
 	slices.Sort(words)
 	return cmp.Or(strings.Join(words, ", "), "none")
 }
+
+// HasProfile reports whether the upstream takes routes from a built-in profile.
+func (u *Upstream) HasProfile() bool { return !u.source.Profile.IsZero() }

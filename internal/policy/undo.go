@@ -17,8 +17,11 @@ type Undo struct {
 	AnyOrder bool
 	Attempts int
 
-	read    *requestTemplate
-	require *expr
+	read                 *requestTemplate
+	require, skip, retry *expr
+	// notFoundRead is nil if a 404 needs no check.
+	notFoundRead *requestTemplate
+	gone         *expr
 }
 
 // Step is one request of an undo.
@@ -33,10 +36,15 @@ type Step struct {
 
 func (c *compiler) undo(u *config.Undo, visible sees) *Undo {
 	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: u.Attempts, read: c.request(u.Read.AsRequest(), visible)}
+	undo.skip = c.condition(u.Skip, visible)
+	if check := u.NotFound; check != nil {
+		undo.notFoundRead, undo.gone = c.request(check.Read.AsRequest(), visible), c.condition(check.Gone, visible.and("current"))
+	}
 	if !u.Read.IsZero() {
 		visible = visible.and("current")
 	}
 	undo.require = c.condition(u.Require, visible)
+	undo.retry = c.condition(u.Retry, visible.and("undo"))
 	steps := u.Steps
 	if len(steps) == 0 {
 		steps = []*config.Step{&u.Step}
@@ -70,6 +78,40 @@ func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) {
 	return u.read.render(s)
 }
 
+// SkipReason says why the undo does not apply to this effect, or gives "" if it does.
+func (u *Undo) SkipReason(s *Scope) (string, error) {
+	skips, err := u.skip.holds(s)
+	if !skips {
+		return "", err
+	}
+	return "its undo cannot reverse this call, since undo.skip is true", nil
+}
+
+// RetriesRead reports whether a read that failed with this answer is tried again. The undo's `retry`
+// sees the answer as `undo`.
+func (u *Undo) RetriesRead(s *Scope, answer *wire.Response) bool {
+	scope := *s
+	scope.Undo = answer
+	again, _ := u.retry.holds(&scope)
+	return again || answer.Status >= http.StatusInternalServerError || IsPassing(answer)
+}
+
+// NotFoundRequest is the read that checks s.Undo, or nil if that answer needs no check.
+func (u *Undo) NotFoundRequest(s *Scope) (*wire.Request, error) {
+	if u.notFoundRead == nil || s.Undo.Status != http.StatusNotFound {
+		return nil, nil
+	}
+	return u.notFoundRead.render(s)
+}
+
+// IsGone judges the answer to NotFoundRequest. An error is no evidence, and counts as false.
+func (u *Undo) IsGone(s *Scope, answer *wire.Response) bool {
+	scope := *s
+	scope.Current = answer
+	gone, _ := u.gone.holds(&scope)
+	return gone
+}
+
 // Check holds s.Current to `require`.
 func (u *Undo) Check(s *Scope) error {
 	if u.require == nil {
@@ -97,21 +139,27 @@ func (st *Step) Request(s *Scope, key string) (*wire.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	places := []location{{inHeader, wire.HeaderKey}}
-	if k := s.Call.Route.UpstreamKey; k != nil && k.at.part == inHeader {
-		places = append(places, k.at)
-	} else if k != nil && len(req.Body) > 0 {
-		places = append(places, k.at)
+	places := []*UpstreamKey{{at: location{inHeader, wire.HeaderKey}}}
+	if k := s.Call.Route.UpstreamKey; k != nil && k.at.equals(places[0].at) {
+		places[0] = k
+	} else if k != nil && (k.at.part == inHeader || len(req.Body) > 0) {
+		places = append(places, k)
 	}
-	for _, at := range places {
-		if _, own := req.Header.Lookup(at.name); at.part == inHeader && own {
+	for _, place := range places {
+		if _, own := req.Header.Lookup(place.at.name); place.at.part == inHeader && own {
 			continue
 		}
-		if err := at.set(req, key, nil); err != nil {
+		if err := place.write(req, key); err != nil {
 			return nil, err
 		}
 	}
 	return req, nil
+}
+
+// IsFinalRejection reports whether an upstream that stores responses would repeat this rejection for
+// as long as the key stays the same.
+func IsFinalRejection(answer *wire.Response) bool {
+	return classOf(answer) == Rejected && !isTemporaryRejection(answer)
 }
 
 // Judge classifies s.Undo, the answer to this step. Unless the step is done, it says why, and
