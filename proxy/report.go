@@ -97,6 +97,13 @@ func (x *exchange) count() {
 	if x.would != nil {
 		call.Would = x.would.Word()
 	}
+	if call.Kind == unguarded && len(x.upstreams) > 0 {
+		up := x.upstreams[0]
+		x.server.Metrics.CountUnmatchedWrite(up.Name)
+		if up.HasProfile() {
+			call.Profiled = up.Name
+		}
+	}
 	x.server.tally.add(x.user, call, !x.begun.IsZero())
 	if x.call != nil && !x.begun.IsZero() {
 		x.server.Journal.Note(x.call, x.result)

@@ -35,6 +35,8 @@ type kindOfCall struct {
 	Outcome string `json:"outcome"`
 	Code    string `json:"code"`
 	Would   string `json:"would"`
+	// Profiled names the upstream of an unguarded write, if that upstream uses a profile.
+	Profiled string `json:"profiled_upstream,omitempty"`
 }
 
 type count struct {
@@ -129,7 +131,8 @@ func (t *tally) list(user string) any {
 		counts = append(counts, count{call, n})
 	}
 	slices.SortFunc(counts, func(a, b count) int {
-		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would))
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would),
+			cmp.Compare(a.Profiled, b.Profiled))
 	})
 	return map[string]any{"calls": counts, "under_way": t.of(user).underWay}
 }

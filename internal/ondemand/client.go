@@ -50,6 +50,8 @@ type Setup struct {
 type Count struct {
 	Kind, Name, Outcome, Code, Would string
 	Count                            int
+	// Profiled names the upstream of an unguarded write, if that upstream uses a profile.
+	Profiled string `json:"profiled_upstream"`
 }
 
 // Tally is the calls of one proxy user name.

@@ -24,6 +24,7 @@ type Metrics struct {
 
 	meter        metric.Meter
 	calls        metric.Int64Counter
+	unmatched    metric.Int64Counter
 	added, syncs metric.Float64Histogram
 	batches      metric.Int64Histogram
 
@@ -54,7 +55,7 @@ func NewMetrics() (*Metrics, error) {
 		meter:   provider.Meter(scope), labels: map[Call]labels{},
 	}
 	seconds := metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5)
-	var errs [4]error
+	var errs [5]error
 	m.calls, errs[0] = m.meter.Int64Counter("sidecar.calls", metric.WithDescription("Calls, by route, outcome and refusal code."))
 	m.added, errs[1] = m.meter.Float64Histogram("sidecar.added_latency", metric.WithUnit("s"), seconds,
 		metric.WithDescription("The time that a guarded call spent in the sidecar, but for its upstream and its waits."))
@@ -62,6 +63,7 @@ func NewMetrics() (*Metrics, error) {
 		metric.WithDescription("The time to make one batch of writes durable."))
 	m.batches, errs[3] = m.meter.Int64Histogram("sidecar.ledger.batch_size", metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024),
 		metric.WithDescription("The writes in one batch."))
+	m.unmatched, errs[4] = m.meter.Int64Counter("sidecar.unmatched_writes", metric.WithDescription("Writes to a configured upstream that matched no route, and passed unguarded."))
 	return m, errors.Join(errs[:]...)
 }
 
@@ -71,6 +73,11 @@ func (m *Metrics) Count(call Call, added time.Duration) {
 	if m.calls.Add(context.Background(), 1, l.count...); added >= 0 {
 		m.added.Record(context.Background(), added.Seconds(), l.time...)
 	}
+}
+
+// CountUnmatchedWrite notes a write to an upstream that matched no route.
+func (m *Metrics) CountUnmatchedWrite(upstream string) {
+	m.unmatched.Add(context.Background(), 1, metric.WithAttributes(attribute.String("upstream", upstream)))
 }
 
 // Expect shows a kind of call as zero, so that the first of them is seen as an increase.

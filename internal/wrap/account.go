@@ -79,6 +79,7 @@ func (a Account) Lines() (lines []string) {
 				"and one through `sidecar mcp` if that is given "+runVariable+".")
 		}
 	}
+	lines = append(lines, a.unmatchedWrites()...)
 	if a.UnderWay > 0 {
 		lines = append(lines, plural(a.UnderWay, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
 	}
@@ -91,6 +92,21 @@ func (a Account) Lines() (lines []string) {
 	if hosts := a.Names(Distrusted); len(hosts) > 0 {
 		lines = append(lines, fmt.Sprintf("A client broke off TLS with %s, most likely because it does not trust the sidecar's CA. "+
 			"Have it trust the file in SSL_CERT_FILE (REQUESTS_CA_BUNDLE and NODE_EXTRA_CA_CERTS name the same): %s", Some(hosts), a.Bundle))
+	}
+	return lines
+}
+
+// unmatchedWrites has a line for each profile that let a write pass, since a user expects a profile to guard its host.
+func (a Account) unmatchedWrites() (lines []string) {
+	counts := map[string]int{}
+	for _, c := range slices.Concat(a.Calls, a.Unnamed) {
+		if c.Profiled != "" {
+			counts[c.Profiled] += c.Count
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		lines = append(lines, fmt.Sprintf("%s to upstream %q matched no route of its profile. Such a call is not deduplicated or undone; add a route if it must be.",
+			plural(counts[name], "write"), name))
 	}
 	return lines
 }
