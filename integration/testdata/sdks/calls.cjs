@@ -19,4 +19,5 @@ async function run(job) {
   return endings;
 }
 
-Promise.all(JSON.parse(process.argv[2]).map(run)).then((all) => console.log(JSON.stringify(all)));
+// A connection whose answer the SDK has retried would keep the process alive until it times out.
+Promise.all(JSON.parse(process.argv[2]).map(run)).then((all) => process.stdout.write(JSON.stringify(all), () => process.exit()));
