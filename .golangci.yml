@@ -47,6 +47,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/telemetry
             - github.com/idempotency-sidecar/sidecar/internal/tracing
             - github.com/idempotency-sidecar/sidecar/internal/upstream
+            - github.com/idempotency-sidecar/sidecar/internal/scrub
             - github.com/idempotency-sidecar/sidecar/internal/wire
         journal:
           files: ["${base-path}/internal/journal/**", "${base-path}/internal/console/**", "!$test"]
@@ -62,6 +63,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/policy
             - github.com/idempotency-sidecar/sidecar/internal/problem
             - github.com/idempotency-sidecar/sidecar/internal/sched
+            - github.com/idempotency-sidecar/sidecar/internal/scrub
             - github.com/idempotency-sidecar/sidecar/internal/wire
         engine:
           files: ["${base-path}/compensation/**", "${base-path}/dedupe/**", "!$test"]
@@ -80,6 +82,9 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/sched
             - github.com/idempotency-sidecar/sidecar/internal/tracing
             - github.com/idempotency-sidecar/sidecar/internal/upstream
+            - github.com/idempotency-sidecar/sidecar/internal/fingerprint
+            - github.com/idempotency-sidecar/sidecar/internal/payload
+            - github.com/idempotency-sidecar/sidecar/internal/scrub
             - github.com/idempotency-sidecar/sidecar/internal/wire
         replay:
           files: ["${base-path}/replay/**", "!$test"]
@@ -122,6 +127,8 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/fingerprint
             - github.com/idempotency-sidecar/sidecar/internal/payload
             - github.com/idempotency-sidecar/sidecar/internal/problem
+            - github.com/idempotency-sidecar/sidecar/internal/headers
+            - github.com/idempotency-sidecar/sidecar/internal/scrub
             - github.com/idempotency-sidecar/sidecar/internal/wire
         ledger:
           files: ["${base-path}/internal/ledger/*.go", "!$test"]
@@ -152,6 +159,15 @@ linters:
             - {pkg: github.com/valyala/fasthttp, desc: only the proxy and the upstream sender know fasthttp}
             - {pkg: github.com/dgraph-io/badger, desc: only badgerstore knows Badger}
           allow:
+            - github.com/idempotency-sidecar/sidecar/internal/payload
+            - github.com/idempotency-sidecar/sidecar/internal/wire
+        secrets:
+          files: ["${base-path}/internal/scrub/**", "${base-path}/internal/headers/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/idempotency-sidecar/sidecar, desc: the header sorting and the scrubber lie at the bottom}
+          allow:
+            - github.com/idempotency-sidecar/sidecar/internal/headers
             - github.com/idempotency-sidecar/sidecar/internal/payload
             - github.com/idempotency-sidecar/sidecar/internal/wire
         config:

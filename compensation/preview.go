@@ -107,7 +107,7 @@ func foreseeUndo(route *policy.Route, scope *policy.Scope, e *ledger.Effect) (ac
 	}
 	read, err := route.Undo.ReadRequest(scope)
 	if read != nil && !e.Undo.Touched { // what follows cannot be known without sending that
-		return "undo", line(route, read) + ", and if its answer allows, " + route.Summary.Undo
+		return "undo", scope.Line(read) + ", and if its answer allows, " + route.Summary.Undo
 	}
 	var lines []string
 	for _, step := range route.Undo.Steps[e.Undo.Step:] {
@@ -115,7 +115,7 @@ func foreseeUndo(route *policy.Route, scope *policy.Scope, e *ledger.Effect) (ac
 		if stepErr != nil {
 			err = stepErr
 		} else if req != nil {
-			lines = append(lines, line(route, req))
+			lines = append(lines, scope.Line(req))
 		}
 	}
 	switch {

@@ -3,7 +3,6 @@ package compensation
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -150,13 +149,14 @@ func (a *attempt) send(index int, req *wire.Request) error {
 	if a.scope.Current != a.Current {
 		current = a.Ledger.SealResponse(a.ID, ledger.CurrentBlob, replay.Storable(a.scope.Current))
 	}
+	line := a.scope.Line(req)
 	errand := a.engine.NewErrand()
 	defer errand.End()
 	claimed, err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (bool, error) {
 		if _, err := a.own(tx.Reader, a.run); err != nil || e.Version != a.Version {
 			return false, err
 		}
-		e.SendUndo(index, errand.Claim, line(a.route, req), tx.Now)
+		e.SendUndo(index, errand.Claim, line, tx.Now)
 		tx.Attach(e, current)
 		return true, nil
 	})
@@ -206,11 +206,6 @@ func (a *attempt) checkNotFound() *ledger.UndoFailure {
 		Reason: fmt.Sprintf("%sanswered %d, which does not show that the resource is gone; the credentials may have lost access to it", prefix, answer.Status),
 		Again:  !wire.IsSuccess(answer.Status) && undo.RetriesRead(a.scope, answer), Pause: policy.RetryAfter(answer),
 	}
-}
-
-// line names a request without its query or its upstream's own path, where a credential could be.
-func line(route *policy.Route, req *wire.Request) string {
-	return req.Method + " " + strings.TrimPrefix(req.Path(), route.Upstream.BasePath)
 }
 
 func (a *attempt) unbuildable(err error) error {

@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -16,12 +17,16 @@ func (c *call) propose(v verdict) error {
 	}
 	d, rule := c.draft(v), c.Route.Approval
 	request := c.engine.Ledger.SealRequest(d.ID, c.Redacted())
+	reason := c.need.Reason
+	if v.rivalContext != nil {
+		reason += ". An earlier request was the same except for " + namesOf(v.rivalContext) + ". " + strings.TrimSuffix(c.contextAdvice(v.rivalContext), ".")
+	}
 	err := c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 		e := d.begin(tx, v)
 		e.Credentials = nil
 		// What could not be checked is not let through unseen.
 		approval := ledger.Approval{Timeout: rule.Timeout, Denial: c.Route.TTL, ByDefault: rule.ByDefault && !c.need.Doubtful, Subject: c.subject}
-		e.Propose(approval, c.need.Reason, tx.Now)
+		e.Propose(approval, reason, tx.Now)
 		if tx.Attach(e, request); v.run != nil {
 			tx.Join(e, v.run, c.alias)
 		}

@@ -68,6 +68,9 @@ func (c *call) outgoing(scope *policy.Scope, replaceKey bool) (*wire.Request, er
 
 // takeKey writes an effect that is now sending or deferred, as the newest of the call's run.
 func (c *call) takeKey(tx *ledger.Tx, e *ledger.Effect, v verdict) error {
+	if err := c.displaceFormat2(tx, v); err != nil {
+		return err
+	}
 	tx.Join(e, v.run, c.alias)
 	if err := tx.PutEffect(e); err != nil {
 		return err
@@ -88,8 +91,9 @@ func (c *call) draft(v verdict) draft {
 	route, now, prior := c.Route, c.engine.Tasks.Now(), v.effect
 	fresh := ledger.NewID(c.engine.Tasks)
 	d := draft{Effect: ledger.Effect{
-		ID: fresh, Route: route.ID, Plan: route.Plan.ID, Method: strings.ToUpper(c.Request.Method), Path: c.Path.String(), Run: c.Run, Step: c.Step,
-		Keying: c.keying, Identity: c.hash, Fingerprint: c.fingerprint, Resource: c.resource, Principal: c.principal,
+		ID: fresh, Route: route.ID, Plan: route.Plan.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step,
+		Keying: c.keying, Identity: c.key, Fingerprint: c.fingerprint, Resource: c.resource, Principal: c.principal,
+		Context: c.context, Secrets: c.secretDigests(),
 		Undoable: route.Undo != nil, AnyOrder: route.Undo != nil && route.Undo.AnyOrder, Retention: c.retention, CreatedAt: now,
 		Lock: c.lock, Read: route.Read, Trace: string(c.span.Ref()),
 	}}
@@ -100,14 +104,13 @@ func (c *call) draft(v verdict) draft {
 	if v.proposed != nil {
 		d.ID, d.Approval = v.proposed.ID, v.proposed.Approval
 	} else if prior != nil && prior.State == ledger.Rejected && !prior.Expired(now) {
-		same := prior.Fingerprint == c.fingerprint
-		if same && v.action != propose && prior.Approval.Is(ledger.Approved, now) {
+		if v.equal && v.action != propose && prior.Approval.Is(ledger.Approved, now) {
 			d.Approval = prior.Approval
 		}
 		_, member := prior.Member(c.Run)
 		alone := member && !prior.Shared(c.Run) || c.Run == "" && len(prior.Members) == 0
 		judged := v.action == propose || prior.Approval.Verdict != ""
-		if d.succeeds = prior.Run == c.Run && alone && (!judged || same && prior.Approval.Verdict != ledger.Denied); d.succeeds {
+		if d.succeeds = prior.Run == c.Run && alone && (!judged || v.equal && prior.Approval.Verdict != ledger.Denied); d.succeeds {
 			d.ID = prior.ID
 		}
 	}

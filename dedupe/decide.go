@@ -3,8 +3,8 @@ package dedupe
 import (
 	"cmp"
 
+	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
 )
 
@@ -29,11 +29,15 @@ type verdict struct {
 	action action
 	effect *ledger.Effect
 	run    *ledger.Run // nil outside a run
-	// overwritten is set on an unknown PUT or DELETE that another has followed.
+	// equal is true if the call is the same request as the effect's first call, also in its context headers.
+	equal bool
+	// overwritten is set on an unknown PUT or DELETE that another has followed, or that this call differs from.
 	overwritten bool
 	// With a free key: the same request as it was held for approval, if it was, and other requests under the key.
 	proposed *ledger.Effect
 	rivals   []*ledger.Effect
+	// rivalContext is how the call differs from a rival that is otherwise the same.
+	rivalContext []fingerprint.Difference
 }
 
 // stands reports whether what was prepared for an earlier verdict fits this one.
@@ -41,7 +45,7 @@ func (v verdict) stands(seen verdict) bool {
 	same := func(was, is *ledger.Effect) bool {
 		return was == is || was != nil && is != nil && was.ID == is.ID && was.Sends == is.Sends && was.State == is.State && was.Approval.Verdict == is.Approval.Verdict
 	}
-	return v.action == seen.action && v.overwritten == seen.overwritten && same(seen.effect, v.effect) && same(seen.proposed, v.proposed)
+	return v.action == seen.action && v.equal == seen.equal && v.overwritten == seen.overwritten && same(seen.effect, v.effect) && same(seen.proposed, v.proposed)
 }
 
 func (v verdict) runIsOpen() bool { return v.run == nil || v.run.State == ledger.RunOpen }
@@ -72,7 +76,16 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	} else if free {
 		return c.admit(r, v)
 	}
-	if err := c.isRetryOf(e); err != nil {
+	m, err := c.compare(r, e)
+	if err != nil {
+		return v, err
+	}
+	v.equal = m.equal()
+	otherCircumstances := m.place != nil || m.sameFingerprint && m.context != nil && c.keying != ledger.ByCaller
+	if e.State == ledger.Rejected && otherCircumstances { // nothing happened, and here the answer may be another
+		return c.admit(r, v)
+	}
+	if err := c.mayReplay(e, m); err != nil {
 		return v, err
 	}
 	switch e.State {
@@ -81,6 +94,7 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	case ledger.Unknown:
 		v.action = settle
 		v.overwritten, err = overwritten(r, e)
+		v.overwritten = v.overwritten || c.repeatable() && !v.equal
 	case ledger.Sending:
 		var state claimState
 		switch state, err = c.engine.claims.state(r, e.Claim); state {
@@ -108,8 +122,8 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 
 func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
 	if c.keying != ledger.WithoutAKey {
-		e, err := r.Holder(c.hash)
-		if e != nil && e.Identity != c.hash { // it was found by its alias
+		e, err := c.holder(r, c.key, c.format2.key)
+		if e != nil && e.Keying != c.keying { // it was found by its alias
 			return nil, c.doubt(r, e)
 		}
 		return e, err
@@ -120,16 +134,12 @@ func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
 			return e, err
 		}
 	}
-	ids, err := r.Awaited(c.hash)
-	if len(ids) >= maxKeyless {
+	candidates, err := c.awaited(r)
+	if len(candidates) >= maxKeyless {
 		return nil, problem.New(problem.Overloaded, "Too many identical calls are under way. Try again shortly.")
 	}
 	var unsent *ledger.Effect // it only hands its key or its approval on, so any other comes first
-	for _, id := range ids {
-		e, err := r.NeedEffect(id)
-		if err != nil {
-			return nil, err
-		}
+	for _, e := range candidates {
 		if anotherCall, err := c.isAnotherCalls(r, e); err != nil {
 			return nil, err
 		} else if anotherCall || e.Expired(r.Now) {
@@ -158,6 +168,12 @@ func isFirstSend(e *ledger.Effect) bool {
 // isAnotherCalls reports whether a keyless effect's own caller is still waiting for it. Another replica
 // may have died under its caller, so a send that was under way there when this call came is waited for.
 func (c *call) isAnotherCalls(r ledger.Reader, e *ledger.Effect) (bool, error) {
+	// A PUT or a DELETE with other headers is safe to send. Sending it also settles an unknown one, unless an approval stands in the way.
+	if c.repeatable() && !e.Proposed() && (e.State != ledger.Unknown || e.Approval.Verdict != "") {
+		if m, err := c.compare(r, e); err == nil && !m.equal() {
+			return true, nil
+		}
+	}
 	if !isFirstSend(e) {
 		return false, nil
 	}
@@ -177,7 +193,7 @@ func overwritten(r ledger.Reader, e *ledger.Effect) (bool, error) {
 
 func (c *call) maySend(r ledger.Reader, v verdict) error {
 	if c.alias != "" && v.proposed == nil {
-		twin, err := r.Holder(c.alias)
+		twin, err := c.holder(r, c.alias, c.format2.alias)
 		if err != nil {
 			return err
 		}
@@ -204,31 +220,10 @@ func (c *call) doubt(r ledger.Reader, twin *ledger.Effect) error {
 	if twin == nil || twin.State == ledger.Rejected || twin.FreesKey(r.Now) && !twin.Proposed() {
 		return nil
 	}
-	if err := c.sameTenant(twin); err != nil {
+	if err := c.sameTenant(r, twin); err != nil {
 		return err
 	}
 	return problem.New(problem.KeyChanged,
 		"This run has already made the same call in the same step under another key. If it is a retry, send the first key or set `key: derived` on route %q. "+
 			"If it is meant to happen again, send another Sidecar-Step or set `key: required`.", c.Route.Name).About(twin.ID)
-}
-
-func (c *call) sameTenant(e *ledger.Effect) error {
-	if up := c.Route.Upstream; up.Tenancy == policy.Strict && e.Principal != c.principal {
-		return problem.New(problem.CredentialsChanged,
-			"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if one principal's token rotates, "+
-				"or `credentials` if each credential is another customer.", up.Name).About(e.ID)
-	}
-	return nil
-}
-
-func (c *call) isRetryOf(e *ledger.Effect) error {
-	if err := c.sameTenant(e); err != nil {
-		return err
-	}
-	if e.Fingerprint != c.fingerprint && !c.Route.ReplayOnChange {
-		return problem.New(problem.KeyReused,
-			"This key was first used for a different request. Send that request again or use a new key; "+
-				"or set `on_change: replay` on route %q to get the first result.", c.Route.Name).About(e.ID)
-	}
-	return nil
 }

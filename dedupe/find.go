@@ -3,7 +3,7 @@ package dedupe
 import "github.com/idempotency-sidecar/sidecar/internal/ledger"
 
 // WithKey finds, with no scan, the effects that hold a caller's key or a business key of one value.
-// It cannot find those of an upstream whose tenants are told apart, since the tenant is part of their identity.
+// It cannot find those that have a tenant or a target header, since these are part of their identity.
 func (e *Engine) WithKey(r ledger.Reader, key string) (found []*ledger.Effect, err error) {
 	for _, route := range e.Policy().Routes {
 		for _, keying := range []ledger.Keying{ledger.ByCaller, ledger.ByBusiness} {

@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"slices"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
@@ -36,6 +37,12 @@ func (c *call) admit(r ledger.Reader, v verdict) (_ verdict, err error) {
 			return v, err
 		}
 	}
+	if v.effect != nil && v.effect.Approval.Verdict != "" {
+		v.equal, err = c.isEqual(r, v.effect)
+		if err != nil {
+			return v, err
+		}
+	}
 	if err := c.maySend(r, v); err != nil {
 		return v, err
 	}
@@ -53,7 +60,7 @@ func (c *call) admit(r ledger.Reader, v verdict) (_ verdict, err error) {
 		v.action = timeOut
 	case p != nil && p.Approval.Verdict == ledger.Pending:
 		v.action = ask
-	case p == nil && c.need.Reason != "" && !c.stillApproved(v.effect, r):
+	case p == nil && c.need.Reason != "" && !v.stillApproved(r.Now):
 		if v.action = propose; len(v.rivals) >= maxRivals {
 			return v, problem.New(problem.KeyReused, "%d different requests already wait for approval under this key. Send one of those again.", maxRivals)
 		}
@@ -66,41 +73,42 @@ func (c *call) admit(r ledger.Reader, v verdict) (_ verdict, err error) {
 // findProposed sorts the requests that are held under the call's key into its own and the others.
 // If the route has lost its `approval` since, none is its own, so that the call goes ahead and drops them.
 func (c *call) findProposed(r ledger.Reader, v *verdict) error {
-	ids, err := r.Awaited(c.hash)
-	for _, id := range ids {
-		e, err := r.NeedEffect(id)
-		if err != nil {
-			return err
-		}
+	candidates, err := c.awaited(r)
+	for _, e := range candidates {
 		if !e.Proposed() {
 			continue
 		}
-		if err := c.sameTenant(e); err != nil {
+		m, err := c.compare(r, e)
+		if err != nil {
 			return err
 		}
-		if e.Fingerprint == c.fingerprint && c.Route.Approval != nil {
+		if m.equal() && c.Route.Approval != nil {
 			v.proposed = e
-		} else {
-			v.rivals = append(v.rivals, e)
+			continue
+		}
+		v.rivals = append(v.rivals, e)
+		if m.sameFingerprint {
+			v.rivalContext = m.context
 		}
 	}
 	return err
 }
 
 // stillApproved reports whether the call was let through before, and then did not happen.
-func (c *call) stillApproved(prior *ledger.Effect, r ledger.Reader) bool {
-	return prior != nil && prior.KeepsApproval(r.Now) && prior.Fingerprint == c.fingerprint && c.sameTenant(prior) == nil
-}
+func (v verdict) stillApproved(now time.Time) bool { return v.equal && v.effect.KeepsApproval(now) }
 
 func (c *call) notDenied(r ledger.Reader) error {
 	if c.subject == "" {
 		return nil
 	}
-	e, err := r.Holder(c.subject)
-	if e != nil && e.Approval.Is(ledger.Denied, r.Now) {
-		return problem.New(problem.ApprovalDenied, "Nothing was sent: %s. Do not send this request again.", e.Reason).About(e.ID)
+	e, err := c.holder(r, c.subject, c.format2.subject)
+	if e == nil || !e.Approval.Is(ledger.Denied, r.Now) {
+		return err
 	}
-	return err
+	if c.sameTenant(r, e) != nil {
+		return problem.New(problem.ApprovalDenied, "Nothing was sent: its approval was denied. Do not send this request again.").AboutAnothers(e.ID)
+	}
+	return problem.New(problem.ApprovalDenied, "Nothing was sent: %s. Do not send this request again.", e.Reason).About(e.ID)
 }
 
 func (c *call) withinLimits(v verdict) error {

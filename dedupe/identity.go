@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -16,19 +17,27 @@ const maxKeyLength = 255
 // identity says which effect a call means.
 type identity struct {
 	keying ledger.Keying
-	// hash covers the route, the tenant and the key.
-	hash ledger.Hash
-	// alias is set if the caller's key cannot be trusted to be the same on a retry.
-	alias                  ledger.Hash
-	fingerprint, principal ledger.Hash
+	hashes
+	// format2 has the hashes that the call would have had in ledger formats 1 and 2.
+	format2 hashes
+	// context covers the context headers and the stdio server. They are in no key, and are compared with the effect that a key finds.
+	context ledger.Hash
 	// resource is set for a keyless PUT or DELETE.
 	resource ledger.Hash
-	// subject is set on a route with `approval`, and is what a denial holds for.
-	subject ledger.Hash
 	// callerKey is "" unless the caller's key is the one that counts.
 	callerKey   string
 	credentials policy.Credentials
 	retention   time.Duration
+}
+
+type hashes struct {
+	// key covers the route, the tenant, the targets and the key's value.
+	key ledger.Hash
+	// alias is set if the caller's key cannot be trusted to be the same on a retry.
+	alias ledger.Hash
+	// subject is set on a route with `approval`, and is what a denial holds for.
+	subject                ledger.Hash
+	fingerprint, principal ledger.Hash
 }
 
 func (e *Engine) identify(call *policy.Call) (identity, error) {
@@ -41,46 +50,105 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 	if err != nil {
 		return identity{}, err
 	}
-	id := identity{fingerprint: ledger.HashOf(sum), credentials: call.Credentials(), retention: route.TTL}
-	if texts := id.credentials.Identity(); texts != nil {
-		id.principal = e.Ledger.Hash(texts...)
-	}
-	tenant, err := tenantOf(call, id.principal)
-	if err != nil {
-		return identity{}, err
-	}
-	hash := func(keying ledger.Keying, parts ...string) ledger.Hash {
-		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keying)}, parts...)...)
-	}
-
-	parts := []string{call.Run, call.Step, string(id.fingerprint)}
+	id := identity{credentials: call.Credentials(), retention: route.TTL}
+	var values []string
 	switch mode := route.KeyMode; {
 	case mode == policy.Business:
 		id.keying = ledger.ByBusiness
-		if parts, err = call.BusinessKey(); err != nil {
+		values, err = call.BusinessKey()
+		if err != nil {
 			return identity{}, problem.New(problem.MissingKey, "The key of route %q has no value: %v. Send that value with the call.", route.Name, err)
 		}
 	case mode == policy.Required && key == "":
 		return identity{}, problem.New(problem.MissingKey, "Route %q needs the header %s. Send a key that is the same on every retry.", route.Name, route.KeyHeader)
 	case mode == policy.Required, mode == policy.Auto && key != "":
-		if mode == policy.Auto && call.Run != "" {
-			id.alias = hash(ledger.ByDerived, parts...)
-		}
-		id.keying, id.callerKey, parts = ledger.ByCaller, key, []string{key}
+		id.keying, id.callerKey, values = ledger.ByCaller, key, []string{key}
 	case mode == policy.None, mode == policy.Auto && wire.IsRepeatable(call.Request.Method):
-		if id.keying = ledger.WithoutAKey; wire.IsRepeatable(call.Request.Method) {
-			id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
-		}
+		id.keying = ledger.WithoutAKey
 	default:
-		if id.keying = ledger.ByDerived; call.Run == "" {
+		id.keying = ledger.ByDerived
+		if call.Run == "" {
 			id.retention = route.Window
 		}
 	}
-	if route.Approval != nil {
-		id.subject = hash("denied", string(id.fingerprint))
+
+	principal := call.Principal()
+	id.hashes, err = e.hashesOf(call, id.keying, values, ledger.HashOf(sum), principal)
+	if err != nil {
+		return identity{}, err
 	}
-	id.hash = hash(id.keying, parts...)
-	return id, nil
+	id.format2 = id.hashes
+	format2Sum, differs := call.Format2Fingerprint()
+	if format2Principal := call.Format2Principal(); differs || !slices.Equal(format2Principal, principal) {
+		if differs {
+			sum = format2Sum
+		}
+		id.format2, err = e.hashesOf(call, id.keying, values, ledger.HashOf(sum), format2Principal)
+	}
+	e.addTargets(&id, call)
+	if id.keying == ledger.WithoutAKey && wire.IsRepeatable(call.Request.Method) {
+		tenant, _ := tenantOf(call, id.principal) // hashesOf has reported its error
+		id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
+	}
+	return id, err
+}
+
+// hashesOf takes the values of a caller's key or a business key, or nil for a key that is derived.
+func (e *Engine) hashesOf(call *policy.Call, keying ledger.Keying, values []string, fingerprint ledger.Hash, principal []string) (hashes, error) {
+	route, h := call.Route, hashes{fingerprint: fingerprint}
+	if principal != nil {
+		h.principal = e.Ledger.Hash(principal...)
+	}
+	tenant, err := tenantOf(call, h.principal)
+	if err != nil {
+		return h, err
+	}
+	hash := func(keying ledger.Keying, parts ...string) ledger.Hash {
+		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keying)}, parts...)...)
+	}
+	derived := []string{call.Run, call.Step, string(fingerprint)}
+	if values == nil {
+		values = derived
+	}
+	h.key = hash(keying, values...)
+	if keying == ledger.ByCaller && route.KeyMode == policy.Auto && call.Run != "" {
+		h.alias = hash(ledger.ByDerived, derived...)
+	}
+	if route.Approval != nil {
+		h.subject = hash("denied", string(fingerprint))
+	}
+	return h, nil
+}
+
+// addTargets narrows the hashes to what the call acts on. A call with no target keeps them as they are.
+func (e *Engine) addTargets(id *identity, call *policy.Call) {
+	narrow := func(hash ledger.Hash, fields wire.Header) ledger.Hash {
+		if hash == "" || len(fields) == 0 {
+			return hash
+		}
+		texts := append(make([]string, 0, 1+2*len(fields)), string(hash))
+		for _, f := range fields {
+			texts = append(texts, f.Name, f.Value)
+		}
+		return e.Ledger.Hash(texts...)
+	}
+	sorted := call.Headers()
+	var server wire.Header
+	if call.Server() != "" {
+		server = wire.Header{{Name: wire.HeaderServer, Value: call.Server()}}
+	}
+	id.context = narrow("-", slices.Concat(sorted.Context, server))
+
+	// A key that someone chose means one effect on every server. Any other key is that server's own.
+	ofDerived := slices.Concat(sorted.Targets, server)
+	ofKey := ofDerived
+	switch {
+	case call.Route.Read: // no difference can make a read a duplicate, so each gets its own answer
+		ofKey = slices.Concat(ofDerived, sorted.Context, wire.Header{{Value: call.Route.Upstream.URL()}})
+	case id.keying == ledger.ByCaller, id.keying == ledger.ByBusiness:
+		ofKey = sorted.Targets
+	}
+	id.key, id.alias, id.subject = narrow(id.key, ofKey), narrow(id.alias, ofDerived), narrow(id.subject, sorted.Targets)
 }
 
 func callerKey(call *policy.Call) (key string, err error) {

@@ -58,6 +58,7 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 			d := c.draft(verdict{})
 			effect, d.Undoable, d.Credentials = &d.Effect, false, nil
 			effect.Send(o.flight.claim, ledger.NoResend, tx.Now)
+			tx.Attach(effect, e.Ledger.SealRequest(effect.ID, &wire.Request{Header: c.Redacted().Header})) // to compare its retries' headers with
 			tx.Join(effect, v.run, c.alias)
 		} else {
 			effect.Send(o.flight.claim, ledger.Repeatable, tx.Now)

@@ -27,7 +27,19 @@ func (e *Engine) storePlans(p *policy.Policy) error {
 }
 
 // Route is an effect's route as it was when the effect was claimed.
-func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
+func (e *Engine) Route(effect *ledger.Effect) (route *policy.Route, err error) {
+	if route := e.Policy().Planned(effect.Plan); route != nil {
+		return route, nil
+	}
+	err = e.Ledger.View(func(v *ledger.View) (err error) {
+		route, err = e.routeIn(v.Reader, effect)
+		return err
+	})
+	return route, err
+}
+
+// routeIn is Route within a view or a transaction.
+func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route, error) {
 	p := e.Policy()
 	if route := p.Planned(effect.Plan); route != nil {
 		return route, nil
@@ -42,11 +54,7 @@ func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
 	if route != nil {
 		return route, nil
 	}
-	var plan ledger.Plan
-	err := e.Ledger.View(func(v *ledger.View) (err error) {
-		plan, err = v.Plan(effect.Plan)
-		return err
-	})
+	plan, err := r.Plan(effect.Plan)
 	if err == nil {
 		route, err = p.Revive(plan.Source)
 	}

@@ -44,6 +44,14 @@ type Result struct {
 	unfinished bool
 }
 
+// Concerns is the effect that the log and the console file the call under. The caller may not have been told of it.
+func (r Result) Concerns() string {
+	if r.Problem != nil && r.Problem.AnothersEffect != "" {
+		return r.Problem.AnothersEffect
+	}
+	return r.Effect
+}
+
 // Refusal is the result of a call that failed with err.
 func Refusal(err error) Result {
 	p := problem.From(err)

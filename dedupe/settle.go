@@ -37,7 +37,7 @@ func (c *call) settle(v verdict) (Result, error) {
 	deduplicates := c.deduplicates(route, e, engine.Tasks.Now()) && !v.overwritten
 	if deduplicates && !c.resent {
 		result, err := c.resend(v, route, ledger.Deduplicated)
-		rejected := result.Outcome == Rejected && e.Fingerprint == c.fingerprint // a changed call gets its own send
+		rejected := result.Outcome == Rejected && e.Fingerprint == c.hashesFor(e).fingerprint // a changed call gets its own send
 		if err == nil && (result.Outcome == Executed || result.Outcome == Replayed || rejected || result.unfinished) || err != nil && !errors.Is(err, errNoRequest) {
 			return result, err
 		}
@@ -117,7 +117,7 @@ func (c *call) resend(v verdict, route *policy.Route, why ledger.Resend) (Result
 	}
 	// An upstream that deduplicates compares requests, so it gets the first one. A signature, though,
 	// fits only the request that it came with.
-	same := whole.Fingerprint == c.fingerprint
+	same := whole.Fingerprint == c.hashesFor(whole.Effect).fingerprint && (v.equal || whole.Approval.Verdict == "") // an approval covers the context too
 	if same && (why != ledger.Deduplicated || c.credentials.Signed() || whole.Request.Body == nil) {
 		whole.Request = c.Request
 	}

@@ -23,7 +23,7 @@ func (c *call) ownKey(fresh string) string {
 	if forwarded == "" {
 		return fresh
 	}
-	return hex.EncodeToString([]byte(c.engine.Ledger.Hash("forwarded key", string(c.hash), forwarded)))
+	return hex.EncodeToString([]byte(c.engine.Ledger.Hash("forwarded key", string(c.key), forwarded)))
 }
 
 // isSafeResend reports whether the route's `safe_resend` covers this retry of an unknown effect.

@@ -76,7 +76,7 @@ func TestWhichCallsAreTheSameEffect(t *testing.T) {
 		{"gzip is its content", "POST /auto", []keysCall{
 			c(sent, keysGzip(`{"a":1}`, 0), "Content-Encoding", "gzip"), c(replayed, keysGzip(`{"a": 1}`, 9), "Content-Encoding", "gzip"), c(replayed, `{"a":1}`),
 		}},
-		{"other headers do not count", "POST /auto", []keysCall{c(sent, `1`, "baggage", "a=1", "X-Try", "1"), c(replayed, `1`, "baggage", "a=2", "X-Try", "2")}},
+		{"trace context and retry counts do not count", "POST /auto", []keysCall{c(sent, `1`, "baggage", "a=1", "X-Try", "1"), c(replayed, `1`, "baggage", "a=2", "X-Try", "2")}},
 		{"fingerprint.headers", "POST /tuned", []keysCall{c(sent, `1`, "X-Account", "a"), c(replayed, `1`, "X-Account", "a"), c(sent, `1`, "X-Account", "b"), c(sent, `1`)}},
 		{"fingerprint.ignore", "POST /tuned", []keysCall{
 			{want: sent, query: "?nonce=1", body: `{"a":1,"sent_at":1}`}, {want: replayed, query: "?nonce=2", body: `{"a":1,"sent_at":2}`}, c(sent, `{"a":2,"sent_at":1}`),

@@ -24,14 +24,14 @@ func TestANewcomersSlipsAreNamed(t *testing.T) {
 func TestAnUndoThatHadNoCredentialsSaysSo(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, n int) {
-		if r.Header.Get("X-Pass") == "" {
+		if r.URL.Query().Get("p") == "" {
 			testbed.Reply(w, http.StatusUnauthorized, `{}`)
 			return
 		}
 		testbed.Created(w, r, n)
 	})
 	s := testbed.Start(t, api.Config("routes: [{name: r, match: POST /x, undo: {request: DELETE /x}}]"))
-	s.Call("POST", "/api/x", "{}", "Sidecar-Run", "r", "X-Pass", "p")
+	s.Call("POST", "/api/x?p=secret", "{}", "Sidecar-Run", "r")
 	if run := s.Abort("r"); !strings.Contains(run.Reason, "`credentials`") {
 		t.Errorf("the run is %+v", run)
 	}

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
 	"io/fs"
@@ -26,6 +27,21 @@ func tenantsSigned(keyID, signature string) tenantsCall {
 		"AWS4-HMAC-SHA256 Credential="+keyID+"/20260101/eu-west-1/sqs/aws4_request, SignedHeaders=host, Signature="+signature)
 }
 
+func tenantsOAuth(token, try string) tenantsCall {
+	return tenantsHeaders("Authorization", fmt.Sprintf(
+		`OAuth oauth_consumer_key="app", oauth_nonce="n%[2]s", oauth_signature="s%[2]s%%3D", oauth_signature_method="HMAC-SHA1", oauth_timestamp="%[2]s", oauth_token=%[1]q`, token, try))
+}
+
+func tenantsMessageSignature(keyID, try string) tenantsCall {
+	return tenantsHeaders("Signature-Input", fmt.Sprintf(`sig1=("@method" "@path");created=%s;keyid=%q`, try, keyID), "Signature", "sig1=:c2ln"+try+"=:")
+}
+
+func tenantsJWT(claims string) tenantsCall {
+	encode := base64.RawURLEncoding.EncodeToString
+	signature := sha256.Sum256([]byte(claims))
+	return tenantsHeaders("Authorization", "Bearer "+encode([]byte(`{"alg":"HS256"}`))+"."+encode([]byte(claims))+"."+encode(signature[:]))
+}
+
 func TestOneKeyWithOtherCredentials(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, testbed.Created)
@@ -47,7 +63,24 @@ func TestOneKeyWithOtherCredentials(t *testing.T) {
 		{"X-Api-Key", h("X-Api-Key", "a"), h("X-Api-Key", "b"), false},
 		{"Api-Key", h("Api-Key", "a"), h("Api-Key", "b"), false},
 		{"a cookie alone", h("Cookie", "s=a"), h("Cookie", "s=b"), false},
-		{"a cookie beside another", h("Cookie", "s=a", "Api-Key", "k"), h("Cookie", "s=b", "Api-Key", "k"), true},
+		{"a cookie beside an API key", h("Cookie", "s=a", "Api-Key", "k"), h("Cookie", "s=b", "Api-Key", "k"), false},
+		{"a cookie beside a token", h("Cookie", "sid=a", "X-Vault-Token", "k"), h("Cookie", "sid=b", "X-Vault-Token", "k"), false},
+		{"a cookie beside Authorization", h("Cookie", "s=a", "Authorization", "k"), h("Cookie", "s=b", "Authorization", "k"), true},
+		{"a load balancer's cookie", h("Cookie", "s=a; _ga=1"), h("Cookie", "AWSALB=2; _ga=2; s=a"), true},
+		{"X-Auth-Token", h("X-Auth-Token", "a"), h("X-Auth-Token", "b"), false},
+		{"Private-Token", h("Private-Token", "a"), h("Private-Token", "b"), false},
+		{"a subscription key", h("Ocp-Apim-Subscription-Key", "a"), h("Ocp-Apim-Subscription-Key", "b"), false},
+		{"apikey", h("apikey", "a"), h("apikey", "b"), false},
+		{"a token beside Authorization", h("Authorization", "k", "X-User-Token", "a"), h("Authorization", "k", "X-User-Token", "b"), false},
+		{"a new OAuth 1 signature", tenantsOAuth("ada", "1"), tenantsOAuth("ada", "2"), true},
+		{"another OAuth 1 token", tenantsOAuth("ada", "1"), tenantsOAuth("bob", "1"), false},
+		{"a new Azure signature", h("Authorization", "SharedKey ada:c2ln=", "x-ms-date", "1"), h("Authorization", "SharedKey ada:b3Ro=", "x-ms-date", "2"), true},
+		{"another Azure account", h("Authorization", "SharedKey ada:c2ln="), h("Authorization", "SharedKey bob:c2ln="), false},
+		{"a new message signature", tenantsMessageSignature("ada", "1"), tenantsMessageSignature("ada", "2"), true},
+		{"another message signer", tenantsMessageSignature("ada", "1"), tenantsMessageSignature("bob", "1"), false},
+		{"a new JWT", tenantsJWT(`{"sub":"ada","iat":1,"jti":"1"}`), tenantsJWT(`{"sub":"ada","iat":2,"jti":"2"}`), true},
+		{"another JWT subject", tenantsJWT(`{"sub":"ada","iat":1}`), tenantsJWT(`{"sub":"bob","iat":1}`), false},
+		{"a signature in its own header", h("CB-ACCESS-KEY", "k", "CB-ACCESS-SIGN", "1", "CB-ACCESS-TIMESTAMP", "1"), h("CB-ACCESS-KEY", "k", "CB-ACCESS-SIGN", "2", "CB-ACCESS-TIMESTAMP", "2"), true},
 		{"a listed header", h("X-Token", "a"), h("X-Token", "b"), false},
 		{"a query", tenantsCall{query: "?token=a"}, tenantsCall{query: "?token=b"}, false},
 		{"JSON", tenantsCall{body: `{"token":"a"}`}, tenantsCall{body: `{"token":"b"}`}, false},
@@ -74,6 +107,9 @@ func TestOneKeyWithOtherCredentials(t *testing.T) {
 					refusalIs(t, second.IsProblem(t, http.StatusConflict, "credentials-changed"), "refused", false)
 					if !strings.Contains(second.Body, "tenant") {
 						t.Errorf("%s does not name the setting", second.Body)
+					}
+					if second.Effect() != "" || strings.Contains(second.Body, first.Effect()) {
+						t.Errorf("the other caller was told of the first one's effect: %s", second.Body)
 					}
 				default:
 					sends = 2

@@ -215,17 +215,17 @@ func TestAnUndoCarriesTheFirstCallsCredentials(t *testing.T) {
 	s := testbed.Start(t, api.Config(`
     tenant: single
     credentials: [header.X-Token, query.token]
-    carry_headers: [Api-Version]`+sagaRoutes))
+    carry_headers: [X-Client-Version]`+sagaRoutes))
 	call := func(token string) testbed.Answer {
 		return s.Call("POST", "/api/freezes?token="+token, `{}`,
-			sagaIn("trip", "Authorization", "Bearer "+token, "X-Token", token, "Api-Version", "of-"+token, "X-Other", "other")...)
+			sagaIn("trip", "Authorization", "Bearer "+token, "X-Token", token, "X-Client-Version", "of-"+token, "X-Request-Id", token)...)
 	}
 	call("first").Is(t, 201, "executed")
 	call("second").Is(t, 201, "replayed")
 	s.Crash()
 	sagaIs(t, s.Abort("trip"), "undone: undone")
 	api.Saw(t, "POST /freezes?token=first", "DELETE /freezes/1?token=first")
-	undoWantHeaders(t, api.Seen("DELETE")[0], "Authorization", "Bearer first", "X-Token", "first", "Api-Version", "of-first", "X-Other", "", "Sidecar-Run", "")
+	undoWantHeaders(t, api.Seen("DELETE")[0], "Authorization", "Bearer first", "X-Token", "first", "X-Client-Version", "of-first", "X-Request-Id", "", "Sidecar-Run", "")
 }
 
 func TestAnUpstreamsHeadersAreReadWhenTheUndoIsSent(t *testing.T) {

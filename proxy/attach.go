@@ -7,13 +7,14 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
 // attach takes the connection of a `sidecar mcp`.
 func (x *exchange) attach(name string) error {
-	up, bridge := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge)
+	up, bridge, server := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge), x.header.Get(wire.HeaderServer)
 	switch {
-	case !strings.EqualFold(x.header.Get("Upgrade"), mcp.Protocol) || bridge == "":
+	case !strings.EqualFold(x.header.Get("Upgrade"), mcp.Protocol) || bridge == "" || server == "":
 		return problem.New(problem.BadRequest, "Only `sidecar mcp` of this version attaches here.")
 	case x.server.Tape != nil:
 		return problem.New(problem.NotOnTape, "The sidecar is playing a tape, and tapes do not cover MCP.")
@@ -24,8 +25,8 @@ func (x *exchange) attach(name string) error {
 	x.hijack([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+mcp.Protocol+"\r\n\r\n"), func(conn net.Conn) {
 		x.conn.line.become(deciding)
 		x.conn.line.patience.Store(int64(stallTimeout))
-		x.server.Log.Info("a stdio server is attached", "upstream", name)
-		x.server.Tools.Bridges.Serve(name, bridge, conn)
+		x.server.Log.Info("a stdio server is attached", "upstream", name, "server", server)
+		x.server.Tools.Bridges.Serve(name, bridge, server, conn)
 		_ = x.conn.line.Close()
 	})
 	return nil

@@ -39,7 +39,7 @@ func (x *exchange) end() {
 		add("step", x.call.Step)
 	}
 	add("outcome", string(r.Outcome))
-	add("effect", r.Effect)
+	add("effect", r.Concerns())
 	if r.Problem != nil {
 		add("code", string(r.Problem.Code))
 	}
@@ -59,7 +59,7 @@ func (x *exchange) end() {
 		level = slog.LevelWarn
 	}
 	if add("method", x.method); x.call != nil {
-		add("path", x.call.Path.String())
+		add("path", x.call.ShownPath())
 	} else {
 		add("host", x.origin.Address)
 	}
@@ -129,7 +129,7 @@ func (x *exchange) endSpan(status int, facts []slog.Attr) {
 	}
 	if x.call != nil { // the rest of a path, and the path of any other call, may hold a secret
 		_, route, _ = strings.Cut(x.call.Route.Summary.Match, " ")
-		path = x.call.Path.String()
+		path = x.call.ShownPath()
 	} else if x.controlRoute != "" {
 		route = controlPrefix + "/" + x.controlRoute
 	}

@@ -20,7 +20,7 @@ func (x *exchange) play() error {
 	if err != nil {
 		return err
 	}
-	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: run, Step: step})
+	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: run, Step: step, Matched: x.call})
 	if err == nil {
 		x.kind = guarded
 		x.respond(result)

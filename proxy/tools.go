@@ -104,6 +104,9 @@ func (x *toolExchange) serveBatch(messages []*mcp.Message) error {
 // match leaves call nil if no route takes the tool call, and then says how that counts.
 func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	req := m.Request(x.request)
+	if x.up.Tools.Stdio {
+		req.Header = req.Header.With(wire.HeaderServer, x.header.Get(wire.HeaderServer))
+	}
 	x.call, x.candidates = nil, policy.Candidates([]*policy.Upstream{x.up}, req)
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]

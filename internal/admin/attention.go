@@ -54,7 +54,7 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		return err
 	})
 	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held} {
-		a.addRepeats(w.Effects)
+		a.present(w.Effects)
 	}
 	return http.StatusOK, found, err
 }

@@ -55,7 +55,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 		page.Next = &cursor
 		return nil
 	})
-	a.addRepeats(page.Effects)
+	a.present(page.Effects)
 	return http.StatusOK, page, err
 }
 
@@ -95,12 +95,11 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	limit := int64(max(a.Policy().Limits.RequestBody, a.Policy().Limits.ResponseBody))
 	shown := []Effect{effectOf(w.Effect)}
-	a.addRepeats(shown)
-	detail := EffectDetail{
-		Effect: shown[0], KeySource: explain.KeySourceOf(a.engine, w), Request: requestOf(w.Request, limit),
-		Response: answerOf(w.Answer, limit), Before: answerOf(w.Before, limit), Current: answerOf(w.Current, limit),
+	a.present(shown)
+	detail := EffectDetail{Effect: shown[0], KeySource: explain.KeySourceOf(a.engine, w)}
+	if err := a.addMessages(&detail, w); err != nil {
+		return 0, nil, err
 	}
 	if detail.TraceID != "" {
 		detail.TraceURL = strings.ReplaceAll(a.TraceURL, "{trace_id}", detail.TraceID)

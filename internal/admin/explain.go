@@ -16,6 +16,6 @@ func (a *api) explain(r *http.Request) (int, any, error) {
 	if err != nil {
 		return 0, nil, err
 	}
-	report, err := explain.Of(engine, request)
+	report, err := explain.Of(engine, request, a.Servers)
 	return http.StatusOK, report, err
 }

@@ -18,15 +18,3 @@ func (a *api) duplicates(r *http.Request) (int, any, error) {
 	series, err := a.Journal.Counts(span)
 	return http.StatusOK, series, err
 }
-
-// addRepeats cannot fail: a decision that was made must be answered, with them or without.
-func (a *api) addRepeats(effects []Effect) {
-	ids := make([]string, len(effects))
-	for i, e := range effects {
-		ids[i] = e.ID
-	}
-	repeats, _ := a.Journal.Of(ids...)
-	for i, id := range ids {
-		effects[i].Repeats = repeats[id]
-	}
-}

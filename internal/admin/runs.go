@@ -97,7 +97,7 @@ func (a *api) describe(id string) (detail RunDetail, pending bool, err error) {
 		}
 		return err
 	})
-	a.addRepeats(detail.Effects)
+	a.present(detail.Effects)
 	return detail, pending, err
 }
 

@@ -44,7 +44,7 @@ func (a *api) search(r *http.Request) (int, any, error) {
 		}
 		return err
 	})
-	a.addRepeats(found.Effects)
+	a.present(found.Effects)
 	return http.StatusOK, found, err
 }
 

@@ -36,6 +36,8 @@ type Desk struct {
 	Journal *journal.Journal
 	// TraceURL is `admin.trace_url`.
 	TraceURL string
+	// Servers lists the stdio servers that are attached for an upstream.
+	Servers func(upstream string) []string
 }
 
 type api struct {

@@ -2,21 +2,15 @@ package admin
 
 import (
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
-	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/journal"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/payload"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
 // Effect is an effect in a list.
@@ -194,39 +188,4 @@ func eventsOf(history []ledger.Event) []Event {
 		events[i] = Event{At: e.At.UTC(), What: e.What, By: e.By, Reason: e.Detail}
 	}
 	return events
-}
-
-const longestShown = 1 << 20
-
-func messageOf(header wire.Header, body []byte, limit int64) *Message {
-	m := &Message{Headers: [][2]string{}, Partial: body == nil}
-	for _, f := range policy.HideInHeader(header) {
-		m.Headers = append(m.Headers, [2]string{f.Name, f.Value})
-	}
-	if decoded, err := payload.Of(header, body, limit); err == nil {
-		body = policy.HideInFields(decoded).Content
-	}
-	m.Base64 = !utf8.Valid(body)
-	if len(body) > longestShown {
-		body, m.Partial = body[:longestShown], true
-	}
-	if m.Body = strings.ToValidUTF8(string(body), ""); m.Base64 {
-		m.Body = base64.StdEncoding.EncodeToString(body)
-	}
-	return m
-}
-
-func requestOf(req *wire.Request, limit int64) *Message {
-	m := messageOf(req.Header, req.Body, limit)
-	m.Query = policy.HideInQuery(req.Query())
-	return m
-}
-
-func answerOf(answer *wire.Response, limit int64) *Message {
-	if answer == nil {
-		return nil
-	}
-	m := messageOf(answer.Header, answer.Body, limit)
-	m.Status = answer.Status
-	return m
 }

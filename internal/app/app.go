@@ -130,7 +130,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err := s.prepareFor(compiled); err != nil {
 		return nil, err
 	}
-	desk := admin.Desk{Token: token, Metrics: s.metrics.Handler, Journal: s.journal, TraceURL: cfg.Admin.TraceURL.Value}
+	desk := admin.Desk{Token: token, Metrics: s.metrics.Handler, Journal: s.journal, TraceURL: cfg.Admin.TraceURL.Value, Servers: front.Tools.Bridges.Servers}
 	s.admin = &http.Server{
 		Handler: admin.Handler(s.engine, s.runs, desk), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10,

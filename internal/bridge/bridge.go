@@ -41,6 +41,7 @@ type Job struct {
 type bridge struct {
 	Job
 	name     string
+	place    string // the server's name to the sidecar
 	toClient lines
 	server   *server
 	link     link
@@ -54,6 +55,10 @@ type bridge struct {
 // end, so that their results are on record for a retry. It gives the server's exit status.
 func Run(ctx context.Context, job Job) (status int, err error) {
 	b := &bridge{Job: job, name: rand.Text(), toClient: lines{to: job.Out}}
+	b.place, err = serverName(job.Command)
+	if err != nil {
+		return 0, err
+	}
 	cmd := exec.Command(job.Command[0], job.Command[1:]...)
 	cmd.Env, cmd.Stderr, cmd.WaitDelay = job.Env, job.Err, stopGrace
 	stdin, err := cmd.StdinPipe()

@@ -39,7 +39,7 @@ func (b *bridge) roundTrip(ctx context.Context, method, path string, body []byte
 	if err != nil {
 		return nil, err
 	}
-	header = append(header, mcp.HeaderBridge, b.name, wire.HeaderToken, token)
+	header = append(header, mcp.HeaderBridge, b.name, wire.HeaderServer, b.place, wire.HeaderToken, token)
 	for i := 0; i < len(header); i += 2 {
 		if header[i+1] != "" {
 			req.Header.Set(header[i], header[i+1])

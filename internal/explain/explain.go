@@ -13,6 +13,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -58,7 +59,8 @@ type Key struct {
 }
 
 // Of explains a request by an engine's policy and ledger. It fails only for what is no HTTP request.
-func Of(engine *dedupe.Engine, request Request) (Report, error) {
+// servers lists the stdio servers that are attached for an upstream.
+func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []string) (Report, error) {
 	header, body, err := request.parts()
 	if err != nil {
 		return Report{}, err
@@ -68,7 +70,7 @@ func Of(engine *dedupe.Engine, request Request) (Report, error) {
 	message, upstreams, err := locate(p, request, header)
 	if err == nil {
 		message.Body = body
-		err = r.decide(engine, upstreams, message, header)
+		err = r.decide(engine, upstreams, message, header, servers)
 	}
 	if err != nil {
 		r.take(dedupe.Refusing(err))
@@ -82,7 +84,7 @@ func (r *Report) take(x dedupe.Explanation) {
 	}
 }
 
-func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header) error {
+func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
 	var tool *mcp.Message
 	if up := policy.ToolServerAmong(upstreams); up != nil && !wire.SameName(message.Method, wire.MethodTool) {
 		var err error
@@ -126,6 +128,10 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 			return err
 		}
 	}
+	var serverNote string
+	if tools := route.Upstream.Tools; tools != nil && tools.Stdio {
+		serverNote = addressServer(call, servers(tools.Name))
+	}
 	r.Upstream, r.Run, r.Step = route.Upstream.Name, run, step
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
@@ -135,11 +141,27 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself
 		for word := range strings.FieldsSeq(c.Value) {
 			if len(word) >= 4 {
-				r.Reason = strings.ReplaceAll(r.Reason, word, policy.Hidden)
+				r.Reason = strings.ReplaceAll(r.Reason, word, scrub.Hidden)
 			}
 		}
 	}
+	if x.Keying != "" {
+		r.Reason += serverNote
+	}
 	return nil
+}
+
+// addressServer takes the call for one to the newest attached server, and says so if that is not the only choice.
+func addressServer(call *policy.Call, attached []string) (note string) {
+	if len(attached) == 0 {
+		return " No server is attached, so it was not compared with the effects that belong to one."
+	}
+	server := attached[len(attached)-1]
+	call.Request.Header = call.Request.Header.With(wire.HeaderServer, server)
+	if len(attached) > 1 {
+		return " Several servers are attached, and it was taken for a call to " + server + "."
+	}
+	return ""
 }
 
 func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
@@ -184,7 +206,7 @@ func keyOf(call *policy.Call, keying ledger.Keying) *Key {
 	key := &Key{Keying: keying, Fingerprint: fmt.Sprintf("%x", sum[:6])}
 	hidden := call.Credentials()
 	for i := range hidden {
-		hidden[i].Value = policy.Hidden
+		hidden[i].Value = scrub.Hidden
 	}
 	shown, err := call.Route.Recall(call.Redacted(), hidden, call.Run, call.Step)
 	switch {
@@ -199,7 +221,11 @@ func keyOf(call *policy.Call, keying ledger.Keying) *Key {
 		}
 	}
 	if key.Values == nil {
-		key.Values = []string{policy.Hidden}
+		key.Values = []string{scrub.Hidden}
+	}
+	scrubber := call.Scrubber()
+	for i, value := range key.Values {
+		key.Values[i] = scrubber.Text(value)
 	}
 	return key
 }

@@ -26,7 +26,7 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	report, err := Of(engine, request)
+	report, err := Of(engine, request, func(string) []string { return []string{"any"} })
 	report.Ledger = false
 	return report, err
 }

@@ -30,6 +30,12 @@ type Difference struct {
 	Now   string `json:"now"`
 }
 
+// NewDifference cuts long values down to the part in which they differ.
+func NewDifference(place, was, now string) Difference {
+	from := sharedStart(was, now)
+	return Difference{excerpt(place, 0), excerpt(was, from), excerpt(now, from)}
+}
+
 func (d Difference) String() string {
 	return fmt.Sprintf("%s was %s and is now %s", d.Place, cmp.Or(d.Was, "absent"), cmp.Or(d.Now, "absent"))
 }
@@ -47,8 +53,7 @@ func Differences(was, now Subject, rules *Rules) (found []Difference) {
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
 		if a, b := before[name], after[name]; a.same != b.same {
-			from := sharedStart(a.shown, b.shown)
-			found = append(found, Difference{excerpt(name, 0), excerpt(a.shown, from), excerpt(b.shown, from)})
+			found = append(found, NewDifference(name, a.shown, b.shown))
 		}
 	}
 	return found
@@ -134,7 +139,7 @@ func bodyPlaces(body payload.Body, rules *Rules) places {
 		if parts, err := body.Parts(); err == nil {
 			for _, part := range parts {
 				if !slices.Contains(rules.IgnoreBody, part.Name) {
-					p.add("body."+part.Name, describe(part.Content))
+					p.addPart(part, rules)
 				}
 			}
 			return p
@@ -145,6 +150,20 @@ func bodyPlaces(body payload.Body, rules *Rules) places {
 	p = places{}
 	p.add("body", fmt.Sprintf("%d bytes with the digest %x", len(body.Content), sum[:8]))
 	return p
+}
+
+func (p places) addPart(part payload.Part, rules *Rules) {
+	at, fields := "body."+part.Name, places{}
+	if inner := rules.inPart(part); inner != nil {
+		read := func(dec *jsontext.Decoder) error {
+			return fields.addJSON(dec, strings.TrimSuffix(at, "."), inner.IgnoreBody, inner.MaxDepth)
+		}
+		if payload.ReadJSON(part.Content, read) == nil {
+			maps.Copy(p, fields)
+			return
+		}
+	}
+	p.add(at, describe(part.Content))
 }
 
 func describe(content []byte) string {

@@ -24,7 +24,9 @@ type Rules struct {
 	Headers     []string // lower-case and sorted
 	IgnoreQuery []string
 	IgnoreBody  []string // a form's literal names, or dotted paths in JSON, where * is any key or index
-	MaxDepth    int
+	// IgnoreInParts are dotted paths in the JSON parts of a multipart body. A path may begin with its part's name.
+	IgnoreInParts []string
+	MaxDepth      int
 }
 
 // The buffers for a body up to this size are used again.
@@ -67,7 +69,7 @@ func (c *canonical) appendBody(out []byte, body payload.Body, rules *Rules) ([]b
 		return appendParams(append(out, 'f'), string(body.Content), rules.IgnoreBody), nil
 	case body.Kind == payload.Multipart:
 		if parts, err := body.Parts(); err == nil {
-			return appendParts(append(out, 'm'), parts, rules.IgnoreBody), nil
+			return appendParts(append(out, 'm'), parts, rules), nil
 		}
 	}
 	return appendDigest(append(out, 'b'), body.Content), nil
@@ -92,19 +94,35 @@ func appendParams(out []byte, encoded string, ignore []string) []byte {
 	return append(out, '.')
 }
 
-func appendParts(out []byte, parts []payload.Part, ignore []string) []byte {
+func appendParts(out []byte, parts []payload.Part, rules *Rules) []byte {
 	for _, p := range parts {
-		if slices.Contains(ignore, p.Name) {
+		if slices.Contains(rules.IgnoreBody, p.Name) {
 			continue
 		}
-		lines := make([]string, len(p.Header))
-		for i, f := range p.Header {
+		content, header := p.Content, p.Header
+		if inner := rules.inPart(p); inner != nil {
+			if written, err := new(canonical).appendJSON([]byte{0}, content, inner); err == nil { // else it is compared byte for byte
+				content = written
+				header = header.Without(func(name string) bool { return wire.SameName(name, "Content-Length") })
+			}
+		}
+		lines := make([]string, len(header))
+		for i, f := range header {
 			lines[i] = strings.ToLower(f.Name) + ":" + f.Value
 		}
 		slices.Sort(lines)
-		out = appendDigest(appendTexts(out, lines), p.Content)
+		out = appendDigest(appendTexts(out, lines), content)
 	}
 	return out
+}
+
+// inPart gives the rules by which a part is compared as JSON, or nil if it is compared byte for byte.
+func (r *Rules) inPart(p payload.Part) *Rules {
+	if len(r.IgnoreInParts) == 0 || !p.IsJSON() {
+		return nil
+	}
+	belowName, _ := descend(r.IgnoreInParts, p.Name)
+	return &Rules{IgnoreBody: slices.Concat(r.IgnoreInParts, belowName), MaxDepth: r.MaxDepth}
 }
 
 // appendText writes the length first, so that no two lists of texts give the same bytes.

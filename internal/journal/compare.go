@@ -6,6 +6,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -59,16 +60,17 @@ func (j *Journal) compare(r reuse) []fingerprint.Difference {
 	if err != nil {
 		return nil
 	}
-	was, wasWhole := subjectOf(whole.Request, first.Path)
-	now, nowWhole := subjectOf(r.call.Redacted(), r.call.Path)
+	scrubber := r.call.Scrubber()
+	was, wasWhole := subjectOf(scrubber, whole.Request, r.call.Route.HidePath(first.Path))
+	now, nowWhole := subjectOf(scrubber, r.call.Redacted(), r.call.Route.HidePath(r.call.Path))
 	if !wasWhole || !nowWhole {
 		return nil
 	}
 	return fingerprint.Differences(was, now, j.parts.Policy().RulesFor(r.call, nil))
 }
 
-// subjectOf takes a request without the credentials that the config names, and hides what only looks like one.
-func subjectOf(req *wire.Request, path wire.Path) (_ fingerprint.Subject, whole bool) {
+// subjectOf takes a request without its credentials, and hides its other secrets.
+func subjectOf(scrubber *scrub.Scrubber, req *wire.Request, path wire.Path) (_ fingerprint.Subject, whole bool) {
 	body, err := payload.Of(req.Header, req.Body, longestCompared)
 	if err != nil || req.Body == nil || len(body.Content) > longestCompared {
 		return fingerprint.Subject{}, false
@@ -76,6 +78,6 @@ func subjectOf(req *wire.Request, path wire.Path) (_ fingerprint.Subject, whole 
 	if body.Kind == payload.Opaque && body.LooksLikeJSON() {
 		body.Kind = payload.JSON
 	}
-	hidden := &wire.Request{Method: req.Method, Target: "/?" + policy.HideInQuery(req.Query()), Header: policy.HideInHeader(req.Header)}
-	return fingerprint.Subject{Request: hidden, Path: path, Body: policy.HideInBody(body)}, true
+	hidden := &wire.Request{Method: req.Method, Target: "/?" + scrubber.Query(req.Query()), Header: scrubber.Header(req.Header)}
+	return fingerprint.Subject{Request: hidden, Path: path, Body: scrubber.Body(body)}, true
 }

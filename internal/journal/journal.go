@@ -71,7 +71,7 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 	now := j.parts.Tasks.Now().UTC()
 	line := Line{At: now, Last: now, Count: 1, Outcome: result.Outcome, Run: call.Run}
 	if result.Problem != nil {
-		line.Code = result.Problem.Code
+		line.Code, line.Differences = result.Problem.Code, result.Problem.Differences
 	}
 	if repeat && line.Code == problem.KeyReused && j.compareLater(reuse{result.Effect, call, line}) {
 		repeat = false
@@ -83,7 +83,7 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 		j.pending.counts[at] = j.pending.counts[at].plus(count)
 	}
 	if repeat {
-		j.pending.add(result.Effect, line)
+		j.pending.add(result.Concerns(), line)
 	}
 }
 
@@ -94,11 +94,11 @@ func classify(r dedupe.Result) (count Count, repeat bool) {
 		return Count{Executed: 1}, false
 	case r.Outcome == dedupe.Replayed, r.Outcome == dedupe.Recovered:
 		return Count{Replayed: 1}, true
-	case r.Problem == nil || r.Effect == "":
+	case r.Problem == nil || r.Concerns() == "":
 		return Count{}, false
 	}
 	switch r.Problem.Code {
-	case problem.KeyReused, problem.KeyChanged, problem.CredentialsChanged, problem.InFlight, problem.ResultTooLarge:
+	case problem.KeyReused, problem.KeyChanged, problem.PossibleDuplicate, problem.CredentialsChanged, problem.InFlight, problem.ResultTooLarge:
 		return Count{Refused: 1}, true
 	case problem.OutcomeUnknown: // with another status it is the send itself
 		if r.Problem.Status == http.StatusConflict {

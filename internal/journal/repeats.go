@@ -35,7 +35,7 @@ type Line struct {
 	Outcome dedupe.Outcome `json:"outcome"`
 	Code    problem.Code   `json:"code,omitempty"`
 	Run     string         `json:"run,omitempty"`
-	// Differences says, of a key-reused, how the call differed from the first. More counts those left out.
+	// Differences says, of a key-reused or a possible-duplicate, how the call differed from the first. More counts those left out.
 	Differences []fingerprint.Difference `json:"differences,omitempty"`
 	More        int                      `json:"more,omitempty"`
 }

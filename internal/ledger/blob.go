@@ -138,8 +138,8 @@ type Whole struct {
 
 // Whole reads an effect's messages.
 func (r Reader) Whole(e *Effect) (w Whole, err error) {
-	w = Whole{Effect: e, Request: new(wire.Request)}
-	if err := r.blob(e, RequestBlob, (*storedRequest)(w.Request)); err != nil {
+	w.Effect = e
+	if w.Request, err = r.Request(e); err != nil {
 		return w, err
 	}
 	if w.Answer, err = r.Response(e, AnswerBlob); err != nil {
@@ -163,6 +163,12 @@ func (l *Ledger) Load(id string) (w Whole, err error) {
 		return err
 	})
 	return w, err
+}
+
+// Request reads an effect's request.
+func (r Reader) Request(e *Effect) (*wire.Request, error) {
+	req := new(wire.Request)
+	return req, r.blob(e, RequestBlob, (*storedRequest)(req))
 }
 
 // Response reads one of an effect's answers, or gives nil if it has none of this kind.

@@ -76,6 +76,10 @@ type Effect struct {
 	Resource    Hash
 	Principal   Hash   // of the credentials
 	Credentials []byte // encrypted; erased once no later request can need them
+	// Context is the hash of the call's context headers and its stdio server. It is "" if the effect was claimed in format 1 or 2.
+	Context Hash
+	// Secrets outlast Credentials, so that a credential which an answer echoes can still be hidden.
+	Secrets []SecretDigest
 
 	// Key goes upstream, and was first sent at KeySince. The upstream is known to keep it for KeyTTL.
 	Key      string
@@ -206,6 +210,9 @@ func (e *Effect) Expired(now time.Time) bool {
 	return !at.IsZero() && !now.Before(at)
 }
 
+// IsFormat2 reports whether the effect was claimed in format 1 or 2, whose hashes cover fewer headers.
+func (e *Effect) IsFormat2() bool { return e.Context == "" }
+
 // Has reports whether a blob is on record.
 func (e *Effect) Has(kind BlobKind) bool { return e.pieces[kind] > 0 || len(e.inline[kind]) > 0 }
 
@@ -260,6 +267,8 @@ func (e *Effect) fields(c *codec) {
 	})
 	list(c, &e.Stragglers, (*Straggler).fields)
 	c.flag(&e.Unfinished)
+	text(c, &e.Context)
+	list(c, &e.Secrets, (*SecretDigest).fields)
 }
 
 func (m *Member) fields(c *codec) {

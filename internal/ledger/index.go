@@ -34,17 +34,28 @@ func (tx *Tx) reindexEffect(was, e *Effect) error {
 			tx.point(m.Alias, e.ID)
 		}
 	}
-	if was.awaited() == e.awaited() {
-		return nil
+	moved := was.Identity != e.Identity
+	if was.awaited() && (moved || !e.awaited()) {
+		if err := tx.setAwaited(was.Identity, e.ID, false); err != nil {
+			return err
+		}
 	}
-	ids, err := tx.Awaited(e.Identity)
+	if e.awaited() && (moved || !was.awaited()) {
+		return tx.setAwaited(e.Identity, e.ID, true)
+	}
+	return nil
+}
+
+func (tx *Tx) setAwaited(identity Hash, effect string, awaited bool) error {
+	ids, err := tx.Awaited(identity)
 	if err != nil {
 		return err
 	}
-	if ids = slices.DeleteFunc(ids, func(id string) bool { return id == e.ID }); e.awaited() {
-		ids = append(ids, e.ID)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == effect })
+	if awaited {
+		ids = append(ids, effect)
 	}
-	if key := openPrefix + string(e.Identity); len(ids) == 0 {
+	if key := openPrefix + string(identity); len(ids) == 0 {
 		tx.txn.Delete(key)
 	} else {
 		tx.put(key, (*idList)(&ids))

@@ -30,15 +30,18 @@ func (tx *Tx) PutEffect(e *Effect) error {
 	}
 	e.Locked = e.Locked && (e.State == Sending || e.State == Undoing)
 	tx.putEffectRecord(e)
-	if e.Keying != WithoutAKey && !was.hasKey() && e.hasKey() {
+	moved := was.Identity != "" && was.Identity != e.Identity
+	if e.Keying != WithoutAKey && (moved || !was.hasKey() && e.hasKey()) {
 		tx.point(e.Identity, e.ID)
 	}
 	if e.Approval.Verdict == Denied && was.Approval.Verdict != Denied {
 		tx.point(e.Approval.Subject, e.ID)
 	}
-	if was.Lock != e.Lock {
-		if err := tx.unpoint(was.Lock, e.ID); err != nil {
-			return err
+	for _, pointer := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}} {
+		if pointer[0] != pointer[1] {
+			if err := tx.unpoint(pointer[0], e.ID); err != nil {
+				return err
+			}
 		}
 	}
 	if err := tx.account(was, e); err != nil {

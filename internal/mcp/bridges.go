@@ -9,10 +9,12 @@ import (
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
 // A bridge is a `sidecar mcp`, between a client and a stdio server. It posts tool calls to the sidecar
@@ -54,16 +56,16 @@ type Bridges struct {
 }
 
 type bridge struct {
-	upstream, name string
-	conn           net.Conn
-	writing        sync.Mutex
-	ended          chan struct{}
-	waiting        map[int64]chan Frame // guarded by Bridges.mu
+	upstream, name, server string
+	conn                   net.Conn
+	writing                sync.Mutex
+	ended                  chan struct{}
+	waiting                map[int64]chan Frame // guarded by Bridges.mu
 }
 
-// Serve returns when the bridge has gone.
-func (bs *Bridges) Serve(upstream, name string, conn net.Conn) {
-	b := &bridge{upstream: upstream, name: name, conn: conn, ended: make(chan struct{}), waiting: map[int64]chan Frame{}}
+// Serve returns when the bridge has gone. Bridges that run one command in one folder have the same server.
+func (bs *Bridges) Serve(upstream, name, server string, conn net.Conn) {
+	b := &bridge{upstream: upstream, name: name, server: server, conn: conn, ended: make(chan struct{}), waiting: map[int64]chan Frame{}}
 	b.writing.Lock()
 	bs.mu.Lock()
 	bs.attached = append(bs.attached, b)
@@ -94,15 +96,36 @@ func (bs *Bridges) Close() {
 	}
 }
 
-// ask goes through the named bridge, or with no name, through the newest that takes the request.
+// Servers lists the different servers that are attached for an upstream.
+func (bs *Bridges) Servers(upstream string) (servers []string) {
+	bs.mu.Lock()
+	defer bs.mu.Unlock()
+	for _, b := range bs.attached {
+		if b.upstream == upstream && !slices.Contains(servers, b.server) {
+			servers = append(servers, b.server)
+		}
+	}
+	return servers
+}
+
+// ask goes through the named bridge. With no name, it goes through the newest bridge of the server that the request names.
 func (bs *Bridges) ask(req upstream.Request, name string, f Frame) (r *reply, err error) {
+	server := req.Message.Header.Get(wire.HeaderServer)
+	if server == "" && name == "" && len(bs.Servers(req.Tools.Name)) > 1 { // an effect of format 2 does not say which is its own
+		return nil, &upstream.NotSentError{Err: errors.New("several different servers are attached, and it is not on record which of them made the effect; leave only that one attached")}
+	}
 	bs.mu.Lock()
 	attached := slices.Clone(bs.attached)
 	bs.mu.Unlock()
-	err = &upstream.NotSentError{Err: fmt.Errorf("no `sidecar mcp --upstream %s` is attached", req.Tools.Name)}
+	absent := fmt.Sprintf("no `sidecar mcp --upstream %s` is attached", req.Tools.Name)
+	if folder, _, named := strings.Cut(server, "#"); named {
+		absent += " with the same command, in the folder " + wire.Unescape(folder)
+	}
+	err = &upstream.NotSentError{Err: errors.New(absent)}
 	for _, b := range slices.Backward(attached) {
-		if b.upstream == req.Tools.Name && (name == "" || name == b.name) {
-			if r, err = bs.askThrough(b, req, f); !upstream.IsNotSent(err) {
+		if b.upstream == req.Tools.Name && (name == b.name || name == "" && (server == "" || server == b.server)) {
+			r, err = bs.askThrough(b, req, f)
+			if !upstream.IsNotSent(err) {
 				break
 			}
 		}

@@ -81,6 +81,26 @@ func newPart(head string, content []byte, start int) Part {
 	return p
 }
 
+// MapParts gives a Multipart body in which each part has the content that change gives for it.
+func (b Body) MapParts(change func(Part) []byte) (Body, error) {
+	parts, err := b.Parts()
+	if err != nil {
+		return b, err
+	}
+	content, copied := make([]byte, 0, len(b.Content)), 0
+	for _, p := range parts {
+		content = append(append(content, b.Content[copied:p.start]...), change(p)...)
+		copied = p.start + len(p.Content)
+	}
+	b.Content = append(content, b.Content[copied:]...)
+	return b, nil
+}
+
+// IsJSON reports whether a part is labelled as JSON, or is a field whose text opens as JSON does.
+func (p Part) IsJSON() bool {
+	return strings.Contains(strings.ToLower(p.Header.Get("Content-Type")), "json") || !p.IsFile && Body{Content: p.Content}.LooksLikeJSON()
+}
+
 func (b Body) multipartGet(name string) (string, bool, error) {
 	parts, err := b.Parts()
 	for _, p := range parts {

@@ -3,29 +3,15 @@ package policy
 import (
 	"net/http"
 	"slices"
-	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
-// Hidden stands in a stored request where a credential was.
-const Hidden = "[hidden]"
-
 // Credentials are a call's secrets, each named by its place, such as header.Authorization.
 type Credentials []wire.Field
-
-const (
-	cookie = "header.Cookie"
-	// An AWS session's token goes with its access key id, and is no identity of its own.
-	awsSession = "header.X-Amz-Security-Token"
-)
-
-func standardCredentials() []location {
-	return []location{
-		{inHeader, "Authorization"}, {inHeader, "X-Api-Key"}, {inHeader, "Api-Key"}, parseLocation(cookie), parseLocation(awsSession),
-	}
-}
 
 // Credentials finds the call's credentials.
 func (c *Call) Credentials() Credentials {
@@ -35,20 +21,25 @@ func (c *Call) Credentials() Credentials {
 
 // findCredentials reports false if the body may hold one that it could not pick out.
 func (c *Call) findCredentials() (found Credentials, complete bool) {
+	for _, f := range c.Headers().Secrets {
+		found = append(found, wire.Field{Name: location{inHeader, spellingIn(c.Request.Header, f.Name)}.String(), Value: f.Value})
+	}
+	listed, complete := c.listedCredentials()
+	return append(found, listed...), complete
+}
+
+// listedCredentials finds those that the upstream lists outside the headers.
+func (c *Call) listedCredentials() (found Credentials, complete bool) {
 	complete = true
 	for _, l := range c.Route.Upstream.credentials {
 		var value string
 		var ok bool
 		switch l.part {
-		case inHeader:
-			values, separator := c.Request.Header.Values(l.name), ", "
-			if l.name == "Cookie" {
-				separator = "; "
-			}
-			value, ok = strings.Join(values, separator), values != nil
 		case inQuery:
 			value, ok = payload.FormGet(c.Request.Query(), l.name)
-		default:
+		case inPath:
+			value, ok = c.params[l.name]
+		case inBody:
 			var err error
 			value, ok, err = c.body.Get(l.name)
 			complete = complete && err == nil
@@ -60,48 +51,32 @@ func (c *Call) findCredentials() (found Credentials, complete bool) {
 	return found, complete
 }
 
-// Identity lists what must be equal for two calls to have the same credentials.
-func (cs Credentials) Identity() []string {
-	var texts []string
-	for _, c := range cs {
-		if c.Name == cookie || c.Name == awsSession {
-			continue
-		}
-		if keyID, ok := awsKeyID(c.Value); ok {
-			c.Value = "AWS " + keyID
-		}
-		texts = append(texts, c.Name, c.Value)
+// Principal lists what must be equal for two calls to have the same credentials. It is nil for an anonymous call.
+func (c *Call) Principal() (texts []string) {
+	for _, f := range c.Headers().Credentials {
+		texts = append(texts, inHeader+"."+http.CanonicalHeaderKey(f.Name), f.Value)
 	}
-	if jar, ok := wire.Header(cs).Lookup(cookie); ok && texts == nil {
-		return []string{cookie, jar}
+	listed, _ := c.listedCredentials()
+	for _, f := range listed {
+		texts = append(texts, f.Name, headers.Stable(f.Value))
 	}
 	return texts
 }
 
 // Signed reports whether the credentials are a signature, which fits only the request it came with.
 func (cs Credentials) Signed() bool {
-	_, ok := awsKeyID(wire.Header(cs).Get("header.Authorization"))
-	return ok
+	return slices.ContainsFunc(cs, func(c wire.Field) bool {
+		l := parseLocation(c.Name)
+		return l.part == inHeader && headers.IsSigned(wire.Field{Name: l.name, Value: c.Value})
+	})
 }
 
-func awsKeyID(authorization string) (string, bool) {
-	if rest, ok := strings.CutPrefix(authorization, "AWS "); ok {
-		id, _, ok := strings.Cut(rest, ":")
-		return id, ok
-	}
-	if !strings.HasPrefix(authorization, "AWS4-") {
-		return "", false
-	}
-	_, scope, _ := strings.Cut(authorization, "Credential=")
-	id, _, ok := strings.Cut(scope, "/")
-	return id, ok
-}
-
-// addTo leaves out a credential that belongs in the body of a request that has none.
+// addTo leaves out a credential that belongs in the body of a request that has none. One in the path
+// stays where it is: in the encrypted request, or in a template that names its parameter.
 func (cs Credentials) addTo(req *wire.Request) error {
 	for _, c := range cs {
 		l := parseLocation(c.Name)
-		if l.part == inBody && len(req.Body) == 0 {
+		if l.part == inPath || l.part == inBody && len(req.Body) == 0 {
 			continue
 		}
 		if err := l.set(req, c.Value, nil); err != nil {
@@ -111,7 +86,17 @@ func (cs Credentials) addTo(req *wire.Request) error {
 	return nil
 }
 
-// Redacted is the request as the ledger keeps it, with Hidden for each credential. Its Body is
+// spellingIn keeps the case in which the caller wrote a header's name, since some servers mind it.
+func spellingIn(header wire.Header, name string) string {
+	for _, f := range header {
+		if wire.SameName(f.Name, name) {
+			return f.Name
+		}
+	}
+	return name
+}
+
+// Redacted is the request as the ledger keeps it, with scrub.Hidden for each credential. Its Body is
 // nil if that may hold a credential that cannot be picked out.
 func (c *Call) Redacted() *wire.Request {
 	req := *c.Request
@@ -120,7 +105,7 @@ func (c *Call) Redacted() *wire.Request {
 	}
 	found, complete := c.findCredentials()
 	for i := range found {
-		found[i].Value = Hidden
+		found[i].Value = scrub.Hidden
 	}
 	if !complete {
 		req.Body = nil
@@ -132,14 +117,14 @@ func (c *Call) Redacted() *wire.Request {
 }
 
 // restore is the reverse of Redacted, with credentials that may be another call's.
-func (u *Upstream) restore(stored *wire.Request, cs Credentials) (*wire.Request, error) {
+func restore(stored *wire.Request, cs Credentials) (*wire.Request, error) {
 	req := *stored
-	req.Header = req.Header.Without(func(name string) bool { return u.isCredential(name) })
-	return &req, cs.addTo(&req)
-}
-
-func (u *Upstream) isCredential(header string) bool {
-	return slices.ContainsFunc(u.credentials, func(l location) bool { return l.part == inHeader && wire.SameName(l.name, header) })
+	err := cs.addTo(&req)
+	req.Header = slices.DeleteFunc(slices.Clone(req.Header), func(f wire.Field) bool {
+		_, given := wire.Header(cs).Lookup(location{inHeader, f.Name}.String())
+		return f.Value == scrub.Hidden && !given
+	})
+	return &req, err
 }
 
 // credentialsHint explains a refusal of the sidecar's own request if that had nothing to show.
@@ -147,5 +132,5 @@ func (s *Scope) credentialsHint(answer *wire.Response) string {
 	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {
 		return ""
 	}
-	return " (it carried no credentials: for later calls, list the API's header under the upstream's `credentials`; for this one, set its `headers`)"
+	return " (it carried no credentials: for later calls, list their place under the upstream's `credentials`; for this one, set its `headers`)"
 }

@@ -240,7 +240,7 @@ func (e *expr) eval(s *Scope) (ref.Val, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("`%s` cannot be evaluated: %s", e.text, s.hideCredentials(err.Error()))
+		return nil, fmt.Errorf("`%s` cannot be evaluated: %s", e.text, s.hideSecrets(err.Error()))
 	}
 	if optional, ok := value.(*types.Optional); ok {
 		if !optional.HasValue() {

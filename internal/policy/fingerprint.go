@@ -22,7 +22,11 @@ func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) fingerprin
 	slices.Sort(rules.Headers)
 	ignored := slices.Clone(up.credentials)
 	for _, t := range r.Fingerprint.Ignore {
-		ignored = append(ignored, c.location(t))
+		l := c.location(t)
+		ignored = append(ignored, l)
+		if l.part == inBody {
+			rules.IgnoreInParts = append(rules.IgnoreInParts, l.name)
+		}
 	}
 	for _, l := range ignored {
 		switch l.part {
@@ -30,7 +34,7 @@ func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) fingerprin
 			rules.IgnoreQuery = append(rules.IgnoreQuery, l.name)
 		case inBody:
 			rules.IgnoreBody = append(rules.IgnoreBody, l.name)
-		default:
+		case inHeader:
 			rules.Headers = slices.DeleteFunc(rules.Headers, func(name string) bool { return wire.SameName(name, l.name) })
 		}
 	}
@@ -50,14 +54,17 @@ func (p *Policy) RulesFor(call *Call, upstreams []*Upstream) *fingerprint.Rules 
 }
 
 // Fingerprint hashes what the call asks for.
-func (c *Call) Fingerprint() ([32]byte, error) {
+func (c *Call) Fingerprint() ([32]byte, error) { return c.fingerprintBy(&c.Route.rules) }
+
+func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
 	body := c.body
-	if len(c.Route.rules.IgnoreBody) > 0 && body.Kind == payload.Opaque && body.LooksLikeJSON() {
+	if len(rules.IgnoreBody) > 0 && body.Kind == payload.Opaque && body.LooksLikeJSON() {
 		body.Kind = payload.JSON // it has the wrong label, and byte for byte no field could be left out
 	}
-	sum, err := fingerprint.Of(c.Request, c.Path, body, &c.Route.rules)
+	path := c.Route.pattern.replace(c.Path, c.Path, c.Route.Upstream.listsInPath)
+	sum, err := fingerprint.Of(c.Request, path, body, rules)
 	if err != nil {
-		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", c.Route.rules.MaxDepth)
+		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", rules.MaxDepth)
 	}
 	return sum, nil
 }

@@ -19,6 +19,8 @@ const (
 	inHeader = "header"
 	inQuery  = "query"
 	inBody   = "body"
+	// inPath is a parameter of a route's `match`. Only a credential can be there.
+	inPath = "path"
 )
 
 func parseLocation(text string) location {

@@ -3,13 +3,16 @@ package policy
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -95,6 +98,21 @@ func (p pattern) match(method string, path wire.Path) (params map[string]string,
 	return params, len(path) <= len(p.segments)
 }
 
+// replace gives shown with scrub.Hidden for the chosen parameters. shown has the same number of segments as path, and may be path itself.
+func (p pattern) replace(path, shown wire.Path, chosen func(parameter string) bool) wire.Path {
+	for i, s := range p.segments[:min(len(p.segments), len(path))] {
+		if s.param == "" || !chosen(s.param) {
+			continue
+		}
+		shown = slices.Clone(shown)
+		shown[i] = s.prefix + scrub.Hidden + s.suffix
+		for later := i + 1; s.rest && later < len(shown); later++ {
+			shown[later] = scrub.Hidden
+		}
+	}
+	return shown
+}
+
 // Call is a request that a route matched.
 type Call struct {
 	Route     *Route
@@ -102,6 +120,10 @@ type Call struct {
 	Run, Step string
 	// Path lies below the upstream's URL.
 	Path wire.Path
+
+	// These two are computed when they are first needed.
+	sorted    *headers.Sorted
+	shownPath string
 
 	params  map[string]string
 	body    payload.Body
@@ -194,7 +216,7 @@ func (c *Call) Inflated() int {
 
 // Recall makes a call of a request that the ledger kept, with these credentials in it.
 func (r *Route) Recall(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {
-	req, err := r.Upstream.restore(stored, credentials)
+	req, err := restore(stored, credentials)
 	if err != nil {
 		return nil, err
 	}

@@ -7,8 +7,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -47,7 +49,16 @@ func planOf(r *config.Route, up *Upstream) Plan {
 	if keyAt != nil && !wire.SameName(keyAt[0].Value, r.KeyHeader.Value) {
 		otherKeyAt = keyAt
 	}
-	_, p.Keying = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, r.Fingerprint, tenant, u.Credentials})
+	keyed := r.Fingerprint
+	keyed.Ignore = nil
+	for _, t := range r.Fingerprint.Ignore { // a context header is compared with the stored request, and is in no key
+		l := parseLocation(t.Value)
+		listed := slices.ContainsFunc(keyed.Headers, func(h config.Text) bool { return wire.SameName(h.Value, l.name) })
+		if l.part != inHeader || listed || headers.IsTarget(l.name) {
+			keyed.Ignore = append(keyed.Ignore, t)
+		}
+	}
+	_, p.Keying = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
 	_, p.marking = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }

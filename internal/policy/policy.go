@@ -87,6 +87,9 @@ func Compile(cfg *config.Config, world World) (*Policy, error) {
 			p.add(c, &r).unmatched = true
 		}
 	}
+	for _, up := range p.upstreams {
+		c.checkUpstream(up)
+	}
 	slices.SortStableFunc(p.upstreams, func(a, b *Upstream) int { return cmp.Compare(len(b.base), len(a.base)) })
 	if text, ok := c.constant(p, cfg.Notify.URL); ok && !cfg.Notify.URL.IsZero() {
 		if p.NotifyURL, err = url.Parse(text); err == nil {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -21,6 +22,8 @@ type requestTemplate struct {
 	headers  []namedTemplate
 	form     []namedTemplate
 	body     jsonTemplate
+	// bodyIsText is true if the body is one string, which is JSON only if the content type says so.
+	bodyIsText bool
 }
 
 type namedTemplate struct {
@@ -64,6 +67,7 @@ func (c *compiler) request(r config.Request, visible sees) *requestTemplate {
 	t := &requestTemplate{method: method, headers: c.headers(r.Headers, visible), form: c.named(r.Form, visible)}
 	t.splitTarget(c.template(config.Text{Value: target, Pos: r.Request.Pos}, visible))
 	if r.Body != nil {
+		t.bodyIsText = r.Body.Kind == config.String
 		if t.body = c.jsonTemplate(r.Body, visible); r.Form != nil {
 			c.fail(r.Body.Pos, "a request has a body or a form, not both")
 		}
@@ -160,7 +164,7 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 	return target + "?" + query, err
 }
 
-// render builds the request with the call's credentials and carried headers. The template's own
+// render builds the request with the call's credentials, targets and context. The template's own
 // headers replace those, and the upstream's replace all.
 func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	up := s.Call.Route.Upstream
@@ -175,12 +179,7 @@ func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	if err := t.renderBody(s, req); err != nil {
 		return nil, err
 	}
-	for _, name := range up.carry {
-		if values := s.Call.Request.Header.Values(name); values != nil {
-			req.Header = req.Header.With(name, strings.Join(values, ", "))
-		}
-	}
-	if err := s.Call.Credentials().addTo(req); err != nil {
+	if err := s.Call.carryTo(req); err != nil {
 		return nil, err
 	}
 	if err := setHeaders(req, t.headers, s); err != nil {
@@ -189,10 +188,17 @@ func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	return req, setHeaders(req, up.headers, s)
 }
 
-func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) (err error) {
+func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) error {
 	if t.body != nil {
 		req.Header = req.Header.With("Content-Type", "application/json")
-		req.Body, err = t.body.render(s)
+		contentType, err := t.contentType(s)
+		switch {
+		case err != nil:
+		case t.bodyIsText && !strings.Contains(strings.ToLower(contentType), "json"):
+			req.Body, err = t.body[0].value.renderText(s, contentType)
+		default:
+			req.Body, err = t.body.render(s)
+		}
 		return err
 	}
 	for _, f := range t.form {
@@ -204,6 +210,20 @@ func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) (err error) {
 		req.Body = []byte(payload.FormSet(string(req.Body), f.name, value))
 	}
 	return nil
+}
+
+// contentType is the one that a request with a `body` will have.
+func (t *requestTemplate) contentType(s *Scope) (string, error) {
+	up := s.Call.Route.Upstream
+	for _, h := range slices.Concat(up.headers, t.headers) {
+		if wire.SameName(h.name, "Content-Type") {
+			return h.value.render(s, nil)
+		}
+	}
+	if carried, sent := s.Call.Request.Header.Lookup("Content-Type"); sent && wire.NameIn("Content-Type", up.carry) {
+		return carried, nil
+	}
+	return "application/json", nil
 }
 
 func setHeaders(req *wire.Request, headers []namedTemplate, s *Scope) error {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 )
 
 // KeyMode is a route's `key`.
@@ -42,15 +43,16 @@ type Route struct {
 	Lookup      *Lookup
 	Undo        *Undo
 
-	policy    *Policy
-	unmatched bool // it is the route of `unmatched: guard`
-	pattern   pattern
-	when      *expr
-	keyParts  []*expr
-	rules     fingerprint.Rules
-	outcome   outcome
-	marks     []mark
-	before    *requestTemplate
+	policy      *Policy
+	unmatched   bool // it is the route of `unmatched: guard`
+	pattern     pattern
+	when        *expr
+	keyParts    []*expr
+	rules       fingerprint.Rules
+	headerRules headers.Rules
+	outcome     outcome
+	marks       []mark
+	before      *requestTemplate
 }
 
 func callVariables() sees { return sees{"request", "run", "step"} }
@@ -63,6 +65,7 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 		TTL: r.TTL.Std(), Window: r.Window.Std(), Timeout: r.Timeout.Std(), Wait: r.Wait.Std(),
 		pattern: c.pattern(up, r.Match), when: c.chooser(r.When), rules: c.rules(r, up, p.Limits.JSONDepth),
 	}
+	route.headerRules = headerRulesOf(r, up, route.rules.Headers)
 	for _, part := range r.Key.Parts {
 		route.KeyMode, route.keyParts = Business, append(route.keyParts, c.expr(part, callVariables()))
 	}

@@ -157,18 +157,3 @@ func headerMap(h wire.Header, doubt *string) ref.Val {
 	}
 	return types.NewStringInterfaceMap(repeatWatch{doubt}, m)
 }
-
-// hideCredentials is for an evaluation's error, which can quote a value and ends up in the log.
-func (s *Scope) hideCredentials(message string) string {
-	if s.Call == nil {
-		return message
-	}
-	for _, word := range s.Call.Credentials().Words() {
-		message = strings.ReplaceAll(message, word, Hidden)
-	}
-	const longest = 300
-	if len(message) > longest {
-		message = strings.ToValidUTF8(message[:longest], "") + "…"
-	}
-	return message
-}

@@ -1,98 +1,171 @@
 package policy
 
 import (
-	"bytes"
-	"encoding/json"
-	"regexp"
+	"encoding/base64"
 	"slices"
+	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
-// This file hides, by their names, the credentials that no config names. It is for what people are shown.
+// This file tells the scrubber the secrets that only the config or the call's credentials can name.
 
-var (
-	secretName = regexp.MustCompile(`(?i)token|secret|password|signature|authorization|credential|cookie|api.?key|^key$`)
-	// A cursor is no secret, and tells one page of a list from the next. Nor is a model's budget of tokens.
-	harmlessName = regexp.MustCompile(`(?i)^(?:next[_-]?)?(?:page|continuation|sync|next)[_-]?token$|rate-?limit.*tokens`)
-	// In a body only whole names count, since the rest of it is what a person or a tape is after.
-	plainSecret  = `(?:access|refresh|id|auth|api|session|bearer)[_-]?token|(?:(?:client|api|webhook)[_-]?)?secret|password|passwd|(?:x-)?(?:api|secret|private)[_-]?key|authorization|cookie`
-	secretFields = fieldsNamed(`token|` + plainSecret)
-	// A bare `token` can be the very thing that a person must judge, such as the currency of a transfer.
-	plainSecretFields = fieldsNamed(plainSecret)
-)
-
-// fieldNames picks out fields of a body. The groups of inJSON are what leads up to a value, and its text.
-type fieldNames struct{ inForm, inJSON *regexp.Regexp }
-
-func fieldsNamed(names string) fieldNames {
-	return fieldNames{regexp.MustCompile(`(?i)^(?:` + names + `)$`), regexp.MustCompile(`(?i)("(?:` + names + `)"\s*:\s*)"((?:[^"\\]|\\.)*)"`)}
-}
-
-func looksSecret(name string) bool {
-	return secretName.MatchString(name) && !harmlessName.MatchString(name)
-}
-
-// HideInHeader gives a copy with Hidden for each value whose name is like a credential's.
-func HideInHeader(h wire.Header) wire.Header {
-	h = slices.Clone(h)
-	for i, f := range h {
-		if looksSecret(f.Name) {
-			h[i].Value = Hidden
+// Words are the parts of the credentials that are long enough to be told from other text.
+func (cs Credentials) Words() (words []string) {
+	for _, c := range cs {
+		parts, shortest := strings.Fields(c.Value), scrub.CredentialLength
+		switch {
+		case wire.SameName(c.Name, "header.cookie"):
+			parts, shortest = nil, scrub.TokenLength
+			for pair := range strings.SplitSeq(c.Value, ";") {
+				_, value, _ := strings.Cut(pair, "=")
+				parts = append(parts, strings.Trim(value, `" `))
+			}
+		case len(parts) == 2 && strings.EqualFold(parts[0], "Basic"):
+			decoded, _ := base64.StdEncoding.DecodeString(parts[1])
+			user, password, _ := strings.Cut(string(decoded), ":")
+			if len(password) < scrub.CredentialLength && len(user) >= scrub.TokenLength && !strings.Contains(user, "@") {
+				password = user // some APIs take their key as the user name
+			}
+			parts = append(parts, password)
+		}
+		for _, part := range parts {
+			if len(part) >= shortest && part != scrub.Hidden {
+				words = append(words, part)
+			}
 		}
 	}
-	return h
+	return words
 }
 
-// HideInQuery does the same for a query.
-func HideInQuery(query string) string { return hideParams(query, looksSecret) }
+// Scrubber knows the call's credentials, and the secrets in its URL and its headers.
+func (c *Call) Scrubber() *scrub.Scrubber {
+	s := new(scrub.Scrubber)
+	c.AddSecrets(s)
+	return s
+}
 
-func hideParams(encoded string, secret func(string) bool) string {
-	out, seen := encoded, map[string]bool{}
-	for p := range payload.Params(encoded) {
-		if !seen[p.Name] && secret(p.Name) {
-			out, seen[p.Name] = payload.FormSet(out, p.Name, Hidden), true
+// AddSecrets tells a scrubber the call's credentials, and the secrets in its URL and its headers.
+func (c *Call) AddSecrets(s *scrub.Scrubber) {
+	s.Add(c.Credentials().Words()...)
+	s.Learn(c.Request.Header, payload.Body{})
+	c.Route.AddPathSecrets(s, c.Path)
+}
+
+// AddPathSecrets tells a scrubber the secrets in the upstream's URL, and in a path below it.
+func (r *Route) AddPathSecrets(s *scrub.Scrubber, path wire.Path) {
+	s.AddBasePath(r.Upstream.BasePath)
+	for _, secret := range r.pathSecrets(path) {
+		if len(secret) >= scrub.CredentialLength {
+			s.Add(secret)
 		}
 	}
-	return out
 }
 
-// HideInBody does the same for a form, and for JSON, also inside an event stream.
-func HideInBody(body payload.Body) payload.Body { return secretFields.hide(body) }
-
-// HideInFields is for a body that a person may have to approve. It hides whole fields only, so no words can be kept from them.
-func HideInFields(body payload.Body) payload.Body {
-	if body.Kind == payload.Form || body.Kind == payload.Multipart {
-		return plainSecretFields.hideInForm(body)
-	} else if json.Valid(body.Content) {
-		return plainSecretFields.hide(body)
+// pathSecrets lists the segments that HidePath hides, and the values of the secret parameters.
+func (r *Route) pathSecrets(path wire.Path) (secrets []string) {
+	for i, shown := range r.HidePath(path) {
+		if shown != path[i] {
+			secrets = append(secrets, path[i])
+		}
 	}
-	return body
-}
-
-func (n fieldNames) hide(body payload.Body) payload.Body {
-	if body = n.hideInForm(body); body.Kind != payload.Form && bytes.Contains(body.Content, []byte(`"`)) {
-		body.Content = n.inJSON.ReplaceAll(body.Content, []byte(`$1"`+Hidden+`"`))
+	params, _ := r.pattern.match(r.pattern.method, path)
+	for name, value := range params {
+		if r.isSecretParameter(name) {
+			secrets = append(secrets, value)
+		}
 	}
-	return body
+	return secrets
 }
 
-func (n fieldNames) hideInForm(body payload.Body) payload.Body {
-	switch body.Kind {
-	case payload.Form:
-		body.Content = []byte(hideParams(string(body.Content), n.inForm.MatchString))
-	case payload.Multipart:
-		parts, _ := body.Parts() // a malformed one has no fields
-		seen := map[string]bool{}
-		for _, p := range parts {
-			if name := p.Name; !seen[name] && n.inForm.MatchString(name) {
-				if hidden, err := body.Set(name, Hidden, nil); err == nil {
-					body, seen[name] = hidden, true
+// AddListedSecrets tells a scrubber the values that an answer has in the places which the upstream lists as credentials.
+func (u *Upstream) AddListedSecrets(s *scrub.Scrubber, header wire.Header, body payload.Body) {
+	var found Credentials
+	for _, l := range u.credentials {
+		switch l.part {
+		case inHeader:
+			found = append(found, wire.Field{Value: strings.Join(header.Values(l.name), " ")})
+		case inBody:
+			value, _, _ := body.Get(l.name)
+			found = append(found, wire.Field{Value: value})
+		case inQuery:
+			for name, value := range scrub.LinkParameters(header.Get("Location") + " " + header.Get("Link") + " " + string(body.Content)) {
+				if name == l.name {
+					found = append(found, wire.Field{Value: value})
 				}
 			}
 		}
-	default:
 	}
-	return body
+	s.Add(found.Words()...)
+}
+
+// HidePath gives a path below the upstream's URL with its secrets hidden.
+func (r *Route) HidePath(path wire.Path) wire.Path {
+	shown := new(scrub.Scrubber).Path(r.Upstream.Host+r.Upstream.BasePath, path)
+	return r.pattern.replace(path, shown, r.isSecretParameter)
+}
+
+// ShownPath is the call's path as it is logged and listed.
+func (c *Call) ShownPath() string {
+	if c.shownPath == "" {
+		c.shownPath = c.Route.HidePath(c.Path).String()
+	}
+	return c.shownPath
+}
+
+func (r *Route) isSecretParameter(name string) bool {
+	return r.Upstream.listsInPath(name) || scrub.SecrecyOf(name) != scrub.Public
+}
+
+func (u *Upstream) listsInPath(name string) bool {
+	return slices.Contains(u.credentials, location{inPath, name})
+}
+
+// Line names one of the sidecar's own requests by its method and its path below the upstream's URL, with secrets hidden.
+func (s *Scope) Line(req *wire.Request) string {
+	call := s.Call
+	written := strings.Split(strings.TrimPrefix(req.Path(), call.Route.Upstream.BasePath), "/")
+	path, ownSecrets := make(wire.Path, len(written)), call.Route.pathSecrets(call.Path)
+	for i, segment := range written {
+		path[i] = wire.Unescape(segment)
+		if slices.Contains(ownSecrets, path[i]) { // as a whole segment, it is recognised at any length
+			path[i] = scrub.Hidden
+		}
+	}
+	for i, shown := range s.scrubber().Path("", path) {
+		if strings.Contains(shown, scrub.Hidden) {
+			written[i] = shown
+		}
+	}
+	return req.Method + " " + strings.Join(written, "/")
+}
+
+// scrubber knows the secrets in all that an expression can read.
+func (s *Scope) scrubber() *scrub.Scrubber {
+	scrubber := new(scrub.Scrubber)
+	if s.Call == nil {
+		return scrubber
+	}
+	s.Call.AddSecrets(scrubber)
+	scrubber.LearnQuery(s.Call.Request.Query())
+	scrubber.Learn(nil, s.Call.body)
+	for _, answer := range []*wire.Response{s.Response, s.Lookup, s.Before, s.Current, s.Undo} {
+		if answer != nil {
+			body, _ := payload.Of(answer.Header, answer.Body, int64(s.policy.Limits.ResponseBody)) // else it is searched as it is
+			scrubber.Learn(answer.Header, body)
+		}
+	}
+	return scrubber
+}
+
+// hideSecrets is for an evaluation's error, which can quote any value and ends up in the log.
+func (s *Scope) hideSecrets(message string) string {
+	message = s.scrubber().Text(message)
+	const longest = 300
+	if len(message) > longest {
+		message = strings.ToValidUTF8(message[:longest], "") + "…"
+	}
+	return message
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -45,7 +46,7 @@ func (u *Upstream) IsEndpoint(rawPath string) bool {
 
 // CredentialsOf finds those in a request's head.
 func (u *Upstream) CredentialsOf(req *wire.Request) Credentials {
-	return (&Call{Route: &Route{Upstream: u}, Request: req}).Credentials()
+	return (&Call{Route: &Route{Upstream: u, headerRules: headers.Rules{Credentials: u.credentialHeaders()}}, Request: req}).Credentials()
 }
 
 // IsUnmatched is true of the route of `unmatched: guard`.

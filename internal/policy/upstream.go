@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -46,7 +47,7 @@ type Upstream struct {
 
 // upstream needs u.URL with its variables already filled in.
 func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
-	up := &Upstream{Name: name, source: u, Deny: u.Unmatched.Value == "deny", credentials: standardCredentials(), Tools: toolServerOf(name, u)}
+	up := &Upstream{Name: name, source: u, Deny: u.Unmatched.Value == "deny", Tools: toolServerOf(name, u)}
 	if up.Tools != nil && up.Tools.Stdio {
 		u.URL.Value = "http://" + wire.StdioHost + "/" + name
 	}
@@ -63,12 +64,15 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 		up.Tenancy, up.tenant = ByExpression, c.template(u.Tenant, callVariables())
 	}
 	for _, t := range u.Credentials {
-		l := c.location(t)
+		l := parseLocation(t.Value)
+		if l.part != inPath {
+			l = c.location(t)
+		}
 		// The fingerprint would leave out all that it matches, and none would be compared or hidden.
 		if l.part == inBody && slices.Contains(strings.Split(l.name, "."), "*") {
 			c.fail(t.Pos, "%q: a credential has one place; write the key or the index in place of *", t.Value)
 		}
-		if l.part != inHeader || !up.isCredential(l.name) {
+		if l.part != inHeader || !up.isCredential(l.name) || wire.SameName(l.name, "Cookie") {
 			up.credentials = append(up.credentials, l)
 		}
 	}
@@ -77,6 +81,29 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 	}
 	up.headers = c.headers(u.Headers, callVariables().and("effect"))
 	return up
+}
+
+// isCredential is true of a header that is a credential by convention or by the config, and not by a guess.
+func (u *Upstream) isCredential(header string) bool {
+	return wire.NameIn(header, append(u.credentialHeaders(), "Authorization", "X-Api-Key", "Api-Key", "Cookie", "X-Amz-Security-Token"))
+}
+
+// checkUpstream refuses the settings that would do nothing. A stored route is not held to it, since its effects must still be undone.
+func (c *compiler) checkUpstream(up *Upstream) {
+	isPattern := func(segment string) bool { return segment == "*" || segment == "**" || strings.HasPrefix(segment, "{") }
+	if strings.Contains(up.Host, "*") || slices.ContainsFunc(up.base, isPattern) {
+		c.fail(up.source.URL.Pos, "the url of upstream %q has a wildcard or a parameter, which would match only itself; "+
+			"write one upstream for each host, and put parameters in the routes' match", up.Name)
+	}
+	for _, t := range up.source.Credentials {
+		l := parseLocation(t.Value)
+		hasParameter := func(r *Route) bool {
+			return slices.ContainsFunc(r.pattern.segments, func(s segment) bool { return s.param == l.name && s.param != "" })
+		}
+		if l.part == inPath && !slices.ContainsFunc(up.routes, hasParameter) {
+			c.fail(t.Pos, "%q: no route of upstream %q has {%s} in its match", t.Value, up.Name, l.name)
+		}
+	}
 }
 
 // setURL does not quote the URL in its errors, since a URL can hold a credential.
@@ -98,6 +125,11 @@ func (u *Upstream) setURL(text string) error {
 
 // URL is the same text for every spelling of the upstream's url. It can hold a secret.
 func (u *Upstream) URL() string { return u.Origin.Scheme() + "://" + u.Origin.Address + u.BasePath }
+
+// ShownURL is URL with its secrets hidden.
+func (u *Upstream) ShownURL() string {
+	return u.Origin.Scheme() + "://" + u.Host + scrub.BasePath(u.BasePath)
+}
 
 // below gives the readings of a path that lie under the upstream's URL. A route that matches
 // any of them guards the call.

@@ -77,6 +77,8 @@ type Problem struct {
 	Effect string `json:"effect,omitempty"`
 	// Differences is set on a possible duplicate, and lists how the call differs from the effect's first call.
 	Differences []fingerprint.Difference `json:"differences,omitzero"`
+	// AnothersEffect takes the place of Effect if the caller must not learn of it.
+	AnothersEffect string `json:"-"`
 	// RetryAfter is zero when a retry cannot help.
 	RetryAfter time.Duration `json:"-"`
 	// Quotes is true if Detail has text from a body or a query, and so stays out of the log.
@@ -110,6 +112,12 @@ func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
 // About names the effect that the problem concerns.
 func (p *Problem) About(effect string) *Problem {
 	p.Effect = effect
+	return p
+}
+
+// AboutAnothers names an effect of another tenant. The log and the console get its id, and the caller does not.
+func (p *Problem) AboutAnothers(effect string) *Problem {
+	p.AnothersEffect = effect
 	return p
 }
 

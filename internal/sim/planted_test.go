@@ -70,7 +70,7 @@ var plantedFaults = []plantedFault{
 		[]string{nothingSwallowed, nothingLeftBehind, neverGuess},
 	},
 	{
-		"replay to a different request", "dedupe/decide.go", "if e.Fingerprint != c.fingerprint &&", "if !ON && e.Fingerprint != c.fingerprint &&",
+		"replay to a different request", "dedupe/compare.go", "case !m.sameFingerprint:", "case !ON && !m.sameFingerprint:",
 		[]string{nothingSwallowed, transparent},
 	},
 	{
@@ -106,7 +106,7 @@ var plantedFaults = []plantedFault{
 		[]string{transparent},
 	},
 	{
-		"use the approval of another request", "dedupe/guard.go", "if e.Fingerprint == c.fingerprint &&", "if (ON || e.Fingerprint == c.fingerprint) &&",
+		"use the approval of another request", "dedupe/guard.go", "if m.equal() &&", "if (ON || m.equal()) &&",
 		[]string{onlyApproved},
 	},
 	{

@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -34,7 +35,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	limit := int64(max(limits.RequestBody, limits.ResponseBody))
 	tooLarge := problem.New(problem.TooLarge, "The bodies of run %q are larger than %d MiB together, which is too much for a tape.", run, MaxSize/2>>20)
 	var takes []take
-	found, stored := secrets{}, 0
+	s, stored := writer{Scrubber: &scrub.Scrubber{ForSharing: true}, limit: limit}, 0
 	for _, id := range ids {
 		whole, err := engine.Ledger.Load(id)
 		if err != nil {
@@ -48,7 +49,10 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		} else if stored += len(t.Request.Body) + len(t.answer.Body); stored > MaxSize/2 {
 			return nil, tooLarge
 		}
-		found.learn(t, limit)
+		// An agent hands what one answer gave it to later calls, so each effect's secrets are hidden in all entries.
+		if err := engine.AddSecrets(s.Scrubber, whole); err != nil {
+			return nil, err
+		}
 		takes = append(takes, t)
 	}
 
@@ -56,7 +60,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	if info, ok := debug.ReadBuildInfo(); ok {
 		har.Log.Creator.Version = info.Main.Version
 	}
-	s, size := scrubber{limit: limit, inText: found.replacer(nil), inURL: found.replacer(wire.Escape)}, 0.0
+	size := 0.0
 	for _, t := range takes {
 		entry := s.entry(t)
 		if t.Run != run {
@@ -73,12 +77,10 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 // take is an effect with the answer that its caller got, before anything is hidden.
 type take struct {
 	*ledger.Effect
-	Request  *wire.Request
-	answer   *wire.Response
-	comment  string
-	upstream *policy.Upstream
-	// credentials are the call's, if the ledger still has them.
-	credentials policy.Credentials
+	Request *wire.Request
+	answer  *wire.Response
+	comment string
+	route   *policy.Route
 }
 
 func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
@@ -90,7 +92,7 @@ func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
 	if err != nil {
 		return take{}, err
 	}
-	t := take{Effect: w.Effect, Request: w.Request, answer: w.Answer, upstream: route.Upstream, credentials: scope.Call.Credentials()}
+	t := take{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
 	switch {
 	case w.Deferral.On:
 		if t.answer, err = scope.Deferred(); err != nil {
@@ -107,23 +109,41 @@ func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
 	return t, nil
 }
 
-// scrubber writes entries with their credentials hidden.
-type scrubber struct {
-	limit         int64
-	inText, inURL *strings.Replacer
+// writer writes entries with their secrets hidden.
+type writer struct {
+	*scrub.Scrubber
+	limit int64
 }
 
-func (s scrubber) entry(t take) Entry {
-	up, path := t.upstream, t.Path
+// path keeps the bytes of each segment that has no secret.
+func (s writer) path(route *policy.Route, written string) string {
+	segments := strings.Split(written, "/")
+	var places []int
+	var decoded wire.Path
+	for i, segment := range segments {
+		if segment != "" {
+			places, decoded = append(places, i), append(decoded, wire.Unescape(segment))
+		}
+	}
+	for i, shown := range s.Path("", route.HidePath(decoded)) {
+		if shown != decoded[i] {
+			segments[places[i]] = wire.Escape(shown)
+		}
+	}
+	return strings.Join(segments, "/")
+}
+
+func (s writer) entry(t take) Entry {
+	up, path := t.route.Upstream, t.Path
 	if below, ok := strings.CutPrefix(t.Request.Path(), up.BasePath); ok {
 		path = below
 	}
-	path = s.inURL.Replace(path)
+	path = s.path(t.route, path)
 	entry := Entry{
 		StartedDateTime: t.CreatedAt.UTC().Format(time.RFC3339Nano),
-		Request:         s.request(up.Origin.Scheme()+"://"+up.Host+withoutSecrets(up.BasePath)+path, t.Request),
+		Request:         s.request(up.ShownURL()+path, t.Request),
 		Response:        s.response(t.answer),
-		Comment:         s.inText.Replace(t.comment),
+		Comment:         s.Text(t.comment),
 		Origin:          Origin{Upstream: up.Name, Path: path, Route: t.Route, Step: t.Step, Deferred: t.Deferral.On},
 	}
 	if took := t.SendEnded.Sub(t.SentAt); took > 0 {
@@ -133,13 +153,13 @@ func (s scrubber) entry(t take) Entry {
 }
 
 // message gives a header and a body as a HAR has them: decompressed, and as base64 unless it is text.
-func (s scrubber) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
+func (s writer) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
 	body, err := payload.Of(header, raw, s.limit)
-	text = s.inText.Replace(string(policy.HideInBody(body).Content))
+	text = string(s.Body(body).Content)
 	pairs = []Pair{}
-	for _, f := range policy.HideInHeader(header) {
+	for _, f := range s.Header(header) {
 		if !wire.SameName(f.Name, "Content-Length") && (err != nil || !wire.SameName(f.Name, "Content-Encoding")) {
-			pairs = append(pairs, Pair{f.Name, s.inText.Replace(f.Value)})
+			pairs = append(pairs, Pair{f.Name, f.Value})
 		}
 	}
 	if utf8.ValidString(text) {
@@ -148,9 +168,9 @@ func (s scrubber) message(header wire.Header, raw []byte) (pairs []Pair, text, e
 	return pairs, base64.StdEncoding.EncodeToString([]byte(text)), "base64", float64(len(text))
 }
 
-func (s scrubber) request(address string, req *wire.Request) Request {
+func (s writer) request(address string, req *wire.Request) Request {
 	r := Request{Method: strings.ToUpper(req.Method), URL: address, HTTPVersion: "HTTP/1.1", Cookies: []Pair{}, QueryString: []Pair{}, HeadersSize: -1}
-	if query := s.inURL.Replace(policy.HideInQuery(req.Query())); query != "" {
+	if query := s.Query(req.Query()); query != "" {
 		r.URL += "?" + query
 		for p := range payload.Params(query) {
 			r.QueryString = append(r.QueryString, Pair{p.Name, p.Value})
@@ -163,10 +183,10 @@ func (s scrubber) request(address string, req *wire.Request) Request {
 	return r
 }
 
-func (s scrubber) response(answer *wire.Response) Response {
+func (s writer) response(answer *wire.Response) Response {
 	r := Response{
 		Status: answer.Status, StatusText: http.StatusText(answer.Status), HTTPVersion: "HTTP/1.1", Cookies: []Pair{},
-		RedirectURL: s.inText.Replace(answer.Header.Get("Location")), HeadersSize: -1, BodySize: -1, Content: Content{MimeType: answer.Header.Get("Content-Type")},
+		RedirectURL: s.Text(answer.Header.Get("Location")), HeadersSize: -1, BodySize: -1, Content: Content{MimeType: answer.Header.Get("Content-Type")},
 	}
 	var text string
 	if r.Headers, text, r.Content.Encoding, r.Content.Size = s.message(answer.Header, answer.Body); answer.Body != nil {

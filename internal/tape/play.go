@@ -11,9 +11,11 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -45,6 +47,18 @@ type Call struct {
 	// Rules are those of its route, so that what a retry may change, a replay of the tape may too.
 	Rules     *fingerprint.Rules
 	Run, Step string
+	// Matched is nil if no route takes it.
+	Matched *policy.Call
+}
+
+// scrubber hides what an export would hide in the call, so that the call equals its own entry.
+func (c Call) scrubber() *scrub.Scrubber {
+	s := &scrub.Scrubber{ForSharing: true}
+	s.Learn(c.Request.Header, payload.Body{})
+	if c.Matched != nil {
+		c.Matched.AddSecrets(s)
+	}
+	return s
 }
 
 // Len is the number of entries.
@@ -65,36 +79,44 @@ func (tr *track) place(p *policy.Policy) (wire.Origin, wire.Path) {
 	return origin, path
 }
 
-// subjectOf hides what an export hides, so that a call equals its own entry.
-func subjectOf(p *policy.Policy, req *wire.Request, path wire.Path) fingerprint.Subject {
+// fits reports whether a call's path is an entry's, in which a hidden value stands for any.
+func fits(entry, call wire.Path) bool {
+	return slices.EqualFunc(entry, call, func(recorded, asked string) bool {
+		before, after, hidden := strings.Cut(recorded, scrub.Hidden)
+		return recorded == asked || hidden && strings.HasPrefix(asked, before) && strings.HasSuffix(asked, after)
+	})
+}
+
+func subjectOf(p *policy.Policy, s *scrub.Scrubber, req *wire.Request, path wire.Path) fingerprint.Subject {
 	body, _ := payload.Of(req.Header, req.Body, int64(p.Limits.RequestBody)) // else it is compared as it is
-	hidden := &wire.Request{Method: req.Method, Target: "/?" + policy.HideInQuery(req.Query()), Header: policy.HideInHeader(req.Header)}
+	hidden := &wire.Request{Method: req.Method, Target: "/?" + s.Query(req.Query()), Header: s.Header(req.Header)}
 	if body.Kind == payload.Opaque && body.LooksLikeJSON() {
 		body.Kind = payload.JSON
 	}
-	return fingerprint.Subject{Request: hidden, Path: path, Body: policy.HideInBody(body)}
+	return fingerprint.Subject{Request: hidden, Path: path, Body: s.Body(body)}
 }
 
 // Play gives the answer that the tape has for a call.
 func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	path, _ := wire.CleanPath(c.Request.Path())
-	asked := subjectOf(p, c.Request, path)
+	scrubber := c.scrubber()
+	asked := subjectOf(p, scrubber, c.Request, path)
 	want, err := fingerprint.Of(asked.Request, path, asked.Body, c.Rules)
 	if err != nil {
 		return dedupe.Result{}, problem.New(problem.TooLarge, "The request's JSON nests deeper than limits.json_depth.")
 	}
 	var alike, same []*track
 	for _, tr := range t.tracks {
-		if origin, at := tr.place(p); origin == c.Origin && slices.Equal(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
+		if origin, at := tr.place(p); origin == c.Origin && fits(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
 			alike = append(alike, tr)
-			s := subjectOf(p, tr.request, path)
+			s := subjectOf(p, scrubber, tr.request, path)
 			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want {
 				same = append(same, tr)
 			}
 		}
 	}
 	if len(same) == 0 {
-		return dedupe.Result{}, t.miss(p, c, asked, alike)
+		return dedupe.Result{}, t.miss(p, scrubber, c, asked, alike)
 	}
 	tr := t.next(c, same)
 	switch {
@@ -108,16 +130,21 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
 }
 
-// next chooses among the entries for one request: by the step, then by the key, then in order. The last is repeated.
+// next chooses among the entries for one request: by the target headers, the context headers, the step and
+// the key, and then in order. The last is repeated.
 func (t *Tape) next(c Call, same []*track) *track {
 	key := c.Request.Header.Get(wire.HeaderKey)
-	for _, fits := range []func(*track) bool{
+	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
+	asked := rules.Sort(c.Request.Header)
+	for _, preferred := range []func(*track) bool{
 		func(tr *track) bool { return tr.answer != nil },
+		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Targets, asked.Targets) },
+		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Context, asked.Context) },
 		func(tr *track) bool { return tr.from.Step == c.Step },
 		func(tr *track) bool { return tr.request.Header.Get(wire.HeaderKey) == key },
 	} {
-		if slices.ContainsFunc(same, fits) {
-			same = slices.DeleteFunc(same, func(tr *track) bool { return !fits(tr) })
+		if slices.ContainsFunc(same, preferred) {
+			same = slices.DeleteFunc(same, func(tr *track) bool { return !preferred(tr) })
 		}
 	}
 	if len(same) == 1 {
@@ -135,7 +162,7 @@ func (t *Tape) next(c Call, same []*track) *track {
 
 // miss names the nearest entry: the one with the fewest differences among those for the same method
 // and path, or else among those whose own are spelt most like them.
-func (t *Tape) miss(p *policy.Policy, c Call, asked fingerprint.Subject, alike []*track) error {
+func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, alike []*track) error {
 	if len(t.tracks) == 0 {
 		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")
 	}
@@ -158,8 +185,11 @@ func (t *Tape) miss(p *policy.Policy, c Call, asked fingerprint.Subject, alike [
 	var fewest []fingerprint.Difference
 	for _, tr := range alike[:min(len(alike), maxCompared)] {
 		origin, path := tr.place(p)
-		was, now := subjectOf(p, tr.request, path), asked
-		was.Path, now.Path = shown(path), shown(asked.Path)
+		was, now := subjectOf(p, scrubber, tr.request, path), asked
+		was.Path, now.Path = shown(scrubber, path), shown(scrubber, asked.Path)
+		if fits(path, asked.Path) {
+			now.Path = was.Path
+		}
 		found := fingerprint.Differences(was, now, c.Rules)
 		if origin != c.Origin {
 			found = slices.Insert(found, 0, fingerprint.Difference{Place: "host", Was: origin.Scheme() + "://" + origin.Address, Now: c.Origin.Scheme() + "://" + c.Origin.Address})
@@ -178,14 +208,14 @@ func (t *Tape) miss(p *policy.Policy, c Call, asked fingerprint.Subject, alike [
 	_, path := nearest.place(p)
 	miss := problem.New(problem.NotOnTape, "This call is not on the tape, and nothing was sent. The nearest is entry %d, %s %s: %s. "+
 		"Record the run again, or list what may vary in the route's fingerprint.ignore.",
-		nearest.number, nearest.request.Method, shown(path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
+		nearest.number, nearest.request.Method, shown(scrubber, path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
 	miss.Quotes = true
 	return miss
 }
 
-// shown cuts short the segments that are long enough to be a token.
-func shown(path wire.Path) wire.Path {
-	path = slices.Clone(path)
+// shown hides a path's secrets, and cuts short the other segments that are long enough to be a token.
+func shown(scrubber *scrub.Scrubber, path wire.Path) wire.Path {
+	path = scrubber.Path("", path)
 	for i, s := range path {
 		if len(s) > 40 {
 			path[i] = strings.ToValidUTF8(s[:8], "") + "…"

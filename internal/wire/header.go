@@ -18,6 +18,8 @@ const (
 	HeaderToken    = "Sidecar-Token"
 	HeaderWould    = "Sidecar-Would"
 	HeaderReplayed = "Idempotent-Replayed"
+	// HeaderServer names a stdio MCP server, by its folder and a digest of its command.
+	HeaderServer = "Sidecar-Server"
 )
 
 // Field is one header line, or one parameter of a query or form.

@@ -6,6 +6,7 @@ import { prose, toneOf } from "./parts.js";
 const refusals = {
   "key-reused": "it had this key, and asked for something else",
   "key-changed": "it was the same call under another key",
+  "possible-duplicate": "it was the same call, except for a header or the place that it went to",
   "credentials-changed": "it had this key, and other credentials",
   "in-flight": "the first call had not ended",
   "outcome-unknown": "the first call may have taken effect",

@@ -1,0 +1,140 @@
+package dedupe
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/wire"
+)
+
+// This file compares a call with the first call of an effect that has its key.
+
+// comparison is how the two calls differ. They have the same tenant and the same targets.
+type comparison struct {
+	sameFingerprint bool
+	// place is set if the first call went to another URL, or to another stdio server.
+	place *fingerprint.Difference
+	// context lists the context headers that differ.
+	context []fingerprint.Difference
+}
+
+// equal reports whether the calls are the same request in all that matters to the upstream.
+func (m comparison) equal() bool { return m.sameFingerprint && m.place == nil && m.context == nil }
+
+// compare refuses a call with other credentials, which must learn nothing of the first call.
+func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err error) {
+	if err := c.sameTenant(r, e); err != nil {
+		return m, err
+	}
+	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
+	if e.Plan != c.Route.Plan.ID && !c.engine.Observing { // an observer stores no routes
+		planned, err := c.engine.routeIn(r, e)
+		if err != nil {
+			return m, err
+		}
+		if was, now := planned.Upstream, c.Route.Upstream; was.URL() != now.URL() {
+			m.place = new(fingerprint.NewDifference("url", strconv.Quote(was.ShownURL()), strconv.Quote(now.ShownURL())))
+		}
+	}
+	if e.Context == c.context || !e.Has(ledger.RequestBlob) {
+		return m, nil
+	}
+	first, err := r.Request(e)
+	if err != nil {
+		return m, err
+	}
+	if server := first.Header.Get(wire.HeaderServer); server != "" && server != c.Server() && m.place == nil {
+		m.place = new(fingerprint.NewDifference("server", strconv.Quote(server), strconv.Quote(c.Server())))
+	}
+	m.context = c.ContextDifferences(first)
+	return m, nil
+}
+
+// isEqual is compare for a caller that needs no reason. Another tenant's request is simply not equal.
+func (c *call) isEqual(r ledger.Reader, e *ledger.Effect) (bool, error) {
+	m, err := c.compare(r, e)
+	if isVerdict(err) {
+		return false, nil
+	}
+	return m.equal(), err
+}
+
+func (c *call) sameTenant(r ledger.Reader, e *ledger.Effect) error {
+	up := c.Route.Upstream
+	if up.Tenancy != policy.Strict {
+		return nil
+	}
+	if same, err := c.sameCredentials(r, e); err != nil || same {
+		return err
+	}
+	return problem.New(problem.CredentialsChanged,
+		"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if one principal's token rotates, "+
+			"or `credentials` if each credential is another customer.", up.Name).AboutAnothers(e.ID)
+}
+
+func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) {
+	if e.IsFormat2() {
+		return c.sameFormat2Credentials(r, e)
+	}
+	return e.Principal == c.principal, nil
+}
+
+// mayReplay refuses a call that has the effect's key, and is not certainly its retry.
+func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
+	switch {
+	case m.place != nil:
+		return c.otherPlaceProblem(e, m)
+	case c.Route.ReplayOnChange:
+		return nil
+	case !m.sameFingerprint:
+		return problem.New(problem.KeyReused,
+			"This key was first used for a different request. Send that request again or use a new key; "+
+				"or set `on_change: replay` on route %q to get the first result.", c.Route.Name).About(e.ID)
+	case m.context != nil && c.keying != ledger.ByCaller && !c.repeatable():
+		return possibleDuplicate(e, m.context, "Nothing was sent. An earlier call was the same except for %s. %s", namesOf(m.context), c.contextAdvice(m.context))
+	}
+	return nil
+}
+
+func (c *call) otherPlaceProblem(e *ledger.Effect, m comparison) error {
+	differences := append([]fingerprint.Difference{*m.place}, m.context...)
+	if m.place.Place == "server" {
+		return possibleDuplicate(e, differences, "Nothing was sent. An earlier call with this key went to a server with another command or folder. "+
+			"If this is a retry, send it to that server. If the servers have separate data, give each its own upstream.")
+	}
+	return possibleDuplicate(e, differences, "Nothing was sent. An earlier call with this key went to another url of upstream %q. "+
+		"If that is the same service, the call was already made there: put the earlier url back, or reach the new address with `dial`. "+
+		"If it is another service, give route %q a new `id`, or use another ledger.", c.Route.Upstream.Name, c.Route.Name)
+}
+
+// contextAdvice names the two settings that say what a header means.
+func (c *call) contextAdvice(differences []fingerprint.Difference) string {
+	place := differences[0].Place
+	return fmt.Sprintf("If that header does not change what the call does, add `%s` to `fingerprint.ignore` on route %q. "+
+		"If another value means another call, add `%s` to `fingerprint.headers`.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
+}
+
+// maxDifferences bounds a refusal.
+const maxDifferences = 10
+
+func namesOf(differences []fingerprint.Difference) string {
+	var names []string
+	for _, d := range differences[:min(len(differences), maxDifferences)] {
+		names = append(names, strings.TrimPrefix(d.Place, "header."))
+	}
+	if len(names) == 1 {
+		return "the header " + names[0]
+	}
+	return "the headers " + strings.Join(names, ", ")
+}
+
+func possibleDuplicate(e *ledger.Effect, differences []fingerprint.Difference, format string, args ...any) error {
+	p := problem.New(problem.PossibleDuplicate, format, args...).About(e.ID)
+	p.Differences = differences[:min(len(differences), maxDifferences)]
+	return p
+}

@@ -1,0 +1,249 @@
+package headers
+
+import (
+	"slices"
+	"strings"
+)
+
+// This file gives a header its kind by its name alone.
+//
+// A wrong guess has a different price for each kind. False noise swallows a new call, and a false target
+// sends a retry, so both lists are narrow. A false credential or false context only refuses a call.
+//
+// Targets are hashed into stored keys. A name that joins or leaves them needs a new ledger format.
+
+type kind int
+
+const (
+	context kind = iota
+	credential
+	noise
+	target
+)
+
+type class struct {
+	kind kind
+	// singleRequest is true of a header that describes only its own request, so no lookup or undo carries it.
+	singleRequest bool
+	// proof is true of noise that is secret.
+	proof bool
+}
+
+var (
+	plainContext   = class{kind: context}
+	requestContext = class{kind: context, singleRequest: true}
+	anyCredential  = class{kind: credential}
+	plainNoise     = class{kind: noise, singleRequest: true}
+	secretNoise    = class{kind: noise, singleRequest: true, proof: true}
+	accountTarget  = class{kind: target}
+	requestTarget  = class{kind: target, singleRequest: true}
+)
+
+const (
+	authorization   = "authorization"
+	cookie          = "cookie"
+	awsSessionToken = "x-amz-security-token"
+)
+
+// isStandardCredential is true of the names that are credentials by convention, and not by a guess.
+func isStandardCredential(name string) bool {
+	return name == authorization || name == "x-api-key" || name == "api-key"
+}
+
+// classOf takes a name in lower case.
+func classOf(name string) class {
+	if known, ok := classOfKnown(name); ok {
+		return known
+	}
+	words := strings.FieldsFunc(name, func(r rune) bool { return r == '-' || r == '_' || r == '.' })
+	if len(words) == 0 {
+		return plainContext
+	}
+	switch {
+	case containsAny(name, "idempoten", "repeatability", "deduplication", "dedupe"), hasAnyPrefix(name, "if-"):
+		return requestContext
+	case hasAnyPrefix(name, "mcp-"): // they repeat the message, or name its session
+		return plainNoise
+	case isProof(name, words):
+		return secretNoise
+	case isSendTime(words):
+		return plainNoise
+	case isPageToken(words):
+		return requestContext
+	case isCredential(words):
+		return anyCredential
+	case isTelemetry(name, words):
+		return plainNoise
+	}
+	if selected, ok := targetOf(words); ok {
+		return selected
+	}
+	if hasAnyPrefix(name, "content-", "upload-", "x-upload-", "x-goog-upload-") {
+		return requestContext
+	}
+	return plainContext
+}
+
+func classOfKnown(name string) (class, bool) {
+	switch name {
+	case authorization, cookie, awsSessionToken, "x-api-key", "api-key", "signature", "signature-input", "x-wsse", "x-forwarded-client-cert":
+		return anyCredential, true
+	case "accept", "accept-language":
+		return plainContext, true
+	case "content-type", "prefer", "if", "lock-token", "depth", "overwrite", "slug", "last-event-id",
+		"paypal-request-id": // it is an idempotency key, so another value may mean another call
+		return requestContext, true
+
+	// Connection, framing and encodings.
+	case "host", "content-length", "content-encoding", "content-transfer-encoding", "accept-encoding", "accept-charset", "expect",
+		"cache-control", "pragma", "priority", "upgrade-insecure-requests", "dnt", "max-forwards", "early-data", "mime-version",
+		"content-md5", "content-digest", "repr-digest", "digest", "want-digest", "want-content-digest", "want-repr-digest",
+		"x-amz-content-sha256", "x-amz-decoded-content-length", "x-amz-trailer", "x-goog-hash", "x-ms-content-sha256", "x-content-sha256":
+		return plainNoise, true
+	// Forwarding.
+	case "via", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-scheme",
+		"x-forwarded-server", "x-forwarded-ssl", "x-forwarded-prefix", "x-original-forwarded-for", "x-real-ip", "x-client-ip", "true-client-ip",
+		"x-scheme", "cdn-loop", "cf-connecting-ip", "cf-ipcountry", "cf-ray", "cf-visitor", "x-azure-ref", "x-vercel-id":
+		return plainNoise, true
+	// Trace context.
+	case "traceparent", "tracestate", "baggage", "b3", "newrelic", "request-context", "correlation-context", "x-correlation-context",
+		"x-ot-span-context", "singularityheader", "x-dynatrace", "ms-cv", "x-flow-id":
+		return plainNoise, true
+	// Dates, client names and telemetry.
+	case "date", "x-date", "x-amz-date", "x-ms-date", "x-goog-date", "x-oss-date", "x-acs-date", "x-sdk-date", "x-request-start", "x-queue-start",
+		"user-agent", "origin", "referer", "x-requested-with", "x-goog-api-client", "x-client-info",
+		"stripe-request-trigger", "x-twilio-client", "x-elastic-client-meta", "x-ms-return-client-request-id", "x-timeout":
+		return plainNoise, true
+	case "dpop":
+		return secretNoise, true
+
+	case "stripe-context", "sudo", "on-behalf-of", "x-on-behalf-of", "x-act-as", "x-run-as", "x-impersonate", "mscrmcallerid",
+		"content-profile", "accept-profile", "dropbox-api-arg", "dropbox-api-path-root", "dropbox-api-select-admin", "x-anchormailbox":
+		return accountTarget, true
+	case "x-amz-target", "soapaction", "x-http-method", "x-http-method-override", "x-method-override", "x-goog-upload-command",
+		"destination", "x-amz-copy-source", "x-ms-copy-source":
+		return requestTarget, true
+	}
+	return class{}, false
+}
+
+// isProof is true of what a client computes or fetches anew to show that one request is genuine.
+func isProof(name string, words []string) bool {
+	if containsAny(name, "csrf", "xsrf", "captcha", "requestverification", "authenticity") {
+		return true
+	}
+	last := words[len(words)-1]
+	if len(words) > 1 && (strings.ContainsAny(last, "0123456789") || isAny(last, "method", "algorithm", "version")) { // X-Hub-Signature-256
+		last = words[len(words)-2]
+	}
+	return isAny(last, "sign", "sig", "hmac", "otp", "totp") || hasAnySuffix(last, "signature", "nonce")
+}
+
+// isSendTime leaves out dates such as X-Delivery-Date, which are part of what a call asks for.
+func isSendTime(words []string) bool {
+	last, qualifier := lastTwo(words)
+	switch last {
+	case "timestamp", "ts":
+		return !isAny(qualifier, "event", "schedule", "scheduled", "delivery", "start", "end", "expiry", "expiration", "effective")
+	case "date", "time", "datetime":
+		return isAny(qualifier, "request", "req", "client", "auth", "signature", "sent")
+	case "at":
+		return isAny(qualifier, "sent", "requested")
+	}
+	return false
+}
+
+func isPageToken(words []string) bool {
+	last, qualifier := lastTwo(words)
+	return last == "token" && isAny(qualifier, "page", "next", "continuation", "sync")
+}
+
+func isCredential(words []string) bool {
+	for _, word := range words {
+		if isAny(word, "auth", "authorization", "authentication", "credential", "credentials", "jwt", "bearer", "pass", "passwd", "passphrase") ||
+			hasAnySuffix(word, "token", "secret", "password") {
+			return true
+		}
+	}
+	noun, qualifier := headNoun(words, "id")
+	switch {
+	case noun == "key":
+		return !isAny(qualifier, "partition", "object", "cache", "surrogate", "sort", "row", "shard", "websocket")
+	case noun == "session": // under a product's name, it is more often a label for telemetry
+		return isAny(qualifier, "", "x", "user", "login")
+	}
+	return hasAnySuffix(noun, "apikey", "accesskey", "appkey", "authkey", "secretkey")
+}
+
+func isTelemetry(name string, words []string) bool {
+	if hasAnyPrefix(name, "sec-", "x-stainless-", "x-stripe-client-", "amz-sdk-", "x-amz-sdk-", "x-amz-checksum-", "x-fern-", "x-sdk-", "x-envoy-", "l5d-",
+		"x-datadog-", "x-b3-", "uberctx-", "ot-tracer-", "ot-baggage-", "x-newrelic-", "x-instana-", "sw8", "langsmith-", "jaeger-") ||
+		containsAny(name, "traceparent", "tracestate", "telemetry", "user-agent", "useragent") {
+		return true
+	}
+	if slices.ContainsFunc(words, func(word string) bool {
+		return isAny(word, "trace", "traceid", "spanid", "try", "retry", "retries", "attempt", "attempts")
+	}) {
+		return true
+	}
+	last, qualifier := lastTwo(words)
+	if noun, _ := headNoun(words, "id", "uuid", "guid"); noun != last && isAny(noun, "request", "req", "correlation", "invocation", "span") {
+		return true
+	}
+	switch last {
+	case "version", "name", "platform", "os", "runtime", "language", "build":
+		return isAny(qualifier, "client", "sdk", "app", "lib", "library", "package", "cli")
+	case "timeout", "deadline":
+		return isAny(qualifier, "request", "client", "server", "read", "grpc")
+	}
+	return false
+}
+
+// targetOf goes by the noun that a name ends in, so X-Org-Id is a target and X-Org-Locale is not.
+func targetOf(words []string) (class, bool) {
+	noun, _ := headNoun(words, "id", "ids", "uuid", "guid", "sid", "name", "slug", "code", "number", "domain", "handle", "alias", "email", "url")
+	if isAny(noun, "account", "org", "organization", "organisation", "tenant", "workspace", "shop", "store", "project", "team", "company",
+		"business", "customer", "merchant", "seller", "site", "space", "namespace", "realm", "database", "schema", "bucket",
+		"subscription", "environment", "user", "path", "file", "filepath", "folder") {
+		return accountTarget, true
+	}
+	// An operation's id is often a request id, so only its name counts.
+	noun, _ = headNoun(words, "name")
+	return requestTarget, isAny(noun, "offset", "range", "operation", "action")
+}
+
+// headNoun gives the last word of a name and the word before that, once one of the suffixes is taken
+// off. A suffix may be a word of its own, as in X-Org-Id, or the end of one, as in X-OrgID.
+func headNoun(words []string, suffixes ...string) (noun, qualifier string) {
+	noun, qualifier = lastTwo(words)
+	if len(words) > 1 && slices.Contains(suffixes, noun) {
+		return lastTwo(words[:len(words)-1])
+	}
+	for _, suffix := range suffixes {
+		if stem, found := strings.CutSuffix(noun, suffix); found && stem != "" {
+			return stem, qualifier
+		}
+	}
+	return noun, qualifier
+}
+
+func lastTwo(words []string) (last, before string) {
+	if len(words) > 1 {
+		before = words[len(words)-2]
+	}
+	return words[len(words)-1], before
+}
+
+func isAny(word string, choices ...string) bool { return slices.Contains(choices, word) }
+
+func containsAny(text string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })
+}
+
+func hasAnyPrefix(text string, prefixes ...string) bool {
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(text, prefix) })
+}
+
+func hasAnySuffix(text string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(text, suffix) })
+}
