@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/telemetry"
 	"github.com/idempotency-sidecar/sidecar/internal/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
@@ -129,7 +130,7 @@ func (x *exchange) endSpan(status int, facts []slog.Attr) {
 	}
 	if x.call != nil { // the rest of a path, and the path of any other call, may hold a secret
 		_, route, _ = strings.Cut(x.call.Route.Summary.Match, " ")
-		path = x.call.ShownPath()
+		route, path = new(scrub.Scrubber).Text(route), x.call.ShownPath() // a match can spell out a webhook's token
 	} else if x.controlRoute != "" {
 		route = controlPrefix + "/" + x.controlRoute
 	}

@@ -104,6 +104,9 @@ func (u *Upstream) AddListedSecrets(s *scrub.Scrubber, header wire.Header, body 
 // HidePath gives a path below the upstream's URL with its secrets hidden.
 func (r *Route) HidePath(path wire.Path) wire.Path {
 	shown := new(scrub.Scrubber).Path(r.Upstream.Host+r.Upstream.BasePath, path)
+	if last := len(path) - 1; r.Upstream.Tools != nil && last >= 0 { // it is the tool's name
+		shown[last] = path[last]
+	}
 	return r.pattern.replace(path, shown, r.isSecretParameter)
 }
 

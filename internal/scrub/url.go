@@ -51,7 +51,8 @@ func (s *Scrubber) link(word string) string {
 func (s *Scrubber) Path(prefix string, segments wire.Path) wire.Path {
 	shown, inWebhook := slices.Clone(segments), namesWebhook(prefix)
 	for i, segment := range segments {
-		long := len(segment) >= TokenLength && strings.Trim(segment, "0123456789") != ""
+		// A number is an id, and lower-case words are a name.
+		long := len(segment) >= TokenLength && strings.Trim(segment, "0123456789") != "" && strings.Trim(segment, "abcdefghijklmnopqrstuvwxyz_-.") != ""
 		switch {
 		case strings.Contains(segment, ":") && botToken.MatchString(segment),
 			long && (inWebhook || i > 0 && isSecretMarker(segments[i-1])),
