@@ -516,7 +516,7 @@ components:
               run: {type: string}
               differences:
                 type: array
-                description: With `key-reused`, the first ten places at which the call differed. A value that is absent is empty.
+                description: With `key-reused` or `possible-duplicate`, the first ten places at which the call differed. A value that is absent is empty.
                 items: {type: object, required: [place, was, now], properties: {place: {type: string}, was: {type: string}, now: {type: string}}}
               more: {type: integer, description: The differences that are left out.}
     Waiting:
