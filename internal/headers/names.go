@@ -166,10 +166,10 @@ func isCredential(words []string) bool {
 		}
 	}
 	noun, qualifier := headNoun(words, "id")
-	switch {
-	case noun == "key":
+	switch noun {
+	case "key":
 		return !isAny(qualifier, "partition", "object", "cache", "surrogate", "sort", "row", "shard", "websocket")
-	case noun == "session": // under a product's name, it is more often a label for telemetry
+	case "session": // under a product's name, it is more often a label for telemetry
 		return isAny(qualifier, "", "x", "user", "login")
 	}
 	return hasAnySuffix(noun, "apikey", "accesskey", "appkey", "authkey", "secretkey")

@@ -100,7 +100,8 @@ func (s *Scrubber) json(text string) string {
 	}
 	for i := 0; i < len(text); {
 		c := text[i]
-		if c != '"' && !(isDigit(c) && i > 0 && strings.IndexByte(":,[ \t\n", text[i-1]) >= 0) {
+		beginsNumber := isDigit(c) && i > 0 && strings.IndexByte(":,[ \t\n", text[i-1]) >= 0
+		if c != '"' && !beginsNumber {
 			if c == '{' || c == '}' || c == ']' {
 				name = ""
 			}
@@ -109,7 +110,7 @@ func (s *Scrubber) json(text string) string {
 		}
 		end, value := literalAt(text, i)
 		hideOutside(i)
-		shown := value
+		var shown string
 		switch {
 		case c == '"' && strings.HasPrefix(strings.TrimLeft(text[end:], " \t\r\n"), ":"):
 			name, shown = value, s.hideKnown(value)
