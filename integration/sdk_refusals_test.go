@@ -3,9 +3,11 @@
 package integration
 
 import (
+	"bytes"
 	"cmp"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"slices"
 	"strings"
@@ -30,7 +32,9 @@ type sdkRefusal struct {
 	base        string
 	unreachable bool
 	proxied     bool
-	change      func(*http.Request)
+	// preceded has each call follow an equal one, which differs in a header.
+	preceded bool
+	change   func(*http.Request)
 }
 
 func sdkRefusals() []sdkRefusal {
@@ -44,6 +48,7 @@ func sdkRefusals() []sdkRefusal {
 		{status: 407, code: "unauthorized", text: "SIDECAR_PROXY_TOKEN", env: token, proxied: true},
 		{status: 409, code: "run-closed", text: "run", change: func(r *http.Request) { r.Header.Set("Sidecar-Run", "aborted") }},
 		{status: 409, code: "approval-pending", text: "approv", retried: true, route: "key: derived, approval: true, wait: 10ms"},
+		{status: 409, code: "possible-duplicate", text: "x-flavour", effects: 1, route: "key: derived", preceded: true},
 		{status: 413, code: "too-large", text: "limits.request_body", settings: "limits: {request_body: 1KiB}", change: func(r *http.Request) {
 			r.Body, r.ContentLength = io.NopCloser(strings.NewReader(strings.Repeat("x", 2000))), 2000
 		}},
@@ -78,7 +83,22 @@ func (r sdkRefusal) start(t *testing.T) (*testbed.Upstream, http.Handler) {
 	if r.proxied {
 		return api, relayTo(t, api.URL, &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: s.Listen})}, nil)
 	}
-	return api, relayTo(t, s.URL("/"+cmp.Or(r.base, "api")), &http.Transport{}, r.change)
+	relay := relayTo(t, s.URL("/"+cmp.Or(r.base, "api")), &http.Transport{}, r.change)
+	if r.preceded {
+		return api, afterAnEqualCall(relay)
+	}
+	return api, relay
+}
+
+func afterAnEqualCall(relay http.Handler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // the upstream's count shows a body that was cut off
+		earlier := r.Clone(r.Context())
+		earlier.Header.Set("X-Flavour", "mint")
+		earlier.Body, r.Body = io.NopCloser(bytes.NewReader(body)), io.NopCloser(bytes.NewReader(body))
+		relay.ServeHTTP(httptest.NewRecorder(), earlier)
+		relay.ServeHTTP(w, r)
+	}
 }
 
 func TestVendorsSDKsRaiseEveryRefusal(t *testing.T) {

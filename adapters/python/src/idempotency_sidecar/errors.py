@@ -129,7 +129,7 @@ class KeyChanged(Refusal):
 
 
 class Difference(TypedDict):
-    """One place where two calls differ, such as `header.Accept`. A value that is absent is an empty string."""
+    """One place where two calls differ, such as `header.accept`. Each value is in quotes, or empty if absent."""
 
     place: str
     was: str
