@@ -67,6 +67,9 @@ func (f *flight) write(ended ledger.Result, answer *ledger.Blob, undelivered boo
 			return false, nil
 		case e.State == ledger.Sending:
 			e.Finish(ended, tx.Now)
+			if ended.Stored { // an earlier send's unclear answer would be replayed as the rejection
+				tx.Detach(e, ledger.AnswerBlob)
+			}
 			tx.Attach(e, answer)
 		default: // a write that reported failure was made after all, or the send was taken for a dead process's
 			stands = false

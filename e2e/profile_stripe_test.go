@@ -71,6 +71,15 @@ func TestStripeReplayedDeclineSettlesALostCharge(t *testing.T) {
 	}
 }
 
+func TestStripeReplayedDeclineReplacesAGatewaysError(t *testing.T) {
+	t.Parallel()
+	v, c := startVendor(t, "stripe"), callOf(t, "stripe.invoice-pay")
+	a := v.open(inTurn(says(502, `{}`), says(402, `{}`, "Idempotent-Replayed", "true")))
+	a.post(c).Is(t, 502, "unknown")
+	a.post(c).Is(t, 402, "rejected")
+	a.post(c).Is(t, 402, "rejected")
+}
+
 func TestStripeRejectionThatIsNotAStoredResultSettlesNothing(t *testing.T) {
 	t.Parallel()
 	v, c := startVendor(t, "stripe"), callOf(t, "stripe.invoice-pay")
