@@ -50,6 +50,7 @@ func TestSecretsAreHiddenByNameByValueAndInURLs(t *testing.T) {
 			_, _ = io.WriteString(w, `<Credentials><SessionToken>SECRET3</SessionToken><Expiration>PLAIN3</Expiration></Credentials>`)
 		case "/echo":
 			w.Header().Set("Content-Encoding", "gzip")
+			w.Header().Set("X-Amz-Crc32", "OF-THE-GZIP")
 			w.Header().Set("X-Seen", r.Header.Get("X-Functions-Key"))
 			compressed := gzip.NewWriter(w)
 			_, _ = fmt.Fprintf(compressed, `{"you_sent":%q,"note":"the key is %s."}`, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), url.QueryEscape(r.Header.Get("X-Functions-Key")))
@@ -90,6 +91,9 @@ func TestSecretsAreHiddenByNameByValueAndInURLs(t *testing.T) {
 
 	har, err := s.Command("tape", "export", "r")
 	startMust(t, err)
+	if strings.Contains(har, "OF-THE-GZIP") {
+		t.Error("the tape has a decoded body with the checksum of the compressed one")
+	}
 	played := tapePlaying(t, api.Config(routes), []byte(har))
 	played.Serve()
 	agent(played, "replayed")

@@ -37,7 +37,7 @@ func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response,
 		}
 		if err == nil { // else the retry gets what the first caller got
 			answer.Body = body
-			answer.Header = DecodedHeader(answer.Header)
+			answer.Header = payload.DecodedHeader(answer.Header)
 		}
 		break
 	}

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
@@ -66,7 +67,5 @@ func (c *Caller) Reply(mark Mark) *wire.Response {
 
 // JSONHeader is a server's header, which may be nil, for a body of the sidecar's making.
 func JSONHeader(h wire.Header) wire.Header {
-	return h.Without(func(name string) bool {
-		return wire.NameIn(name, []string{"Content-Length", "Content-Encoding", "Content-Digest", "Repr-Digest", "ETag"})
-	}).With("Content-Type", "application/json")
+	return payload.DecodedHeader(h).With("Content-Type", "application/json")
 }

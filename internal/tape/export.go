@@ -156,9 +156,12 @@ func (s writer) entry(t take) Entry {
 func (s writer) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
 	body, err := payload.Of(header, raw, s.limit)
 	text = string(s.Body(body).Content)
+	if err == nil && text != string(raw) { // it was decoded, or has lost a secret
+		header = payload.DecodedHeader(header)
+	}
 	pairs = []Pair{}
 	for _, f := range s.Header(header) {
-		if !wire.SameName(f.Name, "Content-Length") && (err != nil || !wire.SameName(f.Name, "Content-Encoding")) {
+		if !wire.SameName(f.Name, "Content-Length") {
 			pairs = append(pairs, Pair{f.Name, f.Value})
 		}
 	}
