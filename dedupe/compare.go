@@ -72,6 +72,11 @@ func (c *call) sameTenant(r ledger.Reader, e *ledger.Effect) error {
 	if same, err := c.sameCredentials(r, e); err != nil || same {
 		return err
 	}
+	if _, found := c.Headers().Credentials.Lookup("cookie"); found {
+		return problem.New(problem.CredentialsChanged,
+			"This key was first used with other credentials, and this call's cookies count among them. If it is a retry, send the first call's cookies. "+
+				"If each session is another customer, set `tenant: credentials` on upstream %q, and keep a call's cookies the same in its retries.", up.Name).AboutAnothers(e.ID)
+	}
 	return problem.New(problem.CredentialsChanged,
 		"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if one principal's token rotates, "+
 			"or `credentials` if each credential is another customer.", up.Name).AboutAnothers(e.ID)
@@ -81,7 +86,7 @@ func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) 
 	if e.IsFormat2() {
 		return c.sameFormat2Credentials(r, e)
 	}
-	return e.Principal == c.principal, nil
+	return e.Principal == c.principal || c.principal != "" && e.NewSession.Principal == c.principal, nil
 }
 
 // mayReplay refuses a call that has the effect's key, and is not certainly its retry.
@@ -116,7 +121,7 @@ func (c *call) otherPlaceProblem(e *ledger.Effect, m comparison) error {
 func (c *call) contextAdvice(differences []fingerprint.Difference) string {
 	place := differences[0].Place
 	return fmt.Sprintf("If that header does not change what the call does, add `%s` to `fingerprint.ignore` on route %q. "+
-		"If another value means another call, add `%s` to `fingerprint.headers`.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
+		"If another value means another call, add `%s` to `fingerprint.headers`, but only once the route's earlier calls will not be retried.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
 }
 
 // maxDifferences bounds a refusal.

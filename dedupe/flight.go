@@ -33,6 +33,8 @@ type flight struct {
 	unasked bool
 	// retry is set on a deferred send.
 	retry retryRule
+	// newSession is set once an answer has changed the caller's cookies.
+	newSession ledger.Session
 	// lookedAfter is true once something else is bound to release the claim.
 	lookedAfter bool
 }

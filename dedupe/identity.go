@@ -151,6 +151,19 @@ func (e *Engine) addTargets(id *identity, call *policy.Call) {
 	id.key, id.alias, id.subject = narrow(id.key, ofKey), narrow(id.alias, ofDerived), narrow(id.subject, sorted.Targets)
 }
 
+// newSession gives the hashes that the call's retry will have if the answer, which may be nil, sets a session cookie.
+func (e *Engine) newSession(call *policy.Call, answer *wire.Response) ledger.Session {
+	if answer == nil {
+		return ledger.Session{}
+	}
+	retry := call.WithCookiesFrom(answer)
+	if retry == nil {
+		return ledger.Session{}
+	}
+	id, _ := e.identify(retry) // it differs from a call that was identified only in its cookies
+	return ledger.Session{Principal: id.principal, Identity: id.key}
+}
+
 func callerKey(call *policy.Call) (key string, err error) {
 	place, values := call.Keys()
 	for i, value := range values {

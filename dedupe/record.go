@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 	"time"
@@ -32,6 +33,7 @@ func (f *flight) record(ended ledger.Result, response *wire.Response) error {
 	if response != nil && (ended.State != ledger.Rejected || response.Body != nil && route.Keeps(ended.Status) && !ended.Unfinished && !route.Read && f.retry == nil) {
 		blob = engine.Ledger.SealResponse(f.effect, ledger.AnswerBlob, replay.Storable(response))
 	}
+	f.newSession = engine.newSession(f.scope.Call, response)
 	stands, err := f.write(ended, blob, f.unasked)
 	if f.lookedAfter = true; err == nil {
 		if engine.claims.set(f.claim, gone); !stands {
@@ -71,6 +73,9 @@ func (f *flight) write(ended ledger.Result, answer *ledger.Blob, undelivered boo
 				tx.Detach(e, ledger.AnswerBlob)
 			}
 			tx.Attach(e, answer)
+			if err := tx.SetNewSession(e, cmp.Or(f.newSession, e.NewSession)); err != nil {
+				return false, err
+			}
 		default: // a write that reported failure was made after all, or the send was taken for a dead process's
 			stands = false
 		}

@@ -105,6 +105,58 @@ func TestALookupAsksTheAccountOfItsCall(t *testing.T) {
 	}
 }
 
+func TestAnUndoGoesToTheAccountInItsCallsQuery(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config(`
+routes:
+  - {name: plain, match: POST /a, undo: {request: DELETE /a}}
+  - {name: own, match: POST /b, undo: {request: "DELETE /b?realmId=fixed"}}
+`))
+	for _, target := range []string{"/api/a?organization_id=acme&notify=1", "/api/b?realmId=7"} {
+		s.Call("POST", target, `{}`, sagaIn("r")...).Is(t, http.StatusCreated, "executed")
+	}
+	sagaIs(t, s.Abort("r"), "undone: undone undone")
+	api.Saw(t, "POST /a?organization_id=acme&notify=1", "POST /b?realmId=7", "DELETE /b?realmId=fixed", "DELETE /a?organization_id=acme")
+}
+
+func TestARetryWithTheCookieThatItsFirstAnswerSetIsReplayed(t *testing.T) {
+	t.Parallel()
+	for _, tenant := range []string{"strict", "credentials"} {
+		api := testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, n int) {
+			w.Header().Set("Set-Cookie", fmt.Sprintf("JSESSIONID=s%d; Path=/; HttpOnly", n))
+			if r.URL.RawQuery == "busy" && !strings.Contains(r.Header.Get("Cookie"), "JSESSIONID") {
+				testbed.Reply(w, http.StatusTooManyRequests, `{}`)
+				return
+			}
+			testbed.Created(w, r, n)
+		})
+		s := testbed.Start(t, api.Config("    tenant: "+tenant+"\nroutes: [{name: order, match: POST /orders}]"))
+		send := func(cookies string) testbed.Answer {
+			return s.Call("POST", "/api/orders", `{}`, "X-Api-Key", "k", "Cookie", cookies)
+		}
+		send("user=ada").Is(t, http.StatusCreated, "executed")
+		send("user=ada; JSESSIONID=s1").Is(t, http.StatusCreated, "replayed")
+		send("user=ada").Is(t, http.StatusCreated, "replayed")
+		api.Saw(t, "POST /orders")
+		s.Call("POST", "/api/orders?busy", `{}`).Is(t, http.StatusTooManyRequests, "rejected")
+		for _, outcome := range []string{"executed", "replayed"} {
+			s.Call("POST", "/api/orders?busy", `{}`, "Cookie", "JSESSIONID=s2").Is(t, http.StatusCreated, outcome)
+		}
+		if other := send("user=bob; JSESSIONID=s1"); other.Outcome() == "replayed" {
+			t.Errorf("under tenant: %s, another user got %s", tenant, other.Body)
+		}
+	}
+}
+
+func TestARefusalDoesNotEchoWhatMayBeAnotherUsersCredential(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config("routes: [{name: order, match: POST /orders}]"))
+	first := s.Call("POST", "/api/orders", `{}`, "X-Badge", "ada-00D123456").Is(t, http.StatusCreated, "executed")
+	isPossibleDuplicate(t, s.Call("POST", "/api/orders", `{}`, "X-Badge", "bob"), first, `header.x-badge "[hidden]" "bob"`)
+}
+
 func TestTheSidecarsOwnRequestsLeaveOutWhatDescribesOnlyTheCall(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, testbed.Created)
@@ -266,6 +318,9 @@ func TestEachRecordedReadGetsItsOwnAnswer(t *testing.T) {
 	played := tapePlaying(t, api.Config(routes), []byte(tapeExported(t, s, "r")))
 	played.Serve()
 	readAll(played, "replayed")
+	if miss := played.Call("GET", "/api/file", "", "Range", "bytes=10-14").IsProblem(t, http.StatusUnprocessableEntity, "not-on-tape"); !strings.Contains(miss.Body, "bytes=10-14") {
+		t.Errorf("%s does not name the range", miss.Body)
+	}
 	readAll(s, "replayed")
 	if sent := len(api.Seen("")); sent != len(reads) {
 		t.Errorf("the upstream saw %d reads, want %d", sent, len(reads))

@@ -72,11 +72,14 @@ func classOf(name string) class {
 		return requestContext
 	case isCredential(words):
 		return anyCredential
+	case isTelemetry(name, words) && isAccount(words) && !hasAnyPrefix(name, "sec-"): // it could be either
+		return plainContext
 	case isTelemetry(name, words):
 		return plainNoise
-	}
-	if selected, ok := targetOf(words); ok {
-		return selected
+	case isAccount(words) || isParty(words) || strings.HasSuffix(name, "on-behalf-of"):
+		return accountTarget
+	case isOperation(words):
+		return requestTarget
 	}
 	if hasAnyPrefix(name, "content-", "upload-", "x-upload-", "x-goog-upload-") {
 		return requestContext
@@ -86,7 +89,7 @@ func classOf(name string) class {
 
 func classOfKnown(name string) (class, bool) {
 	switch name {
-	case authorization, cookie, awsSessionToken, "x-api-key", "api-key", "signature", "signature-input", "x-wsse", "x-forwarded-client-cert":
+	case authorization, cookie, awsSessionToken, "x-api-key", "api-key", "signature", "signature-input", "x-wsse", "x-forwarded-client-cert", "x-honeycomb-team":
 		return anyCredential, true
 	case "accept", "accept-language":
 		return plainContext, true
@@ -100,24 +103,25 @@ func classOfKnown(name string) (class, bool) {
 		"content-md5", "content-digest", "repr-digest", "digest", "want-digest", "want-content-digest", "want-repr-digest",
 		"x-amz-content-sha256", "x-amz-decoded-content-length", "x-amz-trailer", "x-goog-hash", "x-ms-content-sha256", "x-content-sha256":
 		return plainNoise, true
-	// Forwarding.
-	case "via", "forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-scheme",
-		"x-forwarded-server", "x-forwarded-ssl", "x-forwarded-prefix", "x-original-forwarded-for", "x-real-ip", "x-client-ip", "true-client-ip",
+	// Forwarding. X-Forwarded-Host and X-Forwarded-Prefix are context, since some servers choose a tenant by them.
+	case "via", "forwarded", "x-forwarded-for", "x-forwarded-proto", "x-forwarded-port", "x-forwarded-scheme",
+		"x-forwarded-server", "x-forwarded-ssl", "x-original-forwarded-for", "x-real-ip", "x-client-ip", "true-client-ip",
 		"x-scheme", "cdn-loop", "cf-connecting-ip", "cf-ipcountry", "cf-ray", "cf-visitor", "x-azure-ref", "x-vercel-id":
 		return plainNoise, true
 	// Trace context.
 	case "traceparent", "tracestate", "baggage", "b3", "newrelic", "request-context", "correlation-context", "x-correlation-context",
-		"x-ot-span-context", "singularityheader", "x-dynatrace", "ms-cv", "x-flow-id":
+		"x-ot-span-context", "singularityheader", "x-dynatrace", "ms-cv", "x-flow-id", "x-fapi-interaction-id":
 		return plainNoise, true
 	// Dates, client names and telemetry.
 	case "date", "x-date", "x-amz-date", "x-ms-date", "x-goog-date", "x-oss-date", "x-acs-date", "x-sdk-date", "x-request-start", "x-queue-start",
 		"user-agent", "origin", "referer", "x-requested-with", "x-goog-api-client", "x-client-info",
-		"stripe-request-trigger", "x-twilio-client", "x-elastic-client-meta", "x-ms-return-client-request-id", "x-timeout":
+		"stripe-request-trigger", "x-twilio-client", "x-elastic-client-meta", "x-ms-return-client-request-id", "x-timeout", "x-deadline":
 		return plainNoise, true
 	case "dpop":
 		return secretNoise, true
 
-	case "stripe-context", "sudo", "on-behalf-of", "x-on-behalf-of", "x-act-as", "x-run-as", "x-impersonate", "mscrmcallerid",
+	case "stripe-context", "sudo", "from", "x-act-as", "x-run-as", "x-impersonate", "mscrmcallerid", "callerobjectid",
+		"fiware-service", "fiware-servicepath", "amazon-advertising-api-scope",
 		"content-profile", "accept-profile", "dropbox-api-arg", "dropbox-api-path-root", "dropbox-api-select-admin", "x-anchormailbox":
 		return accountTarget, true
 	case "x-amz-target", "soapaction", "x-http-method", "x-http-method-override", "x-method-override", "x-goog-upload-command",
@@ -160,7 +164,7 @@ func isPageToken(words []string) bool {
 
 func isCredential(words []string) bool {
 	for _, word := range words {
-		if isAny(word, "auth", "authorization", "authentication", "credential", "credentials", "jwt", "bearer", "pass", "passwd", "passphrase") ||
+		if isAny(word, "auth", "authorization", "authentication", "credential", "credentials", "jwt", "bearer", "pat", "pass", "passwd", "pwd", "passphrase", "passcode", "passkey") ||
 			hasAnySuffix(word, "token", "secret", "password") {
 			return true
 		}
@@ -169,8 +173,8 @@ func isCredential(words []string) bool {
 	switch noun {
 	case "key":
 		return !isAny(qualifier, "partition", "object", "cache", "surrogate", "sort", "row", "shard", "websocket")
-	case "session": // under a product's name, it is more often a label for telemetry
-		return isAny(qualifier, "", "x", "user", "login")
+	case "session": // under a product's name, a session's id is more often a label for telemetry
+		return words[len(words)-1] == "session" || isAny(qualifier, "", "x", "user", "login")
 	}
 	return hasAnySuffix(noun, "apikey", "accesskey", "appkey", "authkey", "secretkey")
 }
@@ -199,17 +203,26 @@ func isTelemetry(name string, words []string) bool {
 	return false
 }
 
-// targetOf goes by the noun that a name ends in, so X-Org-Id is a target and X-Org-Locale is not.
-func targetOf(words []string) (class, bool) {
+// subjectOf gives the noun that a name ends in, so X-Org-Id is about an organisation and X-Org-Locale is not.
+func subjectOf(words []string) string {
 	noun, _ := headNoun(words, "id", "ids", "uuid", "guid", "sid", "name", "slug", "code", "number", "domain", "handle", "alias", "email", "url")
-	if isAny(noun, "account", "org", "organization", "organisation", "tenant", "workspace", "shop", "store", "project", "team", "company",
-		"business", "customer", "merchant", "seller", "site", "space", "namespace", "realm", "database", "schema", "bucket",
-		"subscription", "environment", "user", "path", "file", "filepath", "folder") {
-		return accountTarget, true
-	}
-	// An operation's id is often a request id, so only its name counts.
-	noun, _ = headNoun(words, "name")
-	return requestTarget, isAny(noun, "offset", "range", "operation", "action")
+	return noun
+}
+
+func isAccount(words []string) bool {
+	return words[len(words)-1] == "subdomain" || isAny(subjectOf(words), "account", "subaccount", "org", "organization", "organisation", "tenant", "workspace",
+		"shop", "store", "project", "team", "company", "business", "merchant", "site", "space", "namespace", "realm", "database", "environment")
+}
+
+// isParty is true of a name for whom or what a call acts on within an account.
+func isParty(words []string) bool {
+	return isAny(subjectOf(words), "customer", "seller", "user", "subscription", "schema", "bucket", "path", "file", "filepath", "folder")
+}
+
+// isOperation leaves out an operation's id, which is often a request id, and a clock's offset.
+func isOperation(words []string) bool {
+	noun, qualifier := headNoun(words, "name")
+	return isAny(noun, "offset", "range", "operation", "action") && !isAny(qualifier, "timezone", "tz", "utc", "gmt", "time", "clock")
 }
 
 // headNoun gives the last word of a name and the word before that, once one of the suffixes is taken

@@ -70,9 +70,13 @@ func signer(credential string) (owner string, signed bool) {
 		}
 	}
 	// Other schemes with a colon, such as "Key id:secret", may have the same first part for every user.
-	id, _, found := strings.Cut(rest, ":")
+	fields := strings.Split(rest, ":")
+	owners := 1 // the fields before the signature, which is the last one unless an earlier one looks like it
+	for owners < len(fields)-1 && len(fields[owners]) < 20 && !strings.HasSuffix(fields[owners], "=") {
+		owners++
+	}
 	signs := containsAny(scheme, "hmac", "sharedkey", "signature") || isAny(scheme, "oss", "obs", "acs", "goog1", "lmv1", "amx", "apiauth", "vws", "qiniu")
-	return scheme + " " + id, found && signs && id != ""
+	return scheme + " " + strings.Join(fields[:owners], ":"), signs && len(fields) > 1 && fields[0] != ""
 }
 
 var parameter = regexp.MustCompile(`([\w-]+)=("[^"]*"|\([^)]*\)|[^\s,;&]*)`)
@@ -127,7 +131,7 @@ func stableClaims(token string) (string, bool) {
 	}
 	changing := []string{"iat", "exp", "nbf"}
 	if claims["sub"] != nil { // with no subject, the token's id may be all that tells one user from another
-		changing = append(changing, "jti", "nonce")
+		changing = append(changing, "jti", "nonce", "uti", "aio", "rh") // the last three are Microsoft Entra's
 	}
 	for _, name := range changing {
 		delete(header, name)

@@ -39,19 +39,21 @@ func kindOf(rules headers.Rules, name string) string {
 func TestEachNameHasItsKindInAnyCase(t *testing.T) {
 	for want, names := range map[string]string{
 		"credential": `Authorization X-Api-Key apikey Cookie Private-Token X-Auth-Token X-Auth-Email Ocp-Apim-Subscription-Key X-Functions-Key DD-API-KEY
-			X-Shopify-Access-Token X-Postmark-Account-Token X-MBX-APIKEY CF-Access-Client-Secret X-Session-Id X-Project-Key X-HMAC-Access-Key X-SDK-Key`,
+			X-Shopify-Access-Token X-Postmark-Account-Token X-MBX-APIKEY CF-Access-Client-Secret X-Session-Id X-Project-Key X-HMAC-Access-Key X-SDK-Key
+			X-SFDC-Session X-PAT X-Passcode`,
 		"uncompared secret": `X-Amz-Security-Token Signature`,
 		"target, carried": `X-Org-Id Xero-Tenant-Id Stripe-Account Stripe-Context OpenAI-Organization OpenAI-Project X-Scope-OrgID X-Goog-User-Project Sudo On-Behalf-Of
-			login-customer-id X-Vault-Namespace X-Shopify-Shop-Domain Dropbox-API-Arg Dropbox-API-Select-User X-Forwarded-User X-File-Name Content-Profile tenant_id`,
+			login-customer-id X-Vault-Namespace X-Shopify-Shop-Domain Dropbox-API-Arg Dropbox-API-Select-User X-Forwarded-User X-File-Name Content-Profile tenant_id
+			X-Subdomain X-MSYS-SUBACCOUNT X-Mailgun-On-Behalf-Of`,
 		"target": `Range Content-Range Upload-Offset X-Goog-Upload-Offset X-Amz-Target SOAPAction X-HTTP-Method-Override X-TC-Action Destination`,
 		"context, carried": `Accept Accept-Language Stripe-Version anthropic-beta X-GitHub-Api-Version X-Delivery-Date X-Org-Locale X-Operation-Id X-Client-Id
-			X-Partition-Key X-Max-Tokens X-Priority X-Source X-Agent-Session-Id X-Event-Timestamp -`,
+			X-Partition-Key X-Max-Tokens X-Priority X-Source X-Agent-Session-Id X-Event-Timestamp X-Timezone-Offset X-Forwarded-Host X-Envoy-Tenant -`,
 		"context": `If-Match If-None-Match If-Unmodified-Since Prefer Content-Type Content-Disposition X-Idempotency-Key PayPal-Request-Id X-Next-Page-Token Upload-Length`,
 		"noise": `Host Content-Length Accept-Encoding Content-MD5 Via X-Forwarded-For traceparent baggage b3 X-B3-SpanId sentry-trace x-datadog-tags uber-trace-id
 			X-Amzn-Trace-Id X-Cloud-Trace-Context elastic-apm-traceparent X-Request-Id X-RequestID X-Correlation-Id x-ms-client-request-id X-Account-Request-Id
 			Date X-Amz-Date X-Timestamp X-Request-Time X-Retry-Count X-Attempt amz-sdk-request X-CSRF-Token X-XSRF-TOKEN X-CSRFToken X-Nonce X-Signature
 			X-Auth-Signature X-Auth-Timestamp X-Hub-Signature-256 OK-ACCESS-SIGN DPoP User-Agent X-Amz-User-Agent X-Stainless-OS X-Stripe-Client-User-Agent
-			X-Client-Version Sec-Fetch-Mode Mcp-Protocol-Version Mcp-Param-Account Sidecar-Run Connection`,
+			X-Client-Version Sec-Fetch-Mode Sec-Fetch-Site Mcp-Protocol-Version Mcp-Param-Account Sidecar-Run Connection`,
 	} {
 		for name := range strings.FieldsSeq(names) {
 			for _, spelling := range []string{name, strings.ToLower(name), strings.ToUpper(name)} {
@@ -115,7 +117,7 @@ func TestASignedCredentialIsComparedByItsOwner(t *testing.T) {
 		`Signature keyId="OWNER",algorithm="rsa-sha256",headers="date",signature="TRY"`,
 		"EG1-HMAC-SHA256 client_token=app;access_token=OWNER;timestamp=TRY;nonce=TRY;signature=TRY",
 		`UsernameToken Username="OWNER", PasswordDigest="TRY", Nonce="TRY", Created="TRY"`,
-		"SharedKey OWNER:TRY=", "hmac OWNER:TRY:TRY:TRY",
+		"SharedKey OWNER:TRY=", "hmac OWNER:TRY=:TRY:TRY", "HMAC app:OWNER:TRY",
 		`{"sub":"OWNER","iat":TRY,"exp":TRY,"jti":"TRY"}`, `{"iss":"OWNER","iat":TRY}`, `{"sub":"ada","org":"OWNER","exp":TRY}`,
 	} {
 		if fill(pattern, "ada", "1") != fill(pattern, "ada", "2") {

@@ -78,6 +78,8 @@ type Effect struct {
 	Credentials []byte // encrypted; erased once no later request can need them
 	// Context is the hash of the call's context headers and its stdio server. It is "" if the effect was claimed in format 1 or 2.
 	Context Hash
+	// NewSession is set if the answer gave its caller a session cookie, which the retry will bring.
+	NewSession Session
 	// Secrets outlast Credentials, so that a credential which an answer echoes can still be hidden.
 	Secrets []SecretDigest
 
@@ -140,6 +142,9 @@ type Effect struct {
 	blobs
 	stored *Effect // as it was read, to tell which indexes a write must change
 }
+
+// Session is a caller's Principal with other cookies. Identity is set if that changes the effect's identity too.
+type Session struct{ Principal, Identity Hash }
 
 // Member is a run's hold on an effect.
 type Member struct {
@@ -269,6 +274,8 @@ func (e *Effect) fields(c *codec) {
 	c.flag(&e.Unfinished)
 	text(c, &e.Context)
 	list(c, &e.Secrets, (*SecretDigest).fields)
+	text(c, &e.NewSession.Principal)
+	text(c, &e.NewSession.Identity)
 }
 
 func (m *Member) fields(c *codec) {

@@ -30,19 +30,19 @@ func (tx *Tx) PutEffect(e *Effect) error {
 	}
 	e.Locked = e.Locked && (e.State == Sending || e.State == Undoing)
 	tx.putEffectRecord(e)
+	for _, pointer := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}} {
+		if pointer[0] != pointer[1] {
+			if err := tx.unpoint(pointer[0], e.ID); err != nil {
+				return err
+			}
+		}
+	}
 	moved := was.Identity != "" && was.Identity != e.Identity
 	if e.Keying != WithoutAKey && (moved || !was.hasKey() && e.hasKey()) {
 		tx.point(e.Identity, e.ID)
 	}
 	if e.Approval.Verdict == Denied && was.Approval.Verdict != Denied {
 		tx.point(e.Approval.Subject, e.ID)
-	}
-	for _, pointer := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}} {
-		if pointer[0] != pointer[1] {
-			if err := tx.unpoint(pointer[0], e.ID); err != nil {
-				return err
-			}
-		}
 	}
 	if err := tx.account(was, e); err != nil {
 		return err
@@ -74,6 +74,20 @@ func (tx *Tx) PutEffect(e *Effect) error {
 	return nil
 }
 
+// SetNewSession lets a retry with the new cookies find the effect, unless another effect has that identity. The effect must be put afterwards.
+func (tx *Tx) SetNewSession(e *Effect, session Session) error {
+	e.NewSession = Session{Principal: session.Principal}
+	if session.Identity == "" || e.Keying == WithoutAKey {
+		return nil
+	}
+	other, err := tx.Holder(session.Identity)
+	if err == nil && (other == nil || other.ID == e.ID && session.Identity != e.Identity) {
+		e.NewSession.Identity = session.Identity
+		tx.point(session.Identity, e.ID)
+	}
+	return err
+}
+
 // hasKey is false until an effect is sent or deferred, and again if it is rejected.
 func (e *Effect) hasKey() bool { return e.State != "" && e.State != Rejected && !e.Proposed() }
 
@@ -98,7 +112,7 @@ func (tx *Tx) DeleteEffect(e *Effect) error {
 	}
 	tx.txn.Delete(effectPrefix + e.ID)
 	tx.deleteMemo(e.ID)
-	for _, hash := range []Hash{e.Identity, e.Resource, e.DeferredTo(), e.Lock, e.Approval.Subject} {
+	for _, hash := range []Hash{e.Identity, e.Resource, e.DeferredTo(), e.Lock, e.Approval.Subject, e.NewSession.Identity} {
 		if err := tx.unpoint(hash, e.ID); err != nil {
 			return err
 		}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -57,6 +58,11 @@ func (c *Call) HasTargetsOf(stored *wire.Request) bool {
 	return slices.Equal(c.Route.headerRules.Sort(stored.Header).Targets, c.Headers().Targets)
 }
 
+var (
+	standardContext = regexp.MustCompile(`^(?:if-|accept|content-)`)
+	version         = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
+)
+
 // ContextDifferences lists the context headers in which the call differs from a stored request. Both
 // are sorted by the present rules, so a header that the route has come to ignore no longer counts.
 func (c *Call) ContextDifferences(stored *wire.Request) (found []fingerprint.Difference) {
@@ -73,10 +79,15 @@ func (c *Call) ContextDifferences(stored *wire.Request) (found []fingerprint.Dif
 	scrubber := c.Scrubber()
 	first, now = scrubber.Header(first), scrubber.Header(now)
 	quoted := func(header wire.Header, name string) string {
-		if value, sent := header.Lookup(name); sent {
-			return strconv.Quote(value)
+		value, sent := header.Lookup(name)
+		if !sent {
+			return ""
 		}
-		return ""
+		// A long value under a name that the sidecar does not know may be another user's credential.
+		if len(value) >= scrub.CredentialLength && !standardContext.MatchString(name) && strings.ContainsAny(value, "0123456789") && !version.MatchString(value) {
+			value = scrub.Hidden
+		}
+		return strconv.Quote(value)
 	}
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
@@ -94,7 +105,7 @@ func (c *Call) carryTo(req *wire.Request) error {
 		}
 	}
 	for p := range payload.Params(c.Request.Query()) {
-		if _, own := payload.FormGet(req.Query(), p.Name); !own && isQueryCredential(p) {
+		if _, own := payload.FormGet(req.Query(), p.Name); !own && (isQueryCredential(p) || headers.NamesAccount(scrub.Words(p.Name))) {
 			req.Target = req.Path() + "?" + payload.FormSet(req.Query(), p.Name, p.Value)
 		}
 	}

@@ -119,7 +119,7 @@ func (c *Call) ShownPath() string {
 }
 
 func (r *Route) isSecretParameter(name string) bool {
-	return r.Upstream.listsInPath(name) || scrub.SecrecyOf(name) != scrub.Public
+	return r.Upstream.listsInPath(name) || scrub.SecrecyOf(name) == scrub.Secret || strings.HasSuffix(strings.ToLower(name), "token")
 }
 
 func (u *Upstream) listsInPath(name string) bool {

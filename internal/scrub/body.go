@@ -39,6 +39,7 @@ func (s *Scrubber) part(p payload.Part) []byte {
 var (
 	eventStream = regexp.MustCompile(`^(?:data|event|id|retry)?:`)
 	xmlElement  = regexp.MustCompile(`<(?:[\w.-]+:)?([\w.-]+)(?:\s[^<>]*)?>([^<]+|<!\[CDATA\[(?s:.*?)\]\]>)</`)
+	xmlField    = regexp.MustCompile(`\s(?:name|key)="([\w.-]+)"[^<>]*>([^<]+)</`)
 	quotedField = regexp.MustCompile(`"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)*)"`)
 )
 
@@ -54,7 +55,7 @@ func (s *Scrubber) document(text string) string {
 		}
 		return strings.Join(lines, "")
 	case strings.HasPrefix(strings.TrimLeft(text, "\ufeff \t\r\n"), "<"):
-		text = s.namedValues(xmlElement, text)
+		text = s.namedValues(xmlField, s.namedValues(xmlElement, text))
 	}
 	if s.ForSharing {
 		text = s.namedValues(quotedField, text)
@@ -86,11 +87,15 @@ func isJSON(text string) bool {
 	return text != "" && (text[0] == '{' || text[0] == '[') && json.Valid([]byte(text))
 }
 
+// owner is an open JSON object, with the name that it stands under. Its member "value" goes by its label,
+// which is that name, or what its member "name" says.
+type owner struct{ name, label string }
+
 // json goes from literal to literal and does not parse, so that it also serves for JSON that is
 // malformed or cut off, and for a line of an event stream. The items of a list take the list's name.
 func (s *Scrubber) json(text string) string {
 	var changes edits
-	name, outside := "", 0
+	name, outside, owners := "", 0, []owner{{}}
 	hideOutside := func(end int) {
 		if between := text[outside:end]; len(between) >= CredentialLength {
 			if shown := s.Text(between); shown != between {
@@ -102,8 +107,11 @@ func (s *Scrubber) json(text string) string {
 		c := text[i]
 		beginsNumber := isDigit(c) && i > 0 && strings.IndexByte(":,[ \t\n", text[i-1]) >= 0
 		if c != '"' && !beginsNumber {
-			if c == '{' || c == '}' || c == ']' {
-				name = ""
+			switch c {
+			case '{':
+				owners, name = append(owners, owner{name, name}), ""
+			case '}':
+				name, owners = owners[len(owners)-1].name, owners[:max(len(owners)-1, 1)]
 			}
 			i++
 			continue
@@ -114,10 +122,16 @@ func (s *Scrubber) json(text string) string {
 		switch {
 		case c == '"' && strings.HasPrefix(strings.TrimLeft(text[end:], " \t\r\n"), ":"):
 			name, shown = value, s.hideKnown(value)
+			if strings.EqualFold(name, "value") {
+				name = owners[len(owners)-1].label
+			}
 		case value != "" && s.isSecretField(name, value):
 			shown = s.hide(value)
 		default:
 			shown = s.value(value)
+			if (strings.EqualFold(name, "name") || strings.EqualFold(name, "key")) && SecrecyOf(value) != Public {
+				owners[len(owners)-1].label = value
+			}
 		}
 		if shown != value {
 			changes.add(i, end, string(payload.Quote(shown)))

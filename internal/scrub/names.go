@@ -13,9 +13,11 @@ import (
 
 var (
 	// Headers and query parameters are hidden on a mere likeness, since people seldom need their values.
-	likeSecret = regexp.MustCompile(`(?i)token|secret|password|signature|authorization|credential|cookie|api.?key|^key$|^sig$`)
+	likeSecret = regexp.MustCompile(`(?i)token|secret|password|signature|authorization|credential|cookie|api.?key|^(?:key|sig|auth|appid)$`)
 	// A cursor tells one page of a list from the next, and a model's budget of tokens is no secret either.
 	likeCursor = regexp.MustCompile(`(?i)^(?:next[_-]?)?(?:page|continuation|sync|next)[_-]?token$|rate-?limit.*tokens`)
+	// A value of lower-case words, or a file's path, is a name.
+	plainName = regexp.MustCompile(`^[a-z_. -]+$|^[\w/ -]+\.[a-z]{2,4}$`)
 )
 
 func isSecretHeader(name string) bool {
@@ -25,7 +27,7 @@ func isSecretHeader(name string) bool {
 // IsSecretParameter reports whether a query parameter is hidden.
 func IsSecretParameter(name, value string) bool {
 	longCode := name == "code" && len(value) >= TokenLength // of OAuth, or the key of an Azure function
-	return longCode || likeSecret.MatchString(name) && !likeCursor.MatchString(name) || SecrecyOf(name) != Public
+	return longCode || likeSecret.MatchString(name) && !likeCursor.MatchString(name) || new(Scrubber).isSecretField(name, value)
 }
 
 // Secrecy is what a field's name says about its value.
@@ -41,7 +43,7 @@ const (
 
 // SecrecyOf goes by the noun that a name ends in, so `new_password` is secret and `password_expires_at` is not.
 func SecrecyOf(name string) Secrecy {
-	words := wordsOf(name)
+	words := Words(name)
 	for len(words) > 1 && slices.Contains([]string{"confirmation", "confirm", "value", "string", "binary", "hash", "plaintext", "pem"}, words[len(words)-1]) {
 		words = words[:len(words)-1]
 	}
@@ -60,8 +62,13 @@ func SecrecyOf(name string) Secrecy {
 	if isSecretNoun(noun, qualifier) {
 		return Secret
 	}
-	cursors := []string{"page", "next", "continuation", "sync", "cursor", "paging", "pagination", "idempotency", "client", "request"}
-	if noun == "token" && !slices.Contains(cursors, qualifier) {
+	harmless := []string{
+		"page", "next", "continuation", "sync", "cursor", "paging", "pagination", "idempotency", "sidecar", "request",
+		"public", "publishable", "partition", "sort", "object", "cache", "dedup",
+	}
+	mayBeSecret := noun == "token" && qualifier != "client" || noun == "tokens" || noun == "key" || noun == "id" && qualifier == "session" ||
+		noun == "sessionid" || noun == "connection" && qualifier == ""
+	if mayBeSecret && !slices.Contains(harmless, qualifier) {
 		return SecretIfLong
 	}
 	return Public
@@ -69,10 +76,12 @@ func SecrecyOf(name string) Secrecy {
 
 func isSecretNoun(noun, qualifier string) bool {
 	switch noun {
-	case "password", "passwords", "passwd", "pwd", "passphrase", "passcode", "secret", "secrets", "credential", "credentials", "cookie", "jwt", "cvc", "cvv", "otp":
+	case "password", "passwords", "passwd", "pwd", "passphrase", "passcode", "bearer", "secret", "secrets", "credential", "credentials", "cookie", "jwt", "cvc", "cvv", "otp":
 		return true
-	case "authorization", "pin":
-		return qualifier == "" || qualifier == "proxy" || qualifier == "new" || qualifier == "card"
+	case "authorization", "pin", "pass":
+		return slices.Contains([]string{"", "proxy", "new", "card", "user", "db", "smtp"}, qualifier)
+	case "code", "codes":
+		return slices.Contains([]string{"recovery", "backup", "auth", "authorization", "access", "security"}, qualifier)
 	case "number":
 		return qualifier == "card"
 	case "token":
@@ -87,11 +96,14 @@ func isSecretNoun(noun, qualifier string) bool {
 
 func (s *Scrubber) isSecretField(name, value string) bool {
 	secrecy := SecrecyOf(name)
-	return secrecy == Secret || secrecy == SecretIfLong && (len(value) >= TokenLength || s.ForSharing && strings.EqualFold(name, "token"))
+	if secrecy != SecretIfLong {
+		return secrecy == Secret
+	}
+	return len(value) >= TokenLength && !plainName.MatchString(value) || s.ForSharing && strings.EqualFold(name, "token")
 }
 
-// wordsOf splits a name at all that is no letter, and where lower case turns to upper case.
-func wordsOf(name string) (words []string) {
+// Words splits a name at all that is no letter, and where lower case turns to upper case.
+func Words(name string) (words []string) {
 	for run := range strings.FieldsFuncSeq(name, func(r rune) bool { return !unicode.IsLetter(r) }) {
 		start, afterLower := 0, false
 		for i, r := range run {

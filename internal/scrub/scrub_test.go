@@ -31,12 +31,15 @@ func TestOnlySecretsAreHidden(t *testing.T) {
 			`{"url":"https://a.test/x?page=2&sig=«s»&X-Amz-Signature=«s»#id_token=«s»","db":"redis://:«pw»@cache"}`,
 			`{"hook":"https://discord.test/api/webhooks/123456789012345678/«` + long + `»","doc":"https://docs.test/d/` + long + `"}`,
 			`{"said":"use Bearer «` + long + `» or «sk_` + `live_` + long + `»; the bearer responsibilities stay, as does task-` + long + `"}`,
+			`{"session_id":"«` + long + `»","hmac_key":"«` + long + `»","Key":"reports/2030-01/summary.pdf","idempotency_key":"` + long + `","user_pass":"«x»","recovery_codes":["«1»"]}`,
+			`{"secret":{"value":"«x»","id":"s1"},"api_keys":[{"value":"«a»"},{"value":"«b»"}],"env":[{"name":"DB_PASSWORD","value":"«x»"},{"name":"PORT","value":"80"}]}`,
+			`{"db":"Server=x;Password=«pw»;Port=1","query":"mutation { login(user: \"ada\", password: \"«pw»\") }"}`,
 			`{"password":"«cut of`,
 		},
 		"application/x-www-form-urlencoded": {"a=b+c&user%5Bpassword%5D=«x»&flag&card[cvc]=«123»"},
-		"text/xml":                          {`<a:Password Type="text">«x»</a:Password><Name>ada</Name><ApiKey>«<![CDATA[x]]>»</ApiKey>`},
+		"text/xml":                          {`<a:Password Type="text">«x»</a:Password><Name>ada</Name><ApiKey>«<![CDATA[x]]>»</ApiKey>`, `<u id="1" password="«x»"/><field name="password">«x»</field>`},
 		"text/event-stream":                 {"event: done\ndata: {\"api_key\":\"«x»\",\"n\":1}\n\n"},
-		"text/plain":                        {`The mail says "password": "swordfish".`, "«-----BEGIN PRIVATE KEY-----\nx\n-----END PRIVATE KEY-----»\n"},
+		"text/plain":                        {"oauth_token=«x»&confirmed=true", `The mail says "password": "swordfish".`, "«-----BEGIN PRIVATE KEY-----\nx\n-----END PRIVATE KEY-----»\n"},
 		"multipart/form-data; boundary=b": {"--b\r\nContent-Disposition: form-data; name=\"secret\"\r\n\r\n«x»\r\n" +
 			"--b\r\nContent-Disposition: form-data; name=\"meta\"\r\n\r\n{\"password\":\"«x»\"}\r\n--b--\r\n"},
 	} {

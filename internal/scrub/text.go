@@ -18,11 +18,13 @@ func (s *Scrubber) Text(text string) string {
 		text = privateKey.ReplaceAllString(text, Hidden)
 	}
 	var changes edits
-	previous := ""
+	previous, previousEnd := "", 0
 	for start, word := range words(text) {
 		shown := word
 		switch {
-		case strings.ContainsAny(word, "?#&") && strings.Contains(word, "=") || strings.Contains(word, "://") || len(word) > 1 && word[0] == '/':
+		case isQuotedValue(previous, text[previousEnd:start]) && s.isSecretField(previous, word):
+			shown = s.hide(word)
+		case strings.Contains(strings.TrimRight(word, "="), "=") || strings.Contains(word, "://") || len(word) > 1 && word[0] == '/':
 			shown = s.link(word)
 		case len(word) >= TokenLength && strings.EqualFold(previous, "Bearer") && strings.ContainsAny(word, "0123456789-_."):
 			shown = s.hide(word)
@@ -30,9 +32,14 @@ func (s *Scrubber) Text(text string) string {
 		if shown = s.hideShapes(shown); shown != word {
 			changes.add(start, start+len(word), shown)
 		}
-		previous = word
+		previous, previousEnd = word, start+len(word)
 	}
 	return hideCardNumbers(changes.apply(text))
+}
+
+// isQuotedValue is true after an XML attribute's or a GraphQL argument's name, as in password="…" and password: "…".
+func isQuotedValue(previous, between string) bool {
+	return len(previous) > 1 && strings.ContainsAny(previous[len(previous)-1:], "=:") && (strings.TrimSpace(between) == `"` || between == "'")
 }
 
 var (

@@ -12,8 +12,8 @@ import (
 // This file recognises secrets by their place in a URL.
 
 var (
-	// linkParameter also matches in HTML and in undecoded JSON.
-	linkParameter = regexp.MustCompile(`(?:[?#]|&(?:amp;)?|\\u0026)([\w.%-]+)=((?:[^&\s"'<>\\#)]|\\/)+)`)
+	// linkParameter also matches in HTML, in undecoded JSON and in a connection string.
+	linkParameter = regexp.MustCompile(`(?:^|[?#;]|&(?:amp;)?|\\u0026)([\w.%-]+)=((?:[^&;\s"'<>\\#)]|\\/)+)`)
 	linkPassword  = regexp.MustCompile(`://[^/?#:@]*:([^/?#@]+)@`)
 	botToken      = regexp.MustCompile(`^(?:bot\d+:.+|\d{5,}:[\w-]{30,})$`)
 	slackWebhook  = regexp.MustCompile(`^T[A-Z0-9]+/B[A-Z0-9]+$`)
@@ -70,7 +70,7 @@ func namesWebhook(text string) bool { return strings.Contains(strings.ToLower(te
 
 // isSecretMarker is true of a segment that announces a secret, as in /trigger/door/with/key/SECRET.
 func isSecretMarker(segment string) bool {
-	return segment == "key" || SecrecyOf(segment) != Public && !strings.HasSuffix(segment, "s")
+	return SecrecyOf(segment) != Public && !strings.HasSuffix(segment, "s")
 }
 
 // BasePath hides the segments of an upstream's URL that are long enough to be a token.

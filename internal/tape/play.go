@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -61,6 +62,21 @@ func (c Call) scrubber() *scrub.Scrubber {
 	return s
 }
 
+// otherTargets lists the target headers of the call for which an entry has another value, or none.
+func (c Call) otherTargets(s *scrub.Scrubber, tr *track) (found []fingerprint.Difference) {
+	asked := new(headers.Rules).Sort(c.Request.Header).Targets
+	if c.Matched != nil {
+		asked = c.Matched.Headers().Targets
+	}
+	recorded := s.Header(new(headers.Rules).Sort(tr.request.Header).Targets)
+	for _, f := range s.Header(asked) {
+		if was := recorded.Get(f.Name); was != f.Value {
+			found = append(found, fingerprint.NewDifference("header."+f.Name, strconv.Quote(was), strconv.Quote(f.Value)))
+		}
+	}
+	return found
+}
+
 // Len is the number of entries.
 func (t *Tape) Len() int { return len(t.tracks) }
 
@@ -110,7 +126,7 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 		if origin, at := tr.place(p); origin == c.Origin && fits(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
 			alike = append(alike, tr)
 			s := subjectOf(p, scrubber, tr.request, path)
-			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want {
+			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, tr) == nil {
 				same = append(same, tr)
 			}
 		}
@@ -190,7 +206,7 @@ func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fi
 		if fits(path, asked.Path) {
 			now.Path = was.Path
 		}
-		found := fingerprint.Differences(was, now, c.Rules)
+		found := append(c.otherTargets(scrubber, tr), fingerprint.Differences(was, now, c.Rules)...)
 		if origin != c.Origin {
 			found = slices.Insert(found, 0, fingerprint.Difference{Place: "host", Was: origin.Scheme() + "://" + origin.Address, Now: c.Origin.Scheme() + "://" + c.Origin.Address})
 		}
