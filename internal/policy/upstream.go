@@ -90,8 +90,10 @@ func (u *Upstream) isCredential(header string) bool {
 
 // checkUpstream refuses the settings that would do nothing. A stored route is not held to it, since its effects must still be undone.
 func (c *compiler) checkUpstream(up *Upstream) {
-	isPattern := func(segment string) bool { return segment == "*" || segment == "**" || strings.HasPrefix(segment, "{") }
-	if strings.Contains(up.Host, "*") || slices.ContainsFunc(up.base, isPattern) {
+	isPattern := func(segment string) bool {
+		return segment == "*" || segment == "**" || paramPattern.MatchString(segment)
+	}
+	if strings.Contains(up.Host, "*") || slices.ContainsFunc(strings.Split(up.source.URL.Value, "/"), isPattern) {
 		c.fail(up.source.URL.Pos, "the url of upstream %q has a wildcard or a parameter, which would match only itself; "+
 			"write one upstream for each host, and put parameters in the routes' match", up.Name)
 	}
