@@ -84,7 +84,7 @@ func TestEachOfficialSDKOrdersOnceFromEach(t *testing.T) {
 			}
 			if stdio {
 				idle := exec.CommandContext(t.Context(), way[0], way[1:]...)
-				idle.Env = launch.Environ(env...)
+				idle.Dir, idle.Env = "..", launch.Environ(env...) // a server is known by its command and its folder
 				stdin, err := idle.StdinPipe()
 				check(t, err)
 				check(t, idle.Start())
