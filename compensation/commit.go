@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -20,6 +21,10 @@ func (r *Runs) dispatch(id string) error {
 		}
 		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
 			if e.Deferral.On {
+				if failpoint.On("send-deferred-effects-last-to-first") {
+					deferred = append([]ledger.Entry{entry}, deferred...)
+					return nil
+				}
 				deferred = append(deferred, entry)
 			}
 			return nil
@@ -76,7 +81,7 @@ func (d *dealing) redeliver(e *ledger.Effect) (progress, error) {
 		return pending, d.engine.SendDeferred(e, ledger.Repeatable, d.trace)
 	case d.lookups < maxLookups:
 		return pending, d.lookUp(e)
-	case e.Deferral.Forced, mayTry && route.RetryUnknown:
+	case e.Deferral.Forced, mayTry && (failpoint.On("resend-an-unknown-deferred-effect") || route.RetryUnknown):
 		d.lookups = 0
 		return pending, d.engine.SendDeferred(e, ledger.Blind, d.trace)
 	}

@@ -3,6 +3,7 @@ package compensation
 import (
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/tracing"
@@ -65,13 +66,13 @@ func (d *dealing) awaitSend(e *ledger.Effect) error {
 func (d *dealing) reverse(run *ledger.Run, e *ledger.Effect) (progress, error) {
 	_, member := e.Member(d.run)
 	switch {
-	case !member, e.State == ledger.Rejected, e.State == ledger.Undone, e.Read:
+	case failpoint.On("abort-without-waiting-for-a-send") && e.State == ledger.Sending, !member, e.State == ledger.Rejected, e.State == ledger.Undone, e.Read:
 		return dealtWith, nil
 	case e.State == ledger.Sending:
 		return pending, d.awaitSend(e)
 	case e.State == ledger.Stuck:
 		return blocked, nil
-	case e.State == ledger.Undoing && e.Lock != "" && !e.Locked:
+	case !failpoint.On("undo-without-the-lock") && e.State == ledger.Undoing && e.Lock != "" && !e.Locked:
 		return pending, d.lock(e)
 	case e.State == ledger.Undoing:
 		return pending, d.undo(e.ID)
@@ -137,7 +138,7 @@ func (d *dealing) claim(plan string) error {
 		switch {
 		case err != nil:
 			return err
-		case e.Shared(d.run) && (e.State == ledger.Done || e.State == ledger.Unknown):
+		case (!failpoint.On("undo-what-another-run-shares") || e.State != ledger.Done) && e.Shared(d.run) && (e.State == ledger.Done || e.State == ledger.Unknown):
 			return passBy(tx, run, d.entry)
 		case e.State != ledger.Done:
 			return nil

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
@@ -74,6 +75,9 @@ func (r *Runs) work(id string) {
 		case run != nil && run.State == ledger.RunCommitting:
 			err = r.dispatch(id)
 		case run != nil && run.State == ledger.RunUndoing:
+			if failpoint.On("send-what-an-aborted-run-deferred") {
+				_ = r.dispatch(id)
+			}
 			err = r.unwind(id)
 		case run != nil && run.Closed() && !run.Tidy:
 			err = r.tidy(run)

@@ -1,6 +1,7 @@
 package compensation
 
 import (
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
@@ -40,7 +41,7 @@ func leave(tx *ledger.Tx, run *ledger.Run, entry ledger.Entry) error {
 	if !e.Leave(run, tx.Now) {
 		return nil
 	}
-	if run.State == ledger.RunExpired && e.Deferral.On && e.State != was { // its caller was told that it would be sent
+	if !failpoint.On("drop-a-deferred-effect-with-no-notice") && run.State == ledger.RunExpired && e.Deferral.On && e.State != was { // its caller was told that it would be sent
 		tx.Notify(ledger.Notice{Event: "dropped", Effect: e.ID, Route: e.Route, Run: run.ID, Reason: e.Reason})
 	}
 	if run.Aborted {

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -85,7 +86,7 @@ func (d *dealing) interrupted(seen *ledger.Effect) error {
 		}
 		e.FailUndo(ledger.UndoFailure{
 			Reason:  reason + " while it was sending the undo, which may or may not have taken effect",
-			InDoubt: true, Again: route.Undo.Steps[e.Undo.Step].Repeatable, Pause: pauseAfter(e),
+			InDoubt: true, Again: failpoint.On("repeat-a-refund-after-a-crash") || route.Undo.Steps[e.Undo.Step].Repeatable, Pause: pauseAfter(e),
 		}, route.Undo.Attempts, tx.Now)
 		return true, nil
 	})
@@ -153,7 +154,7 @@ func (a *attempt) send(index int, req *wire.Request) error {
 	errand := a.engine.NewErrand()
 	defer errand.End()
 	claimed, err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (bool, error) {
-		if _, err := a.own(tx.Reader, a.run); err != nil || e.Version != a.Version {
+		if _, err := a.own(tx.Reader, a.run); !failpoint.On("claim-an-undo-with-no-fence") && (err != nil || e.Version != a.Version) {
 			return false, err
 		}
 		e.SendUndo(index, errand.Claim, line, tx.Now)

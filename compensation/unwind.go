@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
@@ -73,7 +74,9 @@ func (r *Runs) unwind(id string) error {
 	if err != nil {
 		return err
 	}
-	slices.Reverse(p.places)
+	if !failpoint.On("undo-out-of-order") {
+		slices.Reverse(p.places)
+	}
 	p.mu.Lock()
 	for _, pl := range holders { // else undos that wait for their locks could take all the room
 		p.start(pl)
@@ -128,7 +131,7 @@ func (p *pass) reverse(pl *place) (progress, error) {
 	r := p.runs
 	for failures := 0; ; failures++ {
 		result, err := r.deal(p.run, pl.entry, (*dealing).reverse)
-		if err == nil || !pl.locks {
+		if failpoint.On("give-up-on-an-undo-that-holds-a-lock") || err == nil || !pl.locks {
 			return result, err
 		}
 		if errors.Is(err, errTaken) {

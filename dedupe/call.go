@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -70,6 +71,9 @@ func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, via upstream.S
 	began := c.arrived // of its last round; the earlier ones waited
 	defer func() {
 		result.Away += began.Sub(c.arrived)
+		if failpoint.On("keep-a-place-in-a-lock-queue") {
+			c.queued = ""
+		}
 		if c.leaveQueue(); c.stopWatch != nil {
 			c.stopWatch()
 		}

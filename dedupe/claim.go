@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -37,7 +38,18 @@ func (c *call) send(v verdict) (Result, error) {
 	f := c.engine.newFlight(c.span, d.ID, scope)
 	defer f.abandon()
 	f.repeatable, f.via = c.repeatable(), c.via
-	err = c.confirm(v, func(tx *ledger.Tx, v verdict) error {
+	err = func(v verdict, fn func(*ledger.Tx, verdict) error) (err error) {
+		if !failpoint.On("skip-the-claim-sync") {
+			return c.confirm(v, fn)
+		}
+		staged := make(chan struct{}, 2)
+		c.engine.Tasks.Go(func() {
+			err = c.confirm(v, func(tx *ledger.Tx, v verdict) error { staged <- struct{}{}; return fn(tx, v) })
+			staged <- struct{}{}
+		})
+		c.engine.Tasks.Wait(staged, 1<<40)
+		return err
+	}(v, func(tx *ledger.Tx, v verdict) error {
 		e := d.begin(tx, v)
 		if err := f.claimIn(tx, e, lock); err != nil {
 			return err

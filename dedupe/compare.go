@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
@@ -96,7 +97,7 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 		return c.otherPlaceProblem(e, m)
 	case c.Route.ReplayOnChange:
 		return nil
-	case !m.sameFingerprint:
+	case !failpoint.On("replay-to-a-different-request") && !m.sameFingerprint:
 		return problem.New(problem.KeyReused,
 			"This key was first used for a different request. Send that request again or use a new key; "+
 				"or set `on_change: replay` on route %q to get the first result.", c.Route.Name).About(e.ID)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -123,7 +124,10 @@ func (f *flight) fly(req *wire.Request) (result Result) {
 	if whole {
 		response.Body = begun
 		result, ended := f.classify(response)
-		if err := f.record(ended, response); err != nil {
+		if failpoint.On("answer-before-the-result-is-written") {
+			f.lookedAfter = true
+			f.engine.Tasks.Go(func() { _ = f.record(ended, response) })
+		} else if err := f.record(ended, response); err != nil {
 			return f.unrecorded(err)
 		}
 		return result

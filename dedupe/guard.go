@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -24,7 +25,7 @@ func (e *Engine) guardsOf(call *policy.Call) guards {
 	g := guards{refusal: call.Require(), need: call.NeedsApproval()}
 	if value, err := call.Lock(); err != nil && g.refusal == nil {
 		g.refusal = err
-	} else if value != "" {
+	} else if !failpoint.On("send-without-the-lock") && value != "" {
 		g.lock = e.Ledger.Hash("lock", value)
 	}
 	return g
@@ -64,7 +65,7 @@ func (c *call) admit(r ledger.Reader, v verdict) (_ verdict, err error) {
 		if v.action = propose; len(v.rivals) >= maxRivals {
 			return v, problem.New(problem.KeyReused, "%d different requests already wait for approval under this key. Send one of those again.", maxRivals)
 		}
-	case c.Route.Defer != nil && v.run != nil:
+	case !failpoint.On("send-at-once-what-should-be-deferred") && c.Route.Defer != nil && v.run != nil:
 		v.action = postpone
 	}
 	return v, nil
@@ -82,7 +83,7 @@ func (c *call) findProposed(r ledger.Reader, v *verdict) error {
 		if err != nil {
 			return err
 		}
-		if m.equal() && c.Route.Approval != nil {
+		if (failpoint.On("use-the-approval-of-another-request") || m.equal()) && c.Route.Approval != nil {
 			v.proposed = e
 			continue
 		}
@@ -98,7 +99,7 @@ func (c *call) findProposed(r ledger.Reader, v *verdict) error {
 func (v verdict) stillApproved(now time.Time) bool { return v.equal && v.effect.KeepsApproval(now) }
 
 func (c *call) notDenied(r ledger.Reader) error {
-	if c.subject == "" {
+	if failpoint.On("forget-a-denial") || c.subject == "" {
 		return nil
 	}
 	e, err := c.holder(r, c.subject, c.format2.subject)
@@ -116,9 +117,12 @@ func (c *call) withinLimits(v verdict) error {
 		return nil
 	}
 	ofRoute, all := v.run.Made(c.Route.ID)
+	if failpoint.On("refuse-one-short-of-the-limit") {
+		ofRoute++
+	}
 	// Of the requests under one key, only one can go.
 	spare := len(slices.DeleteFunc(slices.Clone(v.rivals), func(e *ledger.Effect) bool { return e.Run != c.Run }))
-	if limit := c.Route.Limit; limit != nil && ofRoute-spare >= *limit {
+	if limit := c.Route.Limit; limit != nil && ofRoute-spare >= *limit+map[bool]int{true: 1}[failpoint.On("allow-one-past-the-limit")] {
 		return problem.New(problem.LimitReached, "Nothing was sent: route %q allows %d effects in one run, and run %q has had them.", c.Route.Name, *limit, c.Run)
 	}
 	if limit := c.engine.Policy().Runs.MaxEffects; all-spare >= limit {

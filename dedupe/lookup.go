@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/tracing"
@@ -73,10 +74,10 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	case err != nil:
 		finding.reason, finding.exists = err.Error(), errors.Is(err, policy.ErrNoResult)
 		return finding, nil
-	case found == nil && len(whole.Stragglers) > 0:
+	case !failpoint.On("believe-an-absence-while-a-replica-may-still-send") && found == nil && len(whole.Stragglers) > 0:
 		finding.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
 		return finding, nil
-	case found == nil && begun.Before(finding.settled):
+	case !failpoint.On("believe-an-absence-before-settle") && found == nil && begun.Before(finding.settled):
 		finding.TooEarlyUntil, finding.reason = finding.settled, "the lookup does not find it, but it may still appear"
 		return finding, nil
 	}
@@ -106,7 +107,7 @@ func (e *Engine) conclude(span *tracing.Span, seen *ledger.Effect, planned *poli
 	}
 	effect, err := e.Ledger.Change(seen.ID, func(tx *ledger.Tx, effect *ledger.Effect) (bool, error) {
 		// A lookup says nothing about a send that began after it did.
-		if applies = effect.State == ledger.Unknown && effect.Sends == seen.Sends; !applies {
+		if applies = effect.State == ledger.Unknown && (failpoint.On("believe-a-lookup-that-a-later-send-overtook") || effect.Sends == seen.Sends); !applies {
 			return false, nil
 		}
 		if found == nil {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -26,7 +27,7 @@ func (f *flight) record(ended ledger.Result, response *wire.Response) error {
 	if f.retry != nil {
 		ended.Again, ended.Pause = f.retry(response == nil || policy.IsPassing(response), response)
 	}
-	if route.Read && ended.State == ledger.Done && response.Body == nil { // to ask again does no harm
+	if route.Read && ended.State == ledger.Done && (failpoint.On("record-no-read") || response.Body == nil) { // to ask again does no harm
 		ended.State, ended.Reason = ledger.Rejected, "its answer was past limits.response_body"
 	}
 	var blob *ledger.Blob

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
@@ -35,7 +36,7 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 		unsettled := effect.State == ledger.Unknown || effect.Deferral.On && (effect.State == ledger.Stuck || halted && effect.State == ledger.Held)
 		mayBeUndone := halted && (effect.State == ledger.Done || effect.State == ledger.Undoing)
 		switch stuckUndo := effect.State == ledger.Stuck && !effect.Deferral.On; {
-		case r.Version != 0 && r.Version != effect.Version:
+		case !failpoint.On("resolve-an-effect-that-has-changed") && r.Version != 0 && r.Version != effect.Version:
 			return changedSince(effect, r.Version)
 		case unsettled && r.As == ledger.Done:
 			effect.Recover(r.Answer.Status, r.Decision, tx.Now)

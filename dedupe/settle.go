@@ -4,6 +4,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -55,7 +56,7 @@ func (c *call) settle(v verdict) (Result, error) {
 			return Result{}, err
 		}
 	}
-	if c.Route.RetryUnknown && v.runIsOpen() && !exists {
+	if (failpoint.On("resend-an-unknown") || c.Route.RetryUnknown) && v.runIsOpen() && !exists {
 		if result, err := c.resend(v, route, ledger.Blind); !errors.Is(err, errNoRequest) {
 			return result, err
 		}
@@ -92,7 +93,7 @@ func (c *call) lookUp(e *ledger.Effect) (reason string, exists bool, err error) 
 
 // Deduplicates reports whether the upstream will still know the effect's key when a send that begins now ends.
 func Deduplicates(route *policy.Route, e *ledger.Effect, now time.Time) bool {
-	return route.UpstreamKey != nil && !now.Add(route.Timeout).After(e.KeySince.Add(route.UpstreamKey.TTL))
+	return route.UpstreamKey != nil && failpoint.On("resend-after-the-upstream-forgot-the-key") || route.UpstreamKey != nil && !now.Add(route.Timeout).After(e.KeySince.Add(route.UpstreamKey.TTL))
 }
 
 var errNoRequest = errors.New("the first request cannot be sent again")

@@ -3,6 +3,8 @@ package ledger
 import (
 	"slices"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 )
 
 // This file keeps a run's counts of its effects in step with them, since an update cannot scan.
@@ -88,7 +90,7 @@ func (tx *Tx) account(was, e *Effect) (err error) {
 		return err
 	}
 	for _, m := range was.Members {
-		if was.holdsUp(m.Run) && !e.holdsUp(m.Run) {
+		if !failpoint.On("count-an-answered-approval-as-waiting") && was.holdsUp(m.Run) && !e.holdsUp(m.Run) {
 			amend(m.Run, func(r *Run) { r.ask(-1, tx.ledger.Uptime()) })
 		}
 	}

@@ -4,6 +4,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 )
 
 // This file has an effect's changes of state while it waits for approval or for a commit. They are pure.
@@ -84,7 +86,7 @@ func (e *Effect) Propose(a Approval, reason string, now time.Time) {
 
 // Approve lets the call through, if it comes in time.
 func (e *Effect) Approve(d Decision, now time.Time) {
-	e.Approval.Verdict, e.Approval.Until = Approved, now.Add(e.Approval.Timeout)
+	e.Approval.Verdict, e.Approval.Until = Approved, now.Add(e.Approval.Timeout*map[bool]time.Duration{true: 4, false: 1}[failpoint.On("use-an-approval-that-has-lapsed")])
 	e.Reason = "it is approved, and waits for its call to come again"
 	e.History = logged(e.History, Event{At: now, What: string(Approved), Detail: d.Reason, By: d.By})
 }

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
@@ -169,7 +170,7 @@ func (l *Ledger) Tenure() func() error {
 	return func() error {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.term != term || !l.sched.Now().Before(r.written.Until) {
+		if !failpoint.On("send-with-a-lapsed-lease") && (r.term != term || !l.sched.Now().Before(r.written.Until)) {
 			return ErrLapsed
 		}
 		return nil

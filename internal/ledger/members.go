@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"slices"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 )
 
 // This file ties effects to runs: a Member in the effect, and an Entry in the run.
@@ -43,6 +45,10 @@ func (tx *Tx) Join(e *Effect, run *Run, alias Hash) {
 // Each joins again when its own call is answered. The effect must be joined and put afterwards.
 func (tx *Tx) Release(e, proposed *Effect) {
 	e.Succeed(proposed)
+	if failpoint.On("keep-a-run-that-waited-for-approval-in-a-deferred-effect") {
+		e.Members = proposed.Members
+		return
+	}
 	for _, m := range proposed.Members {
 		if m.Run != e.Run {
 			tx.txn.Delete(entryKey(m.Run, m.Seq))

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
@@ -64,7 +65,7 @@ func (l *Ledger) review() error {
 		for _, other := range all {
 			switch presence := r.presence(other, v.Now); {
 			case other.Owner == l.owner:
-			case presence == Silent && (other.Seat == r.Seat || v.Now.Sub(other.Until) > forgetLapsed):
+			case presence == Silent && (failpoint.On("take-a-silent-replica-for-a-restarted-one") || other.Seat == r.Seat || v.Now.Sub(other.Until) > forgetLapsed):
 				dead = append(dead, other)
 			default:
 				roster = append(roster, peer{other.Owner, presence})
@@ -147,7 +148,7 @@ func (r Reader) Driverless(run *Run) (bool, error) {
 		return false, nil
 	}
 	presence, err := r.Presence(run.Driver)
-	return err == nil && presence != Present, err
+	return !failpoint.On("leave-a-dead-replica-run") && err == nil && presence != Present, err
 }
 
 // TakeOver makes this process the run's driver, and writes the run.

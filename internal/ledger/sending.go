@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
@@ -24,7 +25,7 @@ func (e *Effect) InheritKey(prior *Effect, callerKey, fresh string, now time.Tim
 			e.KeySince = now
 		}
 		return
-	case prior != nil && !prior.Expired(now) && (prior.State == Undone || prior.Rekeyed):
+	case !failpoint.On("keep-the-upstream-key-after-an-undo") && prior != nil && !prior.Expired(now) && (prior.State == Undone || prior.Rekeyed):
 		// Under the old key the upstream would replay what has been undone.
 		e.Key, e.OwnKey, e.Rekeyed = fresh, true, true
 	case callerKey != "":
@@ -86,8 +87,8 @@ func (e *Effect) Finish(r Result, now time.Time) {
 		e.settle(Done, "", now)
 		e.note(now, string(Done), fmt.Sprintf("the upstream answered %d", r.Status))
 		return
-	case r.State == Rejected && e.Resend == NoResend, r.State == Rejected && r.Stored, e.Read:
-		if e.settle(Rejected, r.Reason, now); e.Deferral.On {
+	case r.State == Rejected && (failpoint.On("take-a-rejected-resend-for-a-rejected-effect") || e.Resend == NoResend), r.State == Rejected && r.Stored, e.Read:
+		if e.settle(Rejected, r.Reason, now); !failpoint.On("lose-a-deferred-send-that-was-refused") && e.Deferral.On {
 			e.putBack(r.Again, r.Status == 0)
 		}
 		e.KeySpent = e.OwnKey && (!e.Doubted || r.Stored) && !r.Unfinished && r.Status != 0 && r.Status != http.StatusConflict
@@ -107,7 +108,7 @@ func (e *Effect) Finish(r Result, now time.Time) {
 
 // Orphan records that the holder of the claim is gone.
 func (e *Effect) Orphan(now time.Time) {
-	e.Finish(Result{State: Unknown, Reason: "the sidecar stopped while it was sending"}, now)
+	e.Finish(Result{State: map[bool]State{true: Rejected, false: Unknown}[failpoint.On("free-the-key-after-a-crash")], Reason: "the sidecar stopped while it was sending"}, now)
 }
 
 const (

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/upstream"
@@ -91,7 +92,7 @@ func (c *courier) deliver(n ledger.Notice) (status int, err error) {
 	if err != nil {
 		return 0, errors.New(upstream.Describe(err))
 	}
-	if !wire.IsSuccess(answer.Status) {
+	if !failpoint.On("drop-a-notice-that-was-refused") && !wire.IsSuccess(answer.Status) {
 		return answer.Status, fmt.Errorf("notify.url answered %d", answer.Status)
 	}
 	return answer.Status, c.Ledger.Update(func(tx *ledger.Tx) error {

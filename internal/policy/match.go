@@ -9,6 +9,7 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/problem"
@@ -183,7 +184,7 @@ func Choose(candidates []*Call, run, step string) (*Call, error) {
 		previous, c.doubt = c, doubt
 		holds, err := c.certain(c.Route.when)
 		switch {
-		case err == nil && !holds:
+		case !failpoint.On("guard-a-call-whose-when-is-false") && err == nil && !holds:
 			continue
 		case chosen == nil:
 			chosen, cause = c, err

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/wire"
 )
 
@@ -67,7 +68,9 @@ func (c *compiler) undo(u *config.Undo, visible sees) *Undo {
 // BeginsLike reports whether the first n steps of two undos are the same requests.
 func (u *Undo) BeginsLike(other *Undo, n int) bool {
 	return len(u.Steps) >= n && len(other.Steps) >= n &&
-		slices.EqualFunc(u.Steps[:n], other.Steps[:n], func(a, b *Step) bool { return a.line == b.line })
+		slices.EqualFunc(u.Steps[:n], other.Steps[:n], func(a, b *Step) bool {
+			return failpoint.On("carry-an-undo-progress-over-to-other-steps") || a.line == b.line
+		})
 }
 
 // ReadRequest is the undo's `read`, or nil.

@@ -34,11 +34,11 @@ var mustReach = map[uint64][]string{
 	},
 }
 
-func newSimulator(t *testing.T) *Simulator {
+func newSimulator(t *testing.T, only string) *Simulator {
 	t.Helper()
 	s, err := New()
-	if err == nil && *only != "" {
-		err = s.Narrow(strings.Split(*only, ","))
+	if err == nil && only != "" {
+		err = s.Narrow(strings.Split(only, ","))
 	}
 	if err != nil {
 		t.Fatal(err)
@@ -46,41 +46,51 @@ func newSimulator(t *testing.T) *Simulator {
 	return s
 }
 
-func TestSeeds(t *testing.T) {
-	s := newSimulator(t)
-	if *one != 0 {
-		r := s.Play(*one, true, Tally{})
-		if t.Log("\n" + strings.Join(r.History, "\n")); r.Broken != "" {
-			t.Errorf("seed %d broke %q: %s", *one, r.Broken, r.How)
-		}
-		return
-	}
+// playSeeds plays on every core until a seed breaks a promise. It gives the lowest such seed that it played, or zero.
+func playSeeds(s *Simulator, first, count uint64) (failed uint64, totals Tally) {
 	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // the heap is tiny, so the default collects all the time
-	var next, failed atomic.Uint64
-	tallies := make([]Tally, runtime.GOMAXPROCS(0))
+	var next atomic.Uint64
+	var mu sync.Mutex
 	var workers sync.WaitGroup
-	for i := range tallies {
-		tallies[i] = Tally{}
+	totals = Tally{}
+	for range runtime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := next.Add(1); n <= *seeds && failed.Load() == 0; n = next.Add(1) {
-				if seed := *first + n - 1; s.Play(seed, false, tallies[i]).Broken != "" {
-					failed.CompareAndSwap(0, seed)
+			tally, broken := Tally{}, uint64(0)
+			for n := next.Add(1); n <= count; n = next.Add(1) {
+				if seed := first + n - 1; s.Play(seed, false, tally).Broken != "" {
+					broken = seed
+					next.Store(count)
 				}
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if broken != 0 && (failed == 0 || broken < failed) {
+				failed = broken
+			}
+			for name, n := range tally {
+				totals[name] += n
 			}
 		})
 	}
 	workers.Wait()
-	if seed := failed.Load(); seed != 0 {
+	return failed, totals
+}
+
+func TestSeeds(t *testing.T) {
+	s := newSimulator(t, *only)
+	if *one != 0 {
+		r := s.Play(*one, true, Tally{})
+		t.Log("\n" + strings.Join(r.History, "\n"))
+		if r.Broken != "" {
+			t.Errorf("seed %d broke %q: %s", *one, r.Broken, r.How)
+		}
+		return
+	}
+	seed, totals := playSeeds(s, *first, *seeds)
+	if seed != 0 {
 		r := s.Play(seed, true, Tally{})
 		t.Fatalf("seed %d broke %q: %s\n%s\nplay it again: go test ./internal/sim -run Seeds -v -only=%s -seed %d",
 			seed, r.Broken, r.How, strings.Join(r.History[max(0, len(r.History)-40):], "\n"), *only, seed)
-	}
-
-	totals := map[string]int{}
-	for _, tally := range tallies {
-		for name, n := range tally {
-			totals[name] += n
-		}
 	}
 	t.Logf("%d seeds broke no promise: %v", *seeds, totals)
 	if *only != "" {
@@ -98,14 +108,14 @@ func TestSeeds(t *testing.T) {
 // A change to the simulator gives these seeds other histories, and they are then only more seeds.
 func TestSeedsThatOnceFailed(t *testing.T) {
 	for seed, cause := range map[uint64]string{899670: "an effect expired while its lookup was under way"} {
-		if r := newSimulator(t).Play(seed, false, Tally{}); r.Broken != "" {
+		if r := newSimulator(t, "").Play(seed, false, Tally{}); r.Broken != "" {
 			t.Errorf("seed %d (%s) broke %q: %s", seed, cause, r.Broken, r.How)
 		}
 	}
 }
 
 func TestASeedAlwaysGivesTheSameHistory(t *testing.T) {
-	s := newSimulator(t)
+	s := newSimulator(t, *only)
 	for seed := range uint64(50) {
 		a, b := s.Play(seed, true, Tally{}), s.Play(seed, true, Tally{})
 		if len(a.History) == 0 || !slices.Equal(a.History, b.History) {
