@@ -16,7 +16,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/bench/internal/report"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
 type scenario struct {

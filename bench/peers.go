@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
 )
 
 // fiberProgram is built from the module in the folder fiber.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/bench/internal/report"
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
 )
 
 const (

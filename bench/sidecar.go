@@ -13,7 +13,7 @@ import (
 	"text/template"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
 )
 
 // keepAll is a ttl that no run outlasts.

@@ -6,9 +6,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // dispatch sends a committing run's deferred effects in order, and then closes the run or makes it stuck.

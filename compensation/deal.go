@@ -5,8 +5,8 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
-	"github.com/idempotency-sidecar/sidecar/internal/tracing"
 )
 
 // maxLookups is how often an abort or a commit asks before it is stuck. Background lookups go on

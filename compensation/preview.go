@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
 // Move is what an abort would do about one effect.

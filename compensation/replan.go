@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 // This file says when the present config may take over an undo or a deferred send that was planned under an earlier one.

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 // Retry has a stuck run go on, with the present config. It takes force to repeat an undo or a deferred

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 // propose holds the call for a person. It keeps no credentials, since only a call can use the approval.

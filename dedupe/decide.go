@@ -3,9 +3,9 @@ package dedupe
 import (
 	"cmp"
 
-	"github.com/idempotency-sidecar/sidecar/internal/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 type action int

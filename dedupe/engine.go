@@ -10,10 +10,10 @@ import (
 	"sync/atomic"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
-	"github.com/idempotency-sidecar/sidecar/internal/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
 // Parts are what an engine is made of. The unwinder and the fronts share them.

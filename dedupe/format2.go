@@ -2,7 +2,7 @@ package dedupe
 
 import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
 // This file finds the effects that were claimed in format 1 or 2. Their hashes cover no target header

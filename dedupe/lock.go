@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 // queues has this process's claims on each lock take turns. The ledger alone makes a lock safe.

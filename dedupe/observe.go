@@ -2,9 +2,9 @@ package dedupe
 
 import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Observer is the engine of `mode: observe`. It decides as e would, on a ledger of its own,

@@ -4,9 +4,9 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/payload"
-	"github.com/idempotency-sidecar/sidecar/internal/scrub"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // maxSecretDigests bounds an effect's record, which a jar of cookies could fill.

@@ -4,7 +4,7 @@ import (
 	"log/slog"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 )
 
 // SpanOn begins the span of work on an effect that no caller waits for. It is linked to the span that made the effect.

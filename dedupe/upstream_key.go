@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
 // This file has what a call needs to rely on the upstream's own deduplication.

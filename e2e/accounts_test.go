@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // accountService keeps records for each value of one request header. A request without it is for the

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/admin"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestTheApproverSeesTheWholeCallWithoutItsCredentials(t *testing.T) {

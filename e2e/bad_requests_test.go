@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // rawDial opens a connection and writes to it, for what net/http would refuse to send or would tidy.

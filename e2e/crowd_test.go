@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // With 300 files the sidecar takes 100 callers. Each crowd is larger than both numbers.

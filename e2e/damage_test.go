@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // damageFile is a file of a data directory. Badger's logs are mostly a hole, which is not kept.

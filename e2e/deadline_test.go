@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestADeadlineAbortsOnlyARunThatIsStillOpen(t *testing.T) {

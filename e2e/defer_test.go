@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/admin"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func deferStart(t *testing.T, script sagaScript, settings string) (*testbed.Upstream, *testbed.Sidecar) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestTheDemoShowsHarmWithoutTheSidecarAndNoneWithIt(t *testing.T) {

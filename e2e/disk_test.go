@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestBelowMinFreeOnlyNewSendsAreRefused(t *testing.T) {

@@ -14,7 +14,7 @@ import (
 	"go.yaml.in/yaml/v4"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // filesLike gives the content of the project's files that match, by name.
@@ -78,7 +78,7 @@ func TestTheSchemaTakesEveryConfigOfOursAndFindsMistakes(t *testing.T) {
 		startMust(t, err)
 		return schema.Validate(value)
 	}
-	files := filesLike(t, "config/profiles/*.yaml", "examples/*/sidecar.yaml", "deploy/compose/config/*.yaml", "internal/sim/sidecar.yaml")
+	files := filesLike(t, "config/profiles/*.yaml", "examples/*/sidecar.yaml", "deploy/compose/config/*.yaml", "internal/testing/sim/sidecar.yaml")
 	for _, configs := range []map[string]string{files, configsInTheManual(t)} {
 		for place, text := range configs {
 			if err := validate(text); err != nil {

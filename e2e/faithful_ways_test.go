@@ -16,8 +16,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ca"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 )
 
 // faithfulWay is one way in, and an upstream that is reached only that way.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/explain"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // guardsGet fails the test unless the calls end with these outcomes or codes, this often.

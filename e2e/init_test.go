@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // initFolder has no config yet.
@@ -96,7 +96,7 @@ func TestInitNeverReplacesAFileAndLeavesNoneOnAnError(t *testing.T) {
 
 func TestAProposedUndoIsSentOnlyOnceItIsAccepted(t *testing.T) {
 	t.Parallel()
-	description, err := filepath.Abs("../internal/scaffold/testdata/shop.yaml")
+	description, err := filepath.Abs("../internal/cli/initconfig/testdata/shop.yaml")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // metricsOf gives each series by its name and labels, as they are written.

@@ -14,7 +14,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // outgoingProxy is a corporate proxy with the password "p@ss". Every tunnel leads to one address.

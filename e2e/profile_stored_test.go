@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 var storeProfiles = flag.Bool("store-profiles", false, "write the stored ledger of the profiles, if it is missing")

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // stripeStandIn follows Stripe's documents for API v1: it stores the response under each key, failures

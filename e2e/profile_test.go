@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestProfilesAreListedAndAllTheirRoutesAreTested(t *testing.T) {

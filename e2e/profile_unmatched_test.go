@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestAWriteThatNoProfileRouteMatchesIsInTheAccountAndTheMetrics(t *testing.T) {

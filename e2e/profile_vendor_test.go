@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // vendor is a sidecar with one profile, before a stand-in for its API. Cases share it, and the

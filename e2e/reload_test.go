@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const reloadUndone = "routes: [{name: order, match: POST /orders, undo: {request: 'DELETE /orders/${response.body.id}'}}]"

@@ -24,7 +24,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const runAgentFlag = "-be-the-agent"

@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestAnUnmodifiedGoProgramChargesOnceOverHTTPS(t *testing.T) {

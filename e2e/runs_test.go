@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // sagaScript gives, for the start of a request's line, its answers in turn. The last one repeats.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // showsNoSecret reads all that people are shown of a run, and wants none of the secrets and all of the plain texts there.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // settleRoute is a config whose one route, for /things, has these settings.

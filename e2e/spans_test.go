@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // spansSent stops the sidecar, and gives all that it exported. Text is not encoded in it.

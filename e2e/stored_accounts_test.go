@@ -12,9 +12,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed/shop"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed/shop"
 )
 
 // Format 2 hashed no target header and few credentials. These tests hold its effects, and those of later formats, to today's rules.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 var (

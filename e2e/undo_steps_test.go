@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const stepsUndo = `

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // dedupingUpstream answers a key's first answer again, refuses the body "busy", and loses the answers to the requests numbered lost.

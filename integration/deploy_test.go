@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // Compose reads the file, and its services then run as plain processes on loopback.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // printAndOrder writes its environment to a file, and then orders twice through the sidecar, if it was told of one.

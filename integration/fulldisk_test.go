@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // smallDisk is a file system of the test's own. To mount it takes root.

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const gitConfig = "  tools: {protocol: mcp}\nroutes:\n  - {name: order, upstream: api, match: POST /orders}\n"

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // pageSize is small, so that a test can push an issue off the first page with a few more.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // shell runs lines of bash in a folder, which must succeed.

@@ -15,7 +15,7 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/examples"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const jaegerConfig = `

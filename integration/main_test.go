@@ -11,8 +11,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed/shop"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed/shop"
 )
 
 func TestMain(m *testing.M) {

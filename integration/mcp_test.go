@@ -16,9 +16,9 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed/shop"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed/shop"
 )
 
 const orderRoute = `

@@ -18,9 +18,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ca"
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 )
 
 // openaiConfig leaves chat completions on no route, and guards responses.

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/pgstore"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/storetest"
+	pgstore "github.com/idempotency-sidecar/sidecar/internal/store/postgres"
+	"github.com/idempotency-sidecar/sidecar/internal/store/storetest"
 )
 
 func TestPostgresIsAStore(t *testing.T) {

@@ -18,8 +18,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const fleetSecret = "SIDECAR_SECRET=the secret that every replica of a test has"

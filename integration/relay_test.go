@@ -8,7 +8,7 @@ import (
 	"net/http"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // relay stands between the sidecar and Gitea. The first request goes to fault, which may pass it on

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 const replicaRoutes = `

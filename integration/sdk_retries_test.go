@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // answerAnySDK gives the least answer that the calling SDK takes for a success.

@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 func TestAStoredDatabaseOpensAndWorks(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // localstripe has no idempotency keys, so only the sidecar can keep a payment from happening twice.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
 // A kill -9 cannot show that a record was on disk, since the page cache outlives the process. The

@@ -19,9 +19,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ca"
-	"github.com/idempotency-sidecar/sidecar/internal/launch"
-	"github.com/idempotency-sidecar/sidecar/internal/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 )
 
 // vendorScript is a file of testdata/vendors. With no name it is that folder.

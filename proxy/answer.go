@@ -12,8 +12,8 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 const longestDate = 64

@@ -5,9 +5,9 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/mcp"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // attach takes the connection of a `sidecar mcp`.

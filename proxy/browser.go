@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Any web page can make its visitor's browser send a request to a loopback address. A page whose

@@ -8,12 +8,12 @@ import (
 	"github.com/valyala/fasthttp"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/payload"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // exchange is one request and its answer. It copies what it takes from ctx, whose buffers are reused.

@@ -3,8 +3,8 @@ package proxy
 import (
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // checkNames refuses what fasthttp lets by, such as a space in a name, on which servers disagree.

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // openTLS answers a caller's handshake in an upstream's name, and reports whether a request follows.

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/scrub"
-	"github.com/idempotency-sidecar/sidecar/internal/telemetry"
-	"github.com/idempotency-sidecar/sidecar/internal/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // startSpan opens the call's span within the caller's trace. Probes and polls would drown the rest.

@@ -15,13 +15,13 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ca"
-	"github.com/idempotency-sidecar/sidecar/internal/journal"
-	"github.com/idempotency-sidecar/sidecar/internal/mcp"
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/tape"
-	"github.com/idempotency-sidecar/sidecar/internal/telemetry"
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
 const (

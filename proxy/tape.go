@@ -2,7 +2,7 @@ package proxy
 
 import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 )
 
 // play answers any call from the tape, whether or not a route matches it.

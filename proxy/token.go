@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // identify reads the proxy user name, and reports whether the caller may use the sidecar.

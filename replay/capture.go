@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 
-	"github.com/idempotency-sidecar/sidecar/internal/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
 // Capture passes an answer's body on as it arrives, and keeps a copy. begun is what was read of it already.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/payload"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Storable is what is kept of an answer. A cookie is its first caller's alone.

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/transfer"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/transfer"
 )
 
 func transferCommand(cmd *cobra.Command, run func(transfer.Job, []string) (string, error)) *cobra.Command {
@@ -43,9 +43,9 @@ func backupCommand() *cobra.Command {
 		client, unreached := findSidecar(cmd)
 		if unreached == nil {
 			said, err := job.Save(args[0], func(read func(io.Reader) error) error {
-				return client.Download(cmd.Context(), operator.Path("backup"), read)
+				return client.Download(cmd.Context(), adminclient.Path("backup"), read)
 			})
-			if unreached = err; !errors.Is(err, operator.ErrNoSidecar) {
+			if unreached = err; !errors.Is(err, adminclient.ErrNoSidecar) {
 				return said, err
 			}
 		}

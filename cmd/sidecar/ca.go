@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ca"
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 )
 
 func caCommand() *cobra.Command {
@@ -36,7 +36,7 @@ func caCommand() *cobra.Command {
 
 func caCertificate(cmd *cobra.Command) ([]byte, error) {
 	if listen := cmd.Flag("listen"); listen.Changed {
-		client := ondemand.Client{Address: ondemand.Reachable(listen.Value.String()), Token: strings.TrimSpace(os.Getenv(ondemand.TokenVariable))}
+		client := autostart.Client{Address: autostart.Reachable(listen.Value.String()), Token: strings.TrimSpace(os.Getenv(autostart.TokenVariable))}
 		certificate, err := client.CA(cmd.Context())
 		if err != nil {
 			return nil, fmt.Errorf("no certificate came from %s; leave out --listen to read the data directory: %w", client.Address, err)

@@ -12,15 +12,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
 // clientCommand makes cmd a client of the admin API.
-func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(operator.Client, []string) (T, error)) *cobra.Command {
+func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(adminclient.Client, []string) (T, error)) *cobra.Command {
 	configFlags(cmd)
 	_ = cmd.Flags().MarkHidden("listen") // it exists
 	cmd.Flags().Bool("json", false, "print the API's answer as JSON")
@@ -29,7 +29,7 @@ func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(o
 }
 
 // printCall prints what call gives, as JSON or through render.
-func printCall[T any](cmd *cobra.Command, args []string, render func(T) string, call func(operator.Client, []string) (T, error)) error {
+func printCall[T any](cmd *cobra.Command, args []string, render func(T) string, call func(adminclient.Client, []string) (T, error)) error {
 	client, err := findSidecar(cmd)
 	if err != nil {
 		return err
@@ -54,7 +54,7 @@ func printValue[T any](cmd *cobra.Command, value T, render func(T) string) error
 }
 
 // findSidecar needs no config file: on another machine there is only an address and a token.
-func findSidecar(cmd *cobra.Command) (c operator.Client, err error) {
+func findSidecar(cmd *cobra.Command) (c adminclient.Client, err error) {
 	setting := func(flag, variable, otherwise string) string {
 		return cmp.Or(cmd.Flag(flag).Value.String(), os.Getenv(variable), otherwise)
 	}
@@ -65,7 +65,7 @@ func findSidecar(cmd *cobra.Command) (c operator.Client, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.Address, dir = cmp.Or(ondemand.Admin(cfg), string(cfg.Admin.Listen)), string(cfg.Store.Dir)
+		c.Address, dir = cmp.Or(autostart.Admin(cfg), string(cfg.Admin.Listen)), string(cfg.Store.Dir)
 	}
 	if c.Token, err = app.AdminToken(dir); err != nil {
 		return c, fmt.Errorf("the admin token is not at hand; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)

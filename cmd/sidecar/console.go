@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
 func consoleCommand() *cobra.Command {
@@ -16,6 +16,6 @@ func consoleCommand() *cobra.Command {
 		Example: "  sidecar console",
 	}
 	by := cmd.Flags().String("by", userName(), "who decides, for the record")
-	render := func(link operator.Link) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
-	return clientCommand(cmd, render, func(c operator.Client, _ []string) (operator.Link, error) { return c.Link(cmd.Context(), *by) })
+	render := func(link adminclient.Link) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
+	return clientCommand(cmd, render, func(c adminclient.Client, _ []string) (adminclient.Link, error) { return c.Link(cmd.Context(), *by) })
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/demo"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/demo"
 )
 
 func demoCommand() *cobra.Command {

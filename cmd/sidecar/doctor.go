@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/doctor"
-	"github.com/idempotency-sidecar/sidecar/internal/wrap"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/doctor"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
 func doctorCommand() *cobra.Command {
@@ -23,7 +23,7 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return doctor.Examine(cmd.Context(), wrap.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
+		return doctor.Examine(cmd.Context(), run.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
 	}
 	return cmd
 }

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/idempotency-sidecar/sidecar/internal/admin"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 )
 
 func effectsCommand() *cobra.Command {
@@ -27,8 +27,8 @@ func effectsJudge(verb, short string) *cobra.Command {
 	var j admin.Judgement
 	cmd.Flags().IntVar(&j.Version, "version", 0, "refuse if the effect is no longer at this version")
 	decisionFlags(cmd, &j.Decision)
-	return clientCommand(cmd, operator.Effect, func(c operator.Client, args []string) (e admin.EffectDetail, err error) {
-		err = c.Post(cmd.Context(), operator.Path("effects", args[0], verb), nil, j, &e)
+	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
+		err = c.Post(cmd.Context(), adminclient.Path("effects", args[0], verb), nil, j, &e)
 		return e, err
 	})
 }
@@ -39,7 +39,7 @@ func effectsList() *cobra.Command {
 		"state": "only those in this state", "run": "only those of this run, in its order", "route": "only those of the route with this id",
 	})
 	choices(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck")
-	return clientCommand(cmd, operator.EffectList, func(c operator.Client, _ []string) (admin.EffectPage, error) {
+	return clientCommand(cmd, adminclient.EffectList, func(c adminclient.Client, _ []string) (admin.EffectPage, error) {
 		return c.Effects(cmd.Context(), query(), *limit)
 	})
 }
@@ -49,8 +49,8 @@ func effectsShow() *cobra.Command {
 		Use: "show EFFECT", Short: "Show an effect's history, request and answer", Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects show 332vkq9e1pm41x0y8r7tgw5bnc",
 	}
-	return clientCommand(cmd, operator.Effect, func(c operator.Client, args []string) (e admin.EffectDetail, err error) {
-		err = c.Get(cmd.Context(), operator.Path("effects", args[0]), nil, &e)
+	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
+		err = c.Get(cmd.Context(), adminclient.Path("effects", args[0]), nil, &e)
 		return e, err
 	})
 }
@@ -69,7 +69,7 @@ func effectsResolve() *cobra.Command {
 	_ = cmd.MarkFlagRequired("as") // it exists
 	choices(cmd, "as", "done", "rejected", "undone", "kept")
 	decisionFlags(cmd, &r.Decision)
-	return clientCommand(cmd, operator.Effect, func(c operator.Client, args []string) (e admin.EffectDetail, err error) {
+	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
 		if file, ok := strings.CutPrefix(*body, "@"); ok {
 			if *body, err = bodyIn(file); err != nil {
 				return e, err
@@ -78,7 +78,7 @@ func effectsResolve() *cobra.Command {
 		if *body != "" {
 			r.Body, _ = json.Marshal(*body) // as a string it keeps its bytes
 		}
-		err = c.Post(cmd.Context(), operator.Path("effects", args[0], "resolve"), nil, r, &e)
+		err = c.Post(cmd.Context(), adminclient.Path("effects", args[0], "resolve"), nil, r, &e)
 		return e, err
 	})
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/explain"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 func explainCommand() *cobra.Command {
@@ -49,7 +49,7 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printValue(cmd, report, operator.Explanation)
+		return printValue(cmd, report, adminclient.Explanation)
 	}
 	return cmd
 }
@@ -94,7 +94,7 @@ func explainRequest(cmd *cobra.Command, request explain.Request, offline bool) (
 	if !offline {
 		client, err := findSidecar(cmd)
 		if err == nil {
-			err = client.Post(cmd.Context(), operator.Path("explain"), nil, request, &report)
+			err = client.Post(cmd.Context(), adminclient.Path("explain"), nil, request, &report)
 		}
 		failed, isNetwork := errors.AsType[*net.OpError](err)
 		switch {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
 )
 
 func healthCommand() *cobra.Command {
@@ -20,7 +20,7 @@ func healthCommand() *cobra.Command {
 	listen := cmd.Flags().String("listen", defaultListen(), "the sidecar's address for agents")
 	live := cmd.Flags().Bool("live", false, "ask only whether it answers")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		client := ondemand.Client{Address: ondemand.Reachable(*listen)}
+		client := autostart.Client{Address: autostart.Reachable(*listen)}
 		ask, state := client.Ready, "ready"
 		if *live {
 			ask, state = client.Alive, "alive"

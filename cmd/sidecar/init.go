@@ -9,8 +9,8 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/scaffold"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
 func initCommand() *cobra.Command {
@@ -23,7 +23,7 @@ func initCommand() *cobra.Command {
 	}
 	flags := cmd.Flags()
 	file := flags.StringP("config", "c", cmp.Or(os.Getenv("SIDECAR_CONFIG"), "sidecar.yaml"), "the file to write")
-	var o scaffold.Options
+	var o initconfig.Options
 	flags.StringSliceVar(&o.Profiles, "profile", nil, "a built-in profile; may be repeated")
 	flags.StringVar(&o.OpenAPI, "openapi", "", "propose routes from this OpenAPI 3 or Swagger 2 file")
 	flags.StringArrayVar(&o.Only, "only", nil, "take only the description's paths that begin so; may be repeated")
@@ -34,7 +34,7 @@ func initCommand() *cobra.Command {
 	cmd.ValidArgs = config.Profiles()
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		o.Profiles = append(o.Profiles, args...)
-		draft, err := scaffold.New(o, app.Compile)
+		draft, err := initconfig.New(o, app.Compile)
 		if err != nil {
 			return err
 		}

@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/idempotency-sidecar/sidecar/internal/wrap"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
 func main() {
 	if err := rootCommand().Execute(); err != nil {
-		exit, has := errors.AsType[*wrap.Exit](err)
+		exit, has := errors.AsType[*run.Exit](err)
 		if !has {
-			exit = &wrap.Exit{Status: 1, Err: err}
+			exit = &run.Exit{Status: 1, Err: err}
 		}
 		if exit.Err != nil {
 			fmt.Fprintln(os.Stderr, "sidecar:", exit.Err)

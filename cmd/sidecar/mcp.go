@@ -12,10 +12,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/bridge"
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
-	"github.com/idempotency-sidecar/sidecar/internal/wrap"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/mcpbridge"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 func mcpCommand() *cobra.Command {
@@ -28,17 +28,17 @@ func mcpCommand() *cobra.Command {
 	}
 	configFlags(cmd)
 	cmd.Flags().SetInterspersed(false) // the server's flags are its own
-	job := bridge.Job{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Run: os.Getenv("SIDECAR_RUN")}
+	job := mcpbridge.Job{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Run: os.Getenv("SIDECAR_RUN")}
 	cmd.Flags().StringVar(&job.Upstream, "upstream", "", "the server's name in the config, where it has protocol: mcp and no url")
-	run := cmd.Flags().String("run", "", "the run of calls that name none (default: SIDECAR_RUN)")
+	runID := cmd.Flags().String("run", "", "the run of calls that name none (default: SIDECAR_RUN)")
 	_ = cmd.MarkFlagRequired("upstream") // it exists
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if job.Command = args; len(args) == 0 {
 			return errors.New("name the server to run, as in: sidecar mcp --upstream shop -- python shop_server.py")
 		}
 		if cmd.Flag("run").Changed {
-			if job.Run = wire.Escape(*run); wrap.CheckRun(*run) != nil {
-				return wrap.CheckRun(*run)
+			if job.Run = wire.Escape(*runID); run.CheckRun(*runID) != nil {
+				return run.CheckRun(*runID)
 			}
 		}
 		signal.Ignore(syscall.SIGPIPE) // a client that has gone must not cost its retry the result
@@ -50,10 +50,10 @@ func mcpCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		job.Env = wrap.ServerEnvironment(databaseURL)
-		status, err := bridge.Run(ctx, job)
+		job.Env = run.ServerEnvironment(databaseURL)
+		status, err := mcpbridge.Run(ctx, job)
 		if err == nil && status != 0 {
-			return &wrap.Exit{Status: status}
+			return &run.Exit{Status: status}
 		}
 		return err
 	}
@@ -67,14 +67,14 @@ func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Conte
 	if url := os.Getenv("SIDECAR_URL"); !cmd.Flag("config").Changed && (url != "" || errors.Is(err, fs.ErrNotExist)) {
 		address := cmp.Or(cmd.Flag("listen").Value.String(), strings.TrimSuffix(strings.TrimPrefix(url, "http://"), "/"), defaultListen())
 		return func(context.Context) (string, string, error) {
-			return address, strings.TrimSpace(os.Getenv(ondemand.TokenVariable)), nil
+			return address, strings.TrimSpace(os.Getenv(autostart.TokenVariable)), nil
 		}, os.Getenv("SIDECAR_STORE_URL"), nil
 	}
 	source, err := loadSource(cmd)
 	if err != nil {
 		return nil, "", err
 	}
-	lease, err := ondemand.Join(ctx, source)
+	lease, err := autostart.Join(ctx, source)
 	return func(ctx context.Context) (string, string, error) {
 		err := lease.Renew(ctx)
 		return lease.Address, lease.Token, err

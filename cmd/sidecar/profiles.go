@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
 func profilesCommand() *cobra.Command {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
-	"github.com/idempotency-sidecar/sidecar/internal/wrap"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
 func runCommand() *cobra.Command {
@@ -22,33 +22,33 @@ func runCommand() *cobra.Command {
 		Example: "  sidecar run -- python agent.py\n  sidecar run --run trip-42 --undo-on-failure -- python agent.py",
 	}
 	configFlags(cmd)
-	var job wrap.Job
+	var job run.Job
 	cmd.Flags().SetInterspersed(false) // the program's flags are its own
 	cmd.Flags().StringVar(&job.Run, "run", "", "the id of the run that the program's calls belong to")
 	cmd.Flags().BoolVar(&job.UndoOnFailure, "undo-on-failure", false, "abort the run if the program fails, and commit it if it succeeds")
-	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return wrap.Failed(err) })
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return run.Failed(err) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) == 0 {
-			return wrap.Failed(errors.New("name the program to run, as in: sidecar run -- python agent.py"))
+			return run.Failed(errors.New("name the program to run, as in: sidecar run -- python agent.py"))
 		}
-		if err := wrap.CheckRun(job.Run); err != nil && cmd.Flag("run").Changed {
-			return wrap.Failed(err)
+		if err := run.CheckRun(job.Run); err != nil && cmd.Flag("run").Changed {
+			return run.Failed(err)
 		}
 		job.Command, job.Messages = args, cmd.ErrOrStderr()
 		if job.Source, err = loadSource(cmd); err != nil {
-			return wrap.Failed(err)
+			return run.Failed(err)
 		}
-		result, err := wrap.Run(cmd.Context(), job)
+		result, err := run.Run(cmd.Context(), job)
 		if err == nil && result.Exit.Status != 0 {
 			return &result.Exit
 		}
-		return wrap.Failed(err)
+		return run.Failed(err)
 	}
 	return cmd
 }
 
 // loadSource is loadConfig for a command that may have to start a sidecar.
-func loadSource(cmd *cobra.Command) (from ondemand.Source, err error) {
+func loadSource(cmd *cobra.Command) (from autostart.Source, err error) {
 	from.File = cmd.Flag("config").Value.String()
 	if _, err := os.Stat(from.File); errors.Is(err, fs.ErrNotExist) {
 		return from, fmt.Errorf("%s does not exist; write one with `sidecar init`, or name another with --config", from.File)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/admin"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
 func runsCommand() *cobra.Command {
@@ -20,15 +20,15 @@ func runsList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List runs, from the newest", Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs}
 	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state"})
 	choices(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired")
-	return clientCommand(cmd, operator.RunList, func(c operator.Client, _ []string) (admin.RunPage, error) {
+	return clientCommand(cmd, adminclient.RunList, func(c adminclient.Client, _ []string) (admin.RunPage, error) {
 		return c.Runs(cmd.Context(), query(), *limit)
 	})
 }
 
 func runsShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show RUN", Short: "Show a run as a timeline", Example: "  sidecar runs show trip-42", Args: cobra.ExactArgs(1)}
-	return clientCommand(cmd, operator.Timeline, func(c operator.Client, args []string) (run admin.RunDetail, err error) {
-		err = c.Get(cmd.Context(), operator.Path("runs", args[0]), nil, &run)
+	return clientCommand(cmd, adminclient.Timeline, func(c adminclient.Client, args []string) (run admin.RunDetail, err error) {
+		err = c.Get(cmd.Context(), adminclient.Path("runs", args[0]), nil, &run)
 		return run, err
 	})
 }
@@ -58,8 +58,8 @@ func runsAbort() *cobra.Command {
 		if !*dryRun {
 			return abort(cmd, args)
 		}
-		return printCall(cmd, args, operator.Plan, func(c operator.Client, args []string) (plan admin.Preview, err error) {
-			err = c.Post(cmd.Context(), operator.Path("runs", args[0], "abort"), url.Values{"dry_run": {"true"}}, body, &plan)
+		return printCall(cmd, args, adminclient.Plan, func(c adminclient.Client, args []string) (plan admin.Preview, err error) {
+			err = c.Post(cmd.Context(), adminclient.Path("runs", args[0], "abort"), url.Values{"dry_run": {"true"}}, body, &plan)
 			return plan, err
 		})
 	}
@@ -71,8 +71,8 @@ func runDecision(cmd *cobra.Command, body any, who *admin.Decision) *cobra.Comma
 	cmd.Args = cobra.ExactArgs(1)
 	decisionFlags(cmd, who)
 	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run to come to rest")
-	return clientCommand(cmd, operator.Timeline, func(c operator.Client, args []string) (run admin.RunDetail, err error) {
-		err = c.Post(cmd.Context(), operator.Path("runs", args[0], cmd.Name()), url.Values{"wait": {wait.String()}}, body, &run)
+	return clientCommand(cmd, adminclient.Timeline, func(c adminclient.Client, args []string) (run admin.RunDetail, err error) {
+		err = c.Post(cmd.Context(), adminclient.Path("runs", args[0], cmd.Name()), url.Values{"wait": {wait.String()}}, body, &run)
 		return run, err
 	})
 }

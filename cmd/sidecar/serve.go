@@ -12,8 +12,8 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/ondemand"
-	"github.com/idempotency-sidecar/sidecar/internal/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 )
 
 func serveCommand() *cobra.Command {
@@ -28,8 +28,8 @@ func serveCommand() *cobra.Command {
 	}
 	configFlags(cmd)
 	tapeFile := cmd.Flags().String("tape", "", "answer every call from this HAR file, and send nothing")
-	onDemand := cmd.Flags().Bool(ondemand.Flag, false, "stop when no `sidecar run` uses it")
-	_ = cmd.Flags().MarkHidden(ondemand.Flag)
+	onDemand := cmd.Flags().Bool(autostart.Flag, false, "stop when no `sidecar run` uses it")
+	_ = cmd.Flags().MarkHidden(autostart.Flag)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		file := cmd.Flag("config").Value.String()
 		source := app.NewSource(file, func() (*config.Config, error) { return loadConfig(cmd) })
@@ -59,7 +59,7 @@ func serveCommand() *cobra.Command {
 		}
 		sidecar.Follow(source, asked)
 		if *onDemand {
-			if ctx, err = ondemand.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr); err != nil {
+			if ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr); err != nil {
 				return errors.Join(err, sidecar.Stop())
 			}
 		}

@@ -7,10 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/durable"
-	"github.com/idempotency-sidecar/sidecar/internal/operator"
-	"github.com/idempotency-sidecar/sidecar/internal/tape"
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
 func tapeCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func tapeCommand() *cobra.Command {
 			return err
 		}
 		var har tape.HAR
-		if err := client.Get(cmd.Context(), operator.Path("runs", args[0], "tape"), nil, &har); err != nil {
+		if err := client.Get(cmd.Context(), adminclient.Path("runs", args[0], "tape"), nil, &har); err != nil {
 			return err
 		}
 		content, err := json.MarshalIndent(har, "", "  ")

@@ -1,4 +1,4 @@
-"""The server and the client of internal/testbed/shop, on the official Python SDK.
+"""The server and the client of internal/testing/testbed/shop, on the official Python SDK.
 
 shop.py serve LOG [PORT]
 shop.py order REVISION RUN (URL | COMMAND...)

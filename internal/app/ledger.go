@@ -11,8 +11,8 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/badgerstore"
-	"github.com/idempotency-sidecar/sidecar/internal/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/store/badger"
 )
 
 const seatFile = "replica"
@@ -51,12 +51,12 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, scratch bo
 // checkPlace refuses, before anything is made, a start that would forget the ledger which this data directory has gone with.
 func checkPlace(ctx context.Context, place Place, dir string, log *slog.Logger) error {
 	if !place.IsDatabase() {
-		if _, err := os.Stat(filepath.Join(dir, seatFile)); err == nil && !badgerstore.Exists(dir) {
+		if _, err := os.Stat(filepath.Join(dir, seatFile)); err == nil && !badger.Exists(dir) {
 			return fmt.Errorf("%s is a replica's data directory, and a new ledger there would forget the shared one; set store.url again, or another store.dir", dir)
 		}
 		return nil
 	}
-	if _, _, err := place.keys(); err != nil || !badgerstore.Exists(dir) {
+	if _, _, err := place.keys(); err != nil || !badger.Exists(dir) {
 		return err
 	}
 	local, err := Place{dir: dir}.Open(ctx, log, nil)
@@ -104,7 +104,7 @@ func (s *Sidecar) unlock(store ledger.Store, place Place, cfg *config.Config, lo
 // takeSeat locks a replica's data directory, and names it. Whoever had that name before is dead. The
 // host and the path are part of it, since a directory may be copied to share its CA.
 func (s *Sidecar) takeSeat(dir string) (string, error) {
-	release, err := badgerstore.Lock(dir)
+	release, err := badger.Lock(dir)
 	if err != nil {
 		return "", err
 	}

@@ -13,16 +13,16 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/badgerstore"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/pgstore"
-	"github.com/idempotency-sidecar/sidecar/internal/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/store/badger"
+	"github.com/idempotency-sidecar/sidecar/internal/store/postgres"
 )
 
 // Place is where a ledger is kept: a data directory, or a database. It prints with no password.
 type Place struct {
 	dir      string
 	minFree  int64
-	database *pgstore.Target
+	database *postgres.Target
 }
 
 // PlaceOf is the place of a config's ledger.
@@ -40,7 +40,7 @@ var mistypedURL = regexp.MustCompile(`(?i)^\s*postgres(ql)?:|://|:.*@|(password|
 func ParsePlace(text string) (p Place, err error) {
 	switch {
 	case config.IsDatabaseURL(text):
-		p.database, err = pgstore.Parse(text)
+		p.database, err = postgres.Parse(text)
 	case text == "" || mistypedURL.MatchString(text):
 		err = errors.New("a ledger's place is a directory, or a URL that begins with postgres://")
 	default:
@@ -62,16 +62,16 @@ func (p Place) String() string {
 // Open opens the store there, and makes it if need be. synced may be nil.
 func (p Place) Open(ctx context.Context, log *slog.Logger, synced func(int, time.Duration)) (ledger.Store, error) {
 	if p.IsDatabase() {
-		return pgstore.Open(ctx, p.database, pgstore.Options{Synced: synced})
+		return postgres.Open(ctx, p.database, postgres.Options{Synced: synced})
 	}
-	return badgerstore.Open(p.dir, badgerstore.Options{MinFree: p.minFree, Log: log, Synced: synced})
+	return badger.Open(p.dir, badger.Options{MinFree: p.minFree, Log: log, Synced: synced})
 }
 
 // OpenExisting makes nothing.
 func (p Place) OpenExisting(ctx context.Context, log *slog.Logger) (ledger.Store, error) {
 	if p.IsDatabase() {
-		return pgstore.Open(ctx, p.database, pgstore.Options{MustExist: true})
-	} else if !badgerstore.Exists(p.dir) {
+		return postgres.Open(ctx, p.database, postgres.Options{MustExist: true})
+	} else if !badger.Exists(p.dir) {
 		return nil, fmt.Errorf("there is no ledger in %s", p.dir)
 	}
 	return p.Open(ctx, log, nil)

@@ -13,8 +13,8 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
 // lookInterval is also how long a file must stay the same to count as saved. Half a config can be

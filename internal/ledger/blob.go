@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // BlobKind names one of the messages that are kept beside an effect.

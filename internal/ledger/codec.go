@@ -6,7 +6,7 @@ import (
 	"hash/crc32"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/wire"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Format is the version of what is stored: keys, records, fingerprints and a store's files. A record of

@@ -7,8 +7,8 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
-	"github.com/idempotency-sidecar/sidecar/internal/secret"
 )
 
 // ErrWrongSecret says that the ledger was written with another secret. Under this one no retry

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
-	"github.com/idempotency-sidecar/sidecar/internal/secret"
 )
 
 // This file copies a ledger's records from one store to another. Each store is marked meanwhile, so that

@@ -5,7 +5,7 @@ import (
 	"io"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
 // WriteText writes the tables for a terminal. A failure is left to the caller's error.

@@ -1,0 +1,129 @@
+package autostart
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/app"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// TokenVariable holds the token for the listen address.
+const TokenVariable = "SIDECAR_PROXY_TOKEN"
+
+// Source is a config, and where it came from.
+type Source struct {
+	Config *config.Config
+	File   string
+	// Flags make `sidecar serve` read the same config.
+	Flags []string
+}
+
+// Sidecar is a running sidecar that is known to be the one for a config.
+type Sidecar struct {
+	Client
+	Setup
+	// Certificate is the CA's, as PEM.
+	Certificate []byte
+	// Admin and Log are set if it was started on demand.
+	Admin, Log string
+}
+
+// Find gives nil if no sidecar is up, and an error if something else is in its place.
+func Find(ctx context.Context, from Source) (*Sidecar, error) {
+	cfg := from.Config
+	s := &Sidecar{Client: Client{Reachable(string(cfg.Listen)), strings.TrimSpace(os.Getenv(TokenVariable))}}
+	switch n, err := readNote(cfg); {
+	case err != nil:
+		return nil, err
+	case n != nil && !sameFile(n.Config, from.File):
+		return nil, fmt.Errorf("the data directory %s is in use by a sidecar for %s; wait for it, or give this config its own store.dir", cfg.Store.Dir, n.Config)
+	case n != nil:
+		s.Address, s.Admin, s.Log = n.Listen, n.Admin, filepath.Join(Dir(cfg), logFile)
+	case strings.HasSuffix(s.Address, ":0"):
+		return nil, nil
+	}
+	var err error
+	if s.Certificate, err = s.CA(ctx); err != nil {
+		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+			return nil, nil
+		}
+		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.Unauthorized {
+			return nil, fmt.Errorf("the sidecar at %s needs its token; set %s to it", s.Address, TokenVariable)
+		}
+		return nil, fmt.Errorf("%s is taken; %s: %w", s.Address, useOtherPorts, err)
+	}
+	if own, _ := os.ReadFile(filepath.Join(string(cfg.Store.Dir), "ca.pem")); !sameCertificate(own, s.Certificate) {
+		return nil, fmt.Errorf("what answers at %s is not the sidecar of the data directory %s; %s", s.Address, cfg.Store.Dir, useOtherPorts)
+	}
+	if s.Setup, err = s.Client.Setup(ctx, app.Digest(from.File)); err != nil { // the answer waits for a reload that is due
+		return nil, err
+	}
+	if difference := s.differsFrom(cfg); difference != "" {
+		return nil, fmt.Errorf("the sidecar at %s is not serving %s as it is now: %s; see its log, or restart it", s.Address, from.File, difference)
+	}
+	return s, nil
+}
+
+const useOtherPorts = "stop it, or take free ports with --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0"
+
+// differsFrom names what would leave calls unguarded that the config guards.
+func (s Setup) differsFrom(cfg *config.Config) string {
+	if s.Stale {
+		return "it refused the last change, and `sidecar check` may say why"
+	}
+	if want := cmp.Or(cfg.Mode.Value, "enforce"); s.Mode != want {
+		return fmt.Sprintf("its mode is %s, not %s", s.Mode, want)
+	}
+	for _, named := range cfg.Upstreams {
+		i := slices.IndexFunc(s.Upstreams, func(u Upstream) bool { return u.Name == named.Name.Value })
+		if i < 0 {
+			return fmt.Sprintf("it has no upstream %q", named.Name.Value)
+		}
+		if u, want := s.Upstreams[i], originOf(named.Value.URL.Value); want.Address != "" && (want.Address != u.Address() || want.Scheme() != u.Scheme) {
+			return fmt.Sprintf("its upstream %q is at %s://%s, not %s://%s", u.Name, u.Scheme, u.Address(), want.Scheme(), want.Address)
+		}
+	}
+	if s.OtherConfig {
+		return "it was started with another config file, whose routes may differ"
+	}
+	return ""
+}
+
+var variable = regexp.MustCompile(`\$\{\s*env\.(\w+)\s*\}`)
+
+// originOf is empty for a url with a variable that is not set here, since only the sidecar may have it.
+func originOf(text string) (origin wire.Origin) {
+	text = variable.ReplaceAllStringFunc(text, func(use string) string {
+		return cmp.Or(os.Getenv(variable.FindStringSubmatch(use)[1]), use)
+	})
+	if parsed, err := url.Parse(text); err == nil && !strings.Contains(text, "${") {
+		origin, _ = wire.ParseOrigin(parsed.Scheme, parsed.Host)
+	}
+	return origin
+}
+
+func sameFile(a, b string) bool {
+	first, errA := os.Stat(a)
+	second, errB := os.Stat(b)
+	return errA == nil && errB == nil && os.SameFile(first, second)
+}
+
+func sameCertificate(a, b []byte) bool {
+	first, _ := pem.Decode(bytes.TrimPrefix(a, []byte("\uFEFF")))
+	second, _ := pem.Decode(b)
+	return first != nil && second != nil && bytes.Equal(first.Bytes, second.Bytes)
+}

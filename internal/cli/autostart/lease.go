@@ -1,0 +1,166 @@
+package autostart
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/idempotency-sidecar/sidecar/internal/store/datadir"
+)
+
+const (
+	poll       = 10 * time.Millisecond
+	maxLogSize = 16 << 20
+)
+
+// Lease is the use of a sidecar. One that was started on demand stays up while it has a lease.
+type Lease struct {
+	*Sidecar
+
+	from  Source
+	users *flock.Flock
+}
+
+// Join uses the config's sidecar, after starting it if it is not up.
+func Join(ctx context.Context, from Source) (*Lease, error) {
+	if err := datadir.Prepare(string(from.Config.Store.Dir)); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(Dir(from.Config), 0o700); err != nil {
+		return nil, fmt.Errorf("the data directory %s cannot be made or used: %w", from.Config.Store.Dir, err)
+	}
+	l := &Lease{from: from, users: lock(from.Config, usersLock)}
+	if err := l.Renew(ctx); err != nil {
+		_ = l.users.Close()
+		return nil, err
+	}
+	return l, nil
+}
+
+// Renew finds the sidecar again, or starts another if it has died.
+func (l *Lease) Renew(ctx context.Context) error {
+	gate := lock(l.from.Config, gateLock)
+	defer func() { _ = gate.Close() }()
+	if _, err := gate.TryLockContext(ctx, poll); err != nil {
+		return err
+	}
+	if _, err := l.users.TryRLockContext(ctx, poll); err != nil {
+		return err
+	}
+	s, err := Find(ctx, l.from)
+	if s == nil && err == nil {
+		s, err = l.start(ctx)
+	}
+	if err == nil {
+		l.Sidecar = s
+	}
+	return err
+}
+
+func (l *Lease) start(ctx context.Context) (*Sidecar, error) {
+	if info, err := os.Stat(l.from.File); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a plain file, so a sidecar cannot be started from it; save the config as one", l.from.File)
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	log, from, err := openLog(filepath.Join(Dir(l.from.Config), logFile))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = log.Close() }()
+	cmd := exec.Command(self, append([]string{"serve", "--" + Flag}, l.from.Flags...)...)
+	cmd.Stderr, cmd.SysProcAttr = log, detached()
+	if err := cmd.Start(); err != nil {
+		return nil, fmt.Errorf("the sidecar did not start: %w", err)
+	}
+	ended := make(chan error, 1)
+	go func() { ended <- cmd.Wait() }()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case exit := <-ended:
+			// It may have lost the data directory to one that was starting at the same time.
+			if s, err := Find(ctx, l.from); s != nil && err == nil {
+				return s, nil
+			}
+			written, _ := io.ReadAll(io.NewSectionReader(log, from, 1<<20))
+			return nil, startError(string(written), exit)
+		case <-time.After(poll):
+		}
+		if n, err := readNote(l.from.Config); err != nil {
+			return nil, err
+		} else if n != nil && n.PID == cmd.Process.Pid {
+			if s, err := Find(ctx, l.from); s != nil || err != nil {
+				return s, err
+			}
+		}
+	}
+}
+
+// openLog keeps one older log, so that the two stay small however often a sidecar is started.
+func openLog(path string) (log *os.File, end int64, err error) {
+	if info, err := os.Stat(path); err == nil && info.Size() > maxLogSize {
+		_ = os.Rename(path, path+".1") // otherwise it only grows on
+	}
+	if log, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+		return nil, 0, err
+	}
+	end, err = log.Seek(0, io.SeekEnd)
+	return log, end, err
+}
+
+// startError picks the sidecar's last words from among its JSON lines.
+func startError(log string, exit error) error {
+	var words strings.Builder
+	for line := range strings.Lines(log) {
+		if !strings.HasPrefix(line, "{") {
+			words.WriteString(strings.TrimPrefix(line, "sidecar: "))
+		}
+	}
+	cause := strings.TrimSpace(words.String())
+	switch {
+	case cause == "":
+		return errors.Join(errors.New("the sidecar ended before it was ready"), exit)
+	case strings.Contains(cause, "in use by another sidecar"):
+		cause += "\nTo use that one, give its address with --listen."
+	}
+	return errors.New("the sidecar did not start: " + cause)
+}
+
+// Leave ends the lease. If it was the last, Leave returns once the sidecar has stopped, or ctx has ended.
+func (l *Lease) Leave(ctx context.Context) error {
+	gate, serving := lock(l.from.Config, gateLock), lock(l.from.Config, serveLock)
+	defer func() { _, _, _ = l.users.Close(), serving.Close(), gate.Close() }()
+	if _, err := gate.TryLockContext(ctx, poll); err != nil {
+		return err
+	}
+	if last, err := l.release(); err != nil || !last {
+		return err
+	}
+	_, err := serving.TryRLockContext(ctx, poll)
+	return err
+}
+
+// release needs the gate.
+func (l *Lease) release() (last bool, err error) {
+	if err := l.users.Unlock(); err != nil {
+		return false, err
+	}
+	if alone, err := l.users.TryLock(); alone || err != nil {
+		return alone, errors.Join(err, l.users.Unlock())
+	}
+	// Either other users share the lock, or the sidecar has already taken it for itself.
+	shared, err := l.users.TryRLock()
+	return !shared, errors.Join(err, l.users.Unlock())
+}

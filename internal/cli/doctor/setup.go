@@ -1,0 +1,121 @@
+package doctor
+
+import (
+	"bufio"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/app"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
+)
+
+const (
+	// probeUser keeps the doctor's own connections out of any program's account.
+	probeUser  = "doctor"
+	probeLimit = 30 * time.Second
+)
+
+func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
+	cfg := from.Config
+	if _, err := app.Compile(cfg); err != nil {
+		r.add(failure, "%s is not valid with this shell's variables, so the sidecar may be serving an older one.\n%v", from.File, err)
+		return
+	}
+	r.add(good, "%s is valid.", from.File)
+	if s.Mode == "observe" {
+		r.add(warning, "The mode is observe: calls are counted, but none is replayed, refused or undone.")
+	}
+	for _, u := range cfg.Upstreams {
+		routed := slices.ContainsFunc(cfg.Routes, func(route *config.Route) bool { return route.Upstream.Value == u.Name.Value })
+		if !routed && u.Value.Unmatched.Value != "guard" {
+			r.add(warning, "The upstream %s has no route, so none of its calls is guarded.\nAdd one, or set `unmatched: guard` on it.", u.Name.Value)
+		}
+	}
+	for _, u := range s.Upstreams {
+		if run.IsLoopback(u.Host) {
+			r.add(remark, "The upstream %s is on loopback, for which a Go program never uses a proxy.\nGive such a program the base URL http://%s/%[1]s.", u.Name, s.Address)
+		}
+	}
+}
+
+func (r *report) checkSidecar(ctx context.Context, s *autostart.Sidecar) {
+	switch err := s.Ready(ctx); {
+	case err != nil:
+		r.add(failure, "The sidecar at %s cannot write its ledger, so it refuses new effects.\n%v", s.Address, err)
+	case s.Log != "":
+		r.add(good, "A sidecar starts on demand, and can write its ledger.")
+	default:
+		r.add(good, "The sidecar at %s is up, and can write its ledger.", s.Address)
+	}
+}
+
+func (r *report) checkInterception(ctx context.Context, s *autostart.Sidecar, bundle string) {
+	authority := x509.NewCertPool() // alone, so that an upstream's own certificate cannot pass for the sidecar's
+	authority.AppendCertsFromPEM(s.Certificate)
+	for _, u := range s.Upstreams {
+		if u.Scheme != "https" {
+			continue
+		}
+		if err := handshake(ctx, s.Client, u, authority); err != nil {
+			r.add(failure, "HTTPS to %s is not opened with the local CA: %v.", u.Address(), err)
+		} else {
+			r.add(good, "HTTPS to %s is opened with the local CA.", u.Address())
+		}
+	}
+	if trusts(bundle, s.Certificate) {
+		r.add(good, "The bundle for programs has the CA: %s", bundle)
+	} else {
+		r.add(failure, "The bundle for programs lacks the CA: %s", bundle)
+	}
+}
+
+// handshake goes as far as a client does before its first call.
+func handshake(ctx context.Context, c autostart.Client, u autostart.Upstream, roots *x509.CertPool) error {
+	conn, err := (&net.Dialer{Timeout: probeLimit}).DialContext(ctx, "tcp", c.Address)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	_ = conn.SetDeadline(time.Now().Add(probeLimit)) // it fails only if the next write does
+	credentials := base64.StdEncoding.EncodeToString([]byte(probeUser + ":" + c.Token))
+	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\nProxy-Authorization: Basic %s\r\n\r\n", u.Address(), credentials); err != nil {
+		return err
+	}
+	resp, err := http.ReadResponse(bufio.NewReader(conn), &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // its body is the tunnel
+	if err != nil {
+		return err
+	}
+	if resp.StatusCode != http.StatusOK {
+		return errors.New("the sidecar answered CONNECT with " + resp.Status)
+	}
+	secure := tls.Client(conn, &tls.Config{ServerName: strings.Trim(u.Host, "[]"), RootCAs: roots})
+	defer func() { _ = secure.Close() }()
+	if err := secure.HandshakeContext(ctx); err != nil {
+		return err
+	}
+	// An empty line is no request, but shows the sidecar that its certificate was taken.
+	_, err = io.WriteString(secure, "\r\n")
+	return err
+}
+
+// trusts reports whether a file of certificates has the CA's.
+func trusts(file string, certificate []byte) bool {
+	content, _ := os.ReadFile(file) // one that cannot be read has none
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(content)
+	with := pool.Clone()
+	return with.AppendCertsFromPEM(certificate) && with.Equal(pool)
+}

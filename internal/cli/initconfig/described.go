@@ -1,0 +1,149 @@
+package initconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig/openapi"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// described is an upstream as its OpenAPI description has it.
+type described struct {
+	*openapi.Document
+	name, url string
+	routes    []*route
+}
+
+func describe(o Options, givenURL string) (*described, error) {
+	document, err := openapi.Load(o.OpenAPI)
+	if err != nil {
+		return nil, err
+	}
+	d, writes := &described{Document: document, name: o.name()}, document.Writes()
+	servers := document.Servers()
+	if servers == nil && len(writes) > 0 {
+		servers = writes[0].Servers
+	}
+	var server string
+	if len(servers) > 0 {
+		server = servers[0]
+	}
+	if slices.Contains(servers, strings.TrimRight(givenURL, "/")) {
+		server = strings.TrimRight(givenURL, "/")
+	}
+	if d.url, err = chooseURL(server, givenURL); err != nil {
+		return nil, err
+	}
+	d.routes = slices.DeleteFunc(propose(writes, server), func(r *route) bool {
+		return o.Only != nil && !slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })
+	})
+	switch {
+	case len(d.routes) > 0:
+		return d, nil
+	case len(writes) > 0:
+		return nil, fmt.Errorf("no write in %s has a path that begins as --only says; its first is %s", o.OpenAPI, remark(writes[0].Path))
+	default:
+		return nil, errors.New(strings.TrimSpace(o.OpenAPI + " describes no POST, PUT, PATCH or DELETE, so there is nothing to guard. " + d.unresolved()))
+	}
+}
+
+// chooseURL keeps the description's path for a URL that is given with none: without it no route would match.
+func chooseURL(server, given string) (string, error) {
+	parsed, err := url.Parse(server)
+	usable := err == nil && !strings.ContainsAny(server, "{}?#") && parsed.User == nil
+	if given != "" {
+		if u, err := url.Parse(given); err == nil && u.Path == "" && usable {
+			if base, _ := wire.CleanPath(parsed.EscapedPath()); len(base) > 0 {
+				return given + (&url.URL{Path: base.String()}).EscapedPath(), nil
+			}
+		}
+		return given, nil
+	}
+	if usable {
+		if _, err := wire.ParseOrigin(parsed.Scheme, parsed.Host); err == nil {
+			return server, nil
+		}
+	}
+	return "", errors.New("the description gives no whole http or https URL for its server; add --url https://HOST")
+}
+
+func (d *described) writeUpstream(p *page) {
+	p.line("  %s:", scalar(d.name))
+	if title := d.Title(); title != "" {
+		p.line("    # %s", remark(title))
+	}
+	p.line("    url: %s", scalar(d.url))
+	var places []string
+	var rotates bool
+	for _, s := range d.Schemes() {
+		rotates = rotates || s.Type == "oauth2" || s.Type == "openIdConnect"
+		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsOwnHop(s.Name) &&
+			!wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
+		if place := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !slices.Contains(places, place) {
+			places = append(places, place)
+		}
+	}
+	if places != nil {
+		p.line("    credentials:")
+	}
+	for _, place := range places {
+		p.line("      - %s", scalar(place))
+	}
+	if rotates {
+		p.line("    # REVIEW: a retry with a refreshed token is refused. If all calls are one principal's, allow it:")
+		p.line("    # tenant: single")
+	}
+}
+
+func (d *described) writeRoutes(p *page) {
+	p.line(`
+# These routes are proposals. Read each line marked REVIEW, and remove the "# " from what you accept.
+# No undo is switched on until you do.
+#
+# With no key from the caller, an equal POST or PATCH in one run and step, or within 10 minutes outside
+# a run, is taken for a retry. Where something names the effect, say so: key: [request.body.order_id]`)
+	if d.count(func(r *route) bool { return r.keyIn != "" }) > 0 {
+		p.line("# Set each upstream_key's ttl to how long the API keeps a key. It is short because that is not described.")
+	}
+	p.line("routes:")
+	for _, r := range d.routes {
+		p.route(r, d.name)
+	}
+}
+
+func (d *described) count(holds func(*route) bool) (n int) {
+	for _, r := range d.routes {
+		if holds(r) {
+			n++
+		}
+	}
+	return n
+}
+
+func (d *described) account() string {
+	off := d.count(func(r *route) bool { return r.off != "" })
+	text := fmt.Sprintf("Routes: %d on, %d commented out. Undos: 0 on, %d commented out.\nRead the lines marked REVIEW.\n",
+		len(d.routes)-off, off, d.count(func(r *route) bool { return r.undo != nil }))
+	if servers := d.Servers(); len(servers) > 1 {
+		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(servers), remark(d.url))
+	}
+	return text + d.unresolved()
+}
+
+func (d *described) unresolved() string {
+	if len(d.Unresolved) == 0 {
+		return ""
+	}
+	// A remote reference can have a credential in it.
+	first, _, _ := strings.Cut(slices.Min(slices.Collect(maps.Keys(d.Unresolved))), "?")
+	return fmt.Sprintf("References that lead out of the file or nowhere were not followed (%d, such as %s). "+
+		"Writes behind them have no route; bundle the description into one file.\n", len(d.Unresolved), remark(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
+}

@@ -1,0 +1,166 @@
+package initconfig
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// path is a description's path in the terms of a route's `match`.
+type path struct {
+	segments []segment
+	// loose is set if it matches more than the description says, so that nothing can be built from it.
+	loose bool
+}
+
+// segment is fixed text, or a parameter between a fixed prefix and suffix. The text is escaped.
+type segment struct {
+	prefix, param, suffix string
+	rest                  bool
+}
+
+var (
+	oneParam = regexp.MustCompile(`^([^{}]*)\{([^{}]+)\}([^{}]*)$`)
+	notAWord = regexp.MustCompile(`[^A-Za-z0-9]+`)
+	newWord  = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+)
+
+// parsePath makes a whole segment a parameter where `match` cannot say what the description does.
+func parsePath(written string) (p path) {
+	// Some descriptions tell the operations of one path apart by a query or a fragment.
+	if i := strings.IndexAny(written, "?#"); i >= 0 {
+		written, p.loose = written[:i], true
+	}
+	texts, _ := wire.CleanPath(written)
+	for i, text := range texts {
+		var s segment
+		switch m := oneParam.FindStringSubmatch(text); {
+		case m != nil && !strings.HasSuffix(m[1], "$"):
+			s = segment{prefix: escape(m[1]), param: identifier(m[2]), suffix: escape(m[3])}
+			s.rest = i == len(texts)-1 && m[1]+m[3] == "" && strings.ContainsAny(m[2], "+*")
+			p.loose = p.loose || s.rest
+		case strings.ContainsAny(text, "{}*") || strings.HasPrefix(text, ":"):
+			s.param, p.loose = identifier(text), true
+		default:
+			s.prefix = escape(text)
+		}
+		for name, n := s.param, 2; p.has(s.param); n++ {
+			s.param = fmt.Sprint(name, n)
+		}
+		p.segments = append(p.segments, s)
+	}
+	return p
+}
+
+func escape(text string) string {
+	return strings.NewReplacer("%3A", ":", "%40", "@", "%2C", ",", "%3D", "=").Replace(wire.Escape(text))
+}
+
+func identifier(text string) string {
+	name := strings.Trim(notAWord.ReplaceAllString(text, "_"), "_")
+	if name == "" || unicode.IsDigit(rune(name[0])) {
+		return "p" + name
+	}
+	return name
+}
+
+// words splits a name in any of the usual styles, into lower case.
+func words(text string) []string {
+	return strings.Fields(strings.ToLower(notAWord.ReplaceAllString(newWord.ReplaceAllString(text, "$1 $2"), " ")))
+}
+
+func (p path) has(param string) bool {
+	return param != "" && slices.ContainsFunc(p.segments, func(s segment) bool { return s.param == param })
+}
+
+// fill writes the path with what value gives for each parameter.
+func (p path) fill(value func(i int, s segment) string) string {
+	texts := make([]string, len(p.segments))
+	for i, s := range p.segments {
+		if texts[i] = s.prefix; s.param != "" {
+			texts[i] += value(i, s) + s.suffix
+		}
+	}
+	return "/" + strings.Join(texts, "/")
+}
+
+func (p path) String() string {
+	return p.fill(func(_ int, s segment) string {
+		if s.rest {
+			return "{" + s.param + "...}"
+		}
+		return "{" + s.param + "}"
+	})
+}
+
+// shape is equal for paths that differ only in the names of their parameters.
+func (p path) shape() string { return p.fill(func(int, segment) string { return "{}" }) }
+
+func (p path) head(n int) path { return path{segments: p.segments[:n]} }
+
+// last is the zero segment for the root.
+func (p path) last() segment {
+	if len(p.segments) == 0 {
+		return segment{}
+	}
+	return p.segments[len(p.segments)-1]
+}
+
+// comparePaths puts the narrower of two paths first, because the first route that matches wins.
+func comparePaths(a, b path) int {
+	order := func(s segment) string {
+		switch {
+		case s.param == "":
+			return "0" + s.prefix
+		case s.rest:
+			return "3"
+		case s.prefix+s.suffix == "":
+			return "2"
+		default:
+			return fmt.Sprintf("1%06d%s{}%s", 999999-len(s.prefix+s.suffix), s.prefix, s.suffix)
+		}
+	}
+	return slices.CompareFunc(a.segments, b.segments, func(x, y segment) int { return strings.Compare(order(x), order(y)) })
+}
+
+// avoiding gives a condition that keeps p from matching the calls of the narrower path, or "" if it does not match them.
+func (p path) avoiding(narrower path) string {
+	if len(p.segments) != len(narrower.segments) {
+		return ""
+	}
+	var tests []string
+	for i, s := range p.segments {
+		switch n := narrower.segments[i]; {
+		case s.prefix == n.prefix && s.suffix == n.suffix && (s.param == "") == (n.param == ""):
+		case s.param == "" || s.prefix+s.suffix != "":
+			return ""
+		case n.param == "":
+			tests = append(tests, fmt.Sprintf("%s != %q", field("request.params", s.param), wire.Unescape(n.prefix)))
+		case n.prefix == "":
+			tests = append(tests, fmt.Sprintf("!%s.endsWith(%q)", field("request.params", s.param), wire.Unescape(n.suffix)))
+		default:
+			return ""
+		}
+	}
+	if len(tests) > 1 {
+		return "(" + strings.Join(tests, " || ") + ")"
+	}
+	return strings.Join(tests, "")
+}
+
+var (
+	plainName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	reserved  = strings.Fields("as break const continue else false for function if import in let loop namespace null package return true var void while")
+)
+
+// field is the expression for a field of a value.
+func field(of, name string) string {
+	if plainName.MatchString(name) && !slices.Contains(reserved, name) {
+		return of + "." + name
+	}
+	return fmt.Sprintf("%s[%q]", of, name)
+}

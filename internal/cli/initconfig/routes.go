@@ -1,0 +1,133 @@
+package initconfig
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig/openapi"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// route is a proposal for one operation.
+type route struct {
+	*openapi.Operation
+	path path
+
+	name string
+	// off, if set, says why the route is written as a comment.
+	off  string
+	when []string
+	// keyIn is "header" or "field" if the upstream takes a key, and keyName is which.
+	keyIn, keyName string
+	undo           *undo
+}
+
+// propose gives a route for each write, in the order to try them. Server is the description's URL for the upstream.
+func propose(writes []*openapi.Operation, server string) []*route {
+	var routes []*route
+	taken := map[string]*route{}
+	for _, op := range writes {
+		r := &route{Operation: op, path: parsePath(op.Path)}
+		if len(op.Servers) > 0 && !slices.Contains(op.Servers, server) {
+			r.off = "it goes to " + op.Servers[0] + ", which needs an upstream of its own"
+		} else if match := r.Method + r.path.shape(); taken[match] != nil {
+			// One route stands for both, so nothing that is said of only one of them holds for it.
+			taken[match].Operation, taken[match].path.loose = &openapi.Operation{Method: op.Method, Path: op.Path}, true
+			continue
+		} else {
+			taken[match] = r
+		}
+		routes = append(routes, r)
+	}
+	slices.SortStableFunc(routes, func(a, b *route) int { return comparePaths(a.path, b.path) })
+
+	names, reversals := map[string]bool{}, indexReversals(routes)
+	for _, r := range routes {
+		r.setName(names)
+		r.findKey()
+		if r.off = cmp.Or(r.off, r.whyNoWrite()); r.off == "" {
+			r.undo = reversals.undoOf(r)
+		}
+	}
+	for i, narrow := range routes {
+		if narrow.off == "" {
+			continue
+		}
+		for _, wide := range routes[i+1:] {
+			if wide.off != "" || wide.Method != narrow.Method {
+				continue
+			}
+			if test := wide.path.avoiding(narrow.path); test != "" {
+				wide.when = append(wide.when, test)
+			}
+		}
+	}
+	return routes
+}
+
+func (r *route) setName(taken map[string]bool) {
+	parts := words(r.ID)
+	if len(parts) == 0 {
+		parts = words(r.Method + " " + r.path.String())
+	}
+	const longest = 80
+	name := strings.Join(parts, "-")
+	name = name[:min(len(name), longest)]
+	r.name = name
+	for n := 2; taken[r.name]; n++ {
+		r.name = fmt.Sprint(name, "-", n)
+	}
+	taken[r.name] = true
+}
+
+// A name such as X-Request-Id is left out: it is mostly for tracing, and to send again under a key that
+// the upstream ignores makes a duplicate.
+var keyName = regexp.MustCompile(`(?i)^(([a-z0-9]+[-_]?)*idempoten(cy|ce|t)[-_]?(key|token|id)|paypal-request-id)$`)
+
+func (r *route) findKey() {
+	for _, p := range r.Parameters {
+		if p.In == "header" && keyName.MatchString(p.Name) && !wire.IsOwnHop(p.Name) {
+			r.keyIn, r.keyName = "header", p.Name
+			return
+		}
+	}
+	for name, schema := range r.Takes.Fields() {
+		if keyName.MatchString(name) && !schema.IsReadOnly() && (r.keyName == "" || name < r.keyName) {
+			r.keyIn, r.keyName = "field", name
+		}
+	}
+}
+
+var (
+	// Only words that can hardly name a write: to take one for a read would leave it unguarded.
+	// So "check" and "verify" are missing, and so are plurals such as "searches".
+	readVerbs  = strings.Fields("search query lookup find get list describe count preview validate calculate")
+	writeVerbs = strings.Fields("create add send submit update set save delete remove start run execute import upload post put new make pay charge and or")
+)
+
+// whyNoWrite says why a POST should not be replayed, or gives "".
+func (r *route) whyNoWrite() string {
+	if r.Method != "POST" || r.keyIn != "" || r.path.loose || slices.Contains(r.Successes, "201") {
+		return ""
+	}
+	last, whole := r.path.last(), r.path.shape()
+	action := words(last.prefix[strings.LastIndex(last.prefix, ":")+1:] + " " + last.suffix)
+	// Generated ids begin with the method, which tells nothing.
+	id := slices.DeleteFunc(words(r.ID), func(w string) bool { return w == "post" })
+	said := slices.Concat(action, id, words(r.Summary))
+	switch {
+	case strings.HasSuffix(whole, "/graphql"):
+		return "queries and mutations share it; add a `when` that picks the mutations"
+	case strings.HasSuffix(whole, "/token") && strings.Contains(whole, "oauth"):
+		return "it issues a token, which a replay would hand out again"
+	case slices.ContainsFunc(said, func(w string) bool { return slices.Contains(writeVerbs, w) }):
+		return ""
+	case len(action) == 1 && action[0] != "list" && slices.Contains(readVerbs, action[0]), len(id) > 1 && slices.Contains(readVerbs, id[0]):
+		return "it looks like a read, and a replay would give an old answer"
+	default:
+		return ""
+	}
+}

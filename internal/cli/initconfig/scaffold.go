@@ -1,0 +1,163 @@
+// Package initconfig writes a first config: an example, built-in profiles, or routes proposed from an
+// API's OpenAPI description.
+package initconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+)
+
+// Options say what a config is made from. With no profile and no description it is an example.
+type Options struct {
+	Profiles []string
+	// OpenAPI is a description's file, and Only the beginnings of the paths to take from it.
+	OpenAPI string
+	Only    []string
+	// Name is for the upstream that is not a profile.
+	Name string
+	// URLs are each NAME=URL, or a bare URL for the only upstream.
+	URLs []string
+}
+
+func (o Options) name() string { return cmp.Or(o.Name, "api") }
+
+// Draft is a valid config, and what its reader should know.
+type Draft struct{ YAML, Notes string }
+
+// New makes a config, and checks it with compile.
+func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft, error) {
+	o.Profiles = slices.Compact(slices.Sorted(slices.Values(o.Profiles)))
+	own := o.OpenAPI != "" || len(o.Profiles) == 0
+	urls, err := o.urls(own)
+	if err != nil {
+		return Draft{}, err
+	}
+	var p page
+	var d Draft
+	p.line("# `sidecar check` checks this file, and `sidecar explain METHOD URL` shows what it does with a call.")
+	p.line("upstreams:")
+	for _, name := range o.Profiles {
+		if err := p.profile(name, urls[name]); err != nil {
+			return d, err
+		}
+	}
+	switch {
+	case o.OpenAPI != "":
+		api, err := describe(o, urls[o.name()])
+		if err != nil {
+			return d, err
+		}
+		api.writeUpstream(&p)
+		api.writeRoutes(&p)
+		d.Notes = api.account()
+	case own:
+		p.example(o.name(), urls[o.name()])
+		d.Notes = "Put your API's URL and calls in place of the example's.\n"
+	default:
+		p.line("\n# A route of your own, under `routes`, wins over a profile's.")
+	}
+	if d.YAML = p.String(); len(d.YAML) > int(config.MaxFileSize) {
+		return d, fmt.Errorf("the routes come to more than %s, the limit for a config file; choose some with --only /PATH", config.MaxFileSize)
+	}
+	cfg, err := config.Parse("the new config", []byte(d.YAML))
+	if err == nil {
+		_, err = compile(cfg)
+	}
+	if err != nil {
+		return d, fmt.Errorf("nothing was written, because it would not be valid: %w", err)
+	}
+	return d, nil
+}
+
+// urls gives each upstream's URL, or "".
+func (o Options) urls(own bool) (map[string]string, error) {
+	urls := map[string]string{}
+	for _, name := range o.Profiles {
+		urls[name] = ""
+	}
+	switch _, taken := urls[o.name()]; {
+	case o.Only != nil && o.OpenAPI == "":
+		return nil, errors.New("--only chooses paths of an --openapi description, and there is none")
+	case !own && o.Name != "":
+		return nil, errors.New("a profile's upstream has the profile's name; leave --name out")
+	case own && taken:
+		return nil, fmt.Errorf("%q is also a profile; give another --name", o.name())
+	case own:
+		urls[o.name()] = ""
+	}
+	names := slices.Sorted(maps.Keys(urls))
+	for _, text := range o.URLs {
+		name, url, _ := strings.Cut(text, "=")
+		if _, known := urls[name]; !known && len(names) == 1 {
+			name, url = names[0], text
+		}
+		if earlier, known := urls[name]; !known || earlier != "" {
+			return nil, fmt.Errorf("give each upstream at most one --url, as NAME=URL; the names are: %s", terminal.Safe(strings.Join(names, ", ")))
+		}
+		urls[name] = url
+	}
+	return urls, nil
+}
+
+func (p *page) profile(name, url string) error {
+	if !slices.Contains(config.Profiles(), name) {
+		return fmt.Errorf("%q is not a profile. There are: %s. For an API's description, use --openapi FILE", name, strings.Join(config.Profiles(), ", "))
+	}
+	alone := fmt.Appendf(nil, "upstreams: {%[1]s: {profile: %[1]s}}", name)
+	if _, err := config.Parse("", alone); err != nil && url == "" {
+		return fmt.Errorf("the profile %[1]s has no fixed host; add --url %[1]s=https://HOST (`sidecar profiles %[1]s` says more)", name)
+	}
+	p.line("  %s:", name)
+	p.line("    profile: %[1]s   # `sidecar profiles %[1]s` prints its routes", name)
+	if url != "" {
+		p.line("    url: %s", scalar(url))
+	}
+	return nil
+}
+
+func (p *page) example(name, url string) {
+	p.line(`  %s:
+    url: %s
+    # Writes that match no route are passed on. To deduplicate them all, or "deny" to refuse them:
+    # unmatched: guard
+
+# A call that matches a route happens once, however often it is retried. The first match wins.
+routes:
+  - name: create-order
+    match: POST /orders
+
+    # What makes two calls the same effect. Without this: the Idempotency-Key, or else equal content.
+    # key: [request.body.order_id]
+
+    # If the API deduplicates by a key, a call whose answer was lost can be sent again.
+    # upstream_key: {header: Idempotency-Key, ttl: 24h}
+
+    # What to send when the call's run is aborted.
+    # undo:
+    #   request: DELETE /orders/${response.body.id}`, scalar(name), scalar(cmp.Or(url, "https://api.example.com")))
+}
+
+// Write makes the file. It never replaces one.
+func (d Draft) Write(file string) error {
+	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return fmt.Errorf("%s exists, and was left as it is; print the new config with --stdout, or name another file with --config", file)
+	} else if err != nil {
+		return err
+	}
+	_, err = f.WriteString(d.YAML)
+	if err = errors.Join(err, f.Close()); err != nil {
+		_ = os.Remove(file) // a part of it could be valid, and guard less
+	}
+	return err
+}

@@ -1,0 +1,76 @@
+package run
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+const (
+	urlVariable = "SIDECAR_URL"
+	runVariable = "SIDECAR_RUN"
+	runPrefix   = "run-"
+)
+
+// Environment is the variables that send a program's calls through a sidecar.
+type Environment struct {
+	Variables []string
+	// Bundle is the file of the certificates that the program is to trust.
+	Bundle string
+	// Notes say where the user's own settings were overruled or could not be kept.
+	Notes []string
+}
+
+// NewEnvironment changes this process's variables for a program whose calls go by the proxy user name user.
+func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Environment, error) {
+	e := &Environment{Variables: inherited(cfg.Store.URL.Value)}
+	var err error
+	if e.Bundle, e.Notes, err = writeBundle(autostart.Dir(cfg), s.Certificate); err != nil {
+		return nil, fmt.Errorf("the bundle of certificates cannot be written: %w", err)
+	}
+	e.set(e.Bundle, bundleVariables...)
+	e.Variables = slices.DeleteFunc(e.Variables, steersProxying)
+	e.set(proxyURL(s.Client, user), proxyVariables...)
+	e.set("1", "NODE_USE_ENV_PROXY")
+	e.set("http://"+s.Address, urlVariable)
+	if run, ok := strings.CutPrefix(user, runPrefix); ok {
+		e.set(wire.Escape(run), runVariable)
+	} else if outer := os.Getenv(runVariable); outer != "" {
+		e.notef("This program's calls are not in the surrounding run. To put them there, add --run %s.", shellWord(wire.Unescape(outer)))
+	}
+	kept, dropped := Exceptions(s.Upstreams)
+	e.set(strings.Join(kept, ","), "NO_PROXY", "no_proxy")
+	for _, d := range dropped {
+		e.notef("%s is left out of %s, since it would let calls to the upstream %s go around the sidecar.", d.Entry, d.Variable, d.Upstream)
+	}
+	if name := corporateProxy(); name != "" && cfg.Proxy.IsZero() {
+		e.notef("%s is replaced, and the sidecar connects directly. If this network needs that proxy, name it in the config as `proxy`.", name)
+	}
+	return e, nil
+}
+
+// set removes the variables if value is empty.
+func (e *Environment) set(value string, names ...string) {
+	for _, name := range names {
+		e.Variables = slices.DeleteFunc(e.Variables, func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
+		if value != "" {
+			e.Variables = append(e.Variables, name+"="+value)
+		}
+	}
+}
+
+func (e *Environment) notef(format string, args ...any) {
+	e.Notes = append(e.Notes, fmt.Sprintf(format, args...))
+}
+
+// proxyURL escapes the user twice. A client undoes one, and so is left with plain ASCII and no colon,
+// which all of them send alike. Some send no user at all unless there is a password.
+func proxyURL(c autostart.Client, user string) string {
+	return "http://" + wire.Escape(wire.Escape(user)) + ":" + wire.Escape(cmp.Or(c.Token, "none")) + "@" + c.Address
+}

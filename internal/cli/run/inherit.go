@@ -1,0 +1,44 @@
+package run
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/store/postgres"
+)
+
+// passedOn are the only SIDECAR_ variables that a program inherits. They let it find and call the
+// sidecar. Any other may be a secret, or a setting that holds one.
+var passedOn = []string{
+	autostart.TokenVariable, "SIDECAR_CONFIG", "SIDECAR_LISTEN", "SIDECAR_ADMIN_LISTEN", "SIDECAR_STORE_DIR", "SIDECAR_MODE",
+}
+
+// inherited is this process's environment without the sidecar's own secrets. The database's URL is
+// empty if the ledger is not in one.
+//
+// A variable that the config reads with ${env.NAME} stays. It is an upstream's address or
+// credential, which the program often needs too.
+func inherited(databaseURL string) []string {
+	var database []string
+	if config.IsDatabaseURL(databaseURL) {
+		database = postgres.CredentialVariables(databaseURL)
+	}
+	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
+		name, _, _ := strings.Cut(strings.ToUpper(pair), "=")
+		return slices.Contains(database, name) || strings.HasPrefix(name, "SIDECAR_") && !slices.Contains(passedOn, name)
+	})
+}
+
+// ServerEnvironment is inherited for a stdio server, which also keeps what a surrounding `sidecar run` has set.
+func ServerEnvironment(databaseURL string) []string {
+	variables := inherited(databaseURL)
+	for _, name := range []string{urlVariable, runVariable} {
+		if value, set := os.LookupEnv(name); set {
+			variables = append(variables, name+"="+value)
+		}
+	}
+	return variables
+}

@@ -1,0 +1,116 @@
+package run
+
+import (
+	"net"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+)
+
+// Clients disagree on the case: curl reads only http_proxy, and others prefer HTTP_PROXY.
+var proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"}
+
+// proxySetting gives "proxy" or "no_proxy" for a variable by which some client chooses its proxy.
+// Python reads these names in any case, and Node's libraries put their own before the common ones.
+func proxySetting(name string) string {
+	name = strings.ToLower(name)
+	if name == "npm_config_proxy" {
+		return "proxy"
+	}
+	switch strings.TrimPrefix(strings.TrimPrefix(name, "npm_config_"), "global_agent_") {
+	case "http_proxy", "https_proxy", "all_proxy":
+		return "proxy"
+	case "no_proxy", "noproxy":
+		return "no_proxy"
+	}
+	return ""
+}
+
+func steersProxying(pair string) bool {
+	name, _, _ := strings.Cut(pair, "=")
+	return proxySetting(name) != ""
+}
+
+// corporateProxy names a variable in which the user had a proxy, other than that of an outer `sidecar run`.
+func corporateProxy() string {
+	outer := strings.TrimPrefix(os.Getenv(urlVariable), "http://")
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		if proxySetting(name) == "proxy" && value != "" && (outer == "" || !strings.HasSuffix(value, "@"+outer)) {
+			return name
+		}
+	}
+	return ""
+}
+
+// Bypass is an entry of NO_PROXY that lets an upstream's calls go around the sidecar.
+type Bypass struct{ Variable, Entry, Upstream string }
+
+// Exceptions sorts this process's NO_PROXY entries into the harmless ones and the others.
+func Exceptions(upstreams []autostart.Upstream) (kept []string, dropped []Bypass) {
+	var seen []string
+	for _, pair := range os.Environ() {
+		name, value, _ := strings.Cut(pair, "=")
+		if proxySetting(name) != "no_proxy" {
+			continue
+		}
+		for _, entry := range strings.Fields(strings.ReplaceAll(value, ",", " ")) {
+			if slices.Contains(seen, entry) {
+				continue
+			}
+			seen = append(seen, entry)
+			if i := slices.IndexFunc(upstreams, func(u autostart.Upstream) bool { return covers(entry, u) }); i >= 0 {
+				dropped = append(dropped, Bypass{name, entry, upstreams[i].Name})
+			} else {
+				kept = append(kept, entry)
+			}
+		}
+	}
+	return kept, dropped
+}
+
+// covers reports whether any client might take a NO_PROXY entry to mean the upstream. There is no
+// standard, so it reads an entry as widely as the laxest of them: as a bare suffix, with or without its dot.
+func covers(entry string, u autostart.Upstream) bool {
+	host := strings.ToLower(strings.Trim(u.Host, "[]"))
+	address, _ := netip.ParseAddr(host)
+	entry = strings.ToLower(entry)
+	if _, rest, ok := strings.Cut(entry, "://"); ok {
+		entry, _, _ = strings.Cut(rest, "/")
+	}
+	if network, err := netip.ParsePrefix(entry); err == nil {
+		return network.Contains(address)
+	}
+	if inRange(entry, address) {
+		return true
+	}
+	if name, port, err := net.SplitHostPort(entry); err == nil {
+		if port != "" && port != strconv.Itoa(u.Port) {
+			return false
+		}
+		entry = name
+	}
+	entry = strings.Trim(entry, "[]")
+	single, err := netip.ParseAddr(entry)
+	matches, _ := path.Match(entry, host)
+	return matches || err == nil && single.Unmap() == address || IsLoopback(entry) && IsLoopback(host) ||
+		strings.HasSuffix(host, strings.Trim(entry, "*."))
+}
+
+// inRange reads Node's 10.0.0.1-10.0.0.9.
+func inRange(entry string, address netip.Addr) bool {
+	from, to, _ := strings.Cut(entry, "-")
+	first, errFirst := netip.ParseAddr(from)
+	last, errLast := netip.ParseAddr(to)
+	return errFirst == nil && errLast == nil && first.Compare(address) <= 0 && address.Compare(last) <= 0
+}
+
+// IsLoopback reports whether a host is this machine by its spelling alone.
+func IsLoopback(host string) bool {
+	return strings.EqualFold(host, "localhost") || net.ParseIP(strings.Trim(host, "[]")).IsLoopback()
+}

@@ -1,0 +1,169 @@
+// Package transfer is the work of `sidecar backup`, `restore` and `migrate`. Each gives what to tell the user.
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/idempotency-sidecar/sidecar/internal/app"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
+	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+)
+
+// Job is one command's.
+type Job struct {
+	ctx context.Context
+	log *slog.Logger
+	bar *terminal.Progress
+}
+
+// New makes a job that shows its progress on out.
+func New(ctx context.Context, out io.Writer) Job {
+	return Job{ctx, slog.New(slog.NewTextHandler(out, nil)), &terminal.Progress{Out: out, Bytes: true}}
+}
+
+func (j Job) progress(phase string, bytes int64) io.Writer {
+	j.bar.Begin(phase, bytes)
+	return j.bar
+}
+
+func describe(s backup.Sum) string {
+	return fmt.Sprintf("%s records (%s, checksum %x)", humanize.Comma(s.Records), humanize.IBytes(uint64(s.Bytes)), s.Digest[:8])
+}
+
+// Save writes the backup that source hands over. It replaces only an earlier backup, and only with one that is whole.
+func (j Job) Save(path string, source func(read func(io.Reader) error) error) (string, error) {
+	defer j.bar.End()
+	if err := mayReplace(path); err != nil {
+		return "", err
+	}
+	var sum backup.Sum
+	err := source(func(r io.Reader) error {
+		return durable.Fill(path, func(f *os.File) (err error) {
+			sum, _, err = backup.Check(io.TeeReader(r, io.MultiWriter(f, j.progress("copying", -1))))
+			return err
+		})
+	})
+	return fmt.Sprintf("Wrote %s to %s. A restore needs the ledger's secret too, so keep that, somewhere else.", describe(sum), path), err
+}
+
+func mayReplace(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
+		return nil // the write says what is wrong with the path
+	}
+	start := make([]byte, len(backup.Magic))
+	if info.Mode().IsRegular() {
+		f, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		_, _ = io.ReadFull(f, start)
+		_ = f.Close()
+	}
+	if string(start) != backup.Magic {
+		return fmt.Errorf("%s exists and is not a backup, so it is left alone; name another file", path)
+	}
+	return nil
+}
+
+// SaveFrom is Save of a ledger that it opens itself.
+func (j Job) SaveFrom(path string, place app.Place) (said string, err error) {
+	store, err := place.OpenExisting(j.ctx, j.log)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	return j.Save(path, func(read func(io.Reader) error) error {
+		r, w := io.Pipe()
+		defer func() { _ = r.Close() }()
+		go func() { w.CloseWithError(backup.Write(w, store)) }()
+		return read(r)
+	})
+}
+
+// Restore checks the whole file and the secret before it touches the place.
+func (j Job) Restore(path string, place app.Place) (said string, err error) {
+	defer j.bar.End()
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	} else if !info.Mode().IsRegular() {
+		return "", fmt.Errorf("%s is not a file; a backup is read twice, so it cannot come from a pipe", path)
+	}
+	content, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = content.Close() }()
+	file, err := backup.Inspect(io.NewSectionReader(content, 0, info.Size()), j.progress)
+	if err != nil {
+		return "", fmt.Errorf("%s: %w; nothing was changed", path, err)
+	}
+	if err := place.CheckSecret(file.SecretCheck); err != nil {
+		return "", err
+	}
+	store, err := place.Open(j.ctx, j.log, nil)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	halted, err := file.Restore(store, j.progress)
+	said = fmt.Sprintf("Restored and checked %s in %s.\nWhat happened since the backup is not known: a retry of a later call will be sent again.", describe(file.Sum), place)
+	if halted > 0 {
+		said += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then: sidecar runs retry --force RUN", halted)
+	}
+	return said, refusal(place, err)
+}
+
+func refusal(target app.Place, err error) error {
+	if errors.Is(err, ledger.ErrNotEmpty) {
+		return fmt.Errorf("%s already has a ledger, so nothing was changed; name a new directory or an empty database", target)
+	}
+	return err
+}
+
+// Migrate checks the secret first, since the ledger would be of no use without it.
+func (j Job) Migrate(from, to app.Place) (said string, err error) {
+	defer j.bar.End()
+	source, err := from.OpenExisting(j.ctx, j.log)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, source.Close()) }()
+	check, err := ledger.SecretCheckOf(source)
+	if err != nil {
+		return "", err
+	} else if check == nil {
+		return "", fmt.Errorf("there is no ledger in %s", from)
+	} else if err := from.CheckSecret(check); err != nil {
+		return "", err
+	} else if err := ledger.Idle(source); err != nil {
+		return "", fmt.Errorf("%s: %w", from, err)
+	}
+	target, err := to.Open(j.ctx, j.log, nil)
+	if err != nil {
+		return "", err
+	}
+	defer func() { err = errors.Join(err, target.Close()) }()
+	sum, err := backup.Migrate(source, target, j.progress)
+	next := []string{"Set store.dir to it, with no store.url"}
+	if to.IsDatabase() {
+		next[0] = "Set store.url to it"
+	}
+	if to.CheckSecret(check) == nil {
+		next = append(next, "keep SIDECAR_SECRET as it is")
+	} else {
+		next = append(next, fmt.Sprintf("set SIDECAR_SECRET to the content of the file `secret` in %s", from))
+	}
+	return fmt.Sprintf("Moved and checked %s from %s to %s.\n%s.", describe(sum), from, to, strings.Join(next, ", and ")), refusal(to, err)
+}

@@ -1,8 +1,0 @@
-//go:build unix
-
-package ondemand
-
-import "syscall"
-
-// detached keeps a terminal's Ctrl-C from the sidecar, which must outlast the program and undo its run.
-func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

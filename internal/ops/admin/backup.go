@@ -1,0 +1,35 @@
+package admin
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+func (a *api) backup(*http.Request) (int, any, error) {
+	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		if err := backup.Write(download{w, a.Tasks}, a.Ledger.Store()); err != nil {
+			a.Log.Error("a backup failed", "error", err)
+			panic(http.ErrAbortHandler)
+		}
+		a.Log.Info("backup")
+	}), nil
+}
+
+// download gives up on a client that stalls, and when the sidecar stops, since it holds a snapshot.
+type download struct {
+	http.ResponseWriter
+	tasks *sched.Group
+}
+
+func (d download) Write(p []byte) (int, error) {
+	if d.tasks.Stopping() {
+		return 0, errors.New("the sidecar is stopping")
+	}
+	_ = http.NewResponseController(d.ResponseWriter).SetWriteDeadline(time.Now().Add(30 * time.Second))
+	return d.ResponseWriter.Write(p)
+}

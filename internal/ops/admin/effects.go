@@ -1,0 +1,174 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// maxSifted bounds the work of one page. A rare filter can so give a short page that is not the last.
+const maxSifted = 20_000
+
+// candidate is an effect that a page may hold, and the cursor that goes on after it.
+type candidate struct{ id, cursor string }
+
+func (a *api) listEffects(r *http.Request) (int, any, error) {
+	state, err := stateOf(r, ledger.States())
+	if err != nil {
+		return 0, nil, err
+	}
+	limit, err := limitOf(r)
+	if err != nil {
+		return 0, nil, err
+	}
+	query, page := r.URL.Query(), EffectPage{Effects: []Effect{}}
+	route, text, cursor := query.Get("route"), strings.ToLower(query.Get("q")), query.Get("cursor")
+	err = a.Ledger.View(func(v *ledger.View) error {
+		for sifted := 0; sifted < maxSifted; {
+			batch, err := candidates(v, state, query.Get("run"), cursor, limit+1)
+			if err != nil || len(batch) == 0 {
+				return err
+			}
+			for _, c := range batch {
+				e, err := v.Effect(c.id)
+				if err != nil {
+					return err
+				}
+				if e != nil && !e.Expired(v.Now) && cmp.Or(state, e.State) == e.State && cmp.Or(route, e.Route) == e.Route && mentions(e, text) {
+					if len(page.Effects) == limit {
+						page.Next = &cursor
+						return nil
+					}
+					page.Effects = append(page.Effects, effectOf(e))
+				}
+				cursor, sifted = c.cursor, sifted+1
+			}
+		}
+		page.Next = &cursor
+		return nil
+	})
+	a.present(page.Effects)
+	return http.StatusOK, page, err
+}
+
+// candidates gives a run's effects in the run's order, or all effects from the newest.
+func candidates(v *ledger.View, state ledger.State, run, cursor string, limit int) (found []candidate, err error) {
+	limit = max(limit, 128)
+	if run == "" {
+		if cursor != "" && !ledger.IsID(cursor) {
+			return nil, badCursor()
+		}
+		ids, err := v.EffectIDs(state, cursor, limit)
+		for _, id := range ids {
+			found = append(found, candidate{id, id})
+		}
+		return found, err
+	}
+	after, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 31)
+	if err != nil {
+		return nil, badCursor()
+	}
+	entries, err := v.Entries(run, int(after), limit)
+	for _, entry := range entries {
+		found = append(found, candidate{entry.Effect, strconv.Itoa(entry.Seq)})
+	}
+	return found, err
+}
+
+func (a *api) showEffect(r *http.Request) (int, any, error) {
+	var w ledger.Whole
+	err := a.Ledger.View(func(v *ledger.View) error {
+		e, err := dedupe.Existing(v.Reader, r.PathValue("id"))
+		if err == nil {
+			w, err = v.Whole(e)
+		}
+		return err
+	})
+	if err != nil {
+		return 0, nil, err
+	}
+	shown := []Effect{effectOf(w.Effect)}
+	a.present(shown)
+	detail := EffectDetail{Effect: shown[0], KeySource: explain.KeySourceOf(a.engine, w)}
+	if err := a.addMessages(&detail, w); err != nil {
+		return 0, nil, err
+	}
+	if detail.TraceID != "" {
+		detail.TraceURL = strings.ReplaceAll(a.TraceURL, "{trace_id}", detail.TraceID)
+	}
+	return http.StatusOK, detail, nil
+}
+
+func (a *api) resolve(r *http.Request) (int, any, error) {
+	var body Resolution
+	if err := readBody(r, &body); err != nil {
+		return 0, nil, err
+	}
+	decision, err := body.check()
+	if err != nil {
+		return 0, nil, err
+	}
+	resolution := dedupe.Resolution{Decision: decision, As: body.As, Version: body.Version}
+	switch body.As {
+	case ledger.Done:
+		resolution.Answer, err = body.answer()
+	case ledger.Rejected, ledger.Undone, dedupe.Kept:
+		if body.Status != 0 || body.Body != nil {
+			err = problem.New(problem.BadRequest, "status and body go only with `as: done`.")
+		}
+	default:
+		err = problem.New(problem.BadRequest, "`as` must be done, rejected, undone or kept.")
+	}
+	if err == nil {
+		err = a.engine.Resolve(r.PathValue("id"), resolution)
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	return a.showEffect(r)
+}
+
+func (a *api) judge(approve bool) endpoint {
+	return func(r *http.Request) (int, any, error) {
+		var body Judgement
+		if err := readBody(r, &body); err != nil {
+			return 0, nil, err
+		}
+		decision, err := body.check()
+		if err == nil {
+			err = a.engine.Judge(r.PathValue("id"), dedupe.Judgement{Decision: decision, Approve: approve, Version: body.Version})
+		}
+		if err != nil {
+			return 0, nil, err
+		}
+		return a.showEffect(r)
+	}
+}
+
+// answer takes a JSON string as the body's text, so that a body need not be JSON.
+func (r Resolution) answer() (*wire.Response, error) {
+	status := cmp.Or(r.Status, http.StatusOK)
+	if status < 200 || status > 399 {
+		return nil, problem.New(problem.BadRequest, "The status of a done effect must be from 200 to 399.")
+	}
+	answer, text := &wire.Response{Status: status, Body: []byte{}}, ""
+	if r.Body == nil || json.Unmarshal(r.Body, &text) == nil {
+		answer.Body = append(answer.Body, text...)
+	} else {
+		answer.Body = r.Body
+	}
+	if json.Valid(answer.Body) {
+		answer.Header = answer.Header.With("Content-Type", "application/json")
+	} else if len(answer.Body) > 0 {
+		answer.Header = answer.Header.With("Content-Type", "text/plain; charset=utf-8")
+	}
+	return answer, nil
+}

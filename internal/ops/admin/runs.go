@@ -1,0 +1,160 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/base64"
+	"net/http"
+	"strconv"
+	"time"
+	"unicode/utf8"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+func (a *api) listRuns(r *http.Request) (int, any, error) {
+	states := ledger.RunStates()
+	if state, err := stateOf(r, states); err != nil {
+		return 0, nil, err
+	} else if state != "" {
+		states = []ledger.RunState{state}
+	}
+	limit, err := limitOf(r)
+	if err != nil {
+		return 0, nil, err
+	}
+	cursor, err := base64.RawURLEncoding.DecodeString(r.URL.Query().Get("cursor"))
+	if err != nil {
+		return 0, nil, badCursor()
+	}
+	glance, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("glance"), "false"))
+	if err != nil {
+		return 0, nil, problem.New(problem.BadRequest, "glance must be true or false.")
+	}
+	page := RunPage{Runs: []Run{}}
+	err = a.Ledger.View(func(v *ledger.View) error {
+		items, err := v.Runs(states, true, string(cursor), limit+1)
+		if len(items) > limit {
+			items = items[:limit]
+			page.Next = new(base64.RawURLEncoding.EncodeToString([]byte(items[limit-1].Cursor())))
+		}
+		if err == nil {
+			page.Runs, err = runsOf(v, items, glance)
+		}
+		return err
+	})
+	return http.StatusOK, page, err
+}
+
+const maxGlimpses = 8
+
+func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
+	runs := make([]Run, len(items))
+	for i, item := range items {
+		run, err := v.NeedRun(item.ID)
+		if err != nil {
+			return nil, err
+		}
+		if runs[i] = runOf(run); glance {
+			if runs[i].Glance, err = glanceAt(v, run); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return runs, nil
+}
+
+func glanceAt(v *ledger.View, run *ledger.Run) (glance []Glimpse, err error) {
+	entries, err := v.Entries(run.ID, 0, maxGlimpses)
+	for _, entry := range entries {
+		if e, err := v.EffectAt(run, entry); err != nil {
+			return nil, err
+		} else if e != nil {
+			glance = append(glance, Glimpse{e.Route, e.State})
+		}
+	}
+	return glance, err
+}
+
+func (a *api) showRun(r *http.Request) (int, any, error) {
+	detail, _, err := a.describe(r.PathValue("run"))
+	return http.StatusOK, detail, err
+}
+
+func (a *api) exportTape(r *http.Request) (int, any, error) {
+	har, err := tape.Export(a.engine, r.PathValue("run"))
+	return http.StatusOK, har, err
+}
+
+func (a *api) describe(id string) (detail RunDetail, pending bool, err error) {
+	detail.Effects = []Effect{}
+	err = a.Ledger.View(func(v *ledger.View) error {
+		report, run, err := compensation.Describe(v, id, func(e *ledger.Effect) { detail.Effects = append(detail.Effects, effectOf(e)) })
+		if err == nil {
+			detail.Run, detail.NotUndone, pending = runOf(run), report.NotUndone, report.Pending()
+		}
+		return err
+	})
+	a.present(detail.Effects)
+	return detail, pending, err
+}
+
+func (a *api) commit(r *http.Request) (int, any, error) {
+	var body Decision
+	return a.decide(r, &body, &body, a.runs.Commit)
+}
+
+func (a *api) abort(r *http.Request) (int, any, error) {
+	if query := r.URL.Query(); query.Has("dry_run") {
+		dry, err := strconv.ParseBool(query.Get("dry_run"))
+		if err != nil {
+			return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
+		}
+		if dry {
+			plan, err := a.runs.Preview(r.PathValue("run"))
+			return http.StatusOK, Preview{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
+		}
+	}
+	var body Decision
+	return a.decide(r, &body, &body, a.runs.Abort)
+}
+
+func (a *api) retry(r *http.Request) (int, any, error) {
+	var body Retry
+	return a.decide(r, &body, &body.Decision, func(id string, d ledger.Decision) error { return a.runs.Retry(id, body.Force, d) })
+}
+
+// decide reads the request into body, of which who is a part, acts, and answers with the run.
+func (a *api) decide(r *http.Request, body any, who *Decision, act func(string, ledger.Decision) error) (int, any, error) {
+	id := r.PathValue("run")
+	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
+		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", ledger.MaxRunLength)
+	}
+	var wait time.Duration
+	if query := r.URL.Query(); query.Has("wait") {
+		var err error
+		if wait, err = compensation.ParseWait(query.Get("wait")); err != nil {
+			return 0, nil, err
+		}
+	}
+	if err := readBody(r, body); err != nil {
+		return 0, nil, err
+	}
+	decision, err := who.check()
+	if err == nil {
+		err = act(id, decision)
+	}
+	if err == nil && wait > 0 {
+		_, err = a.runs.Await(id, wait)
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	detail, pending, err := a.describe(id)
+	if pending {
+		return http.StatusAccepted, detail, err
+	}
+	return http.StatusOK, detail, err
+}

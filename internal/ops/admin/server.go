@@ -1,0 +1,193 @@
+// Package admin serves the operators' JSON API, which openapi.yaml describes, and the console.
+package admin
+
+import (
+	"bytes"
+	"crypto/sha256"
+	_ "embed" // for the OpenAPI file
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/console"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+//go:embed openapi.yaml
+var openAPI []byte
+
+const (
+	defaultLimit = 100
+	// MaxLimit is the most that one page holds.
+	MaxLimit = 1000
+)
+
+// Desk is what the API needs besides the engine.
+type Desk struct {
+	Token   string
+	Metrics http.Handler
+	Journal *journal.Journal
+	// TraceURL is `admin.trace_url`.
+	TraceURL string
+	// Servers lists the stdio servers that are attached for an upstream.
+	Servers func(upstream string) []string
+}
+
+type api struct {
+	dedupe.Parts
+	Desk
+	engine  *dedupe.Engine
+	runs    *compensation.Runs
+	passes  passes
+	origins http.CrossOriginProtection
+}
+
+// endpoint gives a status and a value to send as JSON, or else an http.HandlerFunc that writes the answer.
+type endpoint func(*http.Request) (int, any, error)
+
+// Handler is the API. Every request but those for the OpenAPI file, the metrics and the console's files needs the token or a session.
+func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Desk) http.Handler {
+	a := &api{Parts: engine.Parts, Desk: desk, engine: engine, runs: runs, passes: passes{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]pass{}}}
+	mux := http.NewServeMux()
+	console.Mount(mux)
+	mux.Handle("GET /metrics", a.refuseRebinding(desk.Metrics))
+	mux.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = w.Write(openAPI)
+	})
+	mux.Handle("GET /v1/effects", a.serve(a.listEffects, "state", "run", "route", "q", "cursor", "limit"))
+	mux.Handle("GET /v1/effects/{id}", a.serve(a.showEffect))
+	mux.Handle("POST /v1/effects/{id}/resolve", a.serve(a.resolve))
+	mux.Handle("POST /v1/effects/{id}/approve", a.serve(a.judge(true)))
+	mux.Handle("POST /v1/effects/{id}/deny", a.serve(a.judge(false)))
+	mux.Handle("GET /v1/runs", a.serve(a.listRuns, "state", "glance", "cursor", "limit"))
+	mux.Handle("GET /v1/runs/{run}", a.serve(a.showRun))
+	mux.Handle("GET /v1/runs/{run}/tape", a.serve(a.exportTape))
+	mux.Handle("POST /v1/runs/{run}/commit", a.serve(a.commit, "wait"))
+	mux.Handle("POST /v1/runs/{run}/abort", a.serve(a.abort, "wait", "dry_run"))
+	mux.Handle("POST /v1/runs/{run}/retry", a.serve(a.retry, "wait"))
+	mux.Handle("GET /v1/backup", a.serveTo(byToken, a.backup))
+	mux.Handle("POST /v1/explain", a.serve(a.explain))
+	mux.Handle("GET /v1/attention", a.serve(a.attention))
+	mux.Handle("GET /v1/search", a.serve(a.search, "q"))
+	mux.Handle("GET /v1/duplicates", a.serve(a.duplicates, "last"))
+	mux.Handle("POST /v1/console/tickets", a.serveTo(byToken, a.issueTicket))
+	mux.Handle("POST /v1/console/session", a.serveTo(byToken|byTicket, a.signIn))
+	mux.Handle("DELETE /v1/console/session", a.serveTo(bySession, a.signOut))
+	mux.Handle("/", a.serve(func(*http.Request) (int, any, error) {
+		return 0, nil, problem.New(problem.NotFound, "The admin API has no such call. GET /v1/openapi.yaml lists them.")
+	}))
+	return mux
+}
+
+func (a *api) serve(handle endpoint, parameters ...string) http.HandlerFunc {
+	return a.serveTo(byToken|bySession, handle, parameters...)
+}
+
+// serveTo refuses a parameter that the endpoint does not know: a misspelt dry_run must not undo anything.
+func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		limits := a.Policy().Limits
+		longest := int64(limits.ResponseBody)
+		if r.URL.Path == "/v1/explain" { // a whole request, with its body in base64
+			longest = int64(limits.RequestBody)/3*4 + int64(limits.Headers)
+		}
+		r.Body = http.MaxBytesReader(w, r.Body, longest+64<<10)
+		err := a.admit(r, allowed, parameters)
+		if err == nil {
+			var status int
+			var value any
+			status, value, err = handle(r)
+			if stream, ok := value.(http.HandlerFunc); ok && err == nil {
+				stream(w, r)
+				return
+			} else if err == nil {
+				w.Header().Set("Content-Type", "application/json")
+				w.WriteHeader(status)
+				_ = json.NewEncoder(w).Encode(value) // it fails only if the client is gone
+				return
+			}
+		}
+		p := problem.From(err)
+		if p.Cause != nil {
+			a.Log.Error("an admin call failed", "error", p.Cause)
+		}
+		answer := p.Response()
+		for _, f := range answer.Header {
+			w.Header().Set(f.Name, f.Value)
+		}
+		if p.Code == problem.Unauthorized {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+		}
+		w.WriteHeader(answer.Status)
+		_, _ = w.Write(answer.Body)
+	}
+}
+
+func (a *api) admit(r *http.Request, allowed access, parameters []string) error {
+	if a.passes.shown(r, a.Tasks.Now(), false).kind&allowed == 0 {
+		return unauthorized()
+	}
+	if a.origins.Check(r) != nil {
+		return problem.New(problem.Unauthorized, "A page of another site cannot decide anything. Use the console at this address.")
+	}
+	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
+		if name, _, _ := strings.Cut(pair, "="); pair != "" && r.Pattern != "/" && (!slices.Contains(parameters, name) || len(r.URL.Query()[name]) != 1) {
+			return problem.New(problem.BadRequest, "The parameter %q is unknown, malformed or repeated. This call takes %q.", name, parameters)
+		}
+	}
+	return nil
+}
+
+// readBody reads a JSON body, which may be left out.
+func readBody(r *http.Request, into any) error {
+	content, err := io.ReadAll(r.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return problem.New(problem.TooLarge, "The body is past limits.response_body, or for a request to explain, limits.request_body.")
+	}
+	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
+	if err == nil && len(content) > 0 {
+		dec := json.NewDecoder(bytes.NewReader(content))
+		dec.DisallowUnknownFields()
+		if err = dec.Decode(into); err == nil && dec.InputOffset() != int64(len(content)) {
+			err = errors.New("more follows the first value")
+		}
+	}
+	if err != nil {
+		return problem.New(problem.BadRequest, "The body is not the JSON that this call takes: %v.", err)
+	}
+	return nil
+}
+
+func limitOf(r *http.Request) (int, error) {
+	text := r.URL.Query().Get("limit")
+	if text == "" {
+		return defaultLimit, nil
+	}
+	limit, err := strconv.Atoi(text)
+	if err != nil || limit < 1 || limit > MaxLimit {
+		return 0, problem.New(problem.BadRequest, "limit must be a number from 1 to %d.", MaxLimit)
+	}
+	return limit, nil
+}
+
+func stateOf[S ~string](r *http.Request, known []S) (S, error) {
+	state := S(r.URL.Query().Get("state"))
+	if state != "" && !slices.Contains(known, state) {
+		return "", problem.New(problem.BadRequest, "state must be one of %q.", known)
+	}
+	return state, nil
+}
+
+func badCursor() error {
+	return problem.New(problem.BadRequest, "cursor must be the `next` of an earlier answer to the same query.")
+}

@@ -1,0 +1,191 @@
+package admin
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+// Effect is an effect in a list.
+type Effect struct {
+	ID        string       `json:"id"`
+	Version   int          `json:"version"`
+	State     ledger.State `json:"state"`
+	Reason    string       `json:"reason,omitempty"`
+	Route     string       `json:"route"`
+	Method    string       `json:"method"`
+	Path      string       `json:"path"`
+	Run       string       `json:"run,omitempty"`
+	Step      string       `json:"step,omitempty"`
+	Keying    string       `json:"keying"`
+	Key       string       `json:"key"`
+	Status    int          `json:"status,omitempty"`
+	Sends     int          `json:"sends"`
+	CreatedAt time.Time    `json:"created_at"`
+	ExpiresAt time.Time    `json:"expires_at,omitzero"`
+	Approval  *Approval    `json:"approval,omitempty"`
+	// TraceID is that of the call that sent or held it.
+	TraceID string `json:"trace_id,omitempty"`
+	// Deferred is true if it is sent by a commit, and Read if it changes nothing.
+	Deferred bool    `json:"deferred,omitempty"`
+	Read     bool    `json:"read,omitempty"`
+	History  []Event `json:"history"`
+	// Runs are those that still hold it.
+	Runs    []string         `json:"runs,omitempty"`
+	Repeats *journal.Repeats `json:"repeats,omitempty"`
+}
+
+// Approval is where an effect's approval stands, and until when.
+type Approval struct {
+	State ledger.Verdict `json:"state"`
+	Until time.Time      `json:"until"`
+	// OnTimeout is deny or approve.
+	OnTimeout string `json:"on_timeout"`
+}
+
+// EffectDetail is an effect with its messages.
+type EffectDetail struct {
+	Effect
+	Request   *Message           `json:"request"`
+	Response  *Message           `json:"response,omitempty"`
+	Before    *Message           `json:"before,omitempty"`
+	Current   *Message           `json:"current,omitempty"`
+	KeySource *explain.KeySource `json:"key_source,omitempty"`
+	TraceURL  string             `json:"trace_url,omitempty"`
+}
+
+// EffectPage is a page of effects. Next is nil on the last.
+type EffectPage struct {
+	Effects []Effect `json:"effects"`
+	Next    *string  `json:"next"`
+}
+
+// Event is a line of a history. By is set on a decision.
+type Event struct {
+	At     time.Time `json:"at"`
+	What   string    `json:"what"`
+	By     string    `json:"by,omitempty"`
+	Reason string    `json:"reason,omitempty"`
+}
+
+// Message is a request or an answer, decompressed, with its credentials hidden.
+type Message struct {
+	Status  int         `json:"status,omitempty"`
+	Query   string      `json:"query,omitempty"`
+	Headers [][2]string `json:"headers"`
+	Body    string      `json:"body"`
+	// Base64 is true if the body is not text, and Partial if it is not all there.
+	Base64  bool `json:"base64,omitempty"`
+	Partial bool `json:"partial,omitempty"`
+}
+
+// Run is a run in a list.
+type Run struct {
+	ID       string          `json:"id"`
+	State    ledger.RunState `json:"state"`
+	Reason   string          `json:"reason,omitempty"`
+	OpenedAt time.Time       `json:"opened_at"`
+	ClosedAt time.Time       `json:"closed_at,omitzero"`
+	History  []Event         `json:"history"`
+	// Aborted tells a stuck abort from a stuck commit.
+	Aborted bool `json:"aborted,omitempty"`
+	// Glance is the first of its effects, if a list was asked for them.
+	Glance []Glimpse `json:"glance,omitempty"`
+}
+
+// Glimpse is an effect in two words.
+type Glimpse struct {
+	Route string       `json:"route"`
+	State ledger.State `json:"state"`
+}
+
+// RunDetail is a run with its effects, in order.
+type RunDetail struct {
+	Run
+	Effects   []Effect                 `json:"effects"`
+	NotUndone []compensation.NotUndone `json:"not_undone"`
+}
+
+// RunPage is a page of runs. Next is nil on the last.
+type RunPage struct {
+	Runs []Run   `json:"runs"`
+	Next *string `json:"next"`
+}
+
+// Preview is what an abort would do.
+type Preview struct {
+	ID     string              `json:"id"`
+	DryRun bool                `json:"dry_run"`
+	Plan   []compensation.Move `json:"plan"`
+}
+
+// Decision is the body of a commit or an abort, and part of every other decision.
+type Decision struct {
+	By     string `json:"by,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Retry is the body of a retry.
+type Retry struct {
+	Decision
+	Force bool `json:"force,omitempty"`
+}
+
+// Judgement is the body of an approval or a denial.
+type Judgement struct {
+	Decision
+	Version int `json:"version,omitempty"`
+}
+
+// Resolution is the body of a resolve.
+type Resolution struct {
+	Decision
+	As      ledger.State    `json:"as"`
+	Status  int             `json:"status,omitempty"`
+	Body    json.RawMessage `json:"body,omitempty"`
+	Version int             `json:"version,omitempty"`
+}
+
+func (d Decision) check() (ledger.Decision, error) {
+	if len(d.By) > 255 || len(d.Reason) > 1024 {
+		return ledger.Decision{}, problem.New(problem.BadRequest, "by may have 255 bytes, and reason 1,024.")
+	}
+	return ledger.Decision{By: cmp.Or(d.By, "admin"), Reason: d.Reason}, nil
+}
+
+func effectOf(e *ledger.Effect) Effect {
+	var approval *Approval
+	if a := e.Approval; a.Verdict != "" {
+		if approval = (&Approval{a.Verdict, a.Until.UTC(), "deny"}); a.ByDefault {
+			approval.OnTimeout = "approve"
+		}
+	}
+	var runs []string
+	for _, m := range e.Members {
+		runs = append(runs, m.Run)
+	}
+	return Effect{
+		ID: e.ID, Version: e.Version, State: e.State, Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step,
+		Keying: string(e.Keying), Key: e.Key, Status: e.Status, Sends: e.Sends, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
+		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
+	}
+}
+
+func runOf(r *ledger.Run) Run {
+	return Run{ID: r.ID, State: r.State, Reason: r.Reason, Aborted: r.Aborted, OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History)}
+}
+
+func eventsOf(history []ledger.Event) []Event {
+	events := make([]Event, len(history))
+	for i, e := range history {
+		events[i] = Event{At: e.At.UTC(), What: e.What, By: e.By, Reason: e.Detail}
+	}
+	return events
+}

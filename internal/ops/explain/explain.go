@@ -1,0 +1,231 @@
+// Package explain says what the sidecar would do with a request, and neither sends nor writes.
+// The decision is the engine's own, made on a running sidecar's ledger or on an empty one.
+package explain
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Passed is the decision for a request that no route takes.
+const Passed = "passed"
+
+// Report never holds a credential. It quotes no path or query either, since a token can be part of one.
+type Report struct {
+	// Decision is Passed, or the Sidecar-Outcome that the call would get if its send succeeded.
+	Decision string       `json:"decision"`
+	Code     problem.Code `json:"code,omitempty"`
+	Effect   string       `json:"effect,omitempty"`
+	Reason   string       `json:"reason"`
+	// Observing is true if the decision would only be reported, and the call sent.
+	Observing bool `json:"observing"`
+	// Ledger is false if the call was taken for a first one.
+	Ledger bool `json:"ledger"`
+
+	Upstream string `json:"upstream,omitempty"`
+	Route    *Route `json:"route,omitempty"`
+	Run      string `json:"run,omitempty"`
+	Step     string `json:"step,omitempty"`
+	Key      *Key   `json:"key,omitempty"`
+}
+
+// Route is the route that takes the call, in the words of `sidecar check`.
+type Route struct {
+	Name      string `json:"name"`
+	Match     string `json:"match"`
+	Key       string `json:"key"`
+	IfUnknown string `json:"if_unknown"`
+	Undo      string `json:"undo"`
+	Guards    string `json:"guards"`
+}
+
+// Key is what makes another call the same effect.
+type Key struct {
+	Keying ledger.Keying `json:"keying"`
+	// Values are the caller's key, or the values of a business key.
+	Values []string `json:"values,omitempty"`
+	// Fingerprint is the start of the hash of what the call asks for.
+	Fingerprint string `json:"fingerprint"`
+}
+
+// Of explains a request by an engine's policy and ledger. It fails only for what is no HTTP request.
+// servers lists the stdio servers that are attached for an upstream.
+func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []string) (Report, error) {
+	header, body, err := request.parts()
+	if err != nil {
+		return Report{}, err
+	}
+	p := engine.Policy()
+	r := Report{Observing: p.Observe, Ledger: true}
+	message, upstreams, err := locate(p, request, header)
+	if err == nil {
+		message.Body = body
+		err = r.decide(engine, upstreams, message, header, servers)
+	}
+	if err != nil {
+		r.take(dedupe.Refusing(err))
+	}
+	return r, nil
+}
+
+func (r *Report) take(x dedupe.Explanation) {
+	if r.Decision, r.Effect, r.Reason = string(x.Outcome), x.Effect, x.Reason; x.Problem != nil {
+		r.Code = x.Problem.Code
+	}
+}
+
+func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
+	var tool *mcp.Message
+	if up := policy.ToolServerAmong(upstreams); up != nil && !wire.SameName(message.Method, wire.MethodTool) {
+		var err error
+		if tool, err = toolCallIn(message); err != nil {
+			return err
+		} else if tool == nil {
+			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is no tool call")
+		}
+		if header, err = tool.Place(header); err != nil {
+			return err
+		}
+		upstreams, message = []*policy.Upstream{up}, tool.Request(message)
+	}
+	candidates := policy.Candidates(upstreams, message)
+	if len(candidates) == 0 {
+		err := r.pass(upstreams, message.Method, "No route matches it")
+		r.Reason += nearMisses(engine.Policy(), upstreams)
+		return err
+	}
+	run, step, err := dedupe.RunAndStep(header, "")
+	if err != nil {
+		return err
+	}
+	if limit := engine.Policy().Limits.RequestBody; int64(len(message.Body)) > int64(limit) {
+		return problem.New(problem.TooLarge, "The request's body is larger than %s. Send less, or raise limits.request_body.", limit)
+	}
+	call, err := policy.Choose(candidates, run, step)
+	if err != nil {
+		return err
+	}
+	if call == nil {
+		var names []string
+		for _, c := range candidates {
+			names = append(names, c.Route.Name)
+		}
+		return r.pass(upstreams, message.Method, "`when` is false on every route that matches it ("+strings.Join(names, ", ")+")")
+	}
+	route, s := call.Route, call.Route.Summary
+	if tool != nil {
+		if call.Request.Header, err = tool.Keyed(call.Request.Header, route.KeyHeader); err != nil {
+			return err
+		}
+	}
+	var serverNote string
+	if tools := route.Upstream.Tools; tools != nil && tools.Stdio {
+		serverNote = addressServer(call, servers(tools.Name))
+	}
+	r.Upstream, r.Run, r.Step = route.Upstream.Name, run, step
+	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
+	x := engine.Explain(call)
+	if r.take(x); x.Keying != "" {
+		r.Key = keyOf(call, ledger.Keying(x.Keying))
+	}
+	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself
+		for word := range strings.FieldsSeq(c.Value) {
+			if len(word) >= 4 {
+				r.Reason = strings.ReplaceAll(r.Reason, word, scrub.Hidden)
+			}
+		}
+	}
+	if x.Keying != "" {
+		r.Reason += serverNote
+	}
+	return nil
+}
+
+// addressServer takes the call for one to the newest attached server, and says so if that is not the only choice.
+func addressServer(call *policy.Call, attached []string) (note string) {
+	if len(attached) == 0 {
+		return " No server is attached, so it was not compared with the effects that belong to one."
+	}
+	server := attached[len(attached)-1]
+	call.Request.Header = call.Request.Header.With(wire.HeaderServer, server)
+	if len(attached) > 1 {
+		return " Several servers are attached, and it was taken for a call to " + server + "."
+	}
+	return ""
+}
+
+func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
+	if len(upstreams) == 0 {
+		why = "It lies under no upstream's url"
+	}
+	for _, u := range upstreams {
+		if r.Upstream = cmp.Or(r.Upstream, u.Name); u.Deny && !wire.IsRead(method) {
+			return problem.New(problem.NoRoute, "%s, and upstream %q has `unmatched: deny`. Add a route for it.", why, u.Name)
+		}
+	}
+	r.Decision, r.Reason = Passed, why+", so it passes through, and so does every retry."
+	return nil
+}
+
+// nearMisses says what a request would have had to be.
+func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
+	const few = 8
+	lead, list := " Below the upstream's url, its routes match: ", []string(nil)
+	for _, route := range p.Routes {
+		if slices.Contains(upstreams, route.Upstream) && !slices.Contains(list, route.Summary.Match) {
+			list = append(list, route.Summary.Match)
+		}
+	}
+	if len(upstreams) == 0 {
+		lead = " Scheme, host name, port and path must all fit. The upstreams are at: "
+		for _, u := range p.Upstreams() {
+			list = append(list, u.Origin.Scheme()+"://"+u.Origin.Address)
+		}
+	}
+	if len(list) > few {
+		list = append(list[:few], "others")
+	} else if list == nil {
+		return ""
+	}
+	return lead + strings.Join(list, ", ") + "."
+}
+
+// keyOf takes the values from the call without its credentials, so no expression can carry one out.
+func keyOf(call *policy.Call, keying ledger.Keying) *Key {
+	sum, _ := call.Fingerprint() // the call has a keying, so this has succeeded before
+	key := &Key{Keying: keying, Fingerprint: fmt.Sprintf("%x", sum[:6])}
+	hidden := call.Credentials()
+	for i := range hidden {
+		hidden[i].Value = scrub.Hidden
+	}
+	shown, err := call.Route.Recall(call.Redacted(), hidden, call.Run, call.Step)
+	switch {
+	case keying != ledger.ByBusiness && keying != ledger.ByCaller:
+		return key
+	case err != nil:
+	case keying == ledger.ByBusiness:
+		key.Values, _ = shown.BusinessKey()
+	default:
+		if _, sent := shown.Keys(); sent != nil {
+			key.Values = []string{policy.UnquoteKey(sent[0])}
+		}
+	}
+	if key.Values == nil {
+		key.Values = []string{scrub.Hidden}
+	}
+	scrubber := call.Scrubber()
+	for i, value := range key.Values {
+		key.Values[i] = scrubber.Text(value)
+	}
+	return key
+}

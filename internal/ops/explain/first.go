@@ -1,0 +1,45 @@
+package explain
+
+import (
+	"crypto/rand"
+	"log/slog"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+// AsFirst explains a request from a config alone, as the first call that a new sidecar gets.
+func AsFirst(p *policy.Policy, request Request) (Report, error) {
+	keys, err := secret.NewKeyring(rand.Text())
+	if err != nil {
+		return Report{}, err
+	}
+	log := slog.New(slog.DiscardHandler)
+	parts := dedupe.Parts{Current: p.InForce(), Tasks: sched.NewGroup(sched.System{}, log), Log: log}
+	if parts.Ledger, err = ledger.Open(empty{}, ledger.Options{Keys: keys, Scheduler: sched.System{}}); err != nil {
+		return Report{}, err
+	}
+	engine, err := dedupe.New(parts)
+	if err != nil {
+		return Report{}, err
+	}
+	report, err := Of(engine, request, func(string) []string { return []string{"any"} })
+	report.Ledger = false
+	return report, err
+}
+
+// empty is a store that holds nothing, and keeps nothing.
+type empty struct{}
+
+func (e empty) View(fn func(ledger.Snapshot) error) error        { return fn(e) }
+func (e empty) Update(fn func(ledger.Txn) error) error           { return fn(e) }
+func (empty) Get(string) ([]byte, error)                         { return nil, ledger.ErrNotFound }
+func (empty) Scan(ledger.Range, func(string, []byte) bool) error { return nil }
+func (empty) Put(string, []byte)                                 {}
+func (empty) Insert(string, []byte)                              {}
+func (empty) Delete(string)                                      {}
+func (empty) Room() error                                        { return nil }
+func (empty) Close() error                                       { return nil }

@@ -1,0 +1,87 @@
+package explain
+
+import (
+	"encoding/base64"
+	"net/http"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Request is the call to explain.
+type Request struct {
+	Method string `json:"method"`
+	// URL is the upstream's own, or /<upstream name>/<path>.
+	URL     string     `json:"url"`
+	Headers [][]string `json:"headers,omitempty"`
+	Body    string     `json:"body,omitempty"`
+	Base64  bool       `json:"base64,omitempty"`
+}
+
+// parts quotes nothing in its errors, since what is malformed may be a credential.
+func (r Request) parts() (header wire.Header, body []byte, err error) {
+	if !httpguts.ValidHeaderFieldName(r.Method) {
+		return nil, nil, problem.New(problem.BadRequest, "The method must be one word, such as POST.")
+	}
+	if !strings.HasPrefix(r.URL, "/") && !strings.Contains(r.URL, "://") || strings.ContainsFunc(r.URL, func(c rune) bool { return c <= ' ' }) {
+		return nil, nil, problem.New(problem.BadRequest, "The URL must begin with http://, https:// or /<upstream name>, and have no space in it.")
+	}
+	for i, pair := range r.Headers {
+		if len(pair) != 2 || !httpguts.ValidHeaderFieldName(pair[0]) || !httpguts.ValidHeaderFieldValue(pair[1]) {
+			return nil, nil, problem.New(problem.BadRequest, "Header %d must have a name with no space, and a value on one line.", i+1)
+		}
+		header = append(header, wire.Field{Name: pair[0], Value: strings.Trim(pair[1], " \t")})
+	}
+	if body = []byte(r.Body); r.Base64 {
+		if body, err = base64.StdEncoding.DecodeString(r.Body); err != nil {
+			return nil, nil, problem.New(problem.BadRequest, "The body is not base64.")
+		}
+	}
+	return header, body, nil
+}
+
+// locate gives the request as its upstream would get it, and the upstreams that it lies under.
+func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*policy.Upstream, error) {
+	target, _, _ := strings.Cut(r.URL, "#") // no client sends a fragment
+	message := func(host, target string) *wire.Request {
+		return &wire.Request{Method: r.Method, Target: "/" + strings.TrimPrefix(target, "/"), Header: header.Forwardable().With("Host", host)}
+	}
+	if !strings.HasPrefix(target, "/") {
+		scheme, authority, rest := wire.SplitURL(target)
+		origin, err := wire.ParseOrigin(scheme, authority)
+		if err != nil {
+			return nil, nil, problem.New(problem.BadRequest, "The request's target cannot be proxied: %v.", err)
+		}
+		m := message(authority, rest)
+		return m, p.UpstreamsAt(origin, m.Path()), nil
+	}
+
+	name, rest := wire.CutSegment(target[1:])
+	upstreams, target, err := p.Below(wire.Unescape(name), rest)
+	if err != nil {
+		return nil, nil, err
+	}
+	return message(upstreams[0].Host, target), upstreams, nil
+}
+
+// toolCallIn gives nil for a request to an MCP server that calls no tool.
+func toolCallIn(message *wire.Request) (*mcp.Message, error) {
+	if wire.IsRead(message.Method) || message.Method == http.MethodDelete {
+		return nil, nil
+	}
+	messages, batch, fault := mcp.Parse(message.Body)
+	switch {
+	case fault != nil:
+		return nil, problem.New(problem.BadRequest, "%v To explain a tool call by its arguments alone, write TOOL /<upstream name>/<tool>.", fault)
+	case batch:
+		return nil, problem.New(problem.BadRequest, "A batch with a guarded call in it is refused. Explain each message by itself.")
+	case messages[0].Tool == "":
+		return nil, nil
+	}
+	return messages[0], nil
+}

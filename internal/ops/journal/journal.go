@@ -1,0 +1,143 @@
+// Package journal remembers the calls that were not sent, for people to look at: what became of
+// each effect's repeats, and how many each route had over time. It is best effort. A call only
+// leaves a note in memory, the notes are written every few seconds, and what does not fit is dropped.
+package journal
+
+import (
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+const (
+	flushInterval = 2 * time.Second
+	// maxPending bounds the lines that wait for one flush, and so its work. The counts are never dropped for this.
+	maxPending = 1024
+)
+
+// Journal is safe for concurrent use.
+type Journal struct {
+	parts dedupe.Parts
+	wake  sched.Signal
+	// reused holds the calls that wait to be compared with their effects' requests.
+	reused chan reuse
+
+	// flushing keeps a reader from missing the notes that are on their way to the ledger. No call takes it.
+	flushing sync.RWMutex
+	mu       sync.Mutex
+	pending  notes
+}
+
+// notes is what has not been written yet.
+type notes struct {
+	repeats map[string]*Repeats // by effect
+	lines   int
+	counts  map[minuteOfRoute]Count
+}
+
+func newNotes() notes {
+	return notes{repeats: map[string]*Repeats{}, counts: map[minuteOfRoute]Count{}}
+}
+
+// New makes a journal that lies in the ledger of these parts.
+func New(parts dedupe.Parts) *Journal {
+	return &Journal{parts: parts, wake: sched.NewSignal(), reused: make(chan reuse, maxWaitingReuses), pending: newNotes()}
+}
+
+// Start writes the notes in the background, until the tasks stop. Flush writes the last of them.
+func (j *Journal) Start() {
+	j.parts.Tasks.Loop(j.wake, func() time.Duration {
+		j.compareWaiting()
+		return time.Minute
+	})
+	j.parts.Tasks.Loop(sched.NewSignal(), func() time.Duration {
+		j.Flush()
+		return flushInterval
+	})
+}
+
+// Note records what a call got. It never waits for the ledger. The call must not change afterwards.
+func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
+	count, repeat := classify(result)
+	if count == (Count{}) && !repeat {
+		return
+	}
+	now := j.parts.Tasks.Now().UTC()
+	line := Line{At: now, Last: now, Count: 1, Outcome: result.Outcome, Run: call.Run}
+	if result.Problem != nil {
+		line.Code, line.Differences = result.Problem.Code, result.Problem.Differences
+	}
+	if repeat && line.Code == problem.KeyReused && j.compareLater(reuse{result.Effect, call, line}) {
+		repeat = false
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if count != (Count{}) {
+		at := minuteOfRoute{now.Truncate(time.Minute).Unix(), call.Route.ID}
+		j.pending.counts[at] = j.pending.counts[at].plus(count)
+	}
+	if repeat {
+		j.pending.add(result.Concerns(), line)
+	}
+}
+
+// classify gives what a result adds to its route's count, and reports whether it belongs in its effect's lines.
+func classify(r dedupe.Result) (count Count, repeat bool) {
+	switch {
+	case r.Outcome == dedupe.Executed:
+		return Count{Executed: 1}, false
+	case r.Outcome == dedupe.Replayed, r.Outcome == dedupe.Recovered:
+		return Count{Replayed: 1}, true
+	case r.Problem == nil || r.Concerns() == "":
+		return Count{}, false
+	}
+	switch r.Problem.Code {
+	case problem.KeyReused, problem.KeyChanged, problem.PossibleDuplicate, problem.CredentialsChanged, problem.InFlight, problem.ResultTooLarge:
+		return Count{Refused: 1}, true
+	case problem.OutcomeUnknown: // with another status it is the send itself
+		if r.Problem.Status == http.StatusConflict {
+			return Count{Refused: 1}, true
+		}
+	default:
+	}
+	return Count{}, r.Outcome == dedupe.Refused
+}
+
+func (n *notes) add(effect string, line Line) {
+	repeats := n.repeats[effect]
+	if repeats == nil {
+		if n.lines >= maxPending {
+			return
+		}
+		repeats = &Repeats{}
+		n.repeats[effect] = repeats
+	}
+	before := len(repeats.Lines)
+	repeats.count(line)
+	if n.lines < maxPending {
+		repeats.add(line)
+	}
+	n.lines += len(repeats.Lines) - before
+}
+
+// Flush writes the notes. They are lost if it fails, and while the disk's room is needed for results.
+func (j *Journal) Flush() {
+	j.flushing.Lock()
+	defer j.flushing.Unlock()
+	j.mu.Lock()
+	taken := j.pending
+	j.pending = newNotes()
+	j.mu.Unlock()
+	if len(taken.counts)+len(taken.repeats) == 0 || j.parts.Ledger.Room() != nil {
+		return
+	}
+	if err := errors.Join(j.writeCounts(taken.counts), j.writeRepeats(taken.repeats)); err != nil {
+		j.parts.Log.Warn("some replays and refusals will be missing from the console", "error", err)
+	}
+}

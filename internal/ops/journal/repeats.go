@@ -1,0 +1,139 @@
+package journal
+
+import (
+	"encoding/json"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+const (
+	maxLines = 16
+	// burst is how long like calls share a line.
+	burst = time.Second
+	// effectsAnUpdate keeps a flush from holding up the claims that queue behind it.
+	effectsAnUpdate = 32
+)
+
+// Repeats is the calls that meant an effect and were not sent. Lines has the latest of them.
+type Repeats struct {
+	Replayed int    `json:"replayed"`
+	Refused  int    `json:"refused"`
+	Lines    []Line `json:"lines"`
+}
+
+// Line is Count like calls, from At to Last.
+type Line struct {
+	At      time.Time      `json:"at"`
+	Last    time.Time      `json:"last"`
+	Count   int            `json:"count"`
+	Outcome dedupe.Outcome `json:"outcome"`
+	Code    problem.Code   `json:"code,omitempty"`
+	Run     string         `json:"run,omitempty"`
+	// Differences says, of a key-reused or a possible-duplicate, how the call differed from the first. More counts those left out.
+	Differences []fingerprint.Difference `json:"differences,omitempty"`
+	More        int                      `json:"more,omitempty"`
+}
+
+func (r *Repeats) count(l Line) {
+	if l.Code == "" {
+		r.Replayed += l.Count
+	} else {
+		r.Refused += l.Count
+	}
+}
+
+// add makes room by dropping a line of the commonest kind, so that a storm of replays cannot push out the one refusal.
+func (r *Repeats) add(l Line) {
+	if len(r.Lines) > 0 {
+		last := &r.Lines[len(r.Lines)-1]
+		if last.Outcome == l.Outcome && last.Code == l.Code && last.Run == l.Run && slices.Equal(last.Differences, l.Differences) && l.At.Sub(last.At) < burst {
+			last.Count, last.Last = last.Count+l.Count, l.Last
+			return
+		}
+	}
+	if r.Lines = append(r.Lines, l); len(r.Lines) <= maxLines {
+		return
+	}
+	kinds, commonest := map[problem.Code]int{}, l.Code
+	for _, line := range r.Lines {
+		if kinds[line.Code]++; kinds[line.Code] > kinds[commonest] {
+			commonest = line.Code
+		}
+	}
+	oldest := slices.IndexFunc(r.Lines, func(line Line) bool { return line.Code == commonest })
+	r.Lines = slices.Delete(r.Lines, oldest, oldest+1)
+}
+
+func (r *Repeats) merge(later *Repeats) {
+	r.Replayed, r.Refused = r.Replayed+later.Replayed, r.Refused+later.Refused
+	for _, line := range later.Lines {
+		r.add(line)
+	}
+}
+
+// readMemo takes a memo that cannot be read for none. The next flush replaces it.
+func readMemo[T any](r ledger.Reader, name string) (value T) {
+	if content, err := r.Memo(name); err != nil || json.Unmarshal(content, &value) != nil {
+		return *new(T)
+	}
+	return value
+}
+
+func putMemo(tx *ledger.Tx, name string, value any) error {
+	content, err := json.Marshal(value)
+	if err == nil {
+		tx.PutMemo(name, content)
+	}
+	return err
+}
+
+func (j *Journal) writeRepeats(repeats map[string]*Repeats) error {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(repeats)), effectsAnUpdate) {
+		err := j.parts.Ledger.Update(func(tx *ledger.Tx) error {
+			for _, id := range ids {
+				if e, err := tx.Effect(id); err != nil || e == nil { // nothing would remove its memo
+					continue
+				}
+				all := readMemo[Repeats](tx.Reader, id)
+				all.merge(repeats[id])
+				if err := putMemo(tx, id, all); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Of gives the repeats of those of the effects that have had any.
+func (j *Journal) Of(effects ...string) (map[string]*Repeats, error) {
+	j.flushing.RLock()
+	defer j.flushing.RUnlock()
+	found := map[string]*Repeats{}
+	err := j.parts.Ledger.View(func(v *ledger.View) error {
+		for _, id := range effects {
+			all := readMemo[Repeats](v.Reader, id)
+			j.mu.Lock()
+			if later := j.pending.repeats[id]; later != nil {
+				all.merge(later)
+			}
+			j.mu.Unlock()
+			if len(all.Lines) > 0 {
+				slices.SortStableFunc(all.Lines, func(a, b Line) int { return a.At.Compare(b.At) })
+				found[id] = &all
+			}
+		}
+		return nil
+	})
+	return found, err
+}

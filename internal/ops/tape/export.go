@@ -1,0 +1,201 @@
+package tape
+
+import (
+	"encoding/base64"
+	"net/http"
+	"runtime/debug"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// MaxSize is the largest tape, in bytes, that is written or read.
+const MaxSize = 256 << 20
+
+// Export writes a run's effects in order, each with the answer that its caller got.
+func Export(engine *dedupe.Engine, run string) (*HAR, error) {
+	var ids []string
+	err := engine.Ledger.View(func(v *ledger.View) error {
+		_, _, err := compensation.Describe(v, run, func(e *ledger.Effect) { ids = append(ids, e.ID) })
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	limits := engine.Policy().Limits
+	limit := int64(max(limits.RequestBody, limits.ResponseBody))
+	tooLarge := problem.New(problem.TooLarge, "The bodies of run %q are larger than %d MiB together, which is too much for a tape.", run, MaxSize/2>>20)
+	var takes []take
+	s, stored := writer{Scrubber: &scrub.Scrubber{ForSharing: true}, limit: limit}, 0
+	for _, id := range ids {
+		whole, err := engine.Ledger.Load(id)
+		if err != nil {
+			return nil, err
+		} else if whole.State == "" || whole.Approval.Verdict == ledger.Lapsed && !whole.Deferral.On { // no caller got an answer from it
+			continue
+		}
+		t, err := takeOf(engine, whole)
+		if err != nil {
+			return nil, err
+		} else if stored += len(t.Request.Body) + len(t.answer.Body); stored > MaxSize/2 {
+			return nil, tooLarge
+		}
+		// An agent hands what one answer gave it to later calls, so each effect's secrets are hidden in all entries.
+		if err := engine.AddSecrets(s.Scrubber, whole); err != nil {
+			return nil, err
+		}
+		takes = append(takes, t)
+	}
+
+	har := &HAR{Log[Entry]{Version: "1.2", Creator: Creator{Name: "idempotency-sidecar"}, Entries: []Entry{}}}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		har.Log.Creator.Version = info.Main.Version
+	}
+	size := 0.0
+	for _, t := range takes {
+		entry := s.entry(t)
+		if t.Run != run {
+			entry.Origin.Step = ""
+		}
+		if size += entry.Request.BodySize + entry.Response.Content.Size; size > MaxSize/2 {
+			return nil, tooLarge
+		}
+		har.Log.Entries = append(har.Log.Entries, entry)
+	}
+	return har, nil
+}
+
+// take is an effect with the answer that its caller got, before anything is hidden.
+type take struct {
+	*ledger.Effect
+	Request *wire.Request
+	answer  *wire.Response
+	comment string
+	route   *policy.Route
+}
+
+func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
+	route, err := engine.Route(w.Effect)
+	if err != nil {
+		return take{}, err
+	}
+	scope, err := engine.Scope(w, route)
+	if err != nil {
+		return take{}, err
+	}
+	t := take{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
+	switch {
+	case w.Deferral.On:
+		if t.answer, err = scope.Deferred(); err != nil {
+			t.answer = &wire.Response{}
+		}
+	case w.Approval.Verdict == ledger.Denied:
+		t.answer = problem.New(problem.ApprovalDenied, "Nothing was sent: %s.", w.Reason).Response()
+	case t.answer == nil:
+		t.answer, t.comment = &wire.Response{Status: w.Status}, "The effect is "+string(w.State)+", and no body was kept: "+w.Reason
+		if !wire.IsSuccess(w.Status) { // a success whose body was lost must not play as an empty one
+			t.answer.Body = []byte{}
+		}
+	}
+	return t, nil
+}
+
+// writer writes entries with their secrets hidden.
+type writer struct {
+	*scrub.Scrubber
+	limit int64
+}
+
+// path keeps the bytes of each segment that has no secret.
+func (s writer) path(route *policy.Route, written string) string {
+	segments := strings.Split(written, "/")
+	var places []int
+	var decoded wire.Path
+	for i, segment := range segments {
+		if segment != "" {
+			places, decoded = append(places, i), append(decoded, wire.Unescape(segment))
+		}
+	}
+	for i, shown := range s.Path("", route.HidePath(decoded)) {
+		if shown != decoded[i] {
+			segments[places[i]] = wire.Escape(shown)
+		}
+	}
+	return strings.Join(segments, "/")
+}
+
+func (s writer) entry(t take) Entry {
+	up, path := t.route.Upstream, t.Path
+	if below, ok := strings.CutPrefix(t.Request.Path(), up.BasePath); ok {
+		path = below
+	}
+	path = s.path(t.route, path)
+	entry := Entry{
+		StartedDateTime: t.CreatedAt.UTC().Format(time.RFC3339Nano),
+		Request:         s.request(up.ShownURL()+path, t.Request),
+		Response:        s.response(t.answer),
+		Comment:         s.Text(t.comment),
+		Origin:          Origin{Upstream: up.Name, Path: path, Route: t.Route, Step: t.Step, Deferred: t.Deferral.On},
+	}
+	if took := t.SendEnded.Sub(t.SentAt); took > 0 {
+		entry.Time, entry.Timings.Wait = float64(took.Milliseconds()), float64(took.Milliseconds())
+	}
+	return entry
+}
+
+// message gives a header and a body as a HAR has them: decompressed, and as base64 unless it is text.
+func (s writer) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
+	body, err := payload.Of(header, raw, s.limit)
+	text = string(s.Body(body).Content)
+	if err == nil && text != string(raw) { // it was decoded, or has lost a secret
+		header = payload.DecodedHeader(header)
+	}
+	pairs = []Pair{}
+	for _, f := range s.Header(header) {
+		if !wire.SameName(f.Name, "Content-Length") {
+			pairs = append(pairs, Pair{f.Name, f.Value})
+		}
+	}
+	if utf8.ValidString(text) {
+		return pairs, text, "", float64(len(text))
+	}
+	return pairs, base64.StdEncoding.EncodeToString([]byte(text)), "base64", float64(len(text))
+}
+
+func (s writer) request(address string, req *wire.Request) Request {
+	r := Request{Method: strings.ToUpper(req.Method), URL: address, HTTPVersion: "HTTP/1.1", Cookies: []Pair{}, QueryString: []Pair{}, HeadersSize: -1}
+	if query := s.Query(req.Query()); query != "" {
+		r.URL += "?" + query
+		for p := range payload.Params(query) {
+			r.QueryString = append(r.QueryString, Pair{p.Name, p.Value})
+		}
+	}
+	data := PostData{MimeType: req.Header.Get("Content-Type")}
+	if r.Headers, data.Text, data.Encoding, r.BodySize = s.message(req.Header, req.Body); r.BodySize > 0 {
+		r.PostData = &data
+	}
+	return r
+}
+
+func (s writer) response(answer *wire.Response) Response {
+	r := Response{
+		Status: answer.Status, StatusText: http.StatusText(answer.Status), HTTPVersion: "HTTP/1.1", Cookies: []Pair{},
+		RedirectURL: s.Text(answer.Header.Get("Location")), HeadersSize: -1, BodySize: -1, Content: Content{MimeType: answer.Header.Get("Content-Type")},
+	}
+	var text string
+	if r.Headers, text, r.Content.Encoding, r.Content.Size = s.message(answer.Header, answer.Body); answer.Body != nil {
+		r.Content.Text = &text
+	} else {
+		r.Content.Size = -1
+	}
+	return r
+}

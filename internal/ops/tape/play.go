@@ -1,0 +1,241 @@
+package tape
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/agnivade/levenshtein"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Tape answers calls. It is safe for concurrent use.
+type Tape struct {
+	tracks []*track
+
+	mu     sync.Mutex
+	played map[playhead]int
+}
+
+// playhead is a run's place among the entries for one request, of which first is the earliest.
+type playhead struct {
+	run   string
+	first int
+}
+
+const (
+	maxPlayheads = 1 << 16
+	// maxCompared bounds the work on a call that is not on the tape.
+	maxCompared = 256
+	maxShown    = 5
+)
+
+// Call is a request to answer.
+type Call struct {
+	Origin  wire.Origin
+	Request *wire.Request
+	// Rules are those of its route, so that what a retry may change, a replay of the tape may too.
+	Rules     *fingerprint.Rules
+	Run, Step string
+	// Matched is nil if no route takes it.
+	Matched *policy.Call
+}
+
+// scrubber hides what an export would hide in the call, so that the call equals its own entry.
+func (c Call) scrubber() *scrub.Scrubber {
+	s := &scrub.Scrubber{ForSharing: true}
+	s.Learn(c.Request.Header, payload.Body{})
+	if c.Matched != nil {
+		c.Matched.AddSecrets(s)
+	}
+	return s
+}
+
+// otherTargets lists the target headers of the call for which an entry has another value, or none.
+func (c Call) otherTargets(s *scrub.Scrubber, tr *track) (found []fingerprint.Difference) {
+	asked := new(headers.Rules).Sort(c.Request.Header).Targets
+	if c.Matched != nil {
+		asked = c.Matched.Headers().Targets
+	}
+	recorded := s.Header(new(headers.Rules).Sort(tr.request.Header).Targets)
+	for _, f := range s.Header(asked) {
+		if was := recorded.Get(f.Name); was != f.Value {
+			found = append(found, fingerprint.NewDifference("header."+f.Name, strconv.Quote(was), strconv.Quote(f.Value)))
+		}
+	}
+	return found
+}
+
+// Len is the number of entries.
+func (t *Tape) Len() int { return len(t.tracks) }
+
+// Has reports whether an entry is for this host and port.
+func (t *Tape) Has(address string) bool {
+	return slices.ContainsFunc(t.tracks, func(tr *track) bool { return tr.origin.Address == address })
+}
+
+// place is where an entry's request would go under the present config.
+func (tr *track) place(p *policy.Policy) (wire.Origin, wire.Path) {
+	origin, raw := tr.origin, tr.request.Path()
+	if up := p.Upstream(tr.from.Upstream); up != nil {
+		origin, raw = up.Origin, up.BasePath+tr.from.Path
+	}
+	path, _ := wire.CleanPath(raw)
+	return origin, path
+}
+
+// fits reports whether a call's path is an entry's, in which a hidden value stands for any.
+func fits(entry, call wire.Path) bool {
+	return slices.EqualFunc(entry, call, func(recorded, asked string) bool {
+		before, after, hidden := strings.Cut(recorded, scrub.Hidden)
+		return recorded == asked || hidden && strings.HasPrefix(asked, before) && strings.HasSuffix(asked, after)
+	})
+}
+
+func subjectOf(p *policy.Policy, s *scrub.Scrubber, req *wire.Request, path wire.Path) fingerprint.Subject {
+	body, _ := payload.Of(req.Header, req.Body, int64(p.Limits.RequestBody)) // else it is compared as it is
+	hidden := &wire.Request{Method: req.Method, Target: "/?" + s.Query(req.Query()), Header: s.Header(req.Header)}
+	if body.Kind == payload.Opaque && body.LooksLikeJSON() {
+		body.Kind = payload.JSON
+	}
+	return fingerprint.Subject{Request: hidden, Path: path, Body: s.Body(body)}
+}
+
+// Play gives the answer that the tape has for a call.
+func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
+	path, _ := wire.CleanPath(c.Request.Path())
+	scrubber := c.scrubber()
+	asked := subjectOf(p, scrubber, c.Request, path)
+	want, err := fingerprint.Of(asked.Request, path, asked.Body, c.Rules)
+	if err != nil {
+		return dedupe.Result{}, problem.New(problem.TooLarge, "The request's JSON nests deeper than limits.json_depth.")
+	}
+	var alike, same []*track
+	for _, tr := range t.tracks {
+		if origin, at := tr.place(p); origin == c.Origin && fits(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
+			alike = append(alike, tr)
+			s := subjectOf(p, scrubber, tr.request, path)
+			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, tr) == nil {
+				same = append(same, tr)
+			}
+		}
+	}
+	if len(same) == 0 {
+		return dedupe.Result{}, t.miss(p, scrubber, c, asked, alike)
+	}
+	tr := t.next(c, same)
+	switch {
+	case tr.answer == nil:
+		return dedupe.Result{}, problem.New(problem.NotOnTape, "Entry %d of the tape is this call, but it has no answer, or its body was not saved.", tr.number)
+	case tr.from.Deferred:
+		return dedupe.Result{Outcome: dedupe.Deferred, Answer: tr.answer}, nil
+	}
+	marked := *tr.answer
+	marked.Header = marked.Header.With(wire.HeaderReplayed, "true")
+	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
+}
+
+// next chooses among the entries for one request: by the target headers, the context headers, the step and
+// the key, and then in order. The last is repeated.
+func (t *Tape) next(c Call, same []*track) *track {
+	key := c.Request.Header.Get(wire.HeaderKey)
+	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
+	asked := rules.Sort(c.Request.Header)
+	for _, preferred := range []func(*track) bool{
+		func(tr *track) bool { return tr.answer != nil },
+		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Targets, asked.Targets) },
+		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Context, asked.Context) },
+		func(tr *track) bool { return tr.from.Step == c.Step },
+		func(tr *track) bool { return tr.request.Header.Get(wire.HeaderKey) == key },
+	} {
+		if slices.ContainsFunc(same, preferred) {
+			same = slices.DeleteFunc(same, func(tr *track) bool { return !preferred(tr) })
+		}
+	}
+	if len(same) == 1 {
+		return same[0]
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if len(t.played) >= maxPlayheads {
+		clear(t.played)
+	}
+	head := playhead{c.Run, same[0].number}
+	t.played[head]++
+	return same[min(t.played[head], len(same))-1]
+}
+
+// miss names the nearest entry: the one with the fewest differences among those for the same method
+// and path, or else among those whose own are spelt most like them.
+func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, alike []*track) error {
+	if len(t.tracks) == 0 {
+		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")
+	}
+	if len(alike) == 0 {
+		line := func(method string, origin wire.Origin, path wire.Path) string {
+			text := method + " " + origin.Address + path.String()
+			return text[:min(len(text), 256)]
+		}
+		least, want := -1, line(c.Request.Method, c.Origin, asked.Path)
+		for _, tr := range t.tracks {
+			origin, path := tr.place(p)
+			if distance := levenshtein.ComputeDistance(want, line(tr.request.Method, origin, path)); least < 0 || distance < least {
+				least, alike = distance, []*track{tr}
+			} else if distance == least {
+				alike = append(alike, tr)
+			}
+		}
+	}
+	var nearest *track
+	var fewest []fingerprint.Difference
+	for _, tr := range alike[:min(len(alike), maxCompared)] {
+		origin, path := tr.place(p)
+		was, now := subjectOf(p, scrubber, tr.request, path), asked
+		was.Path, now.Path = shown(scrubber, path), shown(scrubber, asked.Path)
+		if fits(path, asked.Path) {
+			now.Path = was.Path
+		}
+		found := append(c.otherTargets(scrubber, tr), fingerprint.Differences(was, now, c.Rules)...)
+		if origin != c.Origin {
+			found = slices.Insert(found, 0, fingerprint.Difference{Place: "host", Was: origin.Scheme() + "://" + origin.Address, Now: c.Origin.Scheme() + "://" + c.Origin.Address})
+		}
+		if nearest == nil || len(found) < len(fewest) {
+			nearest, fewest = tr, found
+		}
+	}
+	var told []string
+	for _, d := range fewest[:min(len(fewest), maxShown)] {
+		told = append(told, d.String())
+	}
+	if len(fewest) > maxShown {
+		told = append(told, fmt.Sprintf("and %d more", len(fewest)-maxShown))
+	}
+	_, path := nearest.place(p)
+	miss := problem.New(problem.NotOnTape, "This call is not on the tape, and nothing was sent. The nearest is entry %d, %s %s: %s. "+
+		"Record the run again, or list what may vary in the route's fingerprint.ignore.",
+		nearest.number, nearest.request.Method, shown(scrubber, path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
+	miss.Quotes = true
+	return miss
+}
+
+// shown hides a path's secrets, and cuts short the other segments that are long enough to be a token.
+func shown(scrubber *scrub.Scrubber, path wire.Path) wire.Path {
+	path = scrubber.Path("", path)
+	for i, s := range path {
+		if len(s) > 40 {
+			path[i] = strings.ToValidUTF8(s[:8], "") + "…"
+		}
+	}
+	return path
+}

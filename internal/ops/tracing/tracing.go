@@ -1,0 +1,206 @@
+// Package tracing is how the sidecar makes spans. A nil *Tracer or *Span is one that does nothing,
+// so tracing costs nothing while it is off. No span is given a body, a query or a credential.
+package tracing
+
+import (
+	"context"
+	"encoding/hex"
+	"net"
+	"strconv"
+	"strings"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// The names of the sidecar's own attributes.
+const (
+	Route   = "sidecar.route"
+	Run     = "sidecar.run"
+	Step    = "sidecar.step"
+	Effect  = "sidecar.effect"
+	Outcome = "sidecar.outcome"
+	State   = "sidecar.state"
+	Reason  = "sidecar.reason"
+)
+
+// Ref names a span in a form to store: its trace's id and then its own. The zero Ref names none.
+type Ref string
+
+const traceIDSize = len(trace.TraceID{})
+
+// TraceID is in hexadecimal, or "".
+func (r Ref) TraceID() string { return hex.EncodeToString([]byte(r[:min(len(r), traceIDSize)])) }
+
+func (r Ref) context() trace.SpanContext {
+	config := trace.SpanContextConfig{TraceFlags: trace.FlagsSampled, Remote: true}
+	copy(config.SpanID[:], r[copy(config.TraceID[:], r):])
+	return trace.NewSpanContext(config)
+}
+
+// Tracer begins traces.
+type Tracer struct{ tracer trace.Tracer }
+
+// New wraps a tracer.
+func New(tracer trace.Tracer) *Tracer { return &Tracer{tracer} }
+
+// Span is one that has begun.
+type Span struct {
+	tracer trace.Tracer
+	span   trace.Span
+	ctx    context.Context // has the span
+}
+
+var (
+	server = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindServer)}
+	client = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient)}
+)
+
+func start(ctx context.Context, tracer trace.Tracer, name string, options ...trace.SpanStartOption) *Span {
+	ctx, span := tracer.Start(ctx, name, options...)
+	return &Span{tracer, span, ctx}
+}
+
+// Serve begins a request's span, within the trace that its header names.
+func (t *Tracer) Serve(method string, h wire.Header) *Span {
+	if t == nil {
+		return nil
+	}
+	ctx := context.Background()
+	if parent := h.Get("traceparent"); parent != "" {
+		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": parent, "tracestate": h.Get("tracestate")})
+	}
+	return start(ctx, t.tracer, Method(method), server...)
+}
+
+// Resume begins a span for work that no caller waits for, under a stored one if there is any.
+func (t *Tracer) Resume(name string, parent Ref) *Span {
+	if t == nil {
+		return nil
+	}
+	return start(trace.ContextWithSpanContext(context.Background(), parent.context()), t.tracer, name)
+}
+
+// Method keeps the names of spans few, as the HTTP conventions ask.
+func Method(method string) string {
+	switch method {
+	case "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY":
+		return method
+	}
+	return "_OTHER"
+}
+
+// Recording reports whether it is worth telling the span anything.
+func (s *Span) Recording() bool { return s != nil && s.span.IsRecording() }
+
+// Child begins a span inside this one.
+func (s *Span) Child(name string) *Span {
+	if !s.Recording() {
+		return nil
+	}
+	return start(s.ctx, s.tracer, name)
+}
+
+// Request begins the span of a request that goes out. Its path is left out, since an undo's or a lookup's is made from a body.
+func (s *Span) Request(method string, origin wire.Origin) *Span {
+	if !s.Recording() {
+		return nil
+	}
+	child := start(s.ctx, s.tracer, "upstream", client...)
+	host, port, _ := net.SplitHostPort(origin.Address)
+	number, _ := strconv.Atoi(port)
+	child.span.SetAttributes(attribute.String("http.request.method", Method(method)), attribute.String("server.address", host),
+		attribute.Int("server.port", number), attribute.String("url.full", origin.Scheme()+"://"+origin.Address))
+	return child
+}
+
+// Answered ends a Request. The status is zero if it failed, and failure then says how.
+func (s *Span) Answered(status int, failure string) {
+	if s == nil {
+		return
+	}
+	if status != 0 {
+		if s.span.SetAttributes(attribute.Int("http.response.status_code", status)); status >= 400 {
+			failure = strconv.Itoa(status)
+		}
+	}
+	if failure != "" {
+		s.Fail(failure)
+	}
+	s.End()
+}
+
+// Traceparent is the header that makes a request this span's child.
+func (s *Span) Traceparent() string {
+	c := s.span.SpanContext()
+	return "00-" + c.TraceID().String() + "-" + c.SpanID().String() + "-" + c.TraceFlags().String()
+}
+
+// Ref is empty unless the span is recorded.
+func (s *Span) Ref() Ref {
+	if s == nil || !s.span.SpanContext().IsSampled() {
+		return ""
+	}
+	traceID, spanID := s.span.SpanContext().TraceID(), s.span.SpanContext().SpanID()
+	return Ref(traceID[:]) + Ref(spanID[:])
+}
+
+// TraceID is in hexadecimal, or "".
+func (s *Span) TraceID() string {
+	if s == nil {
+		return ""
+	}
+	return s.span.SpanContext().TraceID().String()
+}
+
+// Link points to another span, if there is one.
+func (s *Span) Link(to Ref) *Span {
+	if to != "" && s.Recording() {
+		s.span.AddLink(trace.Link{SpanContext: to.context()})
+	}
+	return s
+}
+
+// Set takes names and values in turn, and leaves out the empty ones. A Reason keeps its first clause, as the rest may quote a body.
+func (s *Span) Set(pairs ...string) *Span {
+	if !s.Recording() {
+		return s
+	}
+	attributes := make([]attribute.KeyValue, 0, len(pairs)/2)
+	for i := 0; i+1 < len(pairs); i += 2 {
+		name, value := pairs[i], pairs[i+1]
+		if name == Reason {
+			value = value[:strings.IndexAny(value+":", ":,/")]
+		}
+		if value != "" {
+			attributes = append(attributes, attribute.String(name, value))
+		}
+	}
+	s.span.SetAttributes(attributes...)
+	return s
+}
+
+// Served names a request's span, and gives it the answer's status.
+func (s *Span) Served(name string, status int) {
+	s.span.SetName(name)
+	s.span.SetAttributes(attribute.Int("http.response.status_code", status))
+}
+
+// Fail marks the span with a kind of error, which must be one of few.
+func (s *Span) Fail(kind string) {
+	if s.Recording() {
+		s.span.SetAttributes(attribute.String("error.type", kind))
+		s.span.SetStatus(codes.Error, "")
+	}
+}
+
+// End ends the span.
+func (s *Span) End() {
+	if s != nil {
+		s.span.End()
+	}
+}

@@ -1,0 +1,88 @@
+package payload
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/klauspost/compress/flate"
+	"github.com/klauspost/compress/gzip"
+	"github.com/klauspost/compress/zlib"
+	"github.com/klauspost/compress/zstd"
+	brotli "github.com/molecule-man/go-brrr"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// ErrTooLarge says that a body is past its limit once it is decompressed.
+var ErrTooLarge = errors.New("the body is too large once it is decompressed")
+
+const (
+	maxEncodings  = 4
+	maxZstdWindow = 8 << 20 // RFC 9659 caps the window of HTTP's zstd at this
+)
+
+// Encodings lists the content codings of a message, in the order they were applied.
+func Encodings(h wire.Header) []string {
+	var codings []string
+	for _, v := range h.Values("Content-Encoding") {
+		for c := range strings.SplitSeq(v, ",") {
+			if c = strings.ToLower(strings.TrimSpace(c)); c != "" && c != "identity" {
+				codings = append(codings, c)
+			}
+		}
+	}
+	return codings
+}
+
+// Decode undoes a message's content codings, and gives at most limit bytes.
+func Decode(h wire.Header, body []byte, limit int64) ([]byte, error) {
+	codings := Encodings(h)
+	if len(body) == 0 {
+		return body, nil
+	}
+	if len(codings) > maxEncodings {
+		return nil, fmt.Errorf("the body has more than %d content codings", maxEncodings)
+	}
+	for _, coding := range slices.Backward(codings) {
+		r, err := decoder(coding, body)
+		if err != nil {
+			return nil, fmt.Errorf("the %q body cannot be decoded: %w", coding, err)
+		}
+		body, err = io.ReadAll(io.LimitReader(r, limit+1))
+		_ = r.Close()
+		if int64(len(body)) > limit {
+			return nil, ErrTooLarge
+		}
+		if err != nil {
+			return nil, fmt.Errorf("the %q body cannot be decoded: %w", coding, err)
+		}
+	}
+	return body, nil
+}
+
+func decoder(coding string, body []byte) (io.ReadCloser, error) {
+	switch coding {
+	case "gzip", "x-gzip":
+		return gzip.NewReader(bytes.NewReader(body))
+	case "deflate":
+		if r, err := zlib.NewReader(bytes.NewReader(body)); err == nil {
+			return r, nil
+		}
+		// Some servers leave out the zlib wrapper that HTTP's "deflate" asks for.
+		return flate.NewReader(bytes.NewReader(body)), nil
+	case "br":
+		return io.NopCloser(brotli.NewReader(bufio.NewReader(bytes.NewReader(body)))), nil
+	case "zstd":
+		r, err := zstd.NewReader(bytes.NewReader(body), zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
+		if err != nil {
+			return nil, err
+		}
+		return r.IOReadCloser(), nil
+	}
+	return nil, errors.New("the coding is not known")
+}

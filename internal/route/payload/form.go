@@ -1,0 +1,59 @@
+package payload
+
+import (
+	"iter"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Param is one decoded parameter of a form or a query. Bare is true of one with no "=".
+type Param struct {
+	Name, Value string
+	Bare        bool
+}
+
+// Params yields the parameters of a form or a query. Only "&" separates them.
+func Params(encoded string) iter.Seq[Param] {
+	return func(yield func(Param) bool) {
+		for pair := range strings.SplitSeq(encoded, "&") {
+			if pair != "" && !yield(decodeParam(pair)) {
+				return
+			}
+		}
+	}
+}
+
+func decodeParam(pair string) Param {
+	name, value, hasValue := strings.Cut(strings.ReplaceAll(pair, "+", " "), "=")
+	return Param{Name: wire.Unescape(name), Value: wire.Unescape(value), Bare: !hasValue}
+}
+
+// FormGet returns the first value of a parameter of a form or a query.
+func FormGet(encoded, name string) (string, bool) {
+	for p := range Params(encoded) {
+		if p.Name == name {
+			return p.Value, true
+		}
+	}
+	return "", false
+}
+
+// FormSet gives every parameter of this name in a form or a query the value, or adds one.
+func FormSet(encoded, name, value string) string {
+	var pairs []string
+	if encoded != "" {
+		pairs = strings.Split(encoded, "&")
+	}
+	found := false
+	for i, pair := range pairs {
+		if pair != "" && decodeParam(pair).Name == name {
+			written, _, _ := strings.Cut(pair, "=")
+			pairs[i], found = written+"="+wire.Escape(value), true
+		}
+	}
+	if !found {
+		pairs = append(pairs, wire.Escape(name)+"="+wire.Escape(value))
+	}
+	return strings.Join(pairs, "&")
+}

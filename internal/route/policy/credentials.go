@@ -1,0 +1,136 @@
+package policy
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Credentials are a call's secrets, each named by its place, such as header.Authorization.
+type Credentials []wire.Field
+
+// Credentials finds the call's credentials.
+func (c *Call) Credentials() Credentials {
+	found, _ := c.findCredentials()
+	return found
+}
+
+// findCredentials reports false if the body may hold one that it could not pick out.
+func (c *Call) findCredentials() (found Credentials, complete bool) {
+	for _, f := range c.Headers().Secrets {
+		found = append(found, wire.Field{Name: location{inHeader, spellingIn(c.Request.Header, f.Name)}.String(), Value: f.Value})
+	}
+	listed, complete := c.listedCredentials()
+	return append(found, listed...), complete
+}
+
+// listedCredentials finds those that the upstream lists outside the headers.
+func (c *Call) listedCredentials() (found Credentials, complete bool) {
+	complete = true
+	for _, l := range c.Route.Upstream.credentials {
+		var value string
+		var ok bool
+		switch l.part {
+		case inQuery:
+			value, ok = payload.FormGet(c.Request.Query(), l.name)
+		case inPath:
+			value, ok = c.params[l.name]
+		case inBody:
+			var err error
+			value, ok, err = c.body.Get(l.name)
+			complete = complete && err == nil
+		}
+		if ok {
+			found = append(found, wire.Field{Name: l.String(), Value: value})
+		}
+	}
+	return found, complete
+}
+
+// Principal lists what must be equal for two calls to have the same credentials. It is nil for an anonymous call.
+func (c *Call) Principal() (texts []string) {
+	for _, f := range c.Headers().Credentials {
+		texts = append(texts, inHeader+"."+http.CanonicalHeaderKey(f.Name), f.Value)
+	}
+	listed, _ := c.listedCredentials()
+	for _, f := range listed {
+		texts = append(texts, f.Name, headers.Stable(f.Value))
+	}
+	return texts
+}
+
+// Signed reports whether the credentials are a signature, which fits only the request it came with.
+func (cs Credentials) Signed() bool {
+	return slices.ContainsFunc(cs, func(c wire.Field) bool {
+		l := parseLocation(c.Name)
+		return l.part == inHeader && headers.IsSigned(wire.Field{Name: l.name, Value: c.Value})
+	})
+}
+
+// addTo leaves out a credential that belongs in the body of a request that has none. One in the path
+// stays where it is: in the encrypted request, or in a template that names its parameter.
+func (cs Credentials) addTo(req *wire.Request) error {
+	for _, c := range cs {
+		l := parseLocation(c.Name)
+		if l.part == inPath || l.part == inBody && len(req.Body) == 0 {
+			continue
+		}
+		if err := l.set(req, c.Value, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// spellingIn keeps the case in which the caller wrote a header's name, since some servers mind it.
+func spellingIn(header wire.Header, name string) string {
+	for _, f := range header {
+		if wire.SameName(f.Name, name) {
+			return f.Name
+		}
+	}
+	return name
+}
+
+// Redacted is the request as the ledger keeps it, with scrub.Hidden for each credential. Its Body is
+// nil if that may hold a credential that cannot be picked out.
+func (c *Call) Redacted() *wire.Request {
+	req := *c.Request
+	if req.Body == nil {
+		req.Body = []byte{}
+	}
+	found, complete := c.findCredentials()
+	for i := range found {
+		found[i].Value = scrub.Hidden
+	}
+	if !complete {
+		req.Body = nil
+	}
+	if err := found.addTo(&req); err != nil {
+		req.Body = nil
+	}
+	return &req
+}
+
+// restore is the reverse of Redacted, with credentials that may be another call's.
+func restore(stored *wire.Request, cs Credentials) (*wire.Request, error) {
+	req := *stored
+	err := cs.addTo(&req)
+	req.Header = slices.DeleteFunc(slices.Clone(req.Header), func(f wire.Field) bool {
+		_, given := wire.Header(cs).Lookup(location{inHeader, f.Name}.String())
+		return f.Value == scrub.Hidden && !given
+	})
+	return &req, err
+}
+
+// credentialsHint explains a refusal of the sidecar's own request if that had nothing to show.
+func (s *Scope) credentialsHint(answer *wire.Response) string {
+	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {
+		return ""
+	}
+	return " (it carried no credentials: for later calls, list their place under the upstream's `credentials`; for this one, set its `headers`)"
+}

@@ -1,0 +1,171 @@
+package policy
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Guards are a route's checks before a send.
+type Guards struct {
+	// Limit is nil if there is none, and so are Approval and Defer.
+	Limit    *int
+	Approval *Approval
+	Defer    *Defer
+	Read     bool
+
+	require  *expr
+	lock     template
+	lockText string
+}
+
+// Approval is a route's `approval`.
+type Approval struct {
+	Timeout time.Duration
+	// ByDefault is true if a time-out approves.
+	ByDefault bool
+	when      *expr
+}
+
+// Defer is a route's `defer`.
+type Defer struct {
+	Attempts int
+	status   int
+	body     jsonTemplate
+}
+
+func (c *compiler) guards(r *config.Route) Guards {
+	g := Guards{Limit: r.Limit, Read: r.Read, lockText: r.Lock.Value, require: c.condition(r.Require, callVariables()), lock: c.template(r.Lock, callVariables())}
+	if a := r.Approval; a != nil {
+		g.Approval = &Approval{Timeout: a.Timeout.Std(), ByDefault: a.OnTimeout.Value == "approve", when: c.condition(a.When, callVariables())}
+	}
+	if d := r.Defer; d != nil {
+		if g.Defer = (&Defer{Attempts: d.Attempts, status: d.Status}); d.Body != nil {
+			g.Defer.body = c.jsonTemplate(d.Body, callVariables().and("effect"))
+		}
+	}
+	return g
+}
+
+// IsPlainRead reports whether a route records reads, and can tell without their bodies that it has no more to do.
+func (r *Route) IsPlainRead() bool { return r.Read && r.when == nil && r.require == nil }
+
+// covers reports whether a call that these guards let through has slipped past none of the others.
+func (g *Guards) covers(other *Guards) bool {
+	if g.Approval != nil && g.Approval.when == nil { // a person sees every call
+		return true
+	}
+	same := func(a, b *expr) bool { return a != nil && b != nil && a.text == b.text }
+	return (other.require == nil || same(g.require, other.require)) &&
+		(other.Approval == nil || g.Approval != nil && same(g.Approval.when, other.Approval.when)) &&
+		(other.Limit == nil || g.Limit != nil) && (other.lock == nil || g.lock != nil) && (other.Defer == nil || g.Defer != nil) && (other.Read || !g.Read)
+}
+
+// certain evaluates a condition, which holds if it is nil.
+func (c *Call) certain(guard *expr) (holds bool, err error) {
+	if guard == nil {
+		return true, nil
+	}
+	err = c.undoubted(guard.text, func(s *Scope) (err error) {
+		holds, err = guard.holds(s)
+		return err
+	})
+	return holds, err
+}
+
+// undoubted fails an evaluation that reads what has no one value, since to test either could let the other by.
+func (c *Call) undoubted(text string, evaluate func(*Scope) error) error {
+	if c.doubt == nil {
+		c.doubt = new(string)
+	}
+	*c.doubt = ""
+	err := evaluate(c.Scope())
+	if c.parsed != nil && strings.Contains(text, "body") && hasCaseTwins(c.parsed.Value(), text) {
+		*c.doubt = "a key that the body has twice, differing only in case"
+	}
+	if *c.doubt != "" {
+		return fmt.Errorf("`%s` reads %s", text, *c.doubt)
+	}
+	return err
+}
+
+// Require is nil if the call meets its route's `require`.
+func (c *Call) Require() error {
+	guard := c.Route.require
+	if holds, err := c.certain(guard); err != nil {
+		return problem.New(problem.RequirementFailed, "Nothing was sent, because the `require` of route %q cannot be checked: %v.", c.Route.Name, err)
+	} else if !holds {
+		return problem.New(problem.RequirementFailed, "Nothing was sent, because route %q requires `%s`. Change the call.", c.Route.Name, guard.text)
+	}
+	return nil
+}
+
+// ApprovalNeed says why a person must approve a call.
+type ApprovalNeed struct {
+	// Reason is empty if nobody need.
+	Reason string
+	// Doubtful is true if `when` could not be evaluated.
+	Doubtful bool
+}
+
+// NeedsApproval asks the route's `approval`.
+func (c *Call) NeedsApproval() ApprovalNeed {
+	a := c.Route.Approval
+	if a == nil {
+		return ApprovalNeed{}
+	} else if a.when == nil {
+		return ApprovalNeed{Reason: "its route always needs approval"}
+	}
+	if holds, err := c.certain(a.when); err != nil {
+		return ApprovalNeed{Reason: "it needs approval, because approval.when cannot be checked: " + err.Error(), Doubtful: true}
+	} else if holds {
+		return ApprovalNeed{Reason: "it needs approval, because `" + a.when.text + "` is true"}
+	}
+	return ApprovalNeed{}
+}
+
+// Lock is the value of the route's `lock`, or "" if it has none.
+func (c *Call) Lock() (string, error) {
+	if c.Route.lock == nil {
+		return "", nil
+	}
+	var value string
+	err := c.undoubted(c.Route.lockText, func(s *Scope) (err error) {
+		value, err = c.Route.lock.render(s, nil)
+		return err
+	})
+	if err == nil && value == "" {
+		err = fmt.Errorf("`%s` comes out empty", c.Route.lockText)
+	}
+	if err != nil {
+		return "", problem.New(problem.RequirementFailed, "Nothing was sent, because the `lock` of route %q has no value: %v.", c.Route.Name, err)
+	}
+	return value, nil
+}
+
+// Deferred is the answer that the caller of a deferred effect gets.
+func (s *Scope) Deferred() (*wire.Response, error) {
+	answer := &wire.Response{
+		Status: 202, Header: wire.Header{{Name: "Content-Type", Value: "application/json"}},
+		Body: fmt.Appendf(nil, `{"deferred":true,"effect":%s}`, payload.Quote(s.Effect.ID)),
+	}
+	d := s.Call.Route.Defer
+	if d == nil { // the route has lost its `defer` since
+		return answer, nil
+	}
+	var err error
+	if answer.Status = d.status; wire.HasNoBody("", d.status) {
+		answer.Header, answer.Body = nil, []byte{}
+	} else if d.body != nil {
+		answer.Body, err = d.body.render(s)
+	}
+	if err != nil {
+		return nil, problem.New(problem.RequirementFailed, "The call was not deferred, because the `defer.body` of route %q cannot be built: %v.", s.Call.Route.Name, err)
+	}
+	return answer, nil
+}

@@ -1,0 +1,84 @@
+package policy
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"net/url"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// LinkTo is how to reach an origin with a request that lies under no upstream's URL.
+func (p *Policy) LinkTo(origin wire.Origin) *wire.Link {
+	for _, u := range p.upstreams {
+		if u.Origin == origin {
+			return u.outside
+		}
+	}
+	return p.Link
+}
+
+// proxyURL does not quote the setting in its errors, since it can hold a password.
+func (c *compiler) proxyURL(p *Policy, t config.Text, otherwise *url.URL) *url.URL {
+	if t.IsZero() {
+		return otherwise
+	}
+	text, ok := c.constant(p, t)
+	if !ok || text == "none" {
+		return nil
+	}
+	proxy, err := url.Parse(text)
+	if err == nil {
+		_, err = wire.ParseOrigin(proxy.Scheme, proxy.Host)
+	}
+	if err != nil || strings.Trim(proxy.Path, "/") != "" {
+		c.fail(t.Pos, "proxy must be `none` or the URL of an HTTP proxy, such as http://proxy.example:3128; percent-encode a password in it")
+		return nil
+	}
+	return proxy
+}
+
+func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
+	up.Link = &wire.Link{Dial: string(u.Dial), Proxy: c.proxyURL(p, u.Proxy, p.Link.Proxy)}
+	up.outside = up.Link
+	if u.TLS == (config.TLS{}) {
+		return
+	}
+	if !up.Origin.TLS {
+		c.fail(u.URL.Pos, "upstream %q has `tls`, so its url must begin with https://", up.Name)
+	}
+	// A session stands for the certificates that made it, so each link has its own.
+	secure := func(roots *x509.CertPool, own ...tls.Certificate) *tls.Config {
+		return &tls.Config{RootCAs: roots, Certificates: own, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
+	}
+	var roots *x509.CertPool
+	if content, ok := c.pemFile(p, "tls.ca", u.TLS.CA); ok {
+		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(content) {
+			c.fail(u.TLS.CA.Pos, "tls.ca: %s has no certificate in PEM form", u.TLS.CA.Value)
+		}
+	}
+	up.Link.TLS = secure(roots)
+	cert, hasCert := c.pemFile(p, "tls.cert", u.TLS.Cert)
+	key, hasKey := c.pemFile(p, "tls.key", u.TLS.Key)
+	if hasCert && hasKey {
+		own, err := tls.X509KeyPair(cert, key)
+		if err != nil {
+			c.fail(u.TLS.Cert.Pos, "tls.cert and tls.key cannot be used: %w", err)
+		}
+		// The certificate is a credential, and is shown only for paths under the upstream's URL.
+		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own)}
+	}
+}
+
+func (c *compiler) pemFile(p *Policy, setting string, path config.Text) ([]byte, bool) {
+	if path.IsZero() {
+		return nil, false
+	}
+	content, err := p.world.ReadFile(path.Value)
+	if err != nil {
+		c.fail(path.Pos, "%s: %w", setting, err)
+	}
+	return []byte(content), err == nil
+}

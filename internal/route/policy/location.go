@@ -1,0 +1,67 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// location is a place in a request, written header.X-Token, query.token or body.token.
+type location struct{ part, name string }
+
+const (
+	inHeader = "header"
+	inQuery  = "query"
+	inBody   = "body"
+	// inPath is a parameter of a route's `match`. Only a credential can be there.
+	inPath = "path"
+)
+
+func parseLocation(text string) location {
+	part, name, _ := strings.Cut(text, ".")
+	return location{part, name}
+}
+
+func (l location) String() string { return l.part + "." + l.name }
+
+func (c *compiler) location(t config.Text) location {
+	l := parseLocation(t.Value)
+	switch {
+	case l.name == "" || l.part != inHeader && l.part != inQuery && l.part != inBody:
+		c.fail(t.Pos, "%q should begin with header., query. or body., followed by a name", t.Value)
+	case l.part == inHeader:
+		c.headerName(config.Text{Value: l.name, Pos: t.Pos})
+	}
+	return l
+}
+
+// set writes text there. A JSON body takes literal instead, if it is not nil.
+func (l location) set(req *wire.Request, text string, literal []byte) error {
+	switch l.part {
+	case inHeader:
+		if !httpguts.ValidHeaderFieldValue(text) {
+			return fmt.Errorf("the value for the header %s has a line break or another control character", l.name)
+		}
+		req.Header = req.Header.With(l.name, text)
+	case inQuery:
+		req.Target = req.Path() + "?" + payload.FormSet(req.Query(), l.name, text)
+	default:
+		const noLimit = 1 << 40 // the body was held to its limit when the call came in
+		body, err := payload.Of(req.Header, req.Body, noLimit)
+		if err != nil {
+			return errors.Join(fmt.Errorf("%s cannot be set", l), err)
+		}
+		if body, err = body.Set(l.name, text, literal); err != nil {
+			return err
+		}
+		req.Header = req.Header.Without(func(name string) bool { return wire.SameName(name, "Content-Encoding") })
+		req.Body = body.Content
+	}
+	return nil
+}

@@ -1,0 +1,141 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Lookup is a read that finds out whether an unknown effect happened.
+type Lookup struct {
+	// Settle is how long after a send its effect may still appear.
+	Settle time.Duration
+
+	request               *requestTemplate
+	found, absent, result *expr
+	status                int
+	// hasNextPage is nil if the lookup reads one page.
+	hasNextPage *expr
+	nextQuery   []namedTemplate
+}
+
+func (c *compiler) lookup(l *config.Lookup, visible sees) *Lookup {
+	answered := visible.and("lookup")
+	lookup := &Lookup{
+		Settle: l.Settle.Std(), status: l.Status, request: c.request(l.Request, visible),
+		found: c.condition(l.Found, answered), absent: c.condition(l.Absent, answered), result: c.expr(l.Result, answered),
+	}
+	if next := l.NextPage; next != nil {
+		lookup.hasNextPage, lookup.nextQuery = c.condition(next.When, answered), c.named(next.Query, answered)
+	}
+	return lookup
+}
+
+// maxLookupPages bounds the requests of one lookup.
+const maxLookupPages = 50
+
+// Run makes the lookup's requests with fetch. It gives the effect's answer if a page has it, and nil
+// if every page shows that it is absent. An error says why the lookup shows neither.
+func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)) (*wire.Response, error) {
+	req, err := l.request.render(s)
+	if err != nil {
+		return nil, fmt.Errorf("the lookup cannot be built: %w", err)
+	}
+	var doubt error // of the first page that did not show an absence
+	for range maxLookupPages {
+		delete(s.parsed, s.Lookup) // keep one page in memory
+		s.Lookup, err = fetch(req)
+		if err != nil {
+			return nil, err
+		}
+		found, err := l.judge(s)
+		if found != nil || errors.Is(err, ErrNoResult) {
+			return found, err
+		}
+		doubt = cmp.Or(doubt, err)
+		req, err = l.nextPage(s, req)
+		if req == nil {
+			return nil, cmp.Or(doubt, err)
+		}
+	}
+	return nil, fmt.Errorf("the lookup did not find it in %d pages", maxLookupPages)
+}
+
+// nextPage builds the request for the page after s.Lookup, or gives nil if there is none.
+func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
+	more, err := l.hasNextPage.holds(s)
+	if !more {
+		return nil, err
+	}
+	next := *last
+	for _, parameter := range l.nextQuery {
+		value, err := parameter.value.render(s, nil)
+		if err == nil {
+			err = location{inQuery, parameter.name}.set(&next, value, nil)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return &next, nil
+}
+
+// ErrNoResult says that the effect was found, but that there is no answer to give for it.
+var ErrNoResult = errors.New("the lookup found the effect")
+
+// judge reads one page, s.Lookup. It gives the effect's answer if it was found, and nil if it is absent.
+// An error says why the lookup shows neither.
+func (l *Lookup) judge(s *Scope) (*wire.Response, error) {
+	answered := fmt.Sprintf("the lookup answered %d%s", s.Lookup.Status, s.credentialsHint(s.Lookup))
+	found, foundErr := l.found.holds(s)
+	absent, absentErr := l.absent.holds(s)
+	switch {
+	case found && absent:
+		return nil, errors.New("the lookup's found and absent are both true")
+	case found:
+		return l.answer(s)
+	case absent && s.lookupFailed():
+		return nil, fmt.Errorf("%s, which shows no absence", answered)
+	case absent && s.omitsMark():
+		return nil, errors.New("the call was sent without its mark, so the lookup cannot show that it is absent")
+	case absent:
+		return nil, nil
+	case foundErr != nil:
+		return nil, fmt.Errorf("%s, and %w", answered, foundErr)
+	case absentErr != nil:
+		return nil, fmt.Errorf("%s, and %w", answered, absentErr)
+	}
+	return nil, fmt.Errorf("%s, and neither found nor absent is true", answered)
+}
+
+// lookupFailed is true of an answer that says nothing of what is there, whatever its body lacks.
+func (s *Scope) lookupFailed() bool {
+	if route := s.Call.Route; route.Upstream.Tools != nil {
+		return !route.isFromTool(s.Lookup)
+	}
+	return s.Lookup.Status >= http.StatusInternalServerError || s.Lookup.Status == http.StatusUnauthorized || IsPassing(s.Lookup)
+}
+
+func (l *Lookup) answer(s *Scope) (*wire.Response, error) {
+	if l.result == nil {
+		if s.Lookup.Body == nil {
+			return nil, fmt.Errorf("%w, but its body is past limits.response_body", ErrNoResult)
+		}
+		header := s.Lookup.Header.Without(func(name string) bool { return !wire.NameIn(name, []string{"Content-Type", "Content-Encoding"}) })
+		return &wire.Response{Status: l.status, Header: header, Body: s.Lookup.Body}, nil
+	}
+	value, err := l.result.eval(s)
+	if err != nil {
+		return nil, fmt.Errorf("%w, but its result %w", ErrNoResult, err)
+	}
+	body, err := appendJSON(nil, value)
+	if err != nil {
+		return nil, fmt.Errorf("%w, but in its result %w", ErrNoResult, err)
+	}
+	return &wire.Response{Status: l.status, Header: wire.Header{{Name: "Content-Type", Value: "application/json"}}, Body: body}, nil
+}

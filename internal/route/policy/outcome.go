@@ -1,0 +1,118 @@
+package policy
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Class is what an answer says about its effect.
+type Class int
+
+// The classes.
+const (
+	Unknown Class = iota
+	Done
+	Rejected
+)
+
+type outcome struct{ unknown, partial, rejected, done *expr }
+
+// classOf is the table of statuses.
+func classOf(answer *wire.Response) Class {
+	switch status := answer.Status; {
+	case wire.IsSuccess(status), status == http.StatusSeeOther:
+		return Done
+	case status >= 400 && status < 500, asksToWait(answer), slices.Contains([]int{301, 307, 308, 501, 505}, status):
+		return Rejected
+	}
+	return Unknown
+}
+
+func asksToWait(answer *wire.Response) bool {
+	return answer.Status == http.StatusServiceUnavailable && answer.Header.Get("Retry-After") != ""
+}
+
+// isTemporaryRejection is true of "not now", and of a conflict, which can be with a send that is still in progress.
+func isTemporaryRejection(answer *wire.Response) bool {
+	return IsPassing(answer) || answer.Status == http.StatusConflict
+}
+
+// HasOutcome reports whether classifying an answer may take more than its status.
+func (r *Route) HasOutcome() bool { return r.outcome != outcome{} }
+
+// Classify judges s.Response, and says why unless it is done.
+func (s *Scope) Classify() (Class, string) {
+	o, answered := s.Call.Route.outcome, s.Call.Route.answered("the upstream", s.Response)
+	if s.AsksForInput() {
+		return Rejected, answered
+	}
+	// What a failed call created must be on record for an abort. No abort can follow a call outside a
+	// run or a deferred send, so there the failure is a plain rejection.
+	partial := Rejected
+	if s.Call.Run != "" && s.Call.Route.Defer == nil {
+		partial = Done
+	}
+	for _, rule := range []struct {
+		name  string
+		test  *expr
+		class Class
+	}{{"unknown", o.unknown, Unknown}, {"partial", o.partial, partial}, {"rejected", o.rejected, Rejected}, {"done", o.done, Done}} {
+		holds, err := rule.test.holds(s)
+		switch {
+		case err != nil && s.Call.Route.Upstream.Tools != nil && !s.Call.Route.isFromTool(s.Response): // the rule is about results
+		case err != nil:
+			return Unknown, fmt.Sprintf("%s, and outcome.%s %v", answered, rule.name, err)
+		case holds && rule.class == Done:
+			return Done, ""
+		case holds:
+			return rule.class, fmt.Sprintf("%s, and outcome.%s is true", answered, rule.name)
+		}
+	}
+	class := classOf(s.Response)
+	switch {
+	case class != Done:
+		return class, answered
+	case o.done != nil:
+		return Unknown, answered + ", but outcome.done is false"
+	}
+	return Done, ""
+}
+
+// Keeps reports whether a rejection with this status is stored and replayed. One that speaks of
+// the moment or of the credentials never is.
+func (r *Route) Keeps(status int) bool {
+	return r.ReplayRejections && status >= 400 && status < 500 && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
+}
+
+// The bounds of the back-off between the tries of an undo or a deferred send.
+const (
+	FirstPause = 100 * time.Millisecond
+	MaxPause   = time.Minute
+)
+
+// RetryAfter is the pause that an answer asks for, within bounds. The answer may be nil.
+func RetryAfter(answer *wire.Response) time.Duration {
+	if answer == nil {
+		return 0
+	}
+	seconds, _ := strconv.Atoi(answer.Header.Get("Retry-After"))
+	if seconds == 0 && answer.Header.Get("X-RateLimit-Remaining") == "0" {
+		seconds = secondsUntilReset(answer.Header)
+	}
+	return time.Duration(min(max(seconds, 0), int(MaxPause.Seconds()))) * time.Second
+}
+
+// secondsUntilReset reads X-RateLimit-Reset as a Unix time, and compares it with the upstream's own clock.
+func secondsUntilReset(header wire.Header) int {
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		return 0
+	}
+	reset, _ := strconv.Atoi(header.Get("X-RateLimit-Reset"))
+	return reset - int(now.Unix())
+}

@@ -1,0 +1,89 @@
+package policy
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file reads a caller's key, and builds the request that goes upstream with the effect's.
+
+// Keys gives the keys that the caller sent, and names their place. A caller that knows its API puts
+// its key where that takes it, and to overwrite it there would lose the deduplication that it had.
+func (c *Call) Keys() (place string, values []string) {
+	at := location{inHeader, c.Route.KeyHeader}
+	if values = c.valuesAt(at); values == nil && c.Route.UpstreamKey != nil {
+		at = c.Route.UpstreamKey.at
+		values = c.valuesAt(at)
+	}
+	if at.part == inBody {
+		return "field " + at.name, values
+	}
+	return "header " + at.name, values
+}
+
+func (c *Call) valuesAt(l location) []string {
+	if l.part == inHeader {
+		return c.Request.Header.Values(l.name)
+	}
+	if value, ok, _ := c.body.Get(l.name); ok && value != "" && value != "null" { // SDKs send those for a key that is not set
+		return []string{value}
+	}
+	return nil
+}
+
+// Outgoing is the call as it goes upstream: the caller's own bytes, with the route's marks and the
+// effect's key. With replaceKey, that key also takes the place of one that the caller sent.
+func (s *Scope) Outgoing(replaceKey bool) (*wire.Request, error) {
+	route, req := s.Call.Route, *s.Call.Request
+	k := route.UpstreamKey
+	for _, m := range route.marks {
+		err := m.write(s, &req)
+		switch {
+		case errors.Is(err, errOmitted):
+			if k != nil && k.at.equals(m.at) { // the place stays as the caller wrote it
+				k = nil
+			}
+		case err != nil:
+			return nil, err
+		}
+	}
+	_, hasKey := req.Header.Lookup(route.KeyHeader)
+	if hasKey && replaceKey {
+		req.Header = req.Header.With(route.KeyHeader, s.Effect.Key)
+	}
+	if k == nil {
+		return &req, nil
+	}
+	// A key that is already in its place stays as the caller wrote it, unless the upstream needs quotes.
+	if sent := s.Call.valuesAt(k.at); !k.quoted && len(sent) > 0 && UnquoteKey(sent[0]) == s.Effect.Key {
+		return &req, nil
+	}
+	return &req, k.write(&req, s.Effect.Key)
+}
+
+// Unasked is Outgoing for a send that no caller asked for, which takes the upstream's `headers`.
+func (s *Scope) Unasked(replaceKey bool) (*wire.Request, error) {
+	req, err := s.Outgoing(replaceKey)
+	if err != nil {
+		return nil, err
+	}
+	return req, setHeaders(req, s.Call.Route.Upstream.headers, s)
+}
+
+// BeforeRequest is the route's `before`, or nil.
+func (s *Scope) BeforeRequest() (*wire.Request, error) {
+	if s.Call.Route.before == nil {
+		return nil, nil
+	}
+	return s.Call.Route.before.render(s)
+}
+
+// UnquoteKey reads a key that may be written as a structured-field string.
+func UnquoteKey(key string) string {
+	if len(key) < 2 || key[0] != '"' || key[len(key)-1] != '"' {
+		return key
+	}
+	return strings.NewReplacer(`\"`, `"`, `\\`, `\`).Replace(key[1 : len(key)-1])
+}

@@ -1,0 +1,178 @@
+// Package policy compiles a config's routes, and answers questions about calls: which route, what
+// key, what an answer means, what request undoes it. It does no I/O but through its World.
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"net/url"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"cel.dev/cel-go/cel"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Policy is a compiled config. It never changes, and is safe to share.
+type Policy struct {
+	Limits config.Limits
+	Runs   config.Runs
+	// TTL is the default `ttl`, for which a closed run is remembered at least.
+	TTL time.Duration
+	// Observe is true under `mode: observe`.
+	Observe bool
+	Routes  []*Route
+	// Link is how to reach a server that is not an upstream.
+	Link *wire.Link
+	// NotifyURL is nil if nobody is to be told.
+	NotifyURL *url.URL
+
+	world     World
+	env       *cel.Env
+	upstreams []*Upstream // the longest base path first
+	routes    map[string]*Route
+	plans     map[string]*Route
+}
+
+// Current is the policy in force, which a reload replaces.
+type Current = atomic.Pointer[Policy]
+
+// InForce makes a Current that holds p.
+func (p *Policy) InForce() *Current {
+	current := new(Current)
+	current.Store(p)
+	return current
+}
+
+// Compile checks every expression and template. The error lists each mistake with its position.
+func Compile(cfg *config.Config, world World) (*Policy, error) {
+	env, err := newEnv(world)
+	if err != nil {
+		return nil, err
+	}
+	p := &Policy{
+		Limits: cfg.Limits, Runs: cfg.Runs, TTL: cfg.Defaults.TTL.Std(), Observe: cfg.Mode.Value == "observe",
+		world: world, env: env, routes: map[string]*Route{}, plans: map[string]*Route{},
+	}
+	c := &compiler{env: env}
+	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
+	for _, named := range cfg.Upstreams {
+		u := *named.Value
+		var ok bool
+		if u.URL.Value, ok = c.constant(p, u.URL); ok && u.URL.Value == "" && !named.Value.URL.IsZero() {
+			u.URL.Value = "empty" // and not a stdio server's
+		} else if !ok {
+			u.URL.Value = "https://invalid" // the cause is reported; go on to find other mistakes
+		}
+		up := c.upstream(named.Name.Value, u)
+		c.link(p, up, &u)
+		p.upstreams = append(p.upstreams, up)
+	}
+	for _, r := range cfg.Routes {
+		p.add(c, r)
+	}
+	for _, u := range cfg.Upstreams {
+		if u.Value.Unmatched.Value == "guard" {
+			r := cfg.Defaults
+			r.Name = config.Text{Value: u.Name.Value + ":unmatched", Pos: u.Value.Unmatched.Pos}
+			r.ID, r.Upstream, r.Match, r.When = r.Name, u.Name, config.Text{Value: "* /{path...}"}, config.Text{}
+			if u.Value.Protocol.Value == "mcp" {
+				r.Match.Value = "tool *"
+			}
+			p.add(c, &r).unmatched = true
+		}
+	}
+	for _, up := range p.upstreams {
+		c.checkUpstream(up)
+	}
+	slices.SortStableFunc(p.upstreams, func(a, b *Upstream) int { return cmp.Compare(len(b.base), len(a.base)) })
+	if text, ok := c.constant(p, cfg.Notify.URL); ok && !cfg.Notify.URL.IsZero() {
+		if p.NotifyURL, err = url.Parse(text); err == nil {
+			_, err = wire.ParseOrigin(p.NotifyURL.Scheme, p.NotifyURL.Host)
+		}
+		if err != nil {
+			c.fail(cfg.Notify.URL.Pos, "notify.url must begin with http:// or https:// and a host")
+		}
+	}
+	if len(c.errs) > 0 {
+		return nil, errors.Join(c.errs...)
+	}
+	return p, nil
+}
+
+func (p *Policy) add(c *compiler, r *config.Route) *Route {
+	up := p.Upstream(r.Upstream.Value)
+	route := c.route(p, up, r)
+	if p.routes[route.ID] != nil {
+		c.fail(r.ID.Pos, "the route id %q is already used", route.ID)
+	}
+	p.routes[route.ID], p.plans[route.Plan.ID] = route, route
+	p.Routes, up.routes = append(p.Routes, route), append(up.routes, route)
+	return route
+}
+
+// constant renders a template that sees only env and file().
+func (c *compiler) constant(p *Policy, t config.Text) (string, bool) {
+	before := len(c.errs)
+	tmpl := c.template(t, nil)
+	if len(c.errs) > before {
+		return "", false
+	}
+	text, err := tmpl.render(&Scope{policy: p}, nil)
+	if err != nil {
+		c.fail(t.Pos, "%w", err)
+	}
+	return text, err == nil
+}
+
+// Route is the route with this id, or nil.
+func (p *Policy) Route(id string) *Route { return p.routes[id] }
+
+// Upstreams lists every upstream.
+func (p *Policy) Upstreams() []*Upstream { return p.upstreams }
+
+// Upstream is the upstream of this name, or nil.
+func (p *Policy) Upstream(name string) *Upstream {
+	for _, u := range p.upstreams {
+		if u.Name == name {
+			return u
+		}
+	}
+	return nil
+}
+
+// UpstreamsAt lists the upstreams under whose URL a proxied request lies, the closest first.
+func (p *Policy) UpstreamsAt(origin wire.Origin, rawPath string) []*Upstream {
+	var found []*Upstream
+	for _, u := range p.upstreams {
+		if u.Origin == origin && len(u.below(rawPath)) > 0 {
+			found = append(found, u)
+		}
+	}
+	return found
+}
+
+// Below puts rest after the URL of the upstream of this name. It gives that upstream, and then any
+// whose URL lies further down: the outer one's name must not be a way around their routes.
+func (p *Policy) Below(name, rest string) (upstreams []*Upstream, target string, err error) {
+	up := p.Upstream(name)
+	if up == nil {
+		return nil, "", problem.New(problem.NoUpstream, "The path does not begin with an upstream's name. Call /<upstream name>/<path>, with a name from the config.") // it may begin with a secret
+	}
+	path, _, _ := strings.Cut(rest, "?")
+	if wire.Climbs(path) {
+		return nil, "", problem.New(problem.BadRequest, "The path climbs out of upstream %q. Remove the .. segments.", name)
+	}
+	upstreams = []*Upstream{up}
+	for _, inner := range p.UpstreamsAt(up.Origin, up.BasePath+path) {
+		if len(inner.BasePath) > len(up.BasePath) {
+			upstreams = append(upstreams, inner)
+		}
+	}
+	return upstreams, "/" + strings.TrimPrefix(up.BasePath+rest, "/"), nil
+}

@@ -1,0 +1,111 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
+)
+
+// KeyMode is a route's `key`.
+type KeyMode string
+
+// The key modes. Business is a list of expressions.
+const (
+	Auto     KeyMode = "auto"
+	Required KeyMode = "required"
+	Derived  KeyMode = "derived"
+	None     KeyMode = "none"
+	Business KeyMode = "business"
+)
+
+// Route is a compiled route.
+type Route struct {
+	Name, ID string
+	Upstream *Upstream
+	Plan     Plan
+	Summary  Summary
+
+	KeyMode          KeyMode
+	KeyHeader        string
+	ReplayOnChange   bool
+	ReplayRejections bool
+	RetryUnknown     bool
+
+	TTL, Window, Timeout, Wait time.Duration
+
+	Guards
+
+	// These are nil if the route has none.
+	UpstreamKey *UpstreamKey
+	SafeResend  *SafeResend
+	Lookup      *Lookup
+	Undo        *Undo
+
+	policy      *Policy
+	unmatched   bool // it is the route of `unmatched: guard`
+	pattern     pattern
+	when        *expr
+	keyParts    []*expr
+	rules       fingerprint.Rules
+	headerRules headers.Rules
+	outcome     outcome
+	marks       []mark
+	before      *requestTemplate
+}
+
+func callVariables() sees { return sees{"request", "run", "step"} }
+
+func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
+	route := &Route{
+		Name: r.Name.Value, ID: r.ID.Value, Upstream: up, policy: p,
+		KeyMode: KeyMode(r.Key.Mode.Value), KeyHeader: c.headerName(r.KeyHeader),
+		ReplayOnChange: r.OnChange.Value == "replay", ReplayRejections: r.ReplayRejections, RetryUnknown: r.OnUnknown.Value == "retry",
+		TTL: r.TTL.Std(), Window: r.Window.Std(), Timeout: r.Timeout.Std(), Wait: r.Wait.Std(),
+		pattern: c.pattern(up, r.Match), when: c.chooser(r.When), rules: c.rules(r, up, p.Limits.JSONDepth),
+	}
+	route.headerRules = headerRulesOf(r, up, route.rules.Headers)
+	for _, part := range r.Key.Parts {
+		route.KeyMode, route.keyParts = Business, append(route.keyParts, c.expr(part, callVariables()))
+	}
+	if route.KeyMode == "" {
+		route.KeyMode = Auto
+	}
+	if route.Guards = c.guards(r); r.Read && route.KeyMode == Auto { // a key that an SDK makes up says nothing about a read
+		route.KeyMode = Derived
+	}
+
+	claimed := callVariables().and("effect")
+	for _, m := range r.Mark {
+		route.marks = append(route.marks, c.mark(m.Name, m.Value, claimed))
+	}
+	if k := r.UpstreamKey; k != nil {
+		route.UpstreamKey = c.upstreamKey(k)
+		if !k.Field.IsZero() { // it is a key, and no part of what is asked for
+			route.rules.IgnoreBody = append(route.rules.IgnoreBody, k.Field.Value)
+		}
+	}
+	if s := r.SafeResend; s != nil {
+		route.SafeResend = &SafeResend{TTL: s.TTL.Std(), when: c.condition(s.When, callVariables())}
+	}
+	if route.before = c.request(r.Before.AsRequest(), claimed); !r.Before.IsZero() {
+		claimed = claimed.and("before")
+	}
+	answered := claimed.and("response")
+	route.outcome = outcome{
+		unknown:  c.condition(r.Outcome.Unknown, answered),
+		partial:  c.condition(r.Outcome.Partial, answered),
+		rejected: c.condition(r.Outcome.Rejected, answered),
+		done:     c.condition(r.Outcome.Done, answered),
+	}
+	if r.Lookup != nil {
+		route.Lookup = c.lookup(r.Lookup, claimed)
+	}
+	if r.Undo != nil {
+		route.Undo = c.undo(r.Undo, answered)
+	}
+	c.checkTransport(up, r)
+	route.Plan, route.Summary = planOf(r, up), summaryOf(r, route.pattern)
+	return route
+}

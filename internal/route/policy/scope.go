@@ -1,0 +1,159 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/interpreter"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Effect is what expressions see of an effect.
+type Effect struct {
+	ID, Key string
+	SentAt  time.Time
+}
+
+// Scope is what expressions see. One task uses it at a time.
+type Scope struct {
+	Call   *Call
+	Effect Effect
+	// An answer that is nil, or whose Body is, cannot be read.
+	Response, Lookup, Before, Current, Undo *wire.Response
+
+	policy *Policy
+	parsed map[*wire.Response]ref.Val
+	// readText is true once the present expression has read a body with no structure.
+	readText bool
+}
+
+// Scope begins a scope for the call.
+func (c *Call) Scope() *Scope { return &Scope{Call: c, policy: c.Route.policy} }
+
+// Parent implements interpreter.Activation.
+func (s *Scope) Parent() interpreter.Activation { return nil }
+
+// ResolveName implements interpreter.Activation.
+func (s *Scope) ResolveName(name string) (any, bool) {
+	switch name {
+	case "env":
+		return s.policy.world.Env, true
+	case "run":
+		return s.Call.Run, true
+	case "step":
+		return s.Call.Step, true
+	}
+	if variable, field, ok := strings.Cut(name, "."); ok {
+		return s.field(variable, field), true
+	}
+	whole := map[string]any{}
+	for _, field := range fieldsOf(name) {
+		value := s.field(name, field)
+		if err, failed := value.(*types.Err); failed {
+			return err, true
+		}
+		if value != types.NullValue { // so that has(response.body) is false of an empty body
+			whole[field] = value
+		}
+	}
+	return whole, len(whole) > 0
+}
+
+func (s *Scope) field(variable, field string) any {
+	value := s.valueOf(variable, field)
+	if _, isText := value.(types.String); isText && field == "body" {
+		s.readText = true
+	}
+	return value
+}
+
+func (s *Scope) valueOf(variable, field string) any {
+	var answer *wire.Response
+	switch variable {
+	case "request":
+		return s.Call.field(field)
+	case "effect":
+		return map[string]any{"id": s.Effect.ID, "key": s.Effect.Key, "sent_at": s.Effect.SentAt.UTC()}[field]
+	case "response":
+		answer = s.Response
+	case "lookup":
+		answer = s.Lookup
+	case "before":
+		answer = s.Before
+	case "current":
+		answer = s.Current
+	case "undo":
+		answer = s.Undo
+	}
+	switch {
+	case answer == nil:
+		return types.NewErr("%s is not on record", variable)
+	case field == "status":
+		return answer.Status
+	case field == "headers":
+		return headerMap(answer.Header, nil)
+	}
+	if s.parsed[answer] == nil {
+		if s.parsed == nil {
+			s.parsed = map[*wire.Response]ref.Val{}
+		}
+		s.parsed[answer] = s.answerBody(answer)
+	}
+	return s.parsed[answer]
+}
+
+func (s *Scope) answerBody(answer *wire.Response) ref.Val {
+	if answer.Body == nil {
+		return types.WrapErr(errors.New("the body was past limits.response_body, and was not kept"))
+	}
+	body, err := payload.Of(answer.Header, answer.Body, int64(s.policy.Limits.ResponseBody))
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	return bodyValue(body, s.policy.Limits.JSONDepth, nil)
+}
+
+func (c *Call) field(name string) any {
+	switch name {
+	case "method":
+		return strings.ToUpper(c.Request.Method)
+	case "path":
+		return c.Path.String()
+	case "params":
+		return c.params
+	case "query":
+		return paramsValue(c.Request.Query(), c.doubt)
+	case "headers":
+		return headerMap(c.Request.Header, c.doubt)
+	}
+	if c.bodyErr != nil {
+		return types.WrapErr(c.bodyErr)
+	}
+	if c.parsed == nil {
+		c.parsed = bodyValue(c.body, c.Route.policy.Limits.JSONDepth, c.doubt)
+	}
+	// has() finds no field in a string, while a lenient server may find them all.
+	if text, ok := c.parsed.(types.String); ok && c.body.LooksLikeJSON() && strings.Contains(string(text), "{") {
+		repeatWatch{c.doubt}.note("a body that begins as JSON, but is malformed or has a duplicate key")
+	}
+	return c.parsed
+}
+
+func headerMap(h wire.Header, doubt *string) ref.Val {
+	m := make(map[string]any, len(h))
+	for _, f := range h {
+		name := strings.ToLower(f.Name)
+		if earlier, ok := m[name]; ok {
+			m[name] = joinedHeader(fmt.Sprint(earlier, ", ", f.Value))
+		} else {
+			m[name] = f.Value
+		}
+	}
+	return types.NewStringInterfaceMap(repeatWatch{doubt}, m)
+}

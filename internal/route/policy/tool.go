@@ -1,0 +1,136 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file has what differs for an upstream with `protocol: mcp`.
+
+func toolServerOf(name string, u config.Upstream) *wire.ToolServer {
+	if u.Protocol.Value != "mcp" {
+		return nil
+	}
+	server := &wire.ToolServer{Name: name, Stdio: u.URL.Value == "", Path: "/"}
+	if parsed, err := url.Parse(u.URL.Value); err == nil { // with its final slash, if it has one
+		server.Path = cmp.Or(parsed.EscapedPath(), "/")
+	}
+	return server
+}
+
+// ToolServerAmong gives the closest of a request's upstreams if that speaks MCP, and else nil.
+func ToolServerAmong(upstreams []*Upstream) *Upstream {
+	if len(upstreams) == 0 {
+		return nil
+	}
+	if up := slices.MaxFunc(upstreams, func(a, b *Upstream) int { return len(a.BasePath) - len(b.BasePath) }); up.Tools != nil {
+		return up
+	}
+	return nil
+}
+
+// IsEndpoint reports whether a path is the upstream's url itself.
+func (u *Upstream) IsEndpoint(rawPath string) bool {
+	readings := u.below(rawPath)
+	return len(readings) > 0 && len(readings[0]) == 0
+}
+
+// CredentialsOf finds those in a request's head.
+func (u *Upstream) CredentialsOf(req *wire.Request) Credentials {
+	return (&Call{Route: &Route{Upstream: u, headerRules: headers.Rules{Credentials: u.credentialHeaders()}}, Request: req}).Credentials()
+}
+
+// IsUnmatched is true of the route of `unmatched: guard`.
+func (r *Route) IsUnmatched() bool { return r.unmatched }
+
+// toolPattern compiles `match: tool <name>`.
+func (c *compiler) toolPattern(t config.Text) pattern {
+	words := strings.Fields(t.Value)
+	if len(words) != 2 || !strings.EqualFold(words[0], "tool") {
+		c.fail(t.Pos, "on an upstream with `protocol: mcp`, match is `tool` and a name, such as `tool create_order` or `tool create_*`")
+		return pattern{}
+	}
+	expression := strings.ReplaceAll(regexp.QuoteMeta(words[1]), `\*`, ".*")
+	return pattern{method: wire.MethodTool, tool: regexp.MustCompile("(?s)^" + expression + "$")}
+}
+
+func (r *Route) matchTool(req *wire.Request) *Call {
+	tool := wire.ToolOf(req)
+	if !wire.SameName(req.Method, wire.MethodTool) || !r.pattern.tool.MatchString(tool) {
+		return nil
+	}
+	var path wire.Path
+	if readings := r.Upstream.below(wire.EndpointOf(req) + "/"); len(readings) > 0 {
+		path = readings[0]
+	}
+	return &Call{Route: r, Request: req, Path: append(path, tool), params: map[string]string{"tool": tool}}
+}
+
+// toolRequest compiles `tool` and `arguments`.
+func (c *compiler) toolRequest(r config.Request, visible sees) *requestTemplate {
+	t := &requestTemplate{method: wire.MethodTool, tool: r.Tool.Value, headers: c.headers(r.Headers, visible), body: jsonTemplate{{fixed: "{}"}}}
+	if r.Arguments != nil && r.Arguments.Kind != config.Null {
+		if t.body = c.jsonTemplate(r.Arguments, visible); r.Arguments.Kind != config.Map {
+			c.fail(r.Arguments.Pos, "arguments must be a map of names to values")
+		}
+	}
+	if strings.Contains(r.Tool.Value, "${") {
+		c.fail(r.Tool.Pos, "tool is a name, and takes no ${…}")
+	}
+	if !r.Request.IsZero() || r.Body != nil || r.Form != nil {
+		c.fail(r.Tool.Pos, "a tool call has tool and arguments, and no request, body or form")
+	}
+	return t
+}
+
+// checkTransport refuses what the upstream's transport cannot carry.
+func (c *compiler) checkTransport(up *Upstream, r *config.Route) {
+	for _, request := range r.Requests() {
+		if up.Tools == nil && (!request.Tool.IsZero() || request.Arguments != nil) {
+			c.fail(cmp.Or(request.Tool, request.Request).Pos, "tool and arguments need `protocol: mcp` on upstream %q", up.Name)
+		} else if up.Tools != nil && !request.Request.IsZero() {
+			c.fail(request.Request.Pos, "upstream %q has `protocol: mcp`, so write tool and arguments in place of a request", up.Name)
+		}
+	}
+	if up.Tools == nil || !up.Tools.Stdio {
+		return
+	}
+	if k := r.UpstreamKey; k != nil && !k.Header.IsZero() {
+		c.fail(k.Header.Pos, "a stdio server gets no headers; name the argument that takes the key with `field`")
+	}
+	for _, m := range r.Mark {
+		if parseLocation(m.Name.Value).part != inBody {
+			c.fail(m.Name.Pos, "a stdio server gets only the arguments; mark one with body.<name>")
+		}
+	}
+}
+
+// answered words an answer for a reason.
+func (r *Route) answered(who string, answer *wire.Response) string {
+	switch tool := r.isFromTool(answer); {
+	case tool && answer.Status == wire.StatusInputRequired:
+		return who + " asked for more input"
+	case tool && answer.Status == http.StatusInternalServerError:
+		return who + " answered with an error"
+	}
+	return fmt.Sprintf("%s answered %d", who, answer.Status)
+}
+
+// AsksForInput reports whether the tool has not run, and will when its caller has given more. No `outcome` is asked about that.
+func (s *Scope) AsksForInput() bool {
+	return s.Call.Route.Upstream.Tools != nil && s.Response.Status == wire.StatusInputRequired
+}
+
+// isFromTool reports whether an answer is a tool's result or error, whose status is of the sidecar's making.
+func (r *Route) isFromTool(answer *wire.Response) bool {
+	return r.Upstream.Tools != nil && answer.Header.Get("Content-Type") != wire.NotFromTool
+}

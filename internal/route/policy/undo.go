@@ -1,0 +1,199 @@
+package policy
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Undo is how a route's effects are reversed.
+type Undo struct {
+	Steps    []*Step
+	AnyOrder bool
+	Attempts int
+
+	read                 *requestTemplate
+	require, skip, retry *expr
+	// notFoundRead is nil if a 404 needs no check.
+	notFoundRead *requestTemplate
+	gone         *expr
+}
+
+// Step is one request of an undo.
+type Step struct {
+	// Repeatable is true if sending the step twice does no more than sending it once.
+	Repeatable bool
+
+	line              string // its request as the config has it
+	request           *requestTemplate
+	when, done, retry *expr
+}
+
+func (c *compiler) undo(u *config.Undo, visible sees) *Undo {
+	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: u.Attempts, read: c.request(u.Read.AsRequest(), visible)}
+	undo.skip = c.condition(u.Skip, visible)
+	if check := u.NotFound; check != nil {
+		undo.notFoundRead, undo.gone = c.request(check.Read.AsRequest(), visible), c.condition(check.Gone, visible.and("current"))
+	}
+	if !u.Read.IsZero() {
+		visible = visible.and("current")
+	}
+	undo.require = c.condition(u.Require, visible)
+	undo.retry = c.condition(u.Retry, visible.and("undo"))
+	steps := u.Steps
+	if len(steps) == 0 {
+		steps = []*config.Step{&u.Step}
+	}
+	for _, s := range steps {
+		step := &Step{
+			line: strings.Join(strings.Fields(s.Line()), " "), request: c.request(s.Request, visible), when: c.condition(s.When, visible),
+			done: c.condition(cmp.Or(s.Done, u.Done), visible.and("undo")), retry: c.condition(cmp.Or(s.Retry, u.Retry), visible.and("undo")),
+		}
+		if repeatable := cmp.Or(s.Repeatable, u.Repeatable); repeatable != nil {
+			step.Repeatable = *repeatable
+		} else if step.request != nil {
+			step.Repeatable = wire.IsRepeatable(step.request.method)
+		}
+		undo.Steps = append(undo.Steps, step)
+	}
+	return undo
+}
+
+// BeginsLike reports whether the first n steps of two undos are the same requests.
+func (u *Undo) BeginsLike(other *Undo, n int) bool {
+	return len(u.Steps) >= n && len(other.Steps) >= n &&
+		slices.EqualFunc(u.Steps[:n], other.Steps[:n], func(a, b *Step) bool {
+			return failpoint.On("carry-an-undo-progress-over-to-other-steps") || a.line == b.line
+		})
+}
+
+// ReadRequest is the undo's `read`, or nil.
+func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) {
+	if u.read == nil {
+		return nil, nil
+	}
+	return u.read.render(s)
+}
+
+// SkipReason says why the undo does not apply to this effect, or gives "" if it does.
+func (u *Undo) SkipReason(s *Scope) (string, error) {
+	skips, err := u.skip.holds(s)
+	if !skips {
+		return "", err
+	}
+	return "its undo cannot reverse this call, since undo.skip is true", nil
+}
+
+// RetriesRead reports whether a read that failed with this answer is tried again. The undo's `retry`
+// sees the answer as `undo`.
+func (u *Undo) RetriesRead(s *Scope, answer *wire.Response) bool {
+	scope := *s
+	scope.Undo = answer
+	again, _ := u.retry.holds(&scope)
+	return again || answer.Status >= http.StatusInternalServerError || IsPassing(answer)
+}
+
+// NotFoundRequest is the read that checks s.Undo, or nil if that answer needs no check.
+func (u *Undo) NotFoundRequest(s *Scope) (*wire.Request, error) {
+	if u.notFoundRead == nil || s.Undo.Status != http.StatusNotFound {
+		return nil, nil
+	}
+	return u.notFoundRead.render(s)
+}
+
+// IsGone judges the answer to NotFoundRequest. An error is no evidence, and counts as false.
+func (u *Undo) IsGone(s *Scope, answer *wire.Response) bool {
+	scope := *s
+	scope.Current = answer
+	gone, _ := u.gone.holds(&scope)
+	return gone
+}
+
+// Check holds s.Current to `require`.
+func (u *Undo) Check(s *Scope) error {
+	if u.require == nil {
+		return nil
+	}
+	holds, err := u.require.holds(s)
+	if err != nil {
+		return fmt.Errorf("undo.read answered %d, and undo.require %w", s.Current.Status, err)
+	}
+	if !holds {
+		return fmt.Errorf("undo.require is false, so someone has changed this since: `%s`", u.require.text)
+	}
+	return nil
+}
+
+// Request builds the step with its key, or gives nil if its `when` is false. A `when` that cannot
+// be evaluated is an error: to send the step then would be a refund that nobody asked for.
+func (st *Step) Request(s *Scope, key string) (*wire.Request, error) {
+	if st.when != nil {
+		if holds, err := st.when.holds(s); !holds {
+			return nil, err
+		}
+	}
+	req, err := st.request.render(s)
+	if err != nil {
+		return nil, err
+	}
+	places := []*UpstreamKey{{at: location{inHeader, wire.HeaderKey}}}
+	if k := s.Call.Route.UpstreamKey; k != nil && k.at.equals(places[0].at) {
+		places[0] = k
+	} else if k != nil && (k.at.part == inHeader || len(req.Body) > 0) {
+		places = append(places, k)
+	}
+	for _, place := range places {
+		if _, own := req.Header.Lookup(place.at.name); place.at.part == inHeader && own {
+			continue
+		}
+		if err := place.write(req, key); err != nil {
+			return nil, err
+		}
+	}
+	return req, nil
+}
+
+// IsFinalRejection reports whether an upstream that stores responses would repeat this rejection for
+// as long as the key stays the same.
+func IsFinalRejection(answer *wire.Response) bool {
+	return classOf(answer) == Rejected && !isTemporaryRejection(answer)
+}
+
+// Judge classifies s.Undo, the answer to this step. Unless the step is done, it says why, and
+// whether it may be tried again.
+func (st *Step) Judge(s *Scope) (class Class, again bool, reason string) {
+	status := s.Undo.Status
+	reason = s.Call.Route.answered("the undo", s.Undo) + s.credentialsHint(s.Undo)
+	done, err := st.done.holds(s)
+	if st.done == nil {
+		done = wire.IsSuccess(status) || st.request.method == http.MethodDelete && (status == http.StatusNotFound || status == http.StatusGone)
+	}
+	if done {
+		return Done, false, ""
+	}
+	if err != nil {
+		reason += ", and done " + err.Error()
+	} else if st.done != nil {
+		reason += ", and done is false"
+	}
+	again, _ = st.retry.holds(s)
+	switch classOf(s.Undo) {
+	case Rejected:
+		return Rejected, again || IsPassing(s.Undo), reason
+	case Unknown:
+		return Unknown, again || st.Repeatable, reason
+	default: // a success that `done` does not accept: to ask again would get the same
+		return Unknown, again, reason
+	}
+}
+
+// IsPassing reports whether an answer says "not now".
+func IsPassing(answer *wire.Response) bool {
+	return asksToWait(answer) || slices.Contains([]int{408, 425, 429}, answer.Status)
+}

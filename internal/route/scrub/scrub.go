@@ -1,0 +1,153 @@
+// Package scrub hides secrets in what people are shown: tapes, the admin API, the console and the log.
+// It finds a secret by the name that it stands under, by its value, or by its place in a URL.
+package scrub
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Hidden takes the place of a secret.
+const Hidden = "[hidden]"
+
+const (
+	// TokenLength is the least length at which a text is taken for a secret on a guess. A shorter one may be an ordinary word.
+	TokenLength = 16
+	// CredentialLength is the least length at which a known credential is hidden wherever it appears.
+	CredentialLength = 8
+)
+
+// Scrubber hides secrets. The zero value is ready to use. It is not safe for concurrent use.
+type Scrubber struct {
+	// ForSharing also hides what a person who approves a call must be able to read: a short field
+	// named `token`, and text that only looks like a JSON field. It is for files that leave the machine.
+	ForSharing bool
+
+	// known maps each text that is hidden wherever it appears to its replacement.
+	known    map[string]string
+	replacer *strings.Replacer
+	learning bool
+}
+
+// Add has these values hidden wherever they appear, also if they are percent-encoded or escaped as JSON.
+func (s *Scrubber) Add(secrets ...string) {
+	for _, secret := range secrets {
+		if secret == "" || strings.Contains(wire.Unescape(secret), Hidden) {
+			continue
+		}
+		for _, spelling := range []string{secret, wire.Escape(secret), strings.ReplaceAll(secret, "/", `\/`)} {
+			s.replace(spelling, Hidden)
+		}
+	}
+}
+
+// AddBasePath has an upstream's base path shown as BasePath gives it, wherever it appears.
+func (s *Scrubber) AddBasePath(path string) {
+	if shown := BasePath(path); shown != path {
+		s.replace(path, shown)
+	}
+}
+
+func (s *Scrubber) replace(text, replacement string) {
+	if s.known == nil {
+		s.known = map[string]string{}
+	}
+	if s.known[text] != replacement {
+		s.known[text], s.replacer = replacement, nil
+	}
+}
+
+// Learn adds the values that a message has under the names of secrets, so that their copies are hidden too.
+func (s *Scrubber) Learn(header wire.Header, body payload.Body) {
+	s.learn(func(learner *Scrubber) {
+		learner.Header(header)
+		learner.Body(body)
+	})
+}
+
+// LearnQuery is Learn for a query.
+func (s *Scrubber) LearnQuery(query string) {
+	s.learn(func(learner *Scrubber) { learner.Query(query) })
+}
+
+// learn adds what a scrubber that knows no values hides.
+func (s *Scrubber) learn(scrub func(*Scrubber)) {
+	learner := &Scrubber{ForSharing: s.ForSharing, learning: true}
+	scrub(learner)
+	for text, replacement := range learner.known {
+		s.replace(text, replacement)
+	}
+}
+
+// hide gives Hidden for a value that was found to be a secret.
+func (s *Scrubber) hide(value string) string {
+	if s.learning {
+		shortest := CredentialLength
+		if s.ForSharing { // a tape no longer plays if an ordinary word is hidden in it
+			shortest = TokenLength
+		}
+		for _, word := range slices.Concat(strings.Fields(value), strings.Fields(wire.Unescape(value))) {
+			if len(word) >= shortest {
+				s.Add(word)
+			}
+		}
+	}
+	return Hidden
+}
+
+// hideKnown tries the longest text first, since one secret can begin with another.
+func (s *Scrubber) hideKnown(text string) string {
+	if len(s.known) == 0 || s.learning {
+		return text
+	}
+	if s.replacer == nil {
+		var pairs []string
+		for _, secret := range slices.SortedFunc(maps.Keys(s.known), func(a, b string) int { return cmp.Or(len(b)-len(a), strings.Compare(a, b)) }) {
+			pairs = append(pairs, secret, s.known[secret])
+		}
+		s.replacer = strings.NewReplacer(pairs...)
+	}
+	return s.replacer.Replace(text)
+}
+
+// Header gives a copy with its secrets hidden.
+func (s *Scrubber) Header(header wire.Header) wire.Header {
+	header = slices.Clone(header)
+	for i, f := range header {
+		if isSecretHeader(f.Name) {
+			header[i].Value = s.hide(f.Value)
+		} else {
+			header[i].Value = s.Text(f.Value)
+		}
+	}
+	return header
+}
+
+// Query hides the secrets in a query as it was written.
+func (s *Scrubber) Query(query string) string { return s.parameters(query, IsSecretParameter) }
+
+// parameters keeps the bytes of every parameter that has no secret.
+func (s *Scrubber) parameters(encoded string, isSecret func(name, value string) bool) string {
+	pairs := strings.Split(encoded, "&")
+	for i, pair := range pairs {
+		for p := range payload.Params(pair) {
+			name, _, _ := strings.Cut(pair, "=")
+			switch {
+			case p.Bare:
+				pairs[i] = s.Text(pair)
+			case isSecret(p.Name, p.Value):
+				pairs[i] = name + "=" + wire.Escape(s.hide(p.Value))
+			default:
+				if shown := s.value(p.Value); shown != p.Value {
+					pairs[i] = name + "=" + wire.Escape(shown)
+				}
+			}
+		}
+	}
+	return strings.Join(pairs, "&")
+}

@@ -1,0 +1,176 @@
+package badger
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+)
+
+// A commit is durable once it is in the commit log. That is two files, which generations take in
+// turn, each from its start. A file is taken again only when Badger has its last generation. The
+// files never grow, so a sync writes nothing but the commit, and cannot meet a full disk.
+//
+// A frame is one commit: a CRC-32C of the rest of it; the CRC of the frame before it, which may be in
+// the other file; the number of its generation; the length of its writes; and the writes. A write is
+// its key's length and its key, and then its value's length plus one and its value, or else zero for
+// a deletion. The chain of CRCs tells a frame from what an earlier generation left in the file.
+const (
+	logSize     = 1 << 20
+	frameHeader = 4 + 4 + 8 + 4
+)
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func logName(dir string, generation uint64) string {
+	return filepath.Join(dir, fmt.Sprint(generation%2, ".commits"))
+}
+
+// commitLog is the committer's alone.
+type commitLog struct {
+	files      [2]*os.File
+	generation uint64
+	end        int
+	last       uint32
+	frame      []byte
+}
+
+// newCommitLog empties the files, so Badger must have all that they hold.
+func newCommitLog(dir string) (_ *commitLog, err error) {
+	l := &commitLog{}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, l.close())
+		}
+	}()
+	// Page by page, or Linux would cache the file in large pieces, and each sync would walk a whole one.
+	page := make([]byte, 4096)
+	for i := range l.files {
+		if l.files[i], err = os.OpenFile(logName(dir, uint64(i)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
+			return nil, err
+		}
+		for range logSize / len(page) {
+			if _, err := l.files[i].Write(page); err != nil {
+				return nil, err
+			}
+		}
+		if err := l.files[i].Sync(); err != nil {
+			return nil, err
+		}
+	}
+	return l, durable.SyncDir(dir)
+}
+
+func (l *commitLog) close() (err error) {
+	for _, f := range l.files {
+		if f != nil {
+			err = errors.Join(err, f.Close())
+		}
+	}
+	return err
+}
+
+// room is the bytes that are left for a generation.
+func (l *commitLog) room(generation uint64) int {
+	if generation != l.generation {
+		return logSize - frameHeader
+	}
+	return logSize - frameHeader - l.end
+}
+
+// logged is what a write takes of a frame, at most.
+func (w *write) logged() int { return len(w.key) + len(w.value) + 2*binary.MaxVarintLen32 }
+
+// append returns once the writes are durable. There must be room for them.
+func (l *commitLog) append(generation uint64, writes []write) error {
+	if generation != l.generation {
+		l.generation, l.end = generation, 0
+	}
+	frame := slices.Grow(l.frame[:0], frameHeader)[:frameHeader]
+	for _, w := range writes {
+		if frame = append(binary.AppendUvarint(frame, uint64(len(w.key))), w.key...); w.deleted {
+			frame = append(frame, 0)
+		} else {
+			frame = append(binary.AppendUvarint(frame, uint64(len(w.value))+1), w.value...)
+		}
+	}
+	binary.BigEndian.PutUint32(frame[4:], l.last)
+	binary.BigEndian.PutUint64(frame[8:], generation)
+	binary.BigEndian.PutUint32(frame[16:], uint32(len(frame)-frameHeader))
+	l.frame, l.last = frame, crc32.Checksum(frame[4:], castagnoli)
+	binary.BigEndian.PutUint32(frame, l.last)
+
+	file := l.files[generation%2]
+	if _, err := file.WriteAt(frame, int64(l.end)); err != nil {
+		return err
+	}
+	l.end += len(frame)
+	return syncData(file)
+}
+
+// readCommitLog gives the generations that follow the one that Badger has, as far as their frames are whole.
+func readCommitLog(dir string, have uint64) (found []*generation, err error) {
+	var last uint32
+	for number := have + 1; number <= have+2; number++ {
+		content, err := os.ReadFile(logName(dir, number))
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		g := newGeneration(number, 0)
+		for frame := frameAt(content); frame != nil && binary.BigEndian.Uint64(frame[8:]) == number; frame = frameAt(content) {
+			follows := binary.BigEndian.Uint32(frame[4:]) == last
+			if g.commits == 0 && number > have+1 && (found == nil || !follows) {
+				return nil, damaged("%s has lost commits", logName(dir, number-1))
+			} else if g.commits > 0 && !follows {
+				break
+			}
+			writes, ok := writesOf(frame[frameHeader:])
+			if !ok {
+				return nil, damaged("a commit in %s cannot be read", logName(dir, number))
+			}
+			g.add(writes)
+			last, content = binary.BigEndian.Uint32(frame), content[len(frame):]
+		}
+		if g.commits > 0 {
+			found = append(found, g)
+		}
+	}
+	return found, nil
+}
+
+// frameAt gives nil unless content begins with a whole frame.
+func frameAt(content []byte) []byte {
+	if len(content) < frameHeader {
+		return nil
+	}
+	size := frameHeader + int64(binary.BigEndian.Uint32(content[16:]))
+	if size > int64(len(content)) || crc32.Checksum(content[4:size], castagnoli) != binary.BigEndian.Uint32(content) {
+		return nil
+	}
+	return content[:size]
+}
+
+func writesOf(rest []byte) (writes []write, ok bool) {
+	take := func(extra uint64) (taken []byte, none bool) {
+		length, n := binary.Uvarint(rest)
+		if none = length < extra; none {
+			length = extra
+		}
+		if ok = ok && n > 0 && length-extra <= uint64(len(rest)-n); ok {
+			taken, rest = rest[n:][:length-extra], rest[n:][length-extra:]
+		}
+		return taken, none
+	}
+	for ok = true; ok && len(rest) > 0; {
+		key, _ := take(0)
+		value, deleted := take(1)
+		writes = append(writes, write{key: string(key), value: value, deleted: deleted})
+	}
+	return writes, ok
+}

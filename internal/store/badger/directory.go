@@ -1,0 +1,166 @@
+package badger
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/store/datadir"
+	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+)
+
+// What a data directory holds. Package datadir lists these names too, for git.
+const (
+	formatFile  = "FORMAT"  // the ledger's format, readable without opening it
+	lockFile    = "LOCK"    // held by the sidecar that uses the directory
+	headFile    = "HEAD"    // names a commit that is known to be durable
+	damagedFile = "DAMAGED" // damage that was found while running
+	badgerDir   = "ledger"
+
+	formatLine = "idempotency-sidecar ledger format %d\n"
+)
+
+// directory is a data directory that this process has locked.
+type directory struct {
+	path string
+	lock *flock.Flock
+	head *os.File
+}
+
+func (d *directory) file(name string) string { return filepath.Join(d.path, name) }
+func (d *directory) badger() string          { return d.file(badgerDir) }
+
+// Exists reports whether a data directory has a ledger.
+func Exists(path string) bool {
+	_, err := os.Stat(filepath.Join(path, badgerDir))
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+// Lock keeps other sidecars out of a data directory whose ledger is elsewhere.
+func Lock(path string) (release func() error, err error) {
+	d, err := lockDirectory(path)
+	if err != nil {
+		return nil, err
+	}
+	return d.release, nil
+}
+
+func lockDirectory(path string) (*directory, error) {
+	d := &directory{path: path}
+	if err := os.MkdirAll(path, 0o700); err != nil {
+		return nil, fmt.Errorf("the data directory %s cannot be made or used: %w", path, err)
+	}
+	if err := d.checkFormat(); err != nil { // a directory that is refused is left as it is
+		return nil, err
+	}
+	if err := datadir.Prepare(path); err != nil {
+		return nil, err
+	}
+	d.lock = flock.New(d.file(lockFile))
+	if locked, err := d.lock.TryLock(); err != nil {
+		return nil, fmt.Errorf("the data directory %s cannot be used: %w", path, err)
+	} else if !locked {
+		return nil, fmt.Errorf("the data directory %s is in use by another sidecar; stop that one, or set another store.dir", path)
+	}
+	return d, nil
+}
+
+func (d *directory) checkFormat() error {
+	content, err := os.ReadFile(d.file(formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(d.badger()); err == nil {
+			return fmt.Errorf("the data directory %s has a folder %q but no %s file, so it is damaged or not a sidecar's", d.path, badgerDir, formatFile)
+		}
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("the data directory %s cannot be read: %w", d.path, err)
+	}
+	var format int
+	if _, err := fmt.Sscanf(string(content), formatLine, &format); err != nil || format < 1 {
+		return fmt.Errorf("%s does not name a ledger format, so the directory is damaged or not a sidecar's", d.file(formatFile))
+	}
+	if format > ledger.Format {
+		return fmt.Errorf("the data directory %s has format %d, which is newer than this sidecar's %d; run a newer sidecar", d.path, format, ledger.Format)
+	}
+	return nil
+}
+
+// prepare makes the first changes to the directory.
+func (d *directory) prepare() (err error) {
+	line := fmt.Sprintf(formatLine, ledger.Format)
+	if content, _ := os.ReadFile(d.file(formatFile)); string(content) != line { // an older sidecar must keep out from now on
+		if err := durable.WriteFile(d.file(formatFile), []byte(line)); err != nil {
+			return err
+		}
+	}
+	if err := os.MkdirAll(d.badger(), 0o700); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(d.badger())
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil && isDebris(info) {
+			if err := os.Remove(filepath.Join(d.badger(), entry.Name())); err != nil {
+				return err
+			}
+		}
+	}
+	if d.head, err = os.OpenFile(d.file(headFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+		return err
+	}
+	return errors.Join(durable.SyncDir(d.path), durable.SyncDir(filepath.Dir(d.path)))
+}
+
+// isDebris reports whether a file holds no record, and would trip Badger up.
+func isDebris(info fs.FileInfo) bool {
+	switch filepath.Ext(info.Name()) {
+	case ".mem", ".vlog": // a crash while Badger makes or deletes a log leaves an empty one
+		return info.Size() == 0
+	default: // DISCARD only counts garbage, and Badger writes past the end of a short one
+		return info.Name() == "DISCARD" && info.Size() < 1<<20
+	}
+}
+
+// head names a commit: its generation, and its place there, from 1.
+type head struct {
+	generation uint64
+	commit     int
+}
+
+// noteHead needs no sync, and may fail: a head that lags only proves less. It is the generation,
+// the complement of the two numbers' sum, so that a torn one is not believed, and the commit.
+func (d *directory) noteHead(h head) {
+	content := make([]byte, 0, 24)
+	for _, n := range []uint64{h.generation, ^(h.generation + uint64(h.commit)), uint64(h.commit)} {
+		content = binary.BigEndian.AppendUint64(content, n)
+	}
+	_, _ = d.head.WriteAt(content, 0)
+}
+
+// readHead takes the missing commit of format 1, which had no commit log, for zero.
+func (d *directory) readHead() head {
+	var padded [24]byte
+	content, _ := os.ReadFile(d.file(headFile))
+	copy(padded[:], content)
+	generation, commit := binary.BigEndian.Uint64(padded[:]), binary.BigEndian.Uint64(padded[16:])
+	if ^(generation + commit) != binary.BigEndian.Uint64(padded[8:]) {
+		return head{}
+	}
+	return head{generation, int(commit)}
+}
+
+func (d *directory) release() error {
+	var err error
+	if d.head != nil {
+		err = d.head.Close()
+	}
+	return errors.Join(err, d.lock.Unlock())
+}

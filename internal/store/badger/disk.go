@@ -1,0 +1,76 @@
+package badger
+
+import (
+	"fmt"
+	"sync"
+	"time"
+)
+
+// writeFloor is the free space below which nothing at all is written. Badger writes through
+// memory maps, where a full disk is not an error but the end of the process.
+const writeFloor = 32 << 20
+
+// claimFloor is the least that store.min_free can mean. It leaves room for the results of sends under way.
+const claimFloor = 2 * writeFloor
+
+// disk watches the free space under the data directory.
+type disk struct {
+	path    string
+	minFree int64
+	measure func(path string) (free int64, err error)
+
+	mu       sync.Mutex
+	last     space
+	measured time.Time
+}
+
+// space is one measurement.
+type space struct {
+	path string
+	free int64
+	err  error
+}
+
+// space gives a measurement that is less than maxAge old.
+func (d *disk) space(maxAge time.Duration) space {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if time.Since(d.measured) >= maxAge {
+		free, err := d.measure(d.path)
+		d.last, d.measured = space{d.path, free, err}, time.Now()
+	}
+	return d.last
+}
+
+// roomToClaim is asked for every call, so it does not measure each time.
+func (d *disk) roomToClaim() error {
+	recent := d.space(20 * time.Millisecond)
+	if d.minFree < claimFloor {
+		return recent.has(claimFloor, "a new effect needs")
+	}
+	return recent.has(d.minFree, "store.min_free asks for")
+}
+
+func (d *disk) roomToWrite() error {
+	now := d.space(0)
+	return now.take(0)
+}
+
+// take sets aside room for a write, above the floor.
+func (s *space) take(size int64) error {
+	err := s.has(writeFloor+size, "a write needs")
+	if err == nil {
+		s.free -= size
+	}
+	return err
+}
+
+func (s *space) has(need int64, who string) error {
+	switch {
+	case s.err != nil:
+		return fmt.Errorf("the free space under %s cannot be measured: %w", s.path, s.err)
+	case s.free < need:
+		return fmt.Errorf("the disk under %s has %d MiB free, and %s %d MiB", s.path, s.free>>20, who, need>>20)
+	}
+	return nil
+}

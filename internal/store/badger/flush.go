@@ -1,0 +1,121 @@
+package badger
+
+import (
+	"fmt"
+)
+
+// This file moves generations from the commit log into Badger. Only the committer calls it.
+
+// commitKey is written by every transaction, so that the newest number always survives compaction.
+const commitKey = "\x00commit"
+
+// layers is where the store's contents lie, from the newest.
+type layers struct {
+	// active takes the commits. sealed is the one before it, on its way into Badger or already there, or nil.
+	active, sealed layer
+	// base is the transaction that Badger is read at. The layers have all that follows it.
+	base uint64
+}
+
+// publish shows readers a change.
+func (s *Store) publish(now layers) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.layers = now
+}
+
+// seal begins the next generation, and has the last one flushed meanwhile.
+func (s *Store) seal() error {
+	if err := s.drain(); err != nil {
+		return err
+	}
+	sealed := s.layers.active
+	s.publish(layers{active: layer{generation: newGeneration(sealed.number+1, len(sealed.newest))}, sealed: sealed, base: sealed.number - 1})
+	s.flushing.Go(func() { _ = s.flush(sealed.generation) }) // drain tries again
+	return nil
+}
+
+// drain returns once Badger has the sealed generation.
+func (s *Store) drain() error {
+	s.flushing.Wait()
+	if sealed := s.layers.sealed; sealed.commits > 0 && sealed.number > s.flushed {
+		return s.flush(sealed.generation)
+	}
+	return nil
+}
+
+// empty returns once Badger has every commit, and lets go of the layers.
+func (s *Store) empty() (err error) {
+	if s.layers.active.commits > 0 {
+		err = s.seal()
+	}
+	if err == nil {
+		err = s.drain()
+	}
+	if err == nil {
+		s.publish(layers{active: s.layers.active, base: s.flushed})
+	}
+	return err
+}
+
+// settle takes one step towards empty, and waits for no flush that it begins.
+func (s *Store) settle() {
+	// A step that fails for want of room is taken again later, and any other failure stops the store.
+	if s.layers.active.commits > 0 {
+		_ = s.seal()
+	} else {
+		_ = s.empty()
+	}
+}
+
+// writeThrough makes a commit a generation of its own, which goes straight into Badger.
+func (s *Store) writeThrough(writes []write) error {
+	if err := s.empty(); err != nil {
+		return err
+	}
+	g := newGeneration(s.flushed+1, len(writes))
+	g.add(writes)
+	if err := s.flush(g); err != nil {
+		return err
+	}
+	s.dir.noteHead(head{g.number, g.commits})
+	s.publish(emptyAfter(g.number))
+	return nil
+}
+
+func emptyAfter(base uint64) layers {
+	return layers{active: layer{generation: newGeneration(base+1, 0)}, base: base}
+}
+
+// flush makes a generation durable in Badger.
+func (s *Store) flush(g *generation) error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	if err := s.disk.roomToWrite(); err != nil {
+		return err
+	}
+	txn := s.db.NewTransactionAt(g.number-1, true)
+	defer txn.Discard()
+	err := txn.Set([]byte(commitKey), nil)
+	for key, v := range g.newest {
+		switch {
+		case err != nil:
+		case !v.deleted:
+			err = txn.Set([]byte(key), v.value)
+		case !v.fresh:
+			err = txn.Delete([]byte(key))
+		}
+	}
+	if err == nil {
+		err = txn.CommitAt(g.number, nil)
+	}
+	if err != nil {
+		s.fail(fmt.Errorf("a write to the ledger failed: %w", err))
+	}
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	s.flushed = g.number
+	return nil
+}

@@ -1,0 +1,115 @@
+package badger
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+)
+
+// snapshot implements ledger.Snapshot. It must be released.
+type snapshot struct {
+	store *Store
+	layers
+	// writing is true of the committer's, which no commit can overtake.
+	writing bool
+	txn     *badger.Txn // nil until Badger is read
+}
+
+func (s *snapshot) badger() *badger.Txn {
+	if s.txn == nil {
+		s.txn = s.store.db.NewTransactionAt(s.base, false)
+	}
+	return s.txn
+}
+
+func (s *snapshot) release() {
+	if s.txn != nil {
+		s.txn.Discard()
+	}
+}
+
+func (w *write) read() ([]byte, error) {
+	if w.deleted {
+		return nil, ledger.ErrNotFound
+	}
+	return w.value, nil
+}
+
+func (s *snapshot) Get(key string) ([]byte, error) {
+	for _, l := range [...]layer{s.active, s.sealed} {
+		if v := l.find(key); v != nil {
+			return v.read()
+		}
+	}
+	if s.writing && s.store.absent.since(key, s.base) { // any later write would be in a layer
+		return nil, ledger.ErrNotFound
+	}
+	if err := s.store.checkUnread(key, key); err != nil {
+		return nil, err
+	}
+	item, err := s.badger().Get([]byte(key))
+	if errors.Is(err, badger.ErrKeyNotFound) {
+		s.store.absent.note(key, s.active.number-1)
+		return nil, ledger.ErrNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	value, err := item.ValueCopy(nil)
+	if err != nil {
+		return nil, err
+	}
+	return value, whole(item, value)
+}
+
+// whole catches a value that the value log has lost, which Badger gives as an empty one.
+func whole(item *badger.Item, value []byte) error {
+	if len(value) == 0 && item.ValueSize() > 0 {
+		return fmt.Errorf("%w: the value of %q cannot be read from the value log", ledger.ErrDamaged, item.Key())
+	}
+	return nil
+}
+
+// Scan merges the layers' writes into Badger's order.
+func (s *snapshot) Scan(r ledger.Range, visit func(string, []byte) bool) error {
+	first, last := r.Prefix, r.Prefix+"\xff"
+	if err := s.store.checkUnread(first, last); err != nil {
+		return err
+	}
+	it := s.badger().NewIterator(badger.IteratorOptions{Prefix: []byte(r.Prefix), Reverse: r.Reverse})
+	defer it.Close()
+	start := r.After
+	if start == "" {
+		if start = first; r.Reverse {
+			start = last
+		}
+	}
+	newer := writesIn(r, s.active, s.sealed)
+	it.Seek([]byte(start))
+	for more := true; more && (it.Valid() || len(newer) > 0); {
+		var key string
+		if it.Valid() {
+			key = string(it.Item().Key())
+		}
+		if len(newer) > 0 && (!it.Valid() || !before(r, key, newer[0].key)) {
+			if key == newer[0].key {
+				it.Next()
+			}
+			more, newer = newer[0].deleted || visit(newer[0].key, newer[0].value), newer[1:]
+			continue
+		}
+		if key != r.After && key != commitKey {
+			if err := it.Item().Value(func(value []byte) error {
+				err := whole(it.Item(), value)
+				more = err == nil && visit(key, value)
+				return err
+			}); err != nil {
+				return err
+			}
+		}
+		it.Next()
+	}
+	return nil
+}

@@ -1,0 +1,249 @@
+// Package badger keeps a ledger in a local directory, on Badger.
+//
+// Commits become durable in a small log of this package's, and go from there into Badger a generation
+// at a time. Until then they are read from memory. Badger runs in its managed mode, in which a
+// transaction has its generation's number. So a reader neither waits for a sync nor sees ahead of one.
+package badger
+
+import (
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/dgraph-io/badger/v4"
+	"github.com/dgraph-io/badger/v4/options"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+)
+
+const (
+	memTableSize = 4 << 20
+	// Badger builds a table in memory, and keeps up to eight buffers of twice its size. So those of
+	// every level have this one.
+	tableSize = 3 << 20
+	// Larger values go to the value log, and take only a pointer's room in a transaction.
+	valueThreshold   = ledger.LongValue
+	valueLogFileSize = 32 << 20
+)
+
+var errClosed = errors.New("the ledger is closed")
+
+// Store implements ledger.Store.
+type Store struct {
+	db     *badger.DB
+	dir    *directory
+	disk   *disk
+	log    *slog.Logger
+	synced func(int, time.Duration)
+
+	// unread lists the tables that the start had no time to check, until the scrubber has.
+	unread atomic.Pointer[[]unreadTable]
+
+	// failure stops the store for good: after a failed sync, or with damaged files, what Badger
+	// would go on to say cannot be trusted.
+	failure atomic.Pointer[error]
+
+	absent absences
+
+	// These are the committer's. flushed is the last generation that Badger has, and is a flush's while that runs.
+	commits  *commitLog
+	flushing sync.WaitGroup
+	flushed  uint64
+
+	updates chan *update
+	large   chan *update // those that must be first in a batch
+	stop    chan struct{}
+	tasks   sync.WaitGroup
+	users   sync.WaitGroup // Views and Updates under way
+
+	mu      sync.Mutex
+	closed  bool
+	layers  layers
+	readers map[uint64]int // open snapshots, by base
+}
+
+// Options tune a Store.
+type Options struct {
+	// MinFree is the free disk space below which Room fails.
+	MinFree int64
+	Log     *slog.Logger
+	// Synced, unless nil, is told of each batch that has become durable.
+	Synced func(updates int, took time.Duration)
+}
+
+// Open opens the store in a data directory, and makes that if need be. It changes nothing in a
+// directory that is in use, of a newer format, or damaged.
+func Open(path string, o Options) (*Store, error) {
+	s, err := open(path, o, inspectionTime)
+	if err == nil {
+		s.tasks.Go(s.collectLoop)
+		s.tasks.Go(s.scrubLoop)
+		s.tasks.Go(s.headroomLoop)
+	}
+	return s, err
+}
+
+// open leaves the upkeep to its caller.
+func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error) {
+	dir, err := lockDirectory(path)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			err = errors.Join(fmt.Errorf("the ledger in %s cannot be opened: %w", path, err), dir.release())
+		}
+	}()
+	s := &Store{
+		dir: dir, disk: &disk{path: path, minFree: o.MinFree, measure: freeSpace}, log: o.Log, synced: o.Synced,
+		updates: make(chan *update, maxWaiting), large: make(chan *update, 1024), stop: make(chan struct{}), readers: map[uint64]int{},
+	}
+	s.absent.seed = maphash.MakeSeed()
+	if err := s.roomToStart(); err != nil {
+		return nil, err
+	}
+	unread, err := dir.inspect(inspectFor)
+	if err != nil {
+		return nil, err
+	}
+	if err := dir.prepare(); err != nil {
+		return nil, err
+	}
+	if s.db, err = badger.OpenManaged(s.options()); err != nil {
+		return nil, err
+	}
+	if err := s.resume(); err != nil {
+		return nil, errors.Join(err, s.closeBadger())
+	}
+	s.noteUnread(unread)
+	s.tasks.Go(s.commitLoop)
+	return s, nil
+}
+
+// resume moves what a crash left in the commit log into Badger, and begins a new log.
+func (s *Store) resume() error {
+	s.flushed = s.db.MaxVersion()
+	left, err := readCommitLog(s.dir.badger(), s.flushed)
+	if err != nil {
+		return err
+	}
+	for _, g := range left {
+		if err := s.flush(g); err != nil {
+			return err
+		}
+	}
+	s.layers = emptyAfter(s.flushed)
+	s.commits, err = newCommitLog(s.dir.badger())
+	return err
+}
+
+// options are sized for a sidecar; Badger's defaults take hundreds of MiB.
+func (s *Store) options() badger.Options {
+	o := badger.DefaultOptions(s.dir.badger())
+	o.TableSizeMultiplier = 1
+	return o.
+		WithSyncWrites(true).
+		WithDetectConflicts(false). // there is one writer
+		WithLogger(logger{s}).WithMetricsEnabled(false).
+		WithMemTableSize(memTableSize).WithNumMemtables(3).
+		WithNumLevelZeroTables(20).WithNumLevelZeroTablesStall(40). // keys are random, so each merge rewrites the level below
+		WithBloomFalsePositive(0.001).                              // a first call looks for its key in every table of level zero
+		WithBaseTableSize(tableSize).WithBlockSize(16 << 10).
+		WithBaseLevelSize(64 << 20).WithLevelSizeMultiplier(20).WithNumCompactors(2).
+		WithValueThreshold(valueThreshold).WithValueLogFileSize(valueLogFileSize).
+		WithVerifyValueChecksum(true).                      // or a damaged length in the value log is a panic
+		WithCompression(options.None).WithBlockCacheSize(0) // most bytes are encrypted, and the page cache serves
+}
+
+// enter admits a View or an Update, which must then call s.users.Done.
+func (s *Store) enter() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	s.users.Add(1)
+	return nil
+}
+
+func (s *Store) fail(err error) {
+	if s.failure.CompareAndSwap(nil, &err) {
+		s.log.Error("the ledger has failed, and guarded calls are refused from now on", "error", err)
+	}
+}
+
+// View implements ledger.Store.
+func (s *Store) View(fn func(ledger.Snapshot) error) error {
+	if err := s.enter(); err != nil {
+		return err
+	}
+	defer s.users.Done()
+	s.mu.Lock()
+	view, at := &snapshot{store: s, layers: s.layers}, s.layers.base
+	s.readers[at]++
+	s.mu.Unlock()
+	defer func() {
+		view.release()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.readers[at]--; s.readers[at] == 0 {
+			delete(s.readers, at)
+		}
+	}()
+	return fn(view)
+}
+
+// Room implements ledger.Store.
+func (s *Store) Room() error { return s.disk.roomToClaim() }
+
+// Close waits for what is under way.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	closed := s.closed
+	s.closed = true
+	s.mu.Unlock()
+	if closed {
+		return nil
+	}
+	s.users.Wait()
+	close(s.stop)
+	s.tasks.Wait()
+	_ = s.empty() // if it fails, the next start does it
+	return errors.Join(s.commits.close(), s.closeBadger(), s.dir.release())
+}
+
+func (s *Store) closeBadger() error {
+	// Badger's Close writes a table, which on a full disk ends the process. All is durable without it.
+	if err := s.disk.roomToWrite(); err != nil {
+		s.log.Warn("the ledger is left as after a crash, which loses nothing", "reason", err)
+		return nil
+	}
+	return s.db.Close()
+}
+
+// logger passes on Badger's warnings and errors.
+type logger struct{ s *Store }
+
+func (l logger) Errorf(format string, args ...any) {
+	message := strings.TrimSpace(fmt.Sprintf(format, args...))
+	// Badger only logs a failed sync of its value log, and lets the commit succeed.
+	if strings.Contains(format, "curlf sync") {
+		l.s.fail(errors.New(message))
+	}
+	l.s.log.Error("badger", "message", message)
+}
+
+func (l logger) Warningf(format string, args ...any) {
+	l.s.log.Warn("badger", "message", strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+
+func (logger) Infof(string, ...any)  {}
+func (logger) Debugf(string, ...any) {}

@@ -1,0 +1,163 @@
+package postgres
+
+import (
+	"context"
+	"crypto/rand"
+	"net/url"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// Notifications go in a statement of their own, after the commit: inside it they would make every
+// commit of the database take turns. One is its sender's mark and some topics, escaped, with spaces between.
+const (
+	channel        = "sidecar_ledger"
+	longestPayload = 7900
+	everything     = "*"
+	maxUntold      = 4096
+	tellEvery      = 5 * time.Millisecond
+
+	// beatEvery is how often the clock is read. That notifies too, so a replica knows whether it can hear.
+	beatEvery = time.Second
+	// Waiters read again so often while notifications arrive, and while they do not.
+	slowPoll = 2 * time.Second
+	fastPoll = 200 * time.Millisecond
+)
+
+type peers struct {
+	mark  string
+	wake  chan struct{}
+	heard atomic.Int64 // when, since origin
+
+	mu     sync.Mutex
+	untold []string
+}
+
+func (p *peers) init() { p.mark, p.wake = rand.Text()[:8], make(chan struct{}, 1) }
+
+// Tell implements ledger.Peers.
+func (s *Store) Tell(topics []string) {
+	p := &s.peers
+	p.mu.Lock()
+	if len(p.untold) <= maxUntold {
+		p.untold = append(p.untold, topics...)
+	}
+	p.mu.Unlock()
+	select {
+	case p.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (p *peers) payloads() []string {
+	p.mu.Lock()
+	topics := p.untold
+	p.untold = nil
+	p.mu.Unlock()
+	if len(topics) > maxUntold {
+		return []string{p.mark + " " + everything}
+	}
+	var payloads []string
+	payload := []byte(p.mark)
+	for _, topic := range topics {
+		if topic = url.QueryEscape(topic); len(payload)+len(topic) >= longestPayload {
+			payloads, payload = append(payloads, string(payload)), payload[:len(p.mark)]
+		}
+		payload = append(append(payload, ' '), topic...)
+	}
+	return append(payloads, string(payload))
+}
+
+func (s *Store) tellLoop() {
+	for s.pause(tellEvery) {
+		select {
+		case <-s.ctx.Done():
+		case <-s.peers.wake:
+		case <-time.After(beatEvery):
+		}
+		_ = s.beat(s.ctx, s.peers.payloads()) // polling makes up for it, and reads and writes report the trouble
+	}
+}
+
+// beat reads the database's clock, and sends notifications.
+func (s *Store) beat(ctx context.Context, payloads []string) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Release()
+	var reading time.Time
+	asked := time.Now()
+	err = conn.QueryRow(ctx, "SELECT clock_timestamp(), set_config('synchronous_commit', 'off', true), (SELECT count(pg_notify($1, p)) FROM unnest($2::text[]) p)",
+		channel, payloads).Scan(&reading, nil, nil)
+	if err == nil {
+		s.clock.correct(reading, asked, time.Now())
+	}
+	return err
+}
+
+func (s *Store) pause(d time.Duration) bool {
+	select {
+	case <-s.ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// Listen implements ledger.Peers.
+func (s *Store) Listen(heard func([]string)) {
+	s.tasks.Go(func() {
+		for more := true; more; more = s.pause(beatEvery) {
+			_ = s.listen(heard) // polling makes up for it
+		}
+	})
+	s.tasks.Go(func() {
+		for polled := time.Now(); s.pause(fastPoll); {
+			last := time.Duration(s.peers.heard.Load())
+			if deaf := last == 0 || time.Since(origin)-last > 2*beatEvery; deaf || time.Since(polled) >= slowPoll {
+				polled = time.Now()
+				heard(nil)
+			}
+		}
+	})
+}
+
+// listen gives a connection up once it has long heard nothing, as on a dead link or behind a pooler.
+func (s *Store) listen(heard func([]string)) error {
+	ctx, cancel := s.within(0)
+	defer cancel()
+	conn, err := pgx.ConnectConfig(ctx, s.target.config.ConnConfig.Copy())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	if _, err := conn.Exec(ctx, "LISTEN "+channel); err != nil {
+		return err
+	}
+	for {
+		ctx, cancel := context.WithTimeout(s.ctx, 30*beatEvery)
+		n, err := conn.WaitForNotification(ctx)
+		if cancel(); err != nil {
+			return err
+		}
+		s.peers.heard.Store(int64(time.Since(origin)))
+		switch mark, rest, _ := strings.Cut(n.Payload, " "); {
+		case mark == s.peers.mark || rest == "":
+		case rest == everything:
+			heard(nil)
+		default:
+			topics := strings.Fields(rest)
+			for i, topic := range topics {
+				topics[i], _ = url.QueryUnescape(topic) // what is not ours wakes nobody
+			}
+			heard(topics)
+		}
+	}
+}

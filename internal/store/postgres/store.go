@@ -1,0 +1,117 @@
+// Package postgres keeps a ledger in PostgreSQL, for any number of replicas.
+//
+// An update runs in the sidecar, and notes the version of each row that it reads. One statement then
+// locks the keys of a whole batch, checks those versions, and writes. So no lock is ever held while
+// the database waits for a replica, and one that freezes holds nobody up. Nothing outlives a
+// transaction but the connection that listens, and the store works without that, so a pooler may stand between.
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+const (
+	maxWaiting = 16 << 10
+	// patience is how long the database has for a round trip, and a second more for each slowestRate bytes.
+	patience    = 5 * time.Second
+	slowestRate = 2 << 20
+)
+
+var errClosed = errors.New("the ledger is closed")
+
+// Store implements ledger.Store and ledger.Peers.
+type Store struct {
+	target *Target
+	pool   *pgxpool.Pool
+	synced func(int, time.Duration)
+	cache  cache
+	clock  clock
+	peers  peers
+
+	opening chan *request // the first request of each view
+	updates chan *update
+
+	ctx   context.Context
+	stop  context.CancelFunc
+	tasks sync.WaitGroup
+	users sync.WaitGroup // Views and Updates under way
+
+	mu     sync.Mutex
+	closed bool
+}
+
+// Options tune a Store.
+type Options struct {
+	// Synced, unless nil, is told of each batch that has become durable.
+	Synced func(updates int, took time.Duration)
+	// MustExist keeps Open from making the tables.
+	MustExist bool
+}
+
+// Open connects, and brings the tables up to date. It changes nothing in a database whose schema is newer.
+func Open(ctx context.Context, target *Target, o Options) (_ *Store, err error) {
+	s := &Store{target: target, synced: o.Synced, opening: make(chan *request, maxWaiting), updates: make(chan *update, maxWaiting)}
+	s.cache.init()
+	s.peers.init()
+	if s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), target.config.Copy()); err != nil {
+		return nil, err
+	}
+	if err = s.beat(ctx, nil); err == nil {
+		err = s.migrate(ctx, o.MustExist)
+	}
+	if err != nil {
+		s.pool.Close()
+		return nil, fmt.Errorf("the ledger at %s cannot be opened: %w", target, err)
+	}
+	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.tasks.Go(s.commitLoop)
+	s.tasks.Go(s.openLoop)
+	s.tasks.Go(s.tellLoop)
+	return s, nil
+}
+
+// within bounds a round trip that carries so many bytes.
+func (s *Store) within(bytes int) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(s.ctx, patience+time.Duration(bytes/slowestRate)*time.Second)
+}
+
+// trouble words a failed round trip, and drops the pool's connections, which are likely dead too.
+func (s *Store) trouble(err error) error {
+	s.pool.Reset()
+	return fmt.Errorf("the database at %s: %w", s.target, err)
+}
+
+// enter admits a View or an Update, which must then call s.users.Done.
+func (s *Store) enter() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return errClosed
+	}
+	s.users.Add(1)
+	return nil
+}
+
+// Room implements ledger.Store. The database's disk is its operator's to watch.
+func (s *Store) Room() error { return nil }
+
+// Close waits for what is under way.
+func (s *Store) Close() error {
+	s.mu.Lock()
+	closed := s.closed
+	s.closed = true
+	s.mu.Unlock()
+	if !closed {
+		s.users.Wait()
+		s.stop()
+		s.tasks.Wait()
+		s.pool.Close()
+	}
+	return nil
+}

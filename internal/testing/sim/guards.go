@@ -1,0 +1,95 @@
+package sim
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+)
+
+const (
+	approvalTimeout = 2 * time.Second
+	runLimit        = 2
+	// exemptAmount needs no approval, so it can overtake a request that waits under the same key.
+	exemptAmount = 102
+	readRoute    = "price"
+)
+
+// guards are those of one route. The checks go by these, and not by what the sidecar made of them.
+type guards struct{ approval, byDefault, deferred, limit, lock bool }
+
+// mixes are dealt to the routes in turn. Each deal starts at another one, so every route meets every mix.
+var mixes = []guards{
+	{approval: true},
+	{deferred: true},
+	{lock: true},
+	{approval: true, byDefault: true, limit: true},
+	{deferred: true, lock: true},
+	{limit: true},
+	{approval: true, lock: true},
+	{approval: true, deferred: true, limit: true},
+}
+
+func (g guards) yaml() (lines string) {
+	if g.approval {
+		onTimeout := map[bool]string{true: "approve", false: "deny"}[g.byDefault]
+		lines += fmt.Sprintf("    approval: {when: request.body.amount != %d, timeout: %s, on_timeout: %s}\n", exemptAmount, approvalTimeout, onTimeout)
+	}
+	if g.deferred {
+		lines += "    defer: {attempts: 3}\n"
+	}
+	if g.limit {
+		lines += fmt.Sprintf("    limit: %d\n", runLimit)
+	}
+	if g.lock {
+		lines += "    lock: ${request.body.account}\n"
+	}
+	return lines
+}
+
+// deal is the routes with one choice of guards.
+type deal struct {
+	routes []string
+	guards map[string]guards
+	// policy and edited are compiled when a seed first needs them.
+	policy, edited func() (*policy.Policy, error)
+}
+
+var routeName = regexp.MustCompile(`  - name: (\w+)\n`)
+
+// newDeal gives no route a guard if there are no mixes.
+func newDeal(mixes []guards, first int) *deal {
+	d := &deal{guards: map[string]guards{}}
+	content := routeName.ReplaceAllStringFunc(routesFile, func(line string) string {
+		name := routeName.FindStringSubmatch(line)[1]
+		if name == readRoute {
+			return line
+		}
+		if d.routes = append(d.routes, name); len(mixes) > 0 {
+			d.guards[name] = mixes[(first+len(d.routes))%len(mixes)]
+		}
+		return line + d.guards[name].yaml()
+	})
+	// The edit changes every route's plan, and moves the steps of an undo by two places and by one.
+	d.policy, d.edited = compiled(content), compiled(strings.NewReplacer(
+		"wait: 900ms", "wait: 300ms",
+		"      steps:\n", "      steps:\n        - request: PUT /things/${response.body.id}/note\n        - request: PUT /things/${response.body.id}/note\n",
+		"      request: POST /things/${response.body.id}/refund\n",
+		"      steps:\n        - request: PUT /things/${response.body.id}/note\n        - request: POST /things/${response.body.id}/refund\n",
+	).Replace(content))
+	return d
+}
+
+func compiled(content string) func() (*policy.Policy, error) {
+	return sync.OnceValues(func() (*policy.Policy, error) {
+		cfg, err := config.Parse("sidecar.yaml", []byte(content))
+		if err != nil {
+			return nil, err
+		}
+		return policy.Compile(cfg, policy.World{})
+	})
+}

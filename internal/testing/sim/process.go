@@ -1,0 +1,176 @@
+package sim
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/notify"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+// process is one life of the sidecar: the real engine, unwinder and notifier. It is their sched.Scheduler.
+type process struct {
+	w          *world
+	name, seat string
+	started    time.Time
+	// It stands still until thaws, and cannot reach the store until reconnects.
+	thaws, reconnects time.Time
+	heard             func([]string)
+	dead              bool
+	tasks             *sched.Group
+	// These are nil until it is ready.
+	engine *dedupe.Engine
+	runs   *compensation.Runs
+}
+
+func (p *process) Now() time.Time { return p.w.now }
+
+func (p *process) Random(into []byte) {
+	for i := range into {
+		into[i] = byte(p.w.rng.Uint32())
+	}
+}
+
+func (p *process) Go(fn func()) {
+	if !p.dead {
+		p.w.spawn(p, fn)
+	}
+}
+
+func (p *process) Wait(s sched.Signal, d time.Duration) bool { return p.w.wait(s, d) }
+
+// unsettled reports whether it cannot serve a call just now, or is still in a send that others have given up.
+func (p *process) unsettled() bool {
+	if p.engine == nil || p.w.shared() && p.engine.Busy() || p.frozen() || p.w.now.Before(p.reconnects) {
+		return true
+	}
+	holds := p.engine.Ledger.Tenure()
+	return holds != nil && holds() != nil
+}
+
+// start takes a new seat if it is given none.
+func (w *world) start(replica int, seat string, after time.Duration) {
+	if seat == "" {
+		w.seats++
+		seat = seatName(w.seats)
+	}
+	p := &process{w: w, name: "sidecar", seat: seat, started: w.now.Add(after)}
+	w.processes[replica] = p
+	log := slog.New(panicWatch{p})
+	options := ledger.Options{Keys: w.setup.keys, Scheduler: p, Notices: func() bool { return true }}
+	if w.shared() {
+		p.name, options.Sharing = fmt.Sprint("sidecar-", replica+1), &ledger.Sharing{Lease: lease, Seat: seat, Peers: p, Log: log}
+	}
+	p.tasks = sched.NewGroup(p, log)
+	compile := w.deal.policy
+	if w.chance(0.1) { // the config was edited, so earlier effects go by their stored routes
+		compile = w.deal.edited
+	}
+	routes, err := compile()
+	if err != nil {
+		w.broke(soundLedger, "the simulator's routes do not compile: %v", err)
+		return
+	}
+	limited := *routes
+	limited.Runs, limited.TTL = config.Runs{Deadline: config.Duration(w.deadline), Idle: config.Duration(2 * retention), MaxEffects: 10_000}, retention
+	p.Go(func() {
+		var l *ledger.Ledger
+		for w.sleep(after); p.engine == nil; w.sleep(10 * time.Millisecond) {
+			if l == nil {
+				if l, err = ledger.Open(w.disk, options); err != nil {
+					continue
+				}
+			}
+			parts := dedupe.Parts{Ledger: l, Current: limited.InForce(), Sender: w, Tasks: p.tasks, Log: log}
+			engine, err := dedupe.New(parts)
+			if err != nil {
+				continue
+			}
+			w.note("%s: ready", p.name)
+			w.ledger, p.engine, p.runs = l, engine, compensation.New(engine)
+			engine.Start()
+			p.runs.Start()
+			notify.Start(parts)
+		}
+	})
+}
+
+// crash is called between two turns. A replica may come back as another, with no data directory.
+func (w *world) crash(replica int) {
+	p := w.processes[replica]
+	w.note("%s: killed", p.name)
+	w.tally["crashes"]++
+	p.dead, w.pastUptime, w.lastCrash = true, w.uptime(), w.now
+	w.kill(func(t *task) bool { return t.owner == p })
+	seat := p.seat
+	if !w.shared() {
+		w.disk.crash()
+	} else if w.disk.sync(w.disk.written); w.chance(0.3) {
+		seat = ""
+	}
+	w.start(replica, seat, w.upTo(2*time.Second))
+}
+
+func (w *world) uptime() time.Duration {
+	first := slices.MinFunc(w.processes, func(a, b *process) int { return a.started.Compare(b.started) })
+	return w.pastUptime + max(0, min(w.now.Sub(first.started), w.now.Sub(w.lastCrash)))
+}
+
+// ask runs fn in a sidecar for a client, and reports whether it came to its end. It waits for one to be up.
+func (w *world) ask(c *call, patience time.Duration, fn func(*process)) (finished bool) {
+	p, ended := pick(&w.loop, w.processes...), sched.NewSignal()
+	for ; p.engine == nil; p = pick(&w.loop, w.processes...) {
+		w.sleep(100 * time.Millisecond)
+	}
+	t := w.spawn(p, func() {
+		fn(p)
+		finished = true
+	})
+	t.call, t.ended = c, ended
+	w.wait(ended, patience)
+	return finished
+}
+
+// peek reads the durable ledger at once, with no fault. It is for checks alone.
+func (w *world) peek(fn func(*ledger.View) error) {
+	w.peeking = true
+	defer func() { w.peeking = false }()
+	if err := w.ledger.View(fn); err != nil {
+		w.broke(soundLedger, "the ledger cannot be read: %v", err)
+	}
+}
+
+// panicWatch is the sidecar's log. It fails the seed on what the sidecar would only log.
+type panicWatch struct{ *process }
+
+func (h panicWatch) Enabled(_ context.Context, level slog.Level) bool {
+	return level >= slog.LevelError || h.w.verbose || h.w.shared()
+}
+
+func (h panicWatch) Handle(_ context.Context, r slog.Record) error {
+	line := r.Message
+	r.Attrs(func(a slog.Attr) bool {
+		if err, ok := a.Value.Any().(error); ok && r.Level >= slog.LevelError {
+			h.w.checkError(err)
+		} else if a.Key == "panic" {
+			h.w.broke(soundLedger, "a task panicked: %s", a.Value)
+		}
+		if a.Value.String() != "" {
+			line += " " + a.String()
+		}
+		return true
+	})
+	h.w.reach("runs taken over", r.Message == "run taken over")
+	h.w.note("%s: %s", h.name, line)
+	return nil
+}
+
+func (h panicWatch) WithAttrs([]slog.Attr) slog.Handler { return h }
+func (h panicWatch) WithGroup(string) slog.Handler      { return h }

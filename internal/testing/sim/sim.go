@@ -1,0 +1,126 @@
+// Package sim runs the real engine, unwinder and notifier on a simulated clock, disk and network,
+// injects faults, and checks the promises against what the simulated upstream really did. A seed
+// decides everything, so a history can be played again.
+package sim
+
+import (
+	"cmp"
+	_ "embed" // for the routes
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+)
+
+//go:embed sidecar.yaml
+var routesFile string
+
+const (
+	retention = time.Hour // the routes' ttl
+	maxTurns  = 200_000
+)
+
+// Simulator holds what all seeds share. It is safe for concurrent use.
+type Simulator struct {
+	unguarded *deal
+	guarded   []*deal
+	keys      *secret.Keyring
+	// only is set if every seed is to use this deal.
+	only *deal
+	// replicas is true if every seed is to have several.
+	replicas bool
+}
+
+// New prepares the simulator's routes.
+func New() (s *Simulator, err error) {
+	s = &Simulator{unguarded: newDeal(nil, 0)}
+	for first := range mixes {
+		s.guarded = append(s.guarded, newDeal(mixes, first))
+	}
+	s.keys, err = secret.NewKeyring("the simulator's own secret")
+	return s, err
+}
+
+// Narrow has every seed use one route with the same guards, which finds a rare bug of theirs sooner.
+// The words are the route's name, and then any of approval, defer, limit, lock and replicas.
+func (s *Simulator) Narrow(words []string) error {
+	has := func(guard string) bool { return slices.Contains(words[1:], guard) }
+	for i, word := range words {
+		if known := []string{"approval", "defer", "limit", "lock", "replicas"}; i == 0 && !slices.Contains(s.unguarded.routes, word) || i > 0 && !slices.Contains(known, word) {
+			return fmt.Errorf("%q is not known: name one of %q, and then any of %q", word, s.unguarded.routes, known)
+		}
+	}
+	s.only = newDeal([]guards{{approval: has("approval"), deferred: has("defer"), limit: has("limit"), lock: has("lock")}}, 0)
+	s.only.routes, s.replicas = words[:1], has("replicas")
+	return nil
+}
+
+// Tally counts what happened, to show that the seeds reach the hard cases.
+type Tally map[string]int
+
+// Result is what came of one seed.
+type Result struct {
+	// Broken names the first promise that was broken, and How says how. Both are "" if none was.
+	Broken, How string
+	// History is kept only if it was asked for.
+	History []string
+}
+
+// Play runs one seed, and adds to the tally.
+func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
+	w := &world{
+		loop: loop{rng: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1_800_000_000, 0)}, setup: s, tally: tally, verbose: history, faulty: true,
+		intents: map[string]*intent{}, kept: map[string]keptAnswer{}, owed: map[string]bool{}, noticed: map[string]bool{},
+		firstAsked: map[string]time.Time{}, givenUp: map[string]bool{}, occupied: map[string]*occupant{},
+	}
+	w.began, w.disk = w.now, &disk{w: w, durable: durable{values: map[string][]byte{}}}
+	// Each seed has its own mix of faults and routes. A few kinds at a time go deeper than all at once.
+	w.crashRate, w.diskFaults = pick(&w.loop, 0, 0.002, 0.01, 0.02), pick(&w.loop, 0, 0, 0.02, 0.1)
+	w.networkFaults, w.serviceFaults = pick(&w.loop, 0, 0.2, 0.5), pick(&w.loop, 0, 0.2, 0.4)
+	w.deadline = pick(&w.loop, 0, 0, 0, 0, 0, 3*time.Second)
+	if w.deal, w.diligence = s.unguarded, pick(&w.loop, 0.1, 0.5, 1, 1); w.chance(0.6) {
+		w.deal = pick(&w.loop, s.guarded...)
+	}
+	w.deal = cmp.Or(s.only, w.deal)
+	for range 1 + w.rng.IntN(4) {
+		w.routes = append(w.routes, pick(&w.loop, w.deal.routes...))
+	}
+	w.slow = w.guarded(func(g guards) bool { return g.lock }) && w.chance(0.3)
+
+	replicas := pick(&w.loop, 1, 1, 1, 1, 2, 3)
+	if s.replicas {
+		replicas = pick(&w.loop, 2, 3)
+	}
+	if w.processes = make([]*process, replicas); w.shared() {
+		w.disturbances, w.stalls = pick(&w.loop, 0, 0.002, 0.005), pick(&w.loop, 0, 0.1, 0.3)
+		w.crashRate, w.diskFaults = w.crashRate/4, w.diskFaults/2
+	}
+	for i := range w.processes {
+		w.start(i, "", 0)
+	}
+	over := false
+	w.spawn(nil, func() {
+		w.direct()
+		over = true
+	})
+	for crashes, disturbed := 0, 0; !over && w.result.Broken == ""; w.turn() {
+		if w.turns > maxTurns {
+			w.broke(nothingLeftBehind, "the sidecar does not come to rest")
+		}
+		if w.faulty && crashes < 5 && w.chance(w.crashRate) {
+			crashes++
+			w.crash(w.rng.IntN(replicas))
+		}
+		if w.faulty && disturbed < 5 && w.chance(w.disturbances) {
+			disturbed++
+			w.disturb(pick(&w.loop, w.processes...))
+		}
+	}
+	for _, p := range w.processes {
+		p.dead = true
+	}
+	w.kill(func(*task) bool { return true })
+	return w.result
+}

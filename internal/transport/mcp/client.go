@@ -1,0 +1,201 @@
+package mcp
+
+import (
+	"cmp"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// The revisions in which the sidecar makes its own requests. The first has a handshake, and may be negotiated down.
+const (
+	sessionVersion = "2025-11-25"
+	// StatelessVersion has none.
+	StatelessVersion = "2026-07-28"
+
+	clientInfo = `{"name":"idempotency-sidecar","version":"1"}`
+	// Initialized ends a handshake.
+	Initialized = `{"jsonrpc":"2.0","method":"notifications/initialized"}`
+)
+
+// Client makes the sidecar's own tool calls: undos, lookups, reads and deferred sends. It implements
+// upstream.Sender, and hands any other request to Next.
+type Client struct {
+	Next    upstream.Sender
+	Bridges Bridges
+
+	lists lists
+}
+
+// NewRequest makes one of the sidecar's own. version is "" after a handshake.
+func NewRequest(method string, params []byte, version string) *Message {
+	if version != "" {
+		given, _ := parseObject(params)
+		params = given.with("_meta", object{
+			{metaVersion, quote(version)}, {"io.modelcontextprotocol/clientInfo", []byte(clientInfo)}, {"io.modelcontextprotocol/clientCapabilities", []byte("{}")},
+		}.bytes()).bytes()
+	}
+	whole := object{{"jsonrpc", quote("2.0")}, {"id", quote("sidecar-" + rand.Text())}, {"method", quote(method)}, {"params", params}}
+	return &Message{Raw: whole.bytes(), Method: method, whole: whole}
+}
+
+// Initialize begins a handshake.
+func Initialize() *Message {
+	return NewRequest("initialize", fmt.Appendf(nil, `{"protocolVersion":%q,"capabilities":{},"clientInfo":%s}`, sessionVersion, clientInfo), "")
+}
+
+// Decline answers a server's request where there is no client to ask. It gives nil for any other message.
+func Decline(m *Message) []byte {
+	switch {
+	case m.Method == "" || m.id() == nil:
+		return nil
+	case m.Method == "ping":
+		return object{{"jsonrpc", quote("2.0")}, {"id", m.id()}, {"result", []byte("{}")}}.bytes()
+	}
+	return errorAnswer(m.id(), noSuchMethod, "The idempotency sidecar made this call, and has nobody to ask.")
+}
+
+// Send implements upstream.Sender.
+func (c *Client) Send(req upstream.Request) (*upstream.Answer, error) {
+	if req.Tools == nil {
+		return c.Next.Send(req)
+	}
+	s, err := c.open(req)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	if s.refusal != nil {
+		return s.refusal.answer(), nil
+	}
+	tool := wire.ToolOf(req.Message)
+	arguments, _ := parseObject(req.Message.Body)
+	params := object{{"name", quote(tool)}, {"arguments", arguments.bytes()}}.bytes()
+	named := wire.Header{{Name: "Mcp-Name", Value: headerValue(tool)}}
+	r, err := s.ask("tools/call", params, named)
+	// The server has not run the tool, and wants some arguments in headers too. Its list says which.
+	if err == nil && s.stateless && r.Status == http.StatusBadRequest && strings.Contains(string(r.Body), "-32020") {
+		if tools, listErr := s.list(); listErr == nil {
+			if mirrored := mirrors(tools[tool].child("inputSchema"), arguments); mirrored != nil {
+				r, err = s.ask("tools/call", params, append(named, mirrored...))
+			}
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.answer(), nil
+}
+
+// session is the sidecar's own with a server, for one call. The client's may be long gone.
+type session struct {
+	client    *Client
+	base      upstream.Request
+	header    wire.Header
+	deadline  time.Time
+	stateless bool
+	// refusal is the server's answer to the handshake, if it would give any request the same.
+	refusal *reply
+}
+
+// open tries a handshake first, since no older server minds that. Every error is a *upstream.NotSentError.
+func (c *Client) open(req upstream.Request) (*session, error) {
+	s := &session{client: c, base: req, deadline: time.Now().Add(req.Timeout)}
+	if req.Tools.Stdio { // its bridge knows how far the handshake is
+		return s, nil
+	}
+	s.header = req.Message.Header.Without(func(name string) bool { return len(name) > 4 && wire.SameName(name[:4], "Mcp-") }).
+		With("Content-Type", "application/json").With("Accept", "application/json, text/event-stream")
+	r, err := c.post(s.request(http.MethodPost, Initialize().Raw, nil), s.decline)
+	switch {
+	case err != nil:
+	case r.message != nil && r.message.Succeeded():
+		if id := r.Header.Get(headerSession); id != "" {
+			s.header = s.header.With(headerSession, id)
+		}
+		s.header = s.header.With(headerVersion, headerValue(cmp.Or(textOf(r.message.whole.child("result").get("protocolVersion")), sessionVersion)))
+		_, err = upstream.Fetch(c.Next, s.request(http.MethodPost, []byte(Initialized), nil), 64<<10)
+	case r.message != nil, r.Status == http.StatusBadRequest, r.Status == http.StatusNotFound:
+		s.header, s.stateless = s.header.With(headerVersion, StatelessVersion), true
+	case r.Status >= 500:
+		return nil, &upstream.NotSentError{Err: fmt.Errorf("it answered %d to the handshake", r.Status)}
+	default:
+		s.refusal = r
+	}
+	if err != nil && !upstream.IsNotSent(err) {
+		err = &upstream.NotSentError{Err: errors.New("in the handshake, " + upstream.Describe(err))}
+	}
+	return s, err
+}
+
+func (s *session) request(method string, body []byte, more wire.Header) upstream.Request {
+	req := s.base
+	req.Timeout = max(time.Until(s.deadline), 1)
+	endpoint := wire.EndpointOf(req.Message)
+	if strings.TrimRight(endpoint, "/") == strings.TrimRight(req.Tools.Path, "/") {
+		endpoint = req.Tools.Path
+	}
+	req.Message = &wire.Request{Method: method, Target: wire.WithQuery(endpoint, req.Message.Query()), Header: append(s.header[:len(s.header):len(s.header)], more...), Body: body}
+	return req
+}
+
+// ask sends more only where the revision has such headers.
+func (s *session) ask(method string, params []byte, more wire.Header) (*reply, error) {
+	switch {
+	case s.base.Tools.Stdio:
+		return s.client.Bridges.ask(s.base, "", Frame{Method: method, Message: params})
+	case s.stateless:
+		more = append(wire.Header{{Name: "Mcp-Method", Value: method}}, more...)
+		return s.client.post(s.request(http.MethodPost, NewRequest(method, params, StatelessVersion).Raw, more), s.decline)
+	}
+	return s.client.post(s.request(http.MethodPost, NewRequest(method, params, "").Raw, nil), s.decline)
+}
+
+func (s *session) decline(_ wire.Header, message []byte) {
+	if messages, batch, _ := Parse(message); messages != nil && !batch && Decline(messages[0]) != nil {
+		_, _ = upstream.Fetch(s.client.Next, s.request(http.MethodPost, Decline(messages[0]), nil), 64<<10) // else the call times out
+	}
+}
+
+// close does not hold up the recording of the answer.
+func (s *session) close() {
+	if s.header.Get(headerSession) != "" {
+		s.deadline = time.Now().Add(5 * time.Second)
+		go func() { _, _ = upstream.Fetch(s.client.Next, s.request(http.MethodDelete, nil, nil), 64<<10) }() // else it expires
+	}
+}
+
+// headerValue encodes what cannot stand in a header, as the specification says.
+func headerValue(text string) string {
+	unsafe := strings.ContainsFunc(text, func(r rune) bool { return r < ' ' || r > '~' })
+	if unsafe || text != strings.TrimSpace(text) || strings.HasPrefix(text, "=?base64?") {
+		return "=?base64?" + base64.StdEncoding.EncodeToString([]byte(text)) + "?="
+	}
+	return text
+}
+
+// mirrors gives the headers that a schema's x-mcp-header asks for.
+func mirrors(schema, arguments object) (header wire.Header) {
+	for _, property := range schema.child("properties") {
+		inner, _ := parseObject(property.value)
+		switch value, name := arguments.get(property.name), textOf(inner.get("x-mcp-header")); {
+		case value.Kind() == '{':
+			header = append(header, mirrors(inner, arguments.child(property.name))...)
+		case value == nil || value.Kind() == 'n' || !httpguts.ValidHeaderFieldName(name):
+		case value.Kind() == '"':
+			header = append(header, wire.Field{Name: "Mcp-Param-" + name, Value: headerValue(textOf(value))})
+		default:
+			header = append(header, wire.Field{Name: "Mcp-Param-" + name, Value: headerValue(string(value))})
+		}
+	}
+	return header
+}

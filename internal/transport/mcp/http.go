@@ -1,0 +1,165 @@
+package mcp
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+const (
+	headerSession = "Mcp-Session-Id"
+	headerVersion = "MCP-Protocol-Version"
+	// LongestMessage bounds what a server may say at once. A message must be held whole to be read.
+	LongestMessage = 128 << 20
+)
+
+// Relay takes what a server sends ahead of its response: a message, or nil for a sign of life.
+type Relay func(header wire.Header, message []byte)
+
+// post sends a message once, and reads on to its response.
+func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
+	deadline := time.Now().Add(req.Timeout)
+	answer, err := c.Next.Send(req)
+	if err != nil {
+		return nil, err
+	}
+	r := &reply{Response: wire.Response{Status: answer.Status, Header: answer.Header}}
+	if !wire.IsSuccess(answer.Status) || !isEventStream(answer) {
+		defer func() { _ = answer.Body.Close() }()
+		var whole bool
+		if r.Body, whole, err = answer.ReadUpTo(LongestMessage); err != nil || !whole {
+			return nil, errors.Join(err, upstream.ErrNoResponse)
+		}
+		if r.message = responseIn(r.Body); !wire.IsSuccess(r.Status) {
+			sent, _ := parseObject(req.Message.Body)
+			r.message, r.asked = nil, (&Message{whole: sent}).ID()
+		} else if r.message == nil {
+			return nil, upstream.ErrNoResponse
+		}
+		return r, nil
+	}
+	stream := &events{pause: time.Second}
+	for {
+		r.message, err = stream.read(answer.Body, func(message []byte) { relay(r.Header, message) })
+		if _ = answer.Body.Close(); r.message != nil {
+			return r, nil
+		}
+		// Until 2026-07-28 a server may close a stream that has ids, and expects to be asked for the rest.
+		if req.Timeout > 0 && time.Until(deadline) <= stream.pause {
+			return nil, os.ErrDeadlineExceeded
+		} else if stream.lastID == "" || errors.Is(err, upstream.ErrNoResponse) || !httpguts.ValidHeaderFieldValue(stream.lastID) {
+			return nil, err
+		}
+		time.Sleep(stream.pause)
+		if answer = c.resume(req, stream.lastID, deadline); answer == nil {
+			return nil, io.ErrUnexpectedEOF // never "not sent": the call itself was
+		}
+	}
+}
+
+func isEventStream(answer *upstream.Answer) bool {
+	return strings.HasPrefix(strings.ToLower(answer.Header.Get("Content-Type")), "text/event-stream")
+}
+
+// resume gives nil if the server has no more of the stream.
+func (c *Client) resume(req upstream.Request, lastID string, deadline time.Time) *upstream.Answer {
+	header := req.Message.Header.Without(func(name string) bool { return wire.NameIn(name, []string{"Content-Type", "Content-Length"}) })
+	req.Message, req.Check = &wire.Request{Method: http.MethodGet, Target: req.Message.Target, Header: header.With("Last-Event-ID", lastID)}, nil
+	if req.Timeout > 0 {
+		req.Timeout = max(time.Until(deadline), 1)
+	}
+	answer, err := c.Next.Send(req)
+	if err != nil {
+		return nil
+	} else if answer.Status != http.StatusOK || !isEventStream(answer) {
+		_ = answer.Body.Close()
+		return nil
+	}
+	return answer
+}
+
+func responseIn(content []byte) *Message {
+	if messages, batch, _ := Parse(content); !batch && messages != nil && messages[0].IsResponse() {
+		return messages[0]
+	}
+	return nil
+}
+
+// events reads server-sent events.
+type events struct {
+	lastID string
+	pause  time.Duration
+}
+
+// read gives the first response, or else the error that ended the stream.
+func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
+	lines := bufio.NewScanner(body)
+	lines.Buffer(nil, LongestMessage)
+	lines.Split(eventLines())
+	var data []byte
+	id, kind := e.lastID, ""
+	for lines.Scan() {
+		field, value, _ := bytes.Cut(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")), []byte(":"))
+		switch value = bytes.TrimPrefix(value, []byte(" ")); string(field) {
+		case "data":
+			if data = append(append(data, value...), '\n'); len(data) > LongestMessage {
+				return nil, upstream.ErrNoResponse
+			}
+		case "id":
+			id = string(value)
+		case "event":
+			kind = string(value)
+		case "retry":
+			if ms, err := strconv.ParseUint(string(value), 10, 31); err == nil {
+				e.pause = max(time.Duration(ms)*time.Millisecond, 10*time.Millisecond)
+			}
+		case "":
+			if len(lines.Bytes()) > 0 { // a comment
+				relay(nil)
+				continue
+			}
+			if e.lastID, data = id, bytes.TrimSpace(data); len(data) > 0 && (kind == "" || kind == "message") {
+				if response := responseIn(data); response != nil {
+					return response, nil
+				}
+				relay(data)
+			}
+			data, kind = nil, ""
+		}
+	}
+	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+		return nil, upstream.ErrNoResponse
+	} else if err != nil {
+		return nil, err
+	}
+	return nil, io.ErrUnexpectedEOF
+}
+
+// eventLines ends a line at CR, LF or both, and never waits to see what follows a CR.
+func eventLines() bufio.SplitFunc {
+	afterCR, searched := false, 0
+	return func(data []byte, _ bool) (int, []byte, error) {
+		start := 0
+		if afterCR && len(data) > 0 && data[0] == '\n' {
+			start = 1
+		}
+		from := max(start, searched)
+		i := bytes.IndexAny(data[from:], "\r\n")
+		if searched = len(data); i < 0 {
+			return 0, nil, nil
+		}
+		afterCR, searched = data[from+i] == '\r', 0
+		return from + i + 1, data[start : from+i], nil
+	}
+}

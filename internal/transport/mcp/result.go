@@ -1,0 +1,129 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// reply is what a server made of one request. Its message is nil if that was an HTTP answer which is not 2xx.
+type reply struct {
+	wire.Response
+	message *Message
+	// asked is the request's id, where message is nil.
+	asked string
+}
+
+// precedesTool is true of the JSON-RPC errors that come only before a tool runs, and of the one that asks for the call to be
+// made again. The others do not qualify, not even invalid params: a tool that has acted can pass them on from a request of its own.
+func precedesTool(failure object) bool {
+	const headerMismatch, unsupportedVersion, visitThenRetry = -32020, -32022, -32042
+	n, _ := strconv.Atoi(string(failure.get("code")))
+	return slices.Contains([]int{parseError, headerMismatch, unsupportedVersion, visitThenRetry}, n)
+}
+
+// answer is the reply as the engine sees it. A tool's is JSON, with isError, and with that some text, so that an expression
+// can read them. Any other is an HTTP answer that may be a gateway's, and must not look like the tool's own failure.
+func (r *reply) answer() *upstream.Answer {
+	status, header, body := r.Status, JSONHeader(r.Header).With("Content-Type", wire.NotFromTool), r.Body
+	if m := cmp.Or(r.message, r.reflected()); m != nil {
+		var result object
+		if status, result = resultOf(m); result.get("isError").Kind() != 't' {
+			result = result.with("isError", []byte("false"))
+		}
+		header, body = JSONHeader(nil), result.bytes()
+	}
+	return &upstream.Answer{Status: status, Header: header, Size: int64(len(body)), Arrived: true, Body: io.NopCloser(bytes.NewReader(body))}
+}
+
+// reflected is the error that the call itself ended in, if the status only reflects that, as 400 and 404 do from 2026-07-28 on.
+func (r *reply) reflected() *Message {
+	if r.Status != http.StatusBadRequest && r.Status != http.StatusNotFound {
+		return nil
+	}
+	m := responseIn(r.Body)
+	if m == nil || m.Succeeded() || m.ID() != r.asked || r.Status == http.StatusNotFound && string(m.whole.child("error").get("code")) != strconv.Itoa(noSuchMethod) {
+		return nil
+	}
+	return m
+}
+
+func resultOf(m *Message) (status int, result object) {
+	if failure := m.whole.child("error"); !m.Succeeded() {
+		if result = textResult(textOf(failure.get("message")), true).with("error", failure.bytes()); precedesTool(failure) {
+			return http.StatusBadRequest, result
+		}
+		return http.StatusInternalServerError, result
+	}
+	result = m.whole.child("result")
+	switch kind := textOf(result.get("resultType")); {
+	case kind == "input_required":
+		return wire.StatusInputRequired, result
+	case result.get("isError").Kind() == 't':
+	case kind == "task" || kind == "" && result.get("task") != nil:
+		return http.StatusAccepted, result
+	case kind == "" || kind == "complete":
+		return http.StatusOK, result
+	}
+	return http.StatusInternalServerError, result
+}
+
+// Mark is what the sidecar says of a call in its result's `_meta`.
+type Mark struct{ Outcome, Effect, Code string }
+
+func (m *Message) respond(result object, mark Mark) []byte {
+	meta := slices.Clone(result.child("_meta"))
+	for _, f := range [][2]string{{metaOutcome, mark.Outcome}, {metaEffect, mark.Effect}, {metaCode, mark.Code}} {
+		if meta = slices.DeleteFunc(meta, func(old member) bool { return old.name == f[0] }); f[1] != "" {
+			meta = append(meta, member{f[0], quote(f[1])})
+		}
+	}
+	if m.Version() != "" && result.get("resultType") == nil {
+		result = result.with("resultType", quote("complete"))
+	}
+	return object{{"jsonrpc", quote("2.0")}, {"id", m.id()}, {"result", result.with("_meta", meta.bytes()).bytes()}}.bytes()
+}
+
+func textResult(text string, failed bool) object {
+	return object{{"content", fmt.Appendf(nil, `[{"type":"text","text":%s}]`, quote(text))}, {"isError", strconv.AppendBool(nil, failed)}}
+}
+
+// Refuse gives the tool call a result that a model can read.
+func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
+	next := "To call the tool again as it is will not help."
+	if p.RetryAfter > 0 {
+		next = "Call it again later with the same arguments, which is safe."
+	} else if p.Code == problem.OutcomeUnknown {
+		next = "Do not repeat it, with these arguments or others. Tell the user."
+	}
+	text := fmt.Sprintf("The idempotency sidecar, which guards this tool, says %s. %s %s", p.Code, p.Detail, next)
+	if p.Effect != "" {
+		text += " (Effect " + p.Effect + ".)"
+	}
+	return m.respond(textResult(text, true), Mark{outcome, p.Effect, string(p.Code)})
+}
+
+// Answer gives the tool call an answer that the ledger, a lookup or a person had. One that is not a
+// tool's result becomes the content of one.
+func (m *Message) Answer(stored *wire.Response, mark Mark) []byte {
+	result, isObject := parseObject(stored.Body)
+	wantedTask := result.get("task").Kind() == '{' && m.params.get("task") != nil
+	if result.get("content").Kind() != '[' && result.get("structuredContent") == nil && result.get("resultType") == nil && !wantedTask {
+		if result = textResult(string(stored.Body), stored.Status >= 400); isObject && stored.Status < 400 {
+			result = result.with("structuredContent", stored.Body)
+		}
+	} else if result.get("content") == nil && result.get("structuredContent") != nil {
+		result = result.with("content", jsontext.Value("[]"))
+	}
+	return m.respond(result, mark)
+}

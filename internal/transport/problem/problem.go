@@ -1,0 +1,128 @@
+// Package problem names the sidecar's own answers, and writes them as RFC 9457 problem details.
+package problem
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+)
+
+// Code says why the sidecar answered in the upstream's place.
+type Code string
+
+// The codes. Programs depend on these names.
+const (
+	MissingKey         Code = "missing-key"
+	BadRequest         Code = "bad-request"
+	Unauthorized       Code = "unauthorized"
+	NoRoute            Code = "no-route"
+	NoUpstream         Code = "no-upstream"
+	NotFound           Code = "not-found"
+	InFlight           Code = "in-flight"
+	OutcomeUnknown     Code = "outcome-unknown"
+	CredentialsChanged Code = "credentials-changed"
+	KeyChanged         Code = "key-changed"
+	PossibleDuplicate  Code = "possible-duplicate"
+	RunClosed          Code = "run-closed"
+	ResultTooLarge     Code = "result-too-large"
+	WrongState         Code = "wrong-state"
+	TooLarge           Code = "too-large"
+	KeyReused          Code = "key-reused"
+	NotSent            Code = "not-sent"
+	UpstreamFailed     Code = "upstream-failed"
+	LedgerUnavailable  Code = "ledger-unavailable"
+	Overloaded         Code = "overloaded"
+	RequirementFailed  Code = "requirement-failed"
+	LimitReached       Code = "limit-reached"
+	Locked             Code = "locked"
+	ApprovalPending    Code = "approval-pending"
+	ApprovalDenied     Code = "approval-denied"
+	NotOnTape          Code = "not-on-tape"
+)
+
+// usual gives a code's usual status, and whether a retry can usually help.
+func (c Code) usual() (status int, retry bool) {
+	switch c {
+	case MissingKey, BadRequest:
+		return http.StatusBadRequest, false
+	case Unauthorized:
+		return http.StatusUnauthorized, false
+	case NoRoute, ApprovalDenied, LimitReached:
+		return http.StatusForbidden, false
+	case NoUpstream, NotFound:
+		return http.StatusNotFound, false
+	case InFlight, Locked, ApprovalPending:
+		return http.StatusConflict, true
+	case TooLarge:
+		return http.StatusRequestEntityTooLarge, false
+	case KeyReused, RequirementFailed, NotOnTape:
+		return http.StatusUnprocessableEntity, false
+	case NotSent, UpstreamFailed:
+		return http.StatusBadGateway, true
+	case LedgerUnavailable, Overloaded:
+		return http.StatusServiceUnavailable, true
+	default:
+		return http.StatusConflict, false
+	}
+}
+
+// Problem is a refusal, or the report of a send that brought no answer.
+type Problem struct {
+	Code   Code   `json:"code"`
+	Status int    `json:"status"`
+	Detail string `json:"detail"`
+	Effect string `json:"effect,omitempty"`
+	// Differences is set on a possible duplicate, and lists how the call differs from the effect's first call.
+	Differences []fingerprint.Difference `json:"differences,omitzero"`
+	// AnothersEffect takes the place of Effect if the caller must not learn of it.
+	AnothersEffect string `json:"-"`
+	// RetryAfter is zero when a retry cannot help.
+	RetryAfter time.Duration `json:"-"`
+	// Quotes is true if Detail has text from a body or a query, and so stays out of the log.
+	Quotes bool `json:"-"`
+	// Cause is for the log. The caller does not see it.
+	Cause error `json:"-"`
+}
+
+// New makes a problem with its code's usual status. The detail should say what to do next.
+func New(code Code, format string, args ...any) *Problem {
+	p := &Problem{Code: code, Detail: fmt.Sprintf(format, args...)}
+	var retry bool
+	if p.Status, retry = code.usual(); retry {
+		p.RetryAfter = time.Second
+	}
+	return p
+}
+
+// From returns the problem in err. Any other error comes from the ledger, and fails closed.
+func From(err error) *Problem {
+	if p, ok := errors.AsType[*Problem](err); ok {
+		return p
+	}
+	p := New(LedgerUnavailable, "The ledger cannot be used, so nothing was done. Try again later; the sidecar's log has the cause.")
+	p.Cause = err
+	return p
+}
+
+func (p *Problem) Error() string { return string(p.Code) + ": " + p.Detail }
+
+// About names the effect that the problem concerns.
+func (p *Problem) About(effect string) *Problem {
+	p.Effect = effect
+	return p
+}
+
+// AboutAnothers names an effect of another tenant. The log and the console get its id, and the caller does not.
+func (p *Problem) AboutAnothers(effect string) *Problem {
+	p.AnothersEffect = effect
+	return p
+}
+
+// WithStatus replaces the usual status.
+func (p *Problem) WithStatus(status int) *Problem {
+	p.Status = status
+	return p
+}

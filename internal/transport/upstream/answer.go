@@ -1,0 +1,132 @@
+package upstream
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+
+	"github.com/valyala/fasthttp"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+var heads = sync.Pool{New: func() any { return new(fasthttp.ResponseHeader) }}
+
+func (x *exchange) readHead(req Request) (*Answer, error) {
+	h := heads.Get().(*fasthttp.ResponseHeader)
+	defer heads.Put(h)
+	h.DisableNormalizing()
+	h.SetNoDefaultContentType(true)
+	const maxInterim = 16
+	for interim := 0; interim == 0 || h.StatusCode() < http.StatusOK; interim++ {
+		if err := parseHead(h, x.conn.reader); err != nil {
+			return nil, err
+		}
+		if h.StatusCode() == http.StatusSwitchingProtocols && req.Upgrade != "" && x.written == nil {
+			return x.switched(wire.Collect(h.All())), nil
+		}
+		if h.StatusCode() == http.StatusSwitchingProtocols || interim == maxInterim {
+			return nil, fmt.Errorf("the upstream sent %d and no final answer", h.StatusCode())
+		}
+	}
+	header := wire.Collect(h.All())
+	x.left, x.reusable = int64(h.ContentLength()), !h.ConnectionClose()
+	switch {
+	case wire.HasNoBody(req.Message.Method, h.StatusCode()):
+		x.left = 0
+	case x.left == -1:
+		x.chunks = httputil.NewChunkedReader(x.conn.reader)
+	}
+	x.answer = &Answer{
+		Status: h.StatusCode(), Header: header.Forwardable(), Body: x,
+		unframed: x.left == -2, Size: x.left, Arrived: x.left >= 0 && x.left <= int64(x.conn.reader.Buffered()),
+		Announced: header.Values("Trailer"),
+	}
+	if reason := h.StatusMessage(); string(reason) != http.StatusText(h.StatusCode()) && httpguts.ValidHeaderFieldValue(string(reason)) {
+		x.answer.Reason = string(reason)
+	}
+	return x.answer, nil
+}
+
+// switched hands the connection over.
+func (x *exchange) switched(header wire.Header) *Answer {
+	if x.watch != nil {
+		x.watch.stop()
+	}
+	passed := append(header.Forwardable(), wire.Field{Name: "Connection", Value: "Upgrade"}, wire.Field{Name: "Upgrade", Value: header.Get("Upgrade")})
+	early, _ := x.conn.reader.Peek(x.conn.reader.Buffered())
+	return &Answer{Status: http.StatusSwitchingProtocols, Header: passed, Switched: wire.Unread(x.conn.Conn, early)}
+}
+
+func (x *exchange) Read(p []byte) (n int, err error) {
+	switch {
+	case x.left == 0:
+		return 0, io.EOF
+	case x.chunks != nil:
+		if n, err = x.chunks.Read(p); errors.Is(err, io.EOF) {
+			if err = x.readTrailer(); err == nil {
+				x.left, err = 0, io.EOF
+			}
+		}
+		return n, err
+	case x.left < 0:
+		return x.conn.reader.Read(p)
+	}
+	n, err = x.conn.reader.Read(p[:min(int64(len(p)), x.left)])
+	if x.left -= int64(n); errors.Is(err, io.EOF) && x.left > 0 {
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
+
+func (x *exchange) readTrailer() error {
+	for size := 0; size <= x.client.maxHead; {
+		line, err := x.conn.reader.ReadSlice('\n')
+		if errors.Is(err, io.EOF) {
+			return io.ErrUnexpectedEOF
+		} else if err != nil || len(line) <= len("\r\n") {
+			return err
+		}
+		size += len(line)
+		name, value, _ := strings.Cut(string(line), ":")
+		if value = strings.TrimSpace(value); httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !wire.IsOwnHop(name) {
+			x.answer.Trailer = append(x.answer.Trailer, wire.Field{Name: name, Value: value})
+		}
+	}
+	return errors.New("the answer's trailer is too long")
+}
+
+// Close keeps the connection only if both messages went over it whole. It never fails: a TLS peer
+// that has already left would make it, and fasthttp would then cut off an answer that was complete.
+func (x *exchange) Close() error {
+	if x.closed {
+		return nil
+	}
+	x.closed = true
+	cut := x.watch != nil && x.watch.stop()
+	keep := !cut && x.reusable && x.left == 0 && x.conn.reader.Buffered() == 0
+	if x.written != nil {
+		select {
+		case err := <-x.written:
+			keep = keep && err == nil
+		default:
+			keep = false
+			_ = x.conn.Close()
+			if x.stream != nil {
+				_ = x.stream.Close()
+			}
+			<-x.written
+		}
+	}
+	if keep {
+		x.client.putIdle(x.conn)
+	} else {
+		_ = x.conn.Close()
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package upstream
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+const dialTimeout = 30 * time.Second
+
+// way is how a connection is made. Only requests with the same way share one.
+type way struct {
+	origin wire.Origin
+	link   *wire.Link
+	// relayed is true if the connection ends at the link's proxy, which is given whole URLs.
+	relayed bool
+}
+
+var direct = new(wire.Link)
+
+func wayOf(req Request) way {
+	link := cmp.Or(req.Link, direct)
+	// A proxy would drop an upgrade, and would put the dial address in Host.
+	return way{req.Origin, link, link.Proxy != nil && !req.Origin.TLS && link.Dial == "" && req.Upgrade == ""}
+}
+
+// Tunnel connects to an address, for bytes that the sidecar does not look at. Via is the caller's
+// header of that name. Every error is a *NotSentError.
+func (c *Client) Tunnel(address string, link *wire.Link, via []string) (net.Conn, error) {
+	cn, err := c.dial(way{origin: wire.Origin{Address: address}, link: link}, via, time.Time{})
+	if err != nil {
+		return nil, &NotSentError{err}
+	}
+	return cn.Conn, nil
+}
+
+func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err error) {
+	if c.Offline {
+		return nil, errors.New("the sidecar is playing a tape")
+	}
+	if w.origin.Host() == wire.StdioHost {
+		return nil, errors.New("it is a stdio server")
+	}
+	limit := time.Now().Add(dialTimeout)
+	if !deadline.IsZero() && deadline.Before(limit) {
+		limit = deadline
+	}
+	ctx, cancel := context.WithDeadline(context.Background(), limit)
+	defer cancel()
+	address, proxy := cmp.Or(w.link.Dial, w.origin.Address), w.link.Proxy
+	first := wire.Origin{Address: address}
+	if proxy != nil {
+		if _, own := c.Own(address); own { // the proxy would connect to it for us
+			return nil, ErrForbidden
+		}
+		if first, err = wire.ParseOrigin(proxy.Scheme, proxy.Host); err != nil {
+			return nil, err
+		}
+	}
+	dialer := net.Dialer{Control: c.checkAddress}
+	tcp, err := dialer.DialContext(ctx, "tcp", first.Address)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			_ = tcp.Close()
+		}
+	}()
+	cn := &conn{Conn: tcp, way: w}
+	if cn.raw, err = tcp.(*net.TCPConn).SyscallConn(); err == nil {
+		err = tcp.SetDeadline(limit)
+	}
+	if err == nil && first.TLS {
+		cn.Conn, err = c.secure(cn.Conn, first, nil)
+	}
+	if err == nil && proxy != nil && !w.relayed {
+		cn.Conn, err = c.through(cn.Conn, proxy, address, via)
+	}
+	if err == nil && w.origin.TLS {
+		cn.Conn, err = c.secure(cn.Conn, w.origin, w.link.TLS)
+	}
+	if err == nil {
+		err = cn.SetDeadline(deadline)
+	}
+	return cn, err
+}
+
+// secure always verifies the server's certificate.
+func (c *Client) secure(under net.Conn, origin wire.Origin, own *tls.Config) (net.Conn, error) {
+	config := &tls.Config{ServerName: origin.Host(), NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12, ClientSessionCache: c.sessions}
+	if own != nil {
+		config.RootCAs, config.Certificates, config.ClientSessionCache = own.RootCAs, own.Certificates, own.ClientSessionCache
+	}
+	secure := tls.Client(under, config)
+	return secure, secure.Handshake()
+}
+
+// through asks a proxy for a tunnel.
+func (c *Client) through(cn net.Conn, proxy *url.URL, address string, via []string) (net.Conn, error) {
+	header := wire.Header{{Name: "Host", Value: address}}
+	for _, hop := range via {
+		header = append(header, wire.Field{Name: "Via", Value: hop})
+	}
+	head := []byte("CONNECT " + address + " HTTP/1.1\r\n")
+	for _, f := range append(header, c.forProxy(proxy)...) {
+		head = f.Append(head)
+	}
+	if _, err := cn.Write(append(head, "\r\n"...)); err != nil {
+		return nil, fmt.Errorf("the proxy: %w", err)
+	}
+	reader := bufio.NewReader(io.LimitReader(cn, int64(c.maxHead)))
+	answer, err := http.ReadResponse(reader, &http.Request{Method: http.MethodConnect}) //nolint:bodyclose // to close it would read the tunnel
+	if IsTimeout(err) {
+		return nil, fmt.Errorf("the proxy: %w", err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the proxy at %s gave no valid answer", proxy.Host)
+	}
+	if !wire.IsSuccess(answer.StatusCode) {
+		return nil, refusedBy(proxy, answer.StatusCode)
+	}
+	early, _ := reader.Peek(reader.Buffered())
+	return wire.Unread(cn, early), nil
+}
+
+func refusedBy(proxy *url.URL, status int) error {
+	return fmt.Errorf("the proxy at %s answered %d %s", proxy.Host, status, http.StatusText(status))
+}
+
+// forProxy is the fields that only a proxy gets.
+func (c *Client) forProxy(proxy *url.URL) wire.Header {
+	header := wire.Header{c.via}
+	if proxy.User != nil {
+		password, _ := proxy.User.Password()
+		pair := base64.StdEncoding.EncodeToString([]byte(proxy.User.Username() + ":" + password))
+		header = append(header, wire.Field{Name: "Proxy-Authorization", Value: "Basic " + pair})
+	}
+	return header
+}

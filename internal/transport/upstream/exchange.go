@@ -1,0 +1,164 @@
+package upstream
+
+import (
+	"cmp"
+	"io"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// smallBody is written with its head, before the answer is read. A larger one is written
+// meanwhile, since an upstream may answer, and stop reading, before it has it all.
+const smallBody = 16 << 10
+
+// Send implements Sender.
+func (c *Client) Send(req Request) (*Answer, error) {
+	var deadline time.Time
+	if req.Timeout > 0 {
+		deadline = time.Now().Add(req.Timeout)
+	}
+	suspect := c.piles.add(req.Origin)
+	defer c.piles.remove(req.Origin)
+	cn, err := c.connect(req, deadline)
+	if err != nil {
+		return nil, &NotSentError{err}
+	}
+	x := &exchange{client: c, conn: cn, stream: req.Stream}
+	cn.head = appendHead(cn.head[:0], c.forHop(req, cn.way, suspect))
+	if req.Check != nil {
+		if err := req.Check(); err != nil {
+			_ = cn.Close()
+			return nil, &NotSentError{err}
+		}
+	}
+	if req.Stream == nil && len(req.Message.Body) <= smallBody {
+		cn.head = append(cn.head, req.Message.Body...)
+		if n, err := cn.Write(cn.head); err != nil {
+			_ = cn.Close()
+			if n == 0 && !req.Origin.TLS && cn.way.link.Proxy == nil { // TLS does not say how much of a failed record went out
+				return nil, &NotSentError{err}
+			}
+			return nil, err
+		}
+	} else {
+		x.written = make(chan error, 1)
+		go func() { x.written <- x.writeLarge(req) }()
+	}
+	if req.Caller != nil {
+		x.watch = x.watchCaller(req.Caller)
+	}
+	answer, err := x.readHead(req)
+	if err == nil && cn.way.relayed && answer.Status == http.StatusProxyAuthRequired {
+		err = &NotSentError{refusedBy(cn.way.link.Proxy, answer.Status)}
+	}
+	if err != nil {
+		_ = x.Close()
+		return nil, err
+	}
+	return answer, nil
+}
+
+// forHop adds to a request what only the next hop is to see.
+func (c *Client) forHop(req Request, w way, suspect bool) Request {
+	if !w.relayed && !suspect && req.Upgrade == "" {
+		return req
+	}
+	m := *req.Message
+	req.Message, m.Header = &m, slices.Clip(m.Header)
+	if w.relayed {
+		m.Target = "http://" + cmp.Or(m.Header.Get("Host"), req.Origin.Address) + m.Target
+		m.Header = append(m.Header, c.forProxy(w.link.Proxy)...)
+	} else if suspect {
+		m.Header = append(m.Header, c.via)
+	}
+	if req.Upgrade != "" {
+		m.Header = append(m.Header, wire.Field{Name: "Connection", Value: "Upgrade"}, wire.Field{Name: "Upgrade", Value: req.Upgrade})
+	}
+	return req
+}
+
+// appendHead keeps the caller's fields, order and case. Only the body's framing is its own.
+func appendHead(out []byte, req Request) []byte {
+	m, size := req.Message, int64(len(req.Message.Body))
+	if req.Stream != nil {
+		size = req.StreamSize
+	}
+	for _, s := range []string{m.Method, " ", m.Target, " HTTP/1.1\r\n"} {
+		out = append(out, s...)
+	}
+	framed := false
+	for _, f := range m.Header {
+		if wire.SameName(f.Name, "Content-Length") {
+			if framed || size < 0 {
+				continue
+			}
+			f.Value, framed = strconv.FormatInt(size, 10), true
+		}
+		out = f.Append(out)
+	}
+	switch {
+	case size < 0:
+		out = wire.Field{Name: "Transfer-Encoding", Value: "chunked"}.Append(out)
+	case !framed && (size > 0 || wire.NameIn(m.Method, []string{http.MethodPost, http.MethodPut, http.MethodPatch})):
+		out = wire.Field{Name: "Content-Length", Value: strconv.FormatInt(size, 10)}.Append(out)
+	}
+	return append(out, "\r\n"...)
+}
+
+// exchange is one request and its answer on a connection. It is the answer's Body.
+type exchange struct {
+	client  *Client
+	conn    *conn
+	stream  io.ReadCloser
+	written chan error // nil if the request was written in one piece
+	watch   *watch     // nil if no caller is watched
+
+	answer   *Answer
+	chunks   io.Reader // nil unless the answer is chunked
+	left     int64     // negative if the answer is chunked, or ends with the connection
+	reusable bool
+	closed   bool
+}
+
+func (x *exchange) writeLarge(req Request) error {
+	if _, err := x.conn.Write(x.conn.head); err != nil {
+		return err
+	}
+	if req.Stream == nil {
+		_, err := x.conn.Write(req.Message.Body)
+		return err
+	}
+	source := &watchedReader{Reader: req.Stream}
+	var err error
+	if req.StreamSize >= 0 {
+		_, err = io.CopyN(x.conn, source, req.StreamSize)
+	} else if _, err = io.Copy(httputil.NewChunkedWriter(x.conn), source); err == nil {
+		last := []byte("0\r\n")
+		if req.Trailer != nil {
+			for _, f := range req.Trailer() {
+				last = f.Append(last)
+			}
+		}
+		_, err = x.conn.Write(append(last, "\r\n"...))
+	}
+	if err != nil && source.ended {
+		_ = x.conn.Close() // the caller broke off, and the upstream would wait for the rest
+	}
+	return err
+}
+
+type watchedReader struct {
+	io.Reader
+	ended bool
+}
+
+func (r *watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	r.ended = err != nil
+	return n, err
+}

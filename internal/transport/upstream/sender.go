@@ -1,0 +1,157 @@
+// Package upstream is the only code that dials. It sends a request once, and says exactly how far
+// that got: not sent, answered, or lost after writing began.
+//
+// It keeps its own connections and writes its own request heads. The clients of fasthttp and
+// net/http resend some requests by themselves, change what they are given, and cannot tell "never
+// sent" from "maybe sent".
+package upstream
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Sender sends one request, once.
+type Sender interface {
+	// Send returns when the head of the answer has arrived. After a *NotSentError no byte was
+	// written; after any other error, the request may have taken effect.
+	Send(Request) (*Answer, error)
+}
+
+// Request is a message and where it goes.
+type Request struct {
+	Origin wire.Origin
+	// Link may be nil, for a direct connection.
+	Link    *wire.Link
+	Message *wire.Request
+	// Tools is set if the message is a tool call, which package mcp must translate first.
+	Tools *wire.ToolServer
+	// Upgrade, unless empty, is the protocols to which the upstream may switch.
+	Upgrade string
+	// Stream, if set, is the body in place of the message's. It has StreamSize bytes, or an unknown
+	// number if that is negative. Closing it must end a Read that is under way.
+	Stream     io.ReadCloser
+	StreamSize int64
+	// Trailer, if set, is asked once a Stream of unknown size has ended.
+	Trailer func() wire.Header
+	// Timeout bounds all from the dial to the end of the answer. With zero, only the dial is bounded.
+	Timeout time.Duration
+	// Check, if set, is asked just before the first byte is written. If it fails, none is.
+	Check func() error
+	// Caller, if set, is the connection on whose behalf this is sent. Soon after its peer hangs up,
+	// the upstream's connection is closed too.
+	Caller syscall.Conn
+}
+
+// Answer is an answer whose body is still to be read.
+type Answer struct {
+	Status int
+	// Reason is the text after the status, if it is not the usual one.
+	Reason string
+	// Header has only what may be passed on.
+	Header wire.Header
+	// Size is that of the body, or negative if it is not known.
+	Size int64
+	// Arrived is true if the whole body is already here, so that reading it does not block.
+	Arrived bool
+	// Body must be closed. If it is cut off it fails, and never ends in io.EOF.
+	Body io.ReadCloser
+	// Announced names the fields of the trailer, which is complete once Body has ended.
+	Announced []string
+	Trailer   wire.Header
+	// Switched, after a 101, is the connection, and takes Body's place.
+	Switched net.Conn
+
+	// unframed is true if the body ends with the connection, so that only its content can show a cut.
+	unframed bool
+}
+
+// ErrNoResponse says that a tool call was not answered as MCP requires.
+var ErrNoResponse = errors.New("the server ended, or gave an answer that is too long or has no JSON-RPC response")
+
+// NotSentError says that the upstream cannot have seen the request.
+type NotSentError struct{ Err error }
+
+func (e *NotSentError) Error() string { return e.Err.Error() }
+func (e *NotSentError) Unwrap() error { return e.Err }
+
+// IsNotSent reports whether err proves that nothing was sent.
+func IsNotSent(err error) bool {
+	_, ok := errors.AsType[*NotSentError](err)
+	return ok
+}
+
+// IsTimeout reports whether err is a time-out.
+func IsTimeout(err error) bool {
+	timeout, ok := errors.AsType[interface {
+		error
+		Timeout() bool
+	}](err)
+	return ok && timeout.Timeout()
+}
+
+// Describe words a failed send for a caller or a log. It quotes nothing from either message.
+func Describe(err error) string {
+	switch _, network := errors.AsType[net.Error](err); {
+	case IsNotSent(err):
+		return "the upstream could not be reached: " + err.Error()
+	case IsTimeout(err):
+		return "the upstream did not finish its answer in time"
+	case network, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		return "the connection was lost before the answer was complete"
+	}
+	if errors.Is(err, ErrNoResponse) {
+		return ErrNoResponse.Error()
+	}
+	return "the upstream's answer is not valid HTTP"
+}
+
+// ReadUpTo reads the body, or if it is longer than limit, more than limit bytes of it. What it gives is never nil.
+func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
+	const trusted = 64 << 10 // more is allocated only as it arrives
+	if a.Size >= 0 && a.Size <= limit {
+		for body = []byte{}; err == nil && int64(len(body)) < a.Size; {
+			more := int(min(a.Size-int64(len(body)), max(trusted, 7*int64(len(body)))))
+			body = slices.Grow(body, more)[:len(body)+more]
+			_, err = io.ReadFull(a.Body, body[len(body)-more:])
+		}
+		return body, true, err
+	}
+	body, err = io.ReadAll(io.LimitReader(a.Body, limit+1))
+	if whole = int64(len(body)) <= limit; err == nil && whole && a.unframed && a.isBrokenJSON(body) {
+		err = io.ErrUnexpectedEOF
+	}
+	return body, whole, err
+}
+
+func (a *Answer) isBrokenJSON(body []byte) bool {
+	media, _, _ := strings.Cut(strings.ToLower(a.Header.Get("Content-Type")), ";")
+	isJSON := strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json")
+	return isJSON && a.Header.Get("Content-Encoding") == "" && len(body) > 0 && !json.Valid(bytes.TrimPrefix(body, []byte("\ufeff")))
+}
+
+// Fetch sends a request and reads the answer. The Body of one that is longer than limit is nil.
+func Fetch(s Sender, req Request, limit int64) (*wire.Response, error) {
+	answer, err := s.Send(req)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = answer.Body.Close() }()
+	body, whole, err := answer.ReadUpTo(limit)
+	if err != nil {
+		return nil, err
+	}
+	if !whole {
+		body = nil
+	}
+	return &wire.Response{Status: answer.Status, Header: answer.Header, Body: body}, nil
+}
