@@ -1,10 +1,10 @@
 package compensation
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -12,7 +12,7 @@ import (
 // Report is a run as its agent sees it. It has no bodies.
 type Report struct {
 	ID     string          `json:"id"`
-	State  ledger.RunState `json:"state"`
+	State  lifecycle.Label `json:"state"`
 	Reason string          `json:"reason,omitempty"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted   bool         `json:"aborted,omitempty"`
@@ -22,15 +22,15 @@ type Report struct {
 
 // EffectLine is an effect in a Report.
 type EffectLine struct {
-	ID     string       `json:"id"`
-	Route  string       `json:"route"`
-	State  ledger.State `json:"state"`
-	Step   string       `json:"step,omitempty"`
-	Status int          `json:"status,omitempty"`
-	Reason string       `json:"reason,omitempty"`
+	ID     string          `json:"id"`
+	Route  string          `json:"route"`
+	State  lifecycle.Label `json:"state"`
+	Step   string          `json:"step,omitempty"`
+	Status int             `json:"status,omitempty"`
+	Reason string          `json:"reason,omitempty"`
 	// Deferred is true if it is sent by a commit.
-	Deferred bool           `json:"deferred,omitempty"`
-	Approval ledger.Verdict `json:"approval,omitempty"`
+	Deferred bool                     `json:"deferred,omitempty"`
+	Approval lifecycle.ApprovalStatus `json:"approval,omitempty"`
 }
 
 // NotUndone is something that an abort leaves standing, or that may stand.
@@ -40,13 +40,13 @@ type NotUndone struct {
 }
 
 // Pending reports whether the sidecar is still working on the run.
-func (r *Report) Pending() bool { return r.State.Working() }
+func (r *Report) Pending() bool { return r.State.IsWorking() }
 
 // Report describes a run.
-func (r *Runs) Report(id string) (report *Report, err error) {
-	err = r.Ledger.View(func(v *ledger.View) error {
-		report, _, err = Describe(v, id, func(*ledger.Effect) {})
-		return err
+func (r *Runs) Report(id string) (*Report, error) {
+	report, err := ledger.Read(r.Ledger, func(v *ledger.View) (*Report, error) {
+		report, _, err := Describe(v, id, func(*ledger.Effect) {})
+		return report, err
 	})
 	if err == nil && r.Observing {
 		r.sayWhatWouldBeUndone(report)
@@ -73,17 +73,15 @@ func Describe(v *ledger.View, id string, visit func(*ledger.Effect)) (*Report, *
 	if err != nil {
 		return nil, nil, err
 	}
-	report := &Report{ID: id, State: run.State, Reason: run.Reason, Aborted: run.Aborted, Effects: []EffectLine{}, NotUndone: []NotUndone{}}
+	report := &Report{ID: id, State: run.State.Label(), Reason: run.Reason, Aborted: run.State.IsAborted(), Effects: []EffectLine{}, NotUndone: []NotUndone{}}
 	return report, run, eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
-		line := EffectLine{ID: e.ID, Route: e.Route, State: e.State, Status: e.Status, Reason: e.Reason, Deferred: e.Deferral.On, Approval: e.Approval.Verdict}
+		line := EffectLine{ID: e.ID, Route: e.Route, State: e.State.Label(), Status: e.Result.Status, Reason: e.Reason, Deferred: e.Deferral.On, Approval: e.Approval.Status}
 		if e.Run == id {
 			line.Step = e.Step
 		}
 		report.Effects = append(report.Effects, line)
-		if run.Aborted {
-			for _, reason := range leftBehind(run, entry, e) {
-				report.NotUndone = append(report.NotUndone, NotUndone{e.ID, reason})
-			}
+		for _, reason := range whyNotUndone(run, entry, e) {
+			report.NotUndone = append(report.NotUndone, NotUndone{e.ID, reason})
 		}
 		visit(e)
 		return nil
@@ -98,37 +96,23 @@ func existing(r ledger.Reader, id string) (*ledger.Run, error) {
 	return run, err
 }
 
-const (
-	sharedReason   = "it is shared: another run, or a caller with no run, was given its result"
-	deferredReason = "it is shared: another run deferred it too, and it is sent if that one commits"
-	waivedReason   = "a person chose to keep it"
-)
-
-// leftBehind says why an aborted run's effect is not undone, if there is more to that than time.
-func leftBehind(run *ledger.Run, entry ledger.Entry, e *ledger.Effect) (reasons []string) {
-	switch {
-	case e.State == ledger.Rejected, e.State == ledger.Undone, e.Read, e.State == ledger.Held && (!entry.Left || e.Proposed()):
-	case e.Deferral.On:
-		reasons = append(reasons, deferredReason)
-	case e.State == ledger.Stuck:
-		reasons = append(reasons, "its undo is stuck: "+e.Reason)
-	case e.Waived:
-		reasons = append(reasons, waivedReason)
-	case entry.Left:
-		reasons = append(reasons, sharedReason)
-	case e.State == ledger.Sending && !run.Closed(), e.State == ledger.Undoing:
-	case !e.Undoable && e.State == ledger.Done:
-		reasons = append(reasons, cmp.Or(e.Reason, "its route has no undo"))
-	case !e.Undoable:
-		reasons = append(reasons, "its outcome is unknown, and its route has no undo")
-	case run.State != ledger.RunStuck:
-	case e.State == ledger.Unknown:
-		reasons = append(reasons, "its outcome is unknown: "+e.Reason)
-	default:
+// whyNotUndone says why an effect of an aborted run stands, if there is more to that than time.
+func whyNotUndone(run *ledger.Run, entry ledger.Entry, e *ledger.Effect) (reasons []string) {
+	if !run.State.IsAborted() {
+		return nil
+	}
+	stuck := run.State.Label() == lifecycle.LabelStuck
+	switch action, reason := e.OnAbort(run.ID, entry.Left); {
+	case action == lifecycle.WaitForPerson:
+		reasons = append(reasons, "its undo is stuck: "+reason)
+	case action == lifecycle.LeaveStanding, action == lifecycle.LeaveShared && entry.Left, action == lifecycle.SettleFirst && stuck,
+		action == lifecycle.LeaveDeferred && (entry.Left || e.State != lifecycle.Deferred):
+		reasons = append(reasons, reason)
+	case stuck && e.State.In(lifecycle.Done, lifecycle.Unknown) && !e.Read:
 		reasons = append(reasons, "it waits for a later effect of the run, which needs a person")
 	}
-	if e.Abandoned > 0 {
-		reasons = append(reasons, fmt.Sprintf("%d earlier send(s) with an unknown outcome may also have taken effect (on_unknown: retry)", e.Abandoned))
+	if e.Send.Abandoned > 0 {
+		reasons = append(reasons, fmt.Sprintf("%d earlier send(s) with an unknown outcome may also have taken effect (on_unknown: retry)", e.Send.Abandoned))
 	}
 	return reasons
 }

@@ -4,12 +4,13 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 // Retry has a stuck run go on, with the present config. It takes force to repeat an undo or a deferred
 // send that may already have taken effect and is not repeatable, or to send one to another server.
-func (r *Runs) Retry(id string, force bool, d ledger.Decision) error {
+func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 	stuck, err := r.stuckEffects(id, force)
 	if err != nil {
 		return err
@@ -20,27 +21,24 @@ func (r *Runs) Retry(id string, force bool, d ledger.Decision) error {
 		if err != nil {
 			return err
 		}
-		if run.State != ledger.RunStuck && (!run.State.Working() || len(stuck) == 0) {
+		switch {
+		case run.State.Label() != lifecycle.LabelStuck && (!run.State.IsWorking() || len(stuck) == 0):
 			return problem.New(problem.WrongState, "Run %q is %s. Only a stuck run can be retried.", id, run.State)
-		}
-		if run.Halted != "" && !force {
+		case run.State.IsRestored() && !force:
 			return problem.New(problem.WrongState, "Run %q cannot go on: %s.", id, run.Reason)
-		} else if run.Halted != "" {
-			stuck = nil // this force is for the halt, and an undo in doubt needs its own
+		case run.State.IsRestored():
+			stuck = nil // this force is for the restore, and an undo in doubt needs its own
 		}
-		if run.Halted == ledger.RunOpen {
-			tx.Reopen(run, d)
-			return nil
+		if run.State == lifecycle.RunRestoredOpen {
+			return tx.Reopen(run, d)
 		}
-		run.Retry(d, tx.Now)
 		for _, s := range stuck {
-			if s.moved != "" && !slices.Contains(run.Moved, s.moved) {
-				run.Moved = append(run.Moved, s.moved)
+			if s.movedURL != "" && !slices.Contains(run.MovedURLs, s.movedURL) {
+				run.MovedURLs = append(run.MovedURLs, s.movedURL)
 			}
 		}
-		tx.PutRun(run)
-		if len(stuck) == 0 {
-			return nil
+		if err := tx.ApplyToRun(run, lifecycle.Retry{Decision: d}); err != nil || len(stuck) == 0 {
+			return err
 		}
 		return retryEffect(tx, stuck[0], d)
 	})
@@ -62,7 +60,8 @@ func (r *Runs) stuckEffects(id string, force bool) ([]switchover, error) {
 			return err
 		}
 		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
-			if !entry.Left && (e.State == ledger.Stuck && e.Deferral.On != run.Aborted || force && !run.Aborted && e.Deferral.On && e.State == ledger.Unknown) {
+			failedSend := e.State == lifecycle.SendFailed || force && e.Deferral.On && e.State == lifecycle.Unknown
+			if aborted := run.State.IsAborted(); !entry.Left && (aborted && e.State == lifecycle.UndoFailed || !aborted && failedSend) {
 				effects = append(effects, e)
 			}
 			return nil
@@ -76,15 +75,14 @@ func (r *Runs) stuckEffects(id string, force bool) ([]switchover, error) {
 }
 
 // retryEffect leaves an effect that someone else has decided on meanwhile.
-func retryEffect(tx *ledger.Tx, s switchover, d ledger.Decision) error {
+func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 	e, err := tx.Effect(s.seen.ID)
 	if err != nil || e == nil || e.Version != s.seen.Version {
 		return err
 	}
-	if e.Plan = s.plan; e.Deferral.On {
-		e.RetrySend(d, tx.Now)
-	} else {
-		e.RetryUndo(d, tx.Now)
+	e.RouteVersion = s.routeVersion
+	if e.Deferral.On {
+		return tx.Apply(e, lifecycle.RetrySend{Decision: d})
 	}
-	return tx.PutEffect(e)
+	return tx.Apply(e, lifecycle.RetryUndo{Decision: d})
 }

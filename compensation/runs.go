@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -19,23 +20,23 @@ type Runs struct {
 	rescan sched.Signal
 
 	mu sync.Mutex
-	// driven has the runs that a task is working on, each with whether it must then look again.
-	driven   map[string]bool
+	// workers has the runs that a task is working on, each with whether it must then look again.
+	workers  map[string]bool
 	overflow bool
 }
 
 // New must be called before the engine takes calls.
 func New(engine *dedupe.Engine) *Runs {
-	r := &Runs{Parts: engine.Parts, engine: engine, rescan: sched.NewSignal(), driven: map[string]bool{}}
-	r.Ledger.OnWork(r.drive)
+	r := &Runs{Parts: engine.Parts, engine: engine, rescan: sched.NewSignal(), workers: map[string]bool{}}
+	r.Ledger.OnWork(r.startWorker)
 	return r
 }
 
 // Start resumes unfinished runs, and begins to watch deadlines and retention.
 func (r *Runs) Start() {
 	r.Ledger.WatchReplicas(r.rescan)
-	r.Tasks.Loop(r.rescan, r.resume)
-	r.startJanitor()
+	r.Tasks.Loop(r.rescan, r.scanForWork)
+	r.startTimeouts()
 }
 
 // Resume takes up the runs that waited for a reload.
@@ -45,63 +46,56 @@ func (r *Runs) Resume() { r.rescan.Raise() }
 func (r *Runs) paused() bool { return r.Policy().Observe && !r.Observing }
 
 // Commit durably makes a run final, and has its deferred effects sent. It is safe to repeat.
-func (r *Runs) Commit(id string, d ledger.Decision) error {
-	return r.end(id, "commit", d, func(run *ledger.Run, now time.Time) error {
-		switch {
-		case run.Aborted || run.State == ledger.RunExpired || run.Halted == ledger.RunOpen:
+func (r *Runs) Commit(id string, d lifecycle.Decision) error {
+	return r.end(id, "commit", lifecycle.Commit{Decision: d}, d, func(run *ledger.Run) error {
+		if run.State.IsAborted() || run.State.In(lifecycle.RunExpired, lifecycle.RunRestoredOpen) {
 			return closedProblem(run, "commit")
-		case run.State != ledger.RunOpen:
-		case run.Unanswered > 0:
-			return problem.New(problem.ApprovalPending, "Run %q has %d call(s) that wait for approval. Commit it once a person has decided.", id, run.Unanswered)
-		default:
-			run.Commit(d, now)
+		}
+		if run.State == lifecycle.RunOpen && run.PendingApprovals > 0 {
+			return problem.New(problem.ApprovalPending, "Run %q has %d call(s) that wait for approval. Commit it once a person has decided.", id, run.PendingApprovals)
 		}
 		return nil
 	})
 }
 
 // Abort durably asks for a run to be undone. It is safe to repeat.
-func (r *Runs) Abort(id string, d ledger.Decision) error {
-	return r.end(id, "abort", d, func(run *ledger.Run, now time.Time) error {
-		if run.State == ledger.RunOpen {
-			run.Abort(d, now)
-		} else if !run.Aborted {
+func (r *Runs) Abort(id string, d lifecycle.Decision) error {
+	return r.end(id, "abort", lifecycle.Abort{Decision: d}, d, func(run *ledger.Run) error {
+		if run.State != lifecycle.RunOpen && !run.State.IsAborted() {
 			return closedProblem(run, "abort")
 		}
 		return nil
 	})
 }
 
-func (r *Runs) end(id, what string, d ledger.Decision, apply func(*ledger.Run, time.Time) error) error {
-	var wasOpen bool
+// end applies the event unless check refuses it. A run that does not allow the event has had it before.
+func (r *Runs) end(id, what string, event lifecycle.RunEvent, d lifecycle.Decision, check func(*ledger.Run) error) error {
+	var applies bool
 	err := r.Ledger.Update(func(tx *ledger.Tx) error {
 		run, err := tx.RunOrNew(id)
 		if err != nil {
 			return err
 		}
-		wasOpen = run.State == ledger.RunOpen
-		if err := apply(run, tx.Now); err != nil {
+		applies = run.Allows(event)
+		if err := check(run); err != nil || !applies {
 			return err
 		}
-		if wasOpen {
-			tx.PutRun(run)
-		}
-		return nil
+		return tx.ApplyToRun(run, event)
 	})
-	if err == nil && wasOpen {
+	if err == nil && applies {
 		r.Log.Info(what, "run", id, "by", d.By, "reason", d.Reason)
 	}
 	return err
 }
 
 func closedProblem(run *ledger.Run, what string) error {
-	if run.Halted == ledger.RunOpen {
+	was := "is " + run.State.String()
+	switch {
+	case run.State == lifecycle.RunRestoredOpen:
 		return problem.New(problem.RunClosed, "Run %q is stuck: %s. It can be ended after that.", run.ID, run.Reason)
-	}
-	was := "is " + string(run.State)
-	if run.Aborted {
+	case run.State.IsAborted():
 		was = "was aborted"
-	} else if run.State == ledger.RunStuck {
+	case run.State.Label() == lifecycle.LabelStuck:
 		was = "was committed"
 	}
 	return problem.New(problem.RunClosed, "Run %q %s, so it is too late to %s it. Start a new run.", run.ID, was, what)
@@ -116,7 +110,7 @@ func ParseWait(text string) (time.Duration, error) {
 	return wait, nil
 }
 
-// Await reports on a run once it is no longer unwinding or committing, or after d.
+// Await reports on a run once it is no longer being undone or committed, or after d.
 func (r *Runs) Await(id string, d time.Duration) (*Report, error) {
 	changed, deadline := sched.NewSignal(), r.Tasks.Now().Add(d)
 	defer r.Ledger.Watch(changed, ledger.RunTopic(id))()
@@ -134,11 +128,7 @@ const entryPage = 32
 // eachPage visits a run's entries in order, each page in a view of its own.
 func (r *Runs) eachPage(run string, visit func([]ledger.Entry) (more bool, err error)) error {
 	for after := 0; ; {
-		var page []ledger.Entry
-		err := r.Ledger.View(func(v *ledger.View) (err error) {
-			page, err = v.Entries(run, after, entryPage)
-			return err
-		})
+		page, err := ledger.Read(r.Ledger, func(v *ledger.View) ([]ledger.Entry, error) { return v.Entries(run, after, entryPage) })
 		if err != nil || len(page) == 0 {
 			return err
 		}

@@ -1,12 +1,16 @@
 package compensation
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
 	"net/http"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -15,242 +19,266 @@ import (
 	"github.com/idempotency-sidecar/sidecar/replay"
 )
 
-// attempt is one try at the next step of an undo. Each of its writes holds only if the effect is as
-// it last saw it, since another replica may have taken the run over.
+// attempt is one attempt at the next step of an undo. Each of its writes holds only if the effect is as
+// the attempt last saw it, since another replica may have taken the run over.
 type attempt struct {
-	*dealing
-	ledger.Whole
+	*effectWorker
+	ledger.Loaded
 	route *policy.Route
 	scope *policy.Scope
 	span  *tracing.Span
+	claim dedupe.UndoClaim
+	// err is set if the step could not be claimed.
+	err error
 }
 
-func (d *dealing) undo(id string) error {
-	whole, err := d.Ledger.Load(id)
-	if err != nil || whole.State != ledger.Undoing {
+func (w *effectWorker) attemptUndo(id string) error {
+	whole, err := w.Ledger.Load(id)
+	if err != nil || whole.State != lifecycle.Undoing {
 		return err
 	}
-	if left := whole.Undo.NotBefore.Sub(d.Tasks.Now()); left > 0 {
-		d.Tasks.Sleep(d.changed, min(left, policy.MaxPause))
+	if whole.Undo.NotBefore.After(w.Tasks.Now()) {
+		w.sleepUntil(whole.Undo.NotBefore)
 		return nil
 	}
-	if whole.Undo.Claim != (ledger.Claim{}) {
-		return d.interrupted(whole.Effect)
-	}
-	a := &attempt{dealing: d, Whole: whole, span: d.engine.SpanOn("undo", whole.Effect, d.trace)}
-	defer a.span.End()
-	if a.route, err = d.engine.Route(whole.Effect); err != nil {
+	a := &attempt{effectWorker: w, Loaded: whole}
+	a.route, err = w.engine.Route(whole.Effect)
+	if err != nil {
 		return err
 	}
-	if a.scope, err = d.engine.Scope(whole, a.route); err != nil {
-		return a.unbuildable(err)
+	if whole.Undo.Claim != (lifecycle.Claim{}) {
+		return a.recoverInterrupted()
 	}
-	skipReason, err := a.route.Undo.SkipReason(a.scope)
-	if err != nil {
-		return a.unbuildable(err)
+	a.span = w.engine.SpanOn("undo", whole.Effect, w.settlement.Trace)
+	defer a.span.End()
+	a.claim = w.engine.NewUndoClaim()
+	defer a.claim.Release()
+	if event, mayHaveActed := a.try(); event != nil {
+		a.record(event, mayHaveActed)
 	}
-	if skipReason != "" && !a.Undo.Touched {
-		return a.record(false, func(e *ledger.Effect, now time.Time) { e.SkipUndo(skipReason, now) })
-	}
-	if failure := a.read(); failure != nil {
-		return a.fail(*failure)
-	}
-	step, req, err := nextStep(a.route.Undo, a.scope, whole.Effect)
-	switch {
-	case err != nil:
-		return a.unbuildable(err)
-	case req == nil:
-		return a.record(false, func(e *ledger.Effect, now time.Time) {
-			e.FinishUndo(ledger.Decision{Reason: "no further step of its undo applies"}, now)
-		})
-	}
-	return a.send(step, req)
+	return a.err
 }
 
-// interrupted deals with a step that is claimed, and not by this task. It waits while another replica answers for it.
-func (d *dealing) interrupted(seen *ledger.Effect) error {
-	route, err := d.engine.Route(seen)
+// try gives the event that ends the attempt, or nil if another process has the step. mayHaveActed is true if a step may have taken effect.
+func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
+	var skipReason string
+	var err error
+	a.scope, skipReason, err = a.prepareUndo(a.Loaded, a.route)
 	if err != nil {
-		return err
+		return a.failure(lifecycle.FailUndo{Reason: cannotBuild + err.Error()})
 	}
-	var given bool
-	e, err := d.Ledger.Change(seen.ID, func(tx *ledger.Tx, e *ledger.Effect) (straggles bool, err error) {
-		if given, straggles, err = d.engine.GivenUp(tx.Reader, seen.Undo.Claim); !given || e.Version != seen.Version {
-			given = false
-			return false, err
+	if skipReason != "" {
+		return lifecycle.SkipUndo{Reason: skipReason}, false
+	}
+	if failure := a.readCurrent(); failure != nil {
+		return a.failure(*failure)
+	}
+	for step, req := range remainingSteps(a.route.Undo, a.scope, a.Effect, &err) {
+		return a.send(step, req)
+	}
+	if err != nil {
+		return a.failure(lifecycle.FailUndo{Reason: cannotBuild + err.Error()})
+	}
+	return lifecycle.FinishUndo{Decision: lifecycle.Decision{Reason: "no further step of its undo applies"}}, false
+}
+
+const cannotBuild = "the undo cannot be built: "
+
+// prepareUndo gives what an undo's expressions see, and the reason if the undo is to be skipped.
+func (r *Runs) prepareUndo(whole ledger.Loaded, route *policy.Route) (scope *policy.Scope, skipReason string, err error) {
+	scope, err = r.engine.Scope(whole, route)
+	if err == nil && !whole.Undo.Begun {
+		skipReason, err = route.Undo.SkipReason(scope)
+	}
+	return scope, skipReason, err
+}
+
+// remainingSteps builds the steps that are still to do and whose `when` holds. It stops at one that cannot be built, and sets failure.
+// Until a step may have taken effect, `current` is read anew for every attempt, so the steps are weighed from the start.
+func remainingSteps(undo *policy.Undo, scope *policy.Scope, e *ledger.Effect, failure *error) iter.Seq2[int, *wire.Request] {
+	return func(yield func(int, *wire.Request) bool) {
+		for step := range undo.Steps {
+			if e.Undo.Begun && step < e.Undo.Step {
+				continue
+			}
+			// The key stays the same until the upstream has definitely rejected it.
+			key := fmt.Sprintf("%s-undo-%d", e.ID, step+1)
+			if e.Undo.SpentKeys > 0 {
+				key += fmt.Sprint("-", e.Undo.SpentKeys+1)
+			}
+			req, err := undo.Steps[step].Request(scope, key)
+			if err != nil || req != nil && !yield(step, req) {
+				*failure = err
+				return
+			}
 		}
-		reason := "the sidecar stopped"
-		if straggles {
-			reason = "a replica lost its lease"
-			e.Straggle(e.Undo.Claim)
+	}
+}
+
+// recoverInterrupted deals with a step that is claimed, and not by this task. It waits while another replica is responsible for it.
+func (a *attempt) recoverInterrupted() error {
+	changed, err := a.Ledger.Transition(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (lifecycle.Event, error) {
+		abandoned, leaseLapsed, err := a.engine.IsAbandoned(tx.Reader, a.Undo.Claim)
+		if !abandoned || e.Version != a.Version {
+			return nil, err
 		}
-		e.FailUndo(ledger.UndoFailure{
-			Reason:  reason + " while it was sending the undo, which may or may not have taken effect",
-			InDoubt: true, Again: failpoint.On("repeat-a-refund-after-a-crash") || route.Undo.Steps[e.Undo.Step].Repeatable, Pause: pauseAfter(e),
-		}, route.Undo.Attempts, tx.Now)
-		return true, nil
+		cause := "the sidecar stopped"
+		if leaseLapsed {
+			cause = "a replica lost its lease"
+			e.AddStraggler(e.Undo.Claim)
+		}
+		event, _ := a.failure(lifecycle.FailUndo{
+			Reason: cause + " while it was sending the undo, which may or may not have taken effect", InDoubt: true,
+			Backoff: lifecycle.Backoff{Again: a.route.Undo.Steps[e.Undo.Step].Repeatable || failpoint.On("repeat-a-refund-after-a-crash")},
+		})
+		return event, nil
 	})
-	if err == nil && e != nil && given {
-		d.report(nil, e)
+	if changed != nil {
+		a.log(changed)
 	} else if err == nil {
-		d.Tasks.Sleep(d.changed, time.Second)
+		a.Tasks.Sleep(a.changed, time.Second)
 	}
 	return err
 }
 
-func pauseAfter(e *ledger.Effect) time.Duration {
-	return sched.Backoff(policy.FirstPause, e.Undo.Attempts-1, policy.MaxPause)
-}
-
-// nextStep builds the first step still to do whose `when` holds. Until a step may have taken effect,
-// `current` is read anew for every try, so the steps are weighed from the start.
-func nextStep(undo *policy.Undo, scope *policy.Scope, e *ledger.Effect) (step int, req *wire.Request, err error) {
-	if e.Undo.Touched {
-		step = e.Undo.Step
-	}
-	for ; step < len(undo.Steps); step++ {
-		if req, err = undo.Steps[step].Request(scope, e.UndoKey(step)); req != nil || err != nil {
-			break
-		}
-	}
-	return step, req, err
-}
-
-// read fetches `current` and checks it. Once a step may have taken effect, the thing no longer
-// looks as the check expects, so the stored `current` serves.
-func (a *attempt) read() *ledger.UndoFailure {
-	if a.Undo.Touched && a.Current != nil {
+// readCurrent fetches `current` and checks it. Once a step may have taken effect, the thing no longer
+// looks as the check expects, so the stored `current` is used.
+func (a *attempt) readCurrent() *lifecycle.FailUndo {
+	if a.Undo.Begun && a.Current != nil {
 		return nil
 	}
 	req, err := a.route.Undo.ReadRequest(a.scope)
-	if err != nil {
-		return &ledger.UndoFailure{Reason: "undo.read cannot be built: " + err.Error()}
-	} else if req == nil {
-		return nil
-	}
-	current, err := a.engine.Fetch(a.span, a.route, req)
-	if err != nil {
-		return &ledger.UndoFailure{Reason: "undo.read failed: " + upstream.Describe(err), Again: true, Unreached: upstream.IsNotSent(err)}
+	current, failure := a.read("undo.read ", req, err)
+	if current == nil {
+		return failure
 	}
 	if status := current.Status; !wire.IsSuccess(status) && status != http.StatusNotFound && status != http.StatusGone {
-		return &ledger.UndoFailure{
-			Reason: fmt.Sprintf("undo.read answered %d", status), Again: a.route.Undo.RetriesRead(a.scope, current), Pause: policy.RetryAfter(current),
-		}
+		return a.badRead(fmt.Sprintf("undo.read answered %d", status), current)
 	}
-	if a.scope.Current = current; !a.Undo.Touched {
-		if err := a.route.Undo.Check(a.scope); err != nil {
-			return &ledger.UndoFailure{Reason: err.Error()}
-		}
+	a.scope.Current = current
+	if err := a.route.Undo.Check(a.scope); err != nil && !a.Undo.Begun {
+		return &lifecycle.FailUndo{Reason: err.Error()}
 	}
 	return nil
 }
 
-func (a *attempt) send(index int, req *wire.Request) error {
+// checkNotFound looks for evidence that a 404 to a step means "gone". Some upstreams answer 404 to a caller that has lost its access.
+func (a *attempt) checkNotFound() *lifecycle.FailUndo {
+	const name = "the undo answered 404, and undo.not_found "
+	req, err := a.route.Undo.NotFoundRequest(a.scope)
+	answer, failure := a.read(name, req, err)
+	if answer == nil || a.route.Undo.IsGone(a.scope, answer) {
+		return failure
+	}
+	return a.badRead(fmt.Sprintf("%sanswered %d, which does not show that the resource is gone; the credentials may have lost access to it", name, answer.Status), answer)
+}
+
+// read makes one of an undo's reads, given the result of building it. With no such read, it gives neither an answer nor a failure.
+func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Response, *lifecycle.FailUndo) {
+	if buildErr != nil {
+		return nil, &lifecycle.FailUndo{Reason: name + "cannot be built: " + buildErr.Error()}
+	} else if req == nil {
+		return nil, nil
+	}
+	answer, err := a.engine.Fetch(a.span, a.route, req)
+	if err != nil {
+		return nil, &lifecycle.FailUndo{Reason: name + "failed: " + upstream.Describe(err), Backoff: lifecycle.Backoff{Again: true}, Unreached: upstream.IsNotSent(err)}
+	}
+	return answer, nil
+}
+
+func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailUndo {
+	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.scope, answer)
+	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)}}
+}
+
+// send claims a step, and sends it.
+func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, mayHaveActed bool) {
 	var current *ledger.Blob
 	if a.scope.Current != a.Current {
 		current = a.Ledger.SealResponse(a.ID, ledger.CurrentBlob, replay.Storable(a.scope.Current))
 	}
-	line := a.scope.Line(req)
-	errand := a.engine.NewErrand()
-	defer errand.End()
-	claimed, err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (bool, error) {
-		if _, err := a.own(tx.Reader, a.run); !failpoint.On("claim-an-undo-with-no-fence") && (err != nil || e.Version != a.Version) {
-			return false, err
+	step, line := a.route.Undo.Steps[index], a.scope.Line(req)
+	claimed, err := a.Ledger.Transition(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (lifecycle.Event, error) {
+		event := lifecycle.SendUndoStep{Step: index, AttemptID: e.Version, Claim: a.claim.Claim, Line: line}
+		_, err := a.ownRun(tx.Reader, a.run)
+		if (err != nil || e.Version != a.Version) && (!failpoint.On("claim-an-undo-with-no-fence") || !e.Allows(event)) {
+			return nil, err
 		}
-		e.SendUndo(index, errand.Claim, line, tx.Now)
 		tx.Attach(e, current)
-		return true, nil
+		return event, nil
 	})
-	if err != nil || claimed == nil || claimed.Undo.Claim != errand.Claim {
-		return err
+	if claimed == nil {
+		a.err = err
+		return nil, false
 	}
 	a.Effect = claimed
-
-	step := a.route.Undo.Steps[index]
-	if a.scope.Undo, err = errand.Fetch(a.span, a.route, req); err != nil {
+	a.scope.Undo, err = a.claim.Fetch(a.span, a.route, req)
+	if err != nil {
 		sent := !upstream.IsNotSent(err)
-		return a.fail(ledger.UndoFailure{Reason: "the undo failed: " + upstream.Describe(err), InDoubt: sent, Again: !sent || step.Repeatable, Unreached: !sent})
+		return a.failure(lifecycle.FailUndo{
+			Reason: "the undo failed: " + upstream.Describe(err), InDoubt: sent, Unreached: !sent, Backoff: lifecycle.Backoff{Again: !sent || step.Repeatable},
+		})
 	}
-	class, again, reason := step.Judge(a.scope)
-	if class != policy.Done {
-		return a.fail(ledger.UndoFailure{
-			Reason: reason, InDoubt: class == policy.Unknown, Again: again, Pause: policy.RetryAfter(a.scope.Undo),
-			Rejected: policy.IsFinalRejection(a.scope.Undo), Stored: a.route.IsStoredResponse(a.scope.Undo),
+	answer := a.scope.Undo
+	if class, again, reason := step.Judge(a.scope); class != policy.Done {
+		return a.failure(lifecycle.FailUndo{
+			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)},
+			Rejected: policy.IsFinalRejection(answer), ReplayedByUpstream: a.route.IsStoredResponse(answer),
 		})
 	}
 	if failure := a.checkNotFound(); failure != nil {
-		return a.fail(*failure)
+		return a.failure(*failure)
 	}
-	return a.record(true, func(e *ledger.Effect, now time.Time) { e.FinishStep(len(a.route.Undo.Steps), now) })
+	return lifecycle.FinishUndoStep{Steps: len(a.route.Undo.Steps)}, true
 }
 
-// checkNotFound looks for evidence that a 404 to a step means "gone". Some upstreams answer 404 to
-// a caller that has lost its access.
-func (a *attempt) checkNotFound() *ledger.UndoFailure {
-	const prefix = "the undo answered 404, and undo.not_found "
-	undo := a.route.Undo
-	req, err := undo.NotFoundRequest(a.scope)
-	if err != nil {
-		return &ledger.UndoFailure{Reason: prefix + "cannot be built: " + err.Error()}
-	}
-	if req == nil {
-		return nil
-	}
-	answer, err := a.engine.Fetch(a.span, a.route, req)
-	if err != nil {
-		return &ledger.UndoFailure{Reason: prefix + "failed: " + upstream.Describe(err), Again: true}
-	}
-	if undo.IsGone(a.scope, answer) {
-		return nil
-	}
-	return &ledger.UndoFailure{
-		Reason: fmt.Sprintf("%sanswered %d, which does not show that the resource is gone; the credentials may have lost access to it", prefix, answer.Status),
-		Again:  !wire.IsSuccess(answer.Status) && undo.RetriesRead(a.scope, answer), Pause: policy.RetryAfter(answer),
-	}
-}
-
-func (a *attempt) unbuildable(err error) error {
-	return a.fail(ledger.UndoFailure{Reason: "the undo cannot be built: " + err.Error()})
-}
-
-func (a *attempt) fail(f ledger.UndoFailure) error {
+// failure adds the route's limit and the backoff.
+func (a *attempt) failure(f lifecycle.FailUndo) (event lifecycle.Event, mayHaveActed bool) {
 	a.span.Set(tracing.Reason, f.Reason).Fail("undo-failed")
-	f.Pause = max(f.Pause, pauseAfter(a.Effect))
-	return a.record(f.InDoubt, func(e *ledger.Effect, now time.Time) { e.FailUndo(f, a.route.Undo.Attempts, now) })
+	f.MaxAttempts, f.Pause = a.route.Undo.Attempts, max(f.Pause, sched.Backoff(policy.FirstPause, a.Undo.Attempts-1, policy.MaxPause))
+	return f, f.InDoubt
 }
 
-// record keeps trying, since a result that is lost would leave a refund in doubt. touched is true if the step may have taken effect.
-func (a *attempt) record(touched bool, change func(*ledger.Effect, time.Time)) error {
+// record keeps trying, since a result that is lost would leave a refund in doubt.
+func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
 	write := func() error {
-		var applies bool
-		e, err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (bool, error) {
-			if _, applies = e.TakeStraggler(a.Undo.Claim, tx.Now); applies {
-				if e.TakeBack(a.Undo, tx.Now) {
-					change(e, tx.Now)
-				} else if touched && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
-					tx.Contradict(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
-				}
-				return true, nil
+		var changed *ledger.Effect
+		err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) error {
+			changed = e
+			if _, late := e.RemoveStraggler(a.Undo.Claim, tx.Now); late {
+				return a.recordLate(tx, e, event, mayHaveActed)
 			}
-			// Anything else means that a write which reported failure was made after all, or that another replica went on.
-			if applies = e.State == ledger.Undoing && e.Undo.Claim == a.Undo.Claim && (e.Undo.Claim != ledger.Claim{} || e.Version == a.Version); applies {
-				change(e, tx.Now)
+			if e.State == lifecycle.Undoing && e.Undo.Claim == a.Undo.Claim && (e.Undo.Claim != lifecycle.Claim{} || e.Version == a.Version) {
+				return tx.Apply(e, event)
 			}
-			return applies, nil
+			changed = nil // a write that reported failure was made after all, or another replica has gone on
+			return nil
 		})
-		if err == nil && e != nil && applies {
-			a.report(a.span, e)
+		if err == nil && changed != nil {
+			a.log(changed)
 		}
 		return err
 	}
 	if err := write(); err != nil {
-		a.engine.Persist(a.ID, err, write)
+		a.engine.RetryWrite(a.ID, err, write)
 	}
-	return nil
 }
 
-func (d *dealing) report(span *tracing.Span, e *ledger.Effect) {
+// recordLate takes the result of a step whose replica had lost its lease, unless the undo has gone on since or a person has decided.
+func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event, mayHaveActed bool) error {
+	e.History.Note(tx.Now, "late answer", "to its undo")
+	if accept := (lifecycle.AcceptLateUndo{Claimed: a.Undo}); e.Allows(accept) && e.Undo.AttemptID == a.Undo.AttemptID {
+		return cmp.Or(tx.Apply(e, accept), tx.Apply(e, event))
+	}
+	if mayHaveActed && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
+		tx.Contradict(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
+	}
+	return tx.PutEffect(e)
+}
+
+func (a *attempt) log(e *ledger.Effect) {
 	last := e.History[len(e.History)-1]
-	span.Set(tracing.State, string(e.State))
-	d.engine.LogIn(span).Info("undo", "route", e.Route, "effect", e.ID, "run", e.Run, "state", e.State, "event", last.What, "reason", last.Detail)
+	a.span.Set(tracing.State, e.State.String())
+	a.engine.LogIn(a.span).Info("undo", "route", e.Route, "effect", e.ID, "run", e.Run, "state", e.State.Label(), "event", last.What, "reason", last.Detail)
 }

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -17,7 +18,7 @@ import (
 // errChanged says that the ledger is no longer as the verdict found it, so the call decides again.
 var errChanged = errors.New("the ledger changed")
 
-// isVerdict tells the error of a write that decided against itself from that of a write that failed.
+// isVerdict tells a transaction that chose not to write from one that failed.
 func isVerdict(err error) bool {
 	_, refused := errors.AsType[*problem.Problem](err)
 	return refused || errors.Is(err, errChanged)
@@ -30,24 +31,20 @@ type call struct {
 	guards
 	engine *Engine
 	span   *tracing.Span
-	via    upstream.Sender
-	// Retention is held against its arrival, so that an effect cannot expire while the call waits for it.
+	// sender, unless nil, sends the call in place of the engine's.
+	sender upstream.Sender
+	// Retention is checked against arrived, so that an effect cannot expire while the call waits for it.
 	arrived  time.Time
 	deadline time.Time // the end of its `wait`
 
 	signal    sched.Signal
 	watched   string
 	stopWatch func() // nil until it watches
-	// queued is the lock that it has a place in the queue for.
-	queued ledger.Hash
-
-	// What it has tried so far to settle an unknown effect.
-	retrying  string
-	resent    bool
-	lookups   int
-	lookAgain time.Time
-	// safeToResend is true if the route's `safe_resend` covers this retry.
-	safeToResend bool
+	// queuedFor is the lock that the call is in the queue for.
+	queuedFor ledger.Hash
+	// retryOf is the keyless effect that the call has been taken for a retry of.
+	retryOf    string
+	settlement Settlement
 }
 
 func (e *Engine) newCall(matched *policy.Call) (*call, error) {
@@ -60,25 +57,24 @@ func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 }
 
 // Handle decides a call, and carries the decision out. Nothing cancels it: an answer that its
-// caller no longer waits for is recorded for the retry. The span may be nil. So may via, which
-// otherwise sends the call in place of the engine's sender.
-func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, via upstream.Sender) (result Result) {
+// caller no longer waits for is recorded for the retry. span and sender may be nil.
+func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, sender upstream.Sender) (result Result) {
 	c, err := e.newCall(matched)
 	if err != nil {
 		return Refusal(err)
 	}
-	c.span, c.via = span, via
-	began := c.arrived // of its last round; the earlier ones waited
+	c.span, c.sender = span, sender
+	roundBegan := c.arrived // all earlier rounds were spent waiting
 	defer func() {
-		result.Away += began.Sub(c.arrived)
-		if failpoint.On("keep-a-place-in-a-lock-queue") {
-			c.queued = ""
+		result.Waited += roundBegan.Sub(c.arrived)
+		if !failpoint.On("keep-a-place-in-a-lock-queue") {
+			c.leaveQueue()
 		}
-		if c.leaveQueue(); c.stopWatch != nil {
+		if c.stopWatch != nil {
 			c.stopWatch()
 		}
 	}()
-	for ; ; began = e.Tasks.Now() {
+	for ; ; roundBegan = e.Tasks.Now() {
 		switch result, err := c.advance(); {
 		case err == nil:
 			return result
@@ -92,66 +88,68 @@ func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, via upstream.S
 
 // advance decides once, and acts on the verdict. errChanged asks for another round.
 func (c *call) advance() (Result, error) {
-	var v verdict
 	var stored *wire.Response
-	err := c.engine.Ledger.View(func(view *ledger.View) (err error) {
-		if v, err = c.decide(view.Reader); err == nil && v.action == answer {
+	v, err := ledger.Read(c.engine.Ledger, func(view *ledger.View) (verdict, error) {
+		v, err := c.decide(view.Reader)
+		if err == nil && v.action == replayAnswer {
 			stored, err = view.Response(v.effect, ledger.AnswerBlob)
 		}
-		return err
+		return v, err
 	})
 	if err != nil {
 		return Result{}, err
 	}
-	if v.proposed != nil {
-		c.retrying = v.proposed.ID
-	} else if v.action == settle || (v.action == wait || v.action == orphan) && !isFirstSend(v.effect) { // a first send may yet be answered to its own caller
-		c.retrying = v.effect.ID
+	if v.request != nil {
+		c.retryOf = v.request.ID
+	} else if v.effect != nil && v.effect.State.IsInDoubt() && !v.effect.IsFirstSend() { // a first send may yet be answered to its own caller
+		c.retryOf = v.effect.ID
 	}
-	if v.action != send && v.action != settle {
+	if v.action != sendCall && v.action != settleEffect {
 		c.leaveQueue()
 	}
 	switch v.action {
-	case pass:
+	case passThrough:
 		return Result{Pass: true}, nil
-	case propose:
-		return Result{}, c.propose(v)
-	case ask:
-		return Result{}, c.ask(v)
-	case timeOut:
-		if err := c.engine.timeOut(v.proposed.ID); err != nil {
-			return Result{}, err
-		}
-	case postpone:
-		return c.postpone(v)
-	case postponed:
-		return c.postponed(v)
-	case send:
+	case sendCall:
 		return c.send(v)
-	case answer:
+	case replayAnswer:
 		return c.replay(v, stored)
-	case settle:
+	case settleEffect:
 		return c.settle(v)
-	case orphan:
-		if err := c.engine.Orphan(v.effect.ID); err != nil {
-			return Result{}, err
-		}
-	case wait:
-		if !c.engine.Tasks.Now().Before(c.deadline) {
-			return Result{}, problem.New(problem.InFlight, "The same call is still being sent. Try again to get its answer.").About(v.effect.ID)
-		}
-		if c.watching(v.effect.ID) {
-			waiting := c.span.Child("wait").Set(tracing.Effect, v.effect.ID)
-			c.engine.Tasks.Wait(c.signal, c.deadline.Sub(c.engine.Tasks.Now()))
-			waiting.End()
-		}
+	case deferCall:
+		return c.deferToCommit(v)
+	case answerDeferred:
+		return c.answerDeferred(v)
+	case requestApproval:
+		err = c.requestApproval(v)
+	case awaitApproval:
+		err = c.awaitApproval(v)
+	case expireApproval:
+		err = c.engine.expireApproval(v.request.ID)
+	case interruptSend:
+		err = c.engine.InterruptOrphan(v.effect.ID)
+	case awaitSend:
+		err = c.awaitSend(v.effect.ID)
 	}
-	return Result{}, errChanged
+	return Result{}, cmp.Or(err, errChanged)
 }
 
-// watching reports whether the call was already watching the effect and its run. If not it is now,
-// and must read again before it waits, or it could miss a change.
-func (c *call) watching(effect string) bool {
+// awaitSend also waits while the sidecar is stopping, since the send is then still seen to its end.
+func (c *call) awaitSend(effect string) error {
+	left := c.deadline.Sub(c.engine.Tasks.Now())
+	if left <= 0 {
+		return problem.New(problem.InFlight, "The same call is still being sent. Try again to get its answer.").About(effect)
+	}
+	if c.watch(effect) {
+		defer c.span.Child("wait").Set(tracing.Effect, effect).End()
+		c.engine.Tasks.Wait(c.signal, left)
+	}
+	return nil
+}
+
+// watch reports whether the call was already watching the effect and its run. If it was not,
+// it must read again before it waits, or it could miss a change.
+func (c *call) watch(effect string) (already bool) {
 	if c.stopWatch != nil {
 		if c.watched == effect {
 			return true
@@ -173,32 +171,46 @@ func (c *call) wakeSignal() sched.Signal {
 // already come, or the sidecar is stopping.
 func (c *call) sleep(effect string, until time.Time) bool {
 	left := until.Sub(c.engine.Tasks.Now())
-	if left <= 0 || !c.watching(effect) {
+	if left <= 0 || !c.watch(effect) {
 		return left > 0
 	}
 	defer c.span.Child("wait").Set(tracing.Effect, effect).End()
 	return c.engine.Tasks.Sleep(c.signal, left)
 }
 
-// confirm decides again inside a write, and runs fn if the verdict still stands.
-func (c *call) confirm(seen verdict, fn func(*ledger.Tx, verdict) error) error {
+// confirm decides again inside a transaction, and runs write if the verdict still holds.
+func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) error {
 	defer c.span.Child("claim").End()
 	return c.engine.Ledger.Update(func(tx *ledger.Tx) error {
 		v, err := c.decide(tx.Reader)
 		if err != nil {
 			return err
 		}
-		if !v.stands(seen) {
+		if !v.sameAs(seen) {
 			return errChanged
 		}
-		if c.renews(v.run, tx.Now) {
+		if c.refreshesRun(v, tx.Now) {
 			tx.PutRun(v.run)
 		}
-		return fn(tx, v)
+		return write(tx, v)
 	})
 }
 
-// renews notes the call in its run, which may be nil, and reports whether that is worth a write.
-func (c *call) renews(run *ledger.Run, now time.Time) bool {
-	return run != nil && run.Called(c.engine.Policy().Runs.Idle.Std(), now)
+// refreshesRun notes the call in its run, if it has one, and reports whether that is worth a write.
+func (c *call) refreshesRun(v verdict, now time.Time) bool {
+	return v.run != nil && v.run.NoteCall(c.engine.Policy().Runs.Idle.Std(), now)
+}
+
+// joinRun has the call's run hold an effect that is waiting, so that the run's commit or abort takes it into account.
+func (c *call) joinRun(seen verdict, effectOf func(verdict) *ledger.Effect) (wrote bool, err error) {
+	joins := func(v verdict) bool { return v.run != nil && !effectOf(v).InRun(c.Run) }
+	if !joins(seen) && !c.refreshesRun(seen, c.engine.Tasks.Now()) {
+		return false, nil
+	}
+	return true, c.confirm(seen, func(tx *ledger.Tx, v verdict) error {
+		if !joins(v) {
+			return nil
+		}
+		return cmp.Or(c.share(tx, effectOf(v), v.run), tx.PutEffect(effectOf(v)))
+	})
 }

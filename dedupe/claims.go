@@ -1,25 +1,31 @@
 package dedupe
 
 import (
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 type claimState int
 
 const (
-	gone       claimState = iota // nobody will record this send
-	flying                       // it is under way
-	unrecorded                   // it has ended, and its result is waiting for the ledger
-	elsewhere                    // another replica answers for it
-	lapsed                       // one did, and has lost its lease
+	claimGone       claimState = iota // nobody will record this send
+	claimActive                       // it is under way here
+	claimUnrecorded                   // it has ended, and its result is waiting for the ledger
+	claimRemote                       // another replica is responsible for it
+	claimLapsed                       // another replica was, and has lost its lease
 )
 
-// claims knows which of the sends in the ledger this process is still answerable for. A claim is
-// taken before it is written and released after its result is, so inside a write, a `sending`
-// effect whose claim is this process's and not here is an orphan for certain.
+// isAbandoned reports whether nobody can be waited for to record the claim's result.
+func (s claimState) isAbandoned() bool { return s == claimGone || s == claimLapsed }
+
+// claims knows which of the sends in the ledger this process is still responsible for. A claim is
+// taken before it is written and released after its result is. So inside a transaction, a sending
+// effect whose claim is this process's and is not here is an orphan for certain.
 type claims struct {
 	owner   string
 	dropped sched.Signal // a claim was released with no result
@@ -29,24 +35,25 @@ type claims struct {
 	live map[int64]claimState
 }
 
-func (cs *claims) next() ledger.Claim {
+func (cs *claims) take() lifecycle.Claim {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.last++
-	return ledger.Claim{Owner: cs.owner, Number: cs.last}
+	cs.live[cs.last] = claimActive
+	return lifecycle.Claim{Owner: cs.owner, Number: cs.last}
 }
 
-func (cs *claims) set(c ledger.Claim, state claimState) {
+func (cs *claims) set(c lifecycle.Claim, state claimState) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if state == gone {
+	if state == claimGone {
 		delete(cs.live, c.Number)
 	} else {
 		cs.live[c.Number] = state
 	}
 }
 
-func (cs *claims) state(r ledger.Reader, c ledger.Claim) (claimState, error) {
+func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) {
 	if c.Owner == cs.owner {
 		cs.mu.Lock()
 		defer cs.mu.Unlock()
@@ -54,45 +61,38 @@ func (cs *claims) state(r ledger.Reader, c ledger.Claim) (claimState, error) {
 	}
 	switch presence, err := r.Presence(c.Owner); {
 	case err == nil && presence == ledger.Gone:
-		return gone, nil
+		return claimGone, nil
 	case presence == ledger.Silent:
-		return lapsed, nil
+		return claimLapsed, nil
 	default:
-		return elsewhere, err
+		return claimRemote, err
 	}
 }
 
-// Errand is a request that changes something, other than an effect's own: a step of an undo.
-type Errand struct {
-	Claim  ledger.Claim
-	engine *Engine
-	tenure func() error
+// UndoClaim is this process's hold on one request of an undo.
+type UndoClaim struct {
+	lifecycle.Claim
+	engine     *Engine
+	checkLease func() error
 }
 
-// NewErrand must come before the write of its claim, and End after that of its result.
-func (e *Engine) NewErrand() Errand {
-	errand := Errand{Claim: e.claims.next(), engine: e, tenure: e.Ledger.Tenure()}
-	e.claims.set(errand.Claim, flying)
-	return errand
+// NewUndoClaim must come before the claim is written, and Release after its result is.
+func (e *Engine) NewUndoClaim() UndoClaim {
+	return UndoClaim{Claim: e.claims.take(), engine: e, checkLease: e.Ledger.Tenure()}
 }
 
-// End releases the claim.
-func (e Errand) End() { e.engine.claims.set(e.Claim, gone) }
+// Release ends the claim.
+func (c UndoClaim) Release() { c.engine.claims.set(c.Claim, claimGone) }
 
-// GivenUp reports whether nobody can be waited for to record a claim, and if so whether a replica may all the same.
-func (e *Engine) GivenUp(r ledger.Reader, c ledger.Claim) (given, straggles bool, err error) {
+// IsAbandoned reports whether nobody can be waited for to record a claim. leaseLapsed is true if its replica may yet do so.
+func (e *Engine) IsAbandoned(r ledger.Reader, c lifecycle.Claim) (abandoned, leaseLapsed bool, err error) {
 	state, err := e.claims.state(r, c)
-	return state == gone || state == lapsed, state == lapsed, err
+	return state.isAbandoned(), state == claimLapsed, err
 }
 
 // Busy reports whether any send is under way.
 func (e *Engine) Busy() bool {
 	e.claims.mu.Lock()
 	defer e.claims.mu.Unlock()
-	for _, state := range e.claims.live {
-		if state == flying {
-			return true
-		}
-	}
-	return false
+	return slices.Contains(slices.Collect(maps.Values(e.claims.live)), claimActive)
 }

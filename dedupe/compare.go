@@ -7,6 +7,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -33,7 +34,7 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 		return m, err
 	}
 	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
-	if e.Plan != c.Route.Plan.ID && !c.engine.Observing { // an observer stores no routes
+	if e.RouteVersion != c.Route.Plan.ID && !c.engine.Observing { // an observer stores no routes
 		planned, err := c.engine.routeIn(r, e)
 		if err != nil {
 			return m, err
@@ -98,11 +99,14 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 	case c.Route.ReplayOnChange:
 		return nil
 	case !failpoint.On("replay-to-a-different-request") && !m.sameFingerprint:
+		advice := "Send that request again or use a new key"
+		if e.State.IsInDoubt() {
+			advice = "That request may have taken effect, so send it again unchanged to find out"
+		}
 		return problem.New(problem.KeyReused,
-			"This key was first used for a different request. Send that request again or use a new key; "+
-				"or set `on_change: replay` on route %q to get the first result.", c.Route.Name).About(e.ID)
-	case m.context != nil && c.keying != ledger.ByCaller && !c.repeatable():
-		return possibleDuplicate(e, m.context, "Nothing was sent. An earlier call was the same except for %s. %s", namesOf(m.context), c.contextAdvice(m.context))
+			"This key was first used for a different request. %s; or set `on_change: replay` on route %q to get the first result.", advice, c.Route.Name).About(e.ID)
+	case m.context != nil && c.keyKind != lifecycle.CallerKey && !c.repeatable():
+		return possibleDuplicate(e, m.context, "Nothing was sent. An earlier call, which is %s, was the same except for %s. %s", e.State, namesOf(m.context), c.contextAdvice(m.context))
 	}
 	return nil
 }

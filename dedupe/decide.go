@@ -1,9 +1,8 @@
 package dedupe
 
 import (
-	"cmp"
-
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -11,219 +10,170 @@ import (
 type action int
 
 const (
-	send      action = iota // the key is free; the effect, if any, is the one that last held it
-	wait                    // the effect is being sent
-	orphan                  // it was being sent, by a process or a task that is gone
-	settle                  // it is unknown
-	answer                  // it has an answer to replay
-	propose                 // the key is free, and the call needs approval
-	ask                     // it is held for approval
-	timeOut                 // it was, and that has run out
-	postpone                // the key is free, and the call is to be deferred
-	postponed               // it is deferred
-	pass                    // it is a read that is not recorded
+	sendCall        action = iota // the key is free
+	awaitSend                     // the effect is being sent
+	interruptSend                 // it was being sent, by a process or a task that is gone
+	settleEffect                  // it is unknown
+	replayAnswer                  // it has an answer to replay
+	requestApproval               // the key is free, and the call needs approval
+	awaitApproval                 // the call is already held for approval
+	expireApproval                // it was held, and that has run out
+	deferCall                     // the key is free, and the call is to be sent by its run's commit
+	answerDeferred                // it is already deferred
+	passThrough                   // it is a read that is not recorded
 )
 
 // verdict is what a call should do, given the ledger at one moment.
 type verdict struct {
 	action action
+	// effect is the one that the call is a retry of. If the key is free, it is the one that last had the key, or nil.
 	effect *ledger.Effect
 	run    *ledger.Run // nil outside a run
 	// equal is true if the call is the same request as the effect's first call, also in its context headers.
 	equal bool
+	// underOtherKey is true if the run made the effect under another key. The effect is then only settled, and its answer is not given.
+	underOtherKey bool
 	// overwritten is set on an unknown PUT or DELETE that another has followed, or that this call differs from.
 	overwritten bool
-	// With a free key: the same request as it was held for approval, if it was, and other requests under the key.
-	proposed *ledger.Effect
-	rivals   []*ledger.Effect
-	// rivalContext is how the call differs from a rival that is otherwise the same.
-	rivalContext []fingerprint.Difference
+
+	// request is the call's own approval request, if it has one. competing are the other requests under its key.
+	request   *ledger.Effect
+	competing []*ledger.Effect
+	// otherContext is how the call differs from a competing request that is otherwise the same.
+	otherContext []fingerprint.Difference
 }
 
-// stands reports whether what was prepared for an earlier verdict fits this one.
-func (v verdict) stands(seen verdict) bool {
+// sameAs reports whether what was prepared for an earlier verdict fits this one.
+func (v verdict) sameAs(seen verdict) bool {
 	same := func(was, is *ledger.Effect) bool {
-		return was == is || was != nil && is != nil && was.ID == is.ID && was.Sends == is.Sends && was.State == is.State && was.Approval.Verdict == is.Approval.Verdict
+		return was == is || was != nil && is != nil && was.ID == is.ID && was.Send.Count == is.Send.Count && was.State == is.State && was.Approval.Status == is.Approval.Status
 	}
-	return v.action == seen.action && v.equal == seen.equal && v.overwritten == seen.overwritten && same(seen.effect, v.effect) && same(seen.proposed, v.proposed)
+	return v.action == seen.action && v.equal == seen.equal && v.overwritten == seen.overwritten && same(seen.effect, v.effect) && same(seen.request, v.request)
 }
 
-func (v verdict) runIsOpen() bool { return v.run == nil || v.run.State == ledger.RunOpen }
-
-// maxKeyless bounds the identical keyless calls that are under way at once. Each reads the others.
-const maxKeyless = 1024
+func (v verdict) runIsOpen() bool { return v.run == nil || v.run.State == lifecycle.RunOpen }
 
 // decide only reads. It runs first on a snapshot, which is all that a replay needs, and again
-// inside any write that acts on it. A refusal is its error.
+// inside any transaction that acts on it. A refusal is its error.
 func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	if c.Run != "" {
-		if v.run, err = r.RunOrNew(c.Run); err != nil {
-			return v, err
-		}
-		if v.run.Aborted && !c.Route.Read {
-			return v, problem.New(problem.RunClosed, "Run %q was aborted, so its calls are neither sent nor replayed. Start a new run.", c.Run)
-		}
+		v.run, err = r.RunOrNew(c.Run)
 	}
-	if c.Route.Read && (v.run == nil || v.run.Aborted) {
-		return verdict{action: pass}, c.refusal
-	}
-	if v.effect, err = c.find(r, v.runIsOpen()); err != nil {
+	switch aborted := v.run != nil && v.run.State.IsAborted(); {
+	case err != nil:
 		return v, err
+	case c.Route.Read && (v.run == nil || aborted):
+		return verdict{action: passThrough}, c.refusal
+	case aborted:
+		return v, problem.New(problem.RunClosed, "Run %q was aborted, so its calls are neither sent nor replayed. Start a new run.", c.Run)
 	}
+	v.effect, err = c.find(r, v.runIsOpen())
+	switch e := v.effect; {
+	case err != nil:
+		return v, err
+	case e != nil && e.KeyKind != c.keyKind: // it was found by its alias
+		return c.decideOnSameCall(r, verdict{run: v.run}, e)
+	case e != nil && !e.FreesKey(c.arrived):
+		return c.decideOnRetry(r, v)
+	case c.Route.Read && !v.runIsOpen():
+		return verdict{action: passThrough}, c.refusal
+	}
+	return c.decideOnNewCall(r, v)
+}
+
+// decideOnRetry takes a call whose key belongs to v.effect.
+func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 	e := v.effect
-	if free := e == nil || e.FreesKey(c.arrived); free && c.Route.Read && !v.runIsOpen() {
-		return verdict{action: pass}, c.refusal
-	} else if free {
-		return c.admit(r, v)
-	}
 	m, err := c.compare(r, e)
 	if err != nil {
 		return v, err
 	}
 	v.equal = m.equal()
-	otherCircumstances := m.place != nil || m.sameFingerprint && m.context != nil && c.keying != ledger.ByCaller
-	if e.State == ledger.Rejected && otherCircumstances { // nothing happened, and here the answer may be another
-		return c.admit(r, v)
+	otherCircumstances := m.place != nil || m.sameFingerprint && m.context != nil && c.keyKind != lifecycle.CallerKey
+	if e.State == lifecycle.RejectionStored && otherCircumstances { // nothing happened, and here the answer may be another
+		return c.decideOnNewCall(r, v)
 	}
 	if err := c.mayReplay(e, m); err != nil {
 		return v, err
 	}
 	switch e.State {
-	case ledger.Done, ledger.Rejected:
-		v.action = answer
-	case ledger.Unknown:
-		v.action = settle
-		v.overwritten, err = overwritten(r, e)
-		v.overwritten = v.overwritten || c.repeatable() && !v.equal
-	case ledger.Sending:
-		var state claimState
-		switch state, err = c.engine.claims.state(r, e.Claim); state {
-		case gone, lapsed:
-			v.action = orphan
-		case flying, elsewhere:
-			v.action = wait
-		case unrecorded:
-			return v, unrecordedProblem(c.Route, e.ID)
-		}
-	case ledger.Held:
-		v.action, err = postponed, c.mayAwaitCommit(v)
-	case ledger.Stuck:
-		if e.Deferral.On {
-			return v, problem.New(problem.OutcomeUnknown,
-				"This effect was deferred, and its send failed: %s. A person must retry its run or resolve the effect.", e.Reason).About(e.ID)
-		}
+	case lifecycle.Done, lifecycle.RejectionStored:
+		v.action = replayAnswer
+		return v, nil
+	case lifecycle.Sending, lifecycle.Unknown:
+		return c.decideInDoubt(r, v)
+	case lifecycle.Deferred:
+		v.action = answerDeferred
+		return v, c.mayAwaitCommit(v)
+	case lifecycle.SendFailed:
+		return v, problem.New(problem.OutcomeUnknown,
+			"This effect was deferred, and its send failed: %s. A person must retry its run or resolve the effect.", e.Reason).About(e.ID)
+	case lifecycle.UndoFailed:
 		return v, problem.New(problem.OutcomeUnknown,
 			"An aborted run made this effect, and its undo failed: %s. A person must retry that run or resolve the effect.", e.Reason).About(e.ID)
 	default:
 		return v, problem.New(problem.InFlight, "An aborted run made this effect, and it is being undone. Try again shortly.").About(e.ID)
 	}
+}
+
+// decideInDoubt takes a call whose effect is being sent, or is unknown.
+func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) {
+	if v.effect.State == lifecycle.Unknown {
+		v.overwritten, err = isOverwritten(r, v.effect)
+		v.action, v.overwritten = settleEffect, v.overwritten || c.repeatable() && !v.equal
+		return v, err
+	}
+	state, err := c.engine.claims.state(r, v.effect.Send.Claim)
+	v.action = awaitSend
+	if state.isAbandoned() {
+		v.action = interruptSend
+	} else if state == claimUnrecorded {
+		err = unrecordedProblem(c.Route, v.effect.ID)
+	}
 	return v, err
 }
 
-func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
-	if c.keying != ledger.WithoutAKey {
-		e, err := c.holder(r, c.key, c.format2.key)
-		if e != nil && e.Keying != c.keying { // it was found by its alias
-			return nil, c.doubt(r, e)
-		}
-		return e, err
+// decideOnSameCall takes a call that repeats an effect of its run under another key. It may be a retry by an SDK that makes
+// up keys, or a deliberate repeat, and to guess would charge twice or not at all. So it is refused, unless the first did not happen.
+func (c *call) decideOnSameCall(r ledger.Reader, v verdict, first *ledger.Effect) (verdict, error) {
+	if first == nil || first.State.IsRejected() || first.FreesKey(r.Now) && !first.State.IsApprovalRequest() {
+		return c.applyGuards(r, v)
 	}
-	// A call that was once taken for an effect's retry stays that, however the effect is settled.
-	if c.retrying != "" {
-		if e, err := r.Effect(c.retrying); err != nil || e != nil && e.Approval.Verdict != ledger.Lapsed {
-			return e, err
-		}
+	m, err := c.compare(r, first)
+	switch {
+	case err != nil:
+		return v, err
+	case m.place != nil:
+		return v, c.otherPlaceProblem(first, m)
+	case first.State.IsInDoubt():
+		return c.decideInDoubt(r, verdict{run: v.run, effect: first, underOtherKey: true})
 	}
-	candidates, err := c.awaited(r)
-	if len(candidates) >= maxKeyless {
-		return nil, problem.New(problem.Overloaded, "Too many identical calls are under way. Try again shortly.")
-	}
-	var unsent *ledger.Effect // it only hands its key or its approval on, so any other comes first
-	for _, e := range candidates {
-		if anotherCall, err := c.isAnotherCalls(r, e); err != nil {
-			return nil, err
-		} else if anotherCall || e.Expired(r.Now) {
-			continue
-		} else if e.State == ledger.Rejected || e.Proposed() {
-			unsent = cmp.Or(unsent, e)
-			continue
-		}
-		if passed, err := deferredOver(r, e); err != nil {
-			return nil, err
-		} else if passed && runIsOpen {
-			continue
-		}
-		if stale, err := overwritten(r, e); err != nil || !stale || e.State != ledger.Done {
-			return e, err
-		}
-	}
-	return unsent, err
+	return v, problem.New(problem.KeyChanged,
+		"This run has already made the same call in the same step under another key, and that call is %s. If this is a retry, send the first key or set `key: derived` on route %q. "+
+			"If it is meant to happen again, send another Sidecar-Step or set `key: required`.", first.State, c.Route.Name).About(first.ID)
 }
 
-// isFirstSend reports whether the effect is being sent for a caller who has had no answer yet.
-func isFirstSend(e *ledger.Effect) bool {
-	return e.State == ledger.Sending && e.Resend == ledger.NoResend && !e.Doubted && !e.Deferral.On
+// decideOnNewCall takes a call whose key is free.
+func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error) {
+	if c.keyKind != lifecycle.NoKey || v.effect != nil { // without a key, find has been through the same list
+		err = c.findApprovalRequests(r, &v)
+	}
+	if err == nil && v.effect != nil && v.effect.Approval.Status != "" {
+		v.equal, err = c.isEqual(r, v.effect)
+	}
+	var sameCall *ledger.Effect
+	if err == nil && c.alias != "" && v.request == nil {
+		sameCall, err = c.effectByHash(r, c.alias, c.format2.alias)
+	}
+	if err != nil {
+		return v, err
+	}
+	return c.decideOnSameCall(r, v, sameCall)
 }
 
-// isAnotherCalls reports whether a keyless effect's own caller is still waiting for it. Another replica
-// may have died under its caller, so a send that was under way there when this call came is waited for.
-func (c *call) isAnotherCalls(r ledger.Reader, e *ledger.Effect) (bool, error) {
-	// A PUT or a DELETE with other headers is safe to send. Sending it also settles an unknown one, unless an approval stands in the way.
-	if c.repeatable() && !e.Proposed() && (e.State != ledger.Unknown || e.Approval.Verdict != "") {
-		if m, err := c.compare(r, e); err == nil && !m.equal() {
-			return true, nil
-		}
+func (c *call) runClosed(run *ledger.Run) error {
+	if run.State.IsRestored() {
+		return problem.New(problem.RunClosed, "Run %q is stuck, and takes no new effects: %s.", c.Run, run.Reason)
 	}
-	if !isFirstSend(e) {
-		return false, nil
-	}
-	state, err := c.engine.claims.state(r, e.Claim)
-	return state == flying || state == elsewhere && e.SentAt.After(c.arrived), err
-}
-
-// overwritten reports whether another PUT or DELETE has gone to the effect's path since. To
-// recover it then, or to send it under its old key, would swallow the last call of "on, off, on".
-func overwritten(r ledger.Reader, e *ledger.Effect) (bool, error) {
-	if e.Resource == "" {
-		return false, nil
-	}
-	last, err := r.Holder(e.Resource)
-	return last == nil || last.ID != e.ID, err
-}
-
-func (c *call) maySend(r ledger.Reader, v verdict) error {
-	if c.alias != "" && v.proposed == nil {
-		twin, err := c.holder(r, c.alias, c.format2.alias)
-		if err != nil {
-			return err
-		}
-		if err := c.doubt(r, twin); err != nil {
-			return err
-		}
-	}
-	if !v.runIsOpen() {
-		return c.runClosed(v)
-	}
-	return nil
-}
-
-func (c *call) runClosed(v verdict) error {
-	if v.run.Halted != "" {
-		return problem.New(problem.RunClosed, "Run %q is stuck, and takes no new effects: %s.", c.Run, v.run.Reason)
-	}
-	return problem.New(problem.RunClosed, "Run %q is %s, and takes no new effects. Start a new run.", c.Run, v.run.State)
-}
-
-// doubt refuses a call that repeats a live effect of its run under another key. It may be a retry
-// by an SDK that makes up keys, or a deliberate repeat, and to guess would charge twice or not at all.
-func (c *call) doubt(r ledger.Reader, twin *ledger.Effect) error {
-	if twin == nil || twin.State == ledger.Rejected || twin.FreesKey(r.Now) && !twin.Proposed() {
-		return nil
-	}
-	if err := c.sameTenant(r, twin); err != nil {
-		return err
-	}
-	return problem.New(problem.KeyChanged,
-		"This run has already made the same call in the same step under another key. If it is a retry, send the first key or set `key: derived` on route %q. "+
-			"If it is meant to happen again, send another Sidecar-Step or set `key: required`.", c.Route.Name).About(twin.ID)
+	return problem.New(problem.RunClosed, "Run %q is %s, and takes no new effects. Start a new run.", c.Run, run.State)
 }

@@ -4,19 +4,20 @@
 package dedupe
 
 import (
-	"cmp"
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
-// Parts are what an engine is made of. The unwinder and the fronts share them.
+// Parts are what an engine is made of. Package compensation shares them.
 type Parts struct {
 	Ledger  *ledger.Ledger
 	Current *policy.Current
@@ -36,17 +37,18 @@ func (p Parts) Policy() *policy.Policy { return p.Current.Load() }
 type Engine struct {
 	Parts
 	claims   claims
-	queues   queues
+	queues   lockQueues
 	observer atomic.Pointer[Engine]
 
-	mu           sync.Mutex
-	revived      map[string]*policy.Route // by plan
-	revivedUnder *policy.Policy
+	mu sync.Mutex
+	// storedRoutes are the earlier versions of routes that have been compiled for the policy compiledFor.
+	storedRoutes map[string]*policy.Route
+	compiledFor  *policy.Policy
 }
 
 // New makes an engine, and stores the routes under which it will claim effects.
 func New(parts Parts) (*Engine, error) {
-	e := &Engine{Parts: parts, queues: queues{of: map[ledger.Hash][]sched.Signal{}}}
+	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
 	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}
 	return e, e.storePlans(e.Policy())
 }
@@ -56,9 +58,9 @@ func (e *Engine) Start() {
 	e.startRecovery()
 	e.startExpiry()
 	if !e.Observing {
-		e.startStragglers()
+		e.startStragglerChecks()
 		e.startLookups()
-		e.startTimeOuts()
+		e.startApprovalTimeouts()
 		e.reviewRoutes()
 	}
 }
@@ -73,31 +75,24 @@ func (e *Engine) Reload(p *policy.Policy) error {
 	return nil
 }
 
-// reviewRoutes holds the effects on record against the routes as they are now.
+// reviewRoutes compares the effects on record with the routes as they are now.
 func (e *Engine) reviewRoutes() {
 	e.Tasks.Go(e.warnOfLostKeys)
 	e.Tasks.Go(func() {
-		if err := e.eachEffectIn(ledger.Unknown, e.requeue); err != nil {
+		if err := e.Ledger.EachEffectID(lifecycle.LabelUnknown, e.Tasks.Stopping, e.scheduleFirstLookup); err != nil {
 			e.Log.Error("unknown effects cannot be checked for new lookups", "error", err)
 		}
 	})
 }
 
-// eachEffectIn visits the effects in a state that is not settled. It goes on after one that fails.
-func (e *Engine) eachEffectIn(state ledger.State, visit func(id string) error) (failure error) {
-	const page = 256
-	for after := ""; !e.Tasks.Stopping(); {
-		var ids []string
-		err := e.Ledger.View(func(v *ledger.View) (err error) {
-			ids, err = v.EffectIDs(state, after, page)
-			return err
-		})
-		for _, after = range ids {
-			failure = cmp.Or(visit(after), failure)
+// startSweeps hands the items of a queue to handle, once they have been due for lag.
+func (e *Engine) startSweeps(queue ledger.Queue, lag time.Duration, failure string, handle func([]ledger.Item) error) {
+	sweeper := e.Ledger.Sweeper(queue)
+	e.Tasks.Loop(sched.NewSignal(), func() time.Duration {
+		if err := sweeper.Sweep(e.Tasks.Now().Add(-lag), e.Tasks.Stopping, handle); err != nil {
+			e.Log.Error(failure, "error", err)
+			return 10 * time.Second
 		}
-		if len(ids) < page {
-			return cmp.Or(err, failure)
-		}
-	}
-	return failure
+		return time.Second
+	})
 }

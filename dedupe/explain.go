@@ -32,12 +32,7 @@ func (e *Engine) Explain(matched *policy.Call) Explanation {
 	if err != nil {
 		return Refusing(err)
 	}
-	var v verdict
-	err = e.Ledger.View(func(view *ledger.View) (err error) {
-		v, err = c.decide(view.Reader)
-		return err
-	})
-	return c.explain(v, err)
+	return c.explain(ledger.Read(e.Ledger, func(view *ledger.View) (verdict, error) { return c.decide(view.Reader) }))
 }
 
 // Refusing explains a call that would fail with err.
@@ -47,35 +42,34 @@ func Refusing(err error) Explanation {
 }
 
 func (c *call) explain(v verdict, err error) (x Explanation) {
-	route := c.Route
 	switch {
 	case err != nil:
 		x = Refusing(err)
-	case v.action == pass:
+	case v.action == passThrough:
 		x = Explanation{Outcome: Executed, Reason: "It is a read outside an open run, so it passes through and is not recorded."}
-	case v.action == propose:
-		x = Refusing(problem.New(problem.ApprovalPending, "It is held for a person: %s.", c.need.Reason))
-	case v.action == ask, v.action == timeOut:
-		x = Refusing(problem.New(problem.ApprovalPending, "It is already held for a person: %s.", v.proposed.Reason).About(v.proposed.ID))
-	case v.action == postpone:
+	case v.action == requestApproval:
+		x = Refusing(problem.New(problem.ApprovalPending, "It is held for a person: %s.", c.approval.Reason))
+	case v.action == awaitApproval, v.action == expireApproval:
+		x = Refusing(problem.New(problem.ApprovalPending, "It is already held for a person: %s.", v.request.Reason).About(v.request.ID))
+	case v.action == deferCall:
 		x = Explanation{Outcome: Deferred, Reason: "It is held, and sent when its run commits."}
-	case v.action == postponed:
+	case v.action == answerDeferred:
 		x = Explanation{Outcome: Deferred, Effect: v.effect.ID, Reason: "It is already held until its run commits."}
-	case v.action == send && v.proposed != nil:
-		x = Explanation{Outcome: Executed, Effect: v.proposed.ID, Reason: "It is approved, so it is sent."}
-	case v.action == send:
+	case v.action == sendCall && v.request != nil:
+		x = Explanation{Outcome: Executed, Effect: v.request.ID, Reason: "It is approved, so it is sent."}
+	case v.action == sendCall:
 		x = Explanation{Outcome: Executed, Reason: "No live effect has its key, so it is sent."}
-	case v.action == answer && v.effect.Recovered:
+	case v.action == replayAnswer && v.effect.Result.Recovered:
 		x = Explanation{Outcome: Recovered, Effect: v.effect.ID, Reason: "It gets the result that a lookup or a person gave."}
-	case v.action == answer:
+	case v.action == replayAnswer:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first answer, and is not sent."}
-	case v.action == wait:
+	case v.action == awaitSend:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that answer."}
-	case c.repeatable() || settles(route):
-		x = Explanation{Outcome: Unknown, Effect: v.effect.ID, Reason: "Its effect is unknown, so the sidecar tries to settle that: " + route.Summary.IfUnknown + "."}
+	case c.canSettle():
+		x = Explanation{Outcome: Unknown, Effect: v.effect.ID, Reason: "Its effect is unknown, so the sidecar tries to settle that: " + c.Route.Summary.IfUnknown + "."}
 	default:
 		x = Refusing(unknownProblem(v.effect.ID, "its first send brought no clear answer", false))
 	}
-	x.Keying = string(c.keying)
+	x.Keying = string(c.keyKind)
 	return x
 }

@@ -11,21 +11,19 @@ import (
 
 // Fetch sends a request of the sidecar's own to a route's upstream.
 func (e *Engine) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
-	return Errand{engine: e}.Fetch(parent, route, req)
+	return UndoClaim{engine: e}.Fetch(parent, route, req)
 }
 
-// Fetch sends the errand's request, unless this replica has lost its lease since the errand began.
-func (errand Errand) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
-	e := errand.engine
-	out, span := addressed(parent, route, req)
-	out.Check = errand.tenure
-	response, err := upstream.Fetch(e.Sender, out, e.responseLimit())
-	answered(span, response, err)
+// Fetch sends the claimed request, unless this replica has lost its lease since the claim.
+func (c UndoClaim) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
+	out, span := addressed(parent, route, req, c.checkLease)
+	response, err := upstream.Fetch(c.engine.Sender, out, c.engine.responseLimit())
+	endRequestSpan(span, response, err)
 	return response, err
 }
 
 // addressed begins a request's span, and passes the trace on unless a signature covers that header.
-func addressed(parent *tracing.Span, route *policy.Route, req *wire.Request) (upstream.Request, *tracing.Span) {
+func addressed(parent *tracing.Span, route *policy.Route, req *wire.Request, checkLease func() error) (upstream.Request, *tracing.Span) {
 	up := route.Upstream
 	span := parent.Request(req.Method, up.Origin)
 	if up.Tools != nil {
@@ -34,10 +32,10 @@ func addressed(parent *tracing.Span, route *policy.Route, req *wire.Request) (up
 	if span != nil && !strings.Contains(req.Header.Get("Authorization")+req.Header.Get("Signature-Input")+req.Header.Get("Signature")+req.Query(), "traceparent") {
 		req = &wire.Request{Method: req.Method, Target: req.Target, Header: req.Header.With("traceparent", span.Traceparent()), Body: req.Body}
 	}
-	return upstream.Request{Origin: up.Origin, Link: up.Link, Tools: up.Tools, Message: req, Timeout: route.Timeout}, span
+	return upstream.Request{Origin: up.Origin, Link: up.Link, Tools: up.Tools, Message: req, Timeout: route.Timeout, Check: checkLease}, span
 }
 
-func answered(span *tracing.Span, response *wire.Response, err error) {
+func endRequestSpan(span *tracing.Span, response *wire.Response, err error) {
 	switch {
 	case err == nil:
 		span.Answered(response.Status, "")

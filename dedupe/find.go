@@ -1,20 +1,84 @@
 package dedupe
 
-import "github.com/idempotency-sidecar/sidecar/internal/ledger"
+import (
+	"cmp"
+	"net/http"
 
-// WithKey finds, with no scan, the effects that hold a caller's key or a business key of one value.
-// It cannot find those that have a tenant or a target header, since these are part of their identity.
-func (e *Engine) WithKey(r ledger.Reader, key string) (found []*ledger.Effect, err error) {
-	for _, route := range e.Policy().Routes {
-		for _, keying := range []ledger.Keying{ledger.ByCaller, ledger.ByBusiness} {
-			effect, err := r.Holder(e.Ledger.Hash(route.ID, "", string(keying), key))
-			if err != nil {
-				return nil, err
-			}
-			if effect != nil && !effect.Expired(r.Now) {
-				found = append(found, effect)
-			}
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+// maxKeyless bounds the identical keyless calls that are under way at once. Each reads the others.
+const maxKeyless = 1024
+
+// find gives the effect that the call may be a retry of, or nil.
+func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
+	if c.keyKind != lifecycle.NoKey {
+		return c.effectByHash(r, c.key, c.format2.key)
+	}
+	// A call that was once taken for an effect's retry stays that, however the effect is settled.
+	if c.retryOf != "" {
+		if e, err := r.Effect(c.retryOf); err != nil || e != nil && e.Approval.Status != lifecycle.ApprovalLapsed {
+			return e, err
 		}
 	}
-	return found, nil
+	candidates, err := c.awaitingRetry(r)
+	if len(candidates) >= maxKeyless {
+		return nil, problem.New(problem.Overloaded, "Too many identical calls are under way. Try again shortly.")
+	}
+	var unsent *ledger.Effect // it only hands its key or its approval on, so any other comes first
+	for _, e := range candidates {
+		switch retry, err := c.isKeylessRetry(r, e, runIsOpen); {
+		case err != nil:
+			return nil, err
+		case retry && e.FreesKey(r.Now):
+			unsent = cmp.Or(unsent, e)
+		case retry:
+			return e, nil
+		}
+	}
+	return unsent, err
+}
+
+// isKeylessRetry reports whether a call with no key is a retry of this effect, which has the same fingerprint.
+func (c *call) isKeylessRetry(r ledger.Reader, e *ledger.Effect, runIsOpen bool) (bool, error) {
+	// A PUT or a DELETE with other headers is safe to send. Sending it also settles an unknown one, unless an approval stands in the way.
+	if c.repeatable() && !e.State.IsApprovalRequest() && (e.State != lifecycle.Unknown || e.Approval.Status != "") {
+		if m, err := c.compare(r, e); err == nil && !m.equal() {
+			return false, nil
+		}
+	}
+	switch {
+	case e.FreesKey(r.Now):
+		return !e.Expired(r.Now), nil
+	case e.IsFirstSend():
+		// Its own caller is still waiting for it. But another replica may have died under its caller,
+		// so a send that was under way there when this call came is waited for.
+		state, err := c.engine.claims.state(r, e.Send.Claim)
+		return state != claimActive && (state != claimRemote || !e.Send.FirstAt.After(c.arrived)), err
+	}
+	passed, err := isDeferredOver(r, e)
+	if err != nil || passed && runIsOpen {
+		return false, err
+	}
+	stale, err := isOverwritten(r, e)
+	return !stale || e.State != lifecycle.Done, err
+}
+
+// repeatable reports whether HTTP makes this call safe to send again.
+func (c *call) repeatable() bool { return c.resource != "" }
+
+// isOverwritten reports whether another PUT or DELETE has gone to the effect's path since. To
+// recover it then, or to send it under its old key, would swallow the last call of "on, off, on".
+func isOverwritten(r ledger.Reader, e *ledger.Effect) (bool, error) {
+	last, err := r.EffectByHash(e.Resource)
+	return e.Resource != "" && (last == nil || last.ID != e.ID), err
+}
+
+// isDeferredOver reports whether the effect's step has deferred another write to its path since. To take
+// the last call of "on, off, on" for a retry then would leave it off. One deletion does not reverse another.
+func isDeferredOver(r ledger.Reader, e *ledger.Effect) (bool, error) {
+	last, err := r.EffectByHash(e.DeferredResource())
+	return last != nil && last.ID != e.ID && (last.Method != http.MethodDelete || e.Method != http.MethodDelete), err
 }

@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
@@ -16,9 +17,9 @@ func (c *call) hashesFor(e *ledger.Effect) *hashes {
 	return &c.hashes
 }
 
-// holder reads the effect that one of the call's hashes leads to, in any format, or gives nil.
-func (c *call) holder(r ledger.Reader, current, format2 ledger.Hash) (*ledger.Effect, error) {
-	e, err := r.Holder(current)
+// effectByHash reads the effect that one of the call's hashes leads to, in any format, or gives nil.
+func (c *call) effectByHash(r ledger.Reader, current, format2 ledger.Hash) (*ledger.Effect, error) {
+	e, err := r.EffectByHash(current)
 	if err != nil || e != nil && !e.IsFormat2() {
 		return e, err
 	}
@@ -26,7 +27,7 @@ func (c *call) holder(r ledger.Reader, current, format2 ledger.Hash) (*ledger.Ef
 		return c.confirmFormat2(r, e)
 	}
 	for _, hash := range []ledger.Hash{format2, c.engine.displacedKey(format2)} {
-		e, err := r.Holder(hash)
+		e, err := r.EffectByHash(hash)
 		if err == nil {
 			e, err = c.confirmFormat2(r, e)
 		}
@@ -37,14 +38,14 @@ func (c *call) holder(r ledger.Reader, current, format2 ledger.Hash) (*ledger.Ef
 	return nil, nil
 }
 
-// awaited reads the keyless and proposed effects that the call could be a retry of, in any format. The oldest is first.
-func (c *call) awaited(r ledger.Reader) (effects []*ledger.Effect, err error) {
+// awaitingRetry reads the keyless effects and the approval requests that the call could be a retry of, in any format. The oldest is first.
+func (c *call) awaitingRetry(r ledger.Reader) (effects []*ledger.Effect, err error) {
 	hashes := []ledger.Hash{c.format2.key, c.key}
 	if c.format2.key == c.key {
 		hashes = hashes[1:]
 	}
 	for _, hash := range hashes {
-		ids, err := r.Awaited(hash)
+		ids, err := r.AwaitingRetry(hash)
 		if err != nil {
 			return nil, err
 		}
@@ -111,11 +112,11 @@ func (e *Engine) displacedKey(key ledger.Hash) ledger.Hash {
 // displaceFormat2 comes before a call takes its key. An effect of format 1 or 2 that was for another
 // account can have that very hash, and its own retries must still find it.
 func (c *call) displaceFormat2(tx *ledger.Tx, v verdict) error {
-	if c.keying == ledger.WithoutAKey || c.key != c.format2.key || v.effect != nil {
+	if c.keyKind == lifecycle.NoKey || c.key != c.format2.key || v.effect != nil {
 		return nil
 	}
-	other, err := tx.Holder(c.key)
-	if err != nil || other == nil || other.Identity != c.key || !other.IsFormat2() || other.Proposed() {
+	other, err := tx.EffectByHash(c.key)
+	if err != nil || other == nil || other.Identity != c.key || !other.IsFormat2() || other.State.IsApprovalRequest() {
 		return err
 	}
 	other.Identity = c.engine.displacedKey(c.key)

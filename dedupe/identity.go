@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -16,7 +17,7 @@ const maxKeyLength = 255
 
 // identity says which effect a call means.
 type identity struct {
-	keying ledger.Keying
+	keyKind lifecycle.KeyKind
 	hashes
 	// format2 has the hashes that the call would have had in ledger formats 1 and 2.
 	format2 hashes
@@ -35,8 +36,8 @@ type hashes struct {
 	key ledger.Hash
 	// alias is set if the caller's key cannot be trusted to be the same on a retry.
 	alias ledger.Hash
-	// subject is set on a route with `approval`, and is what a denial holds for.
-	subject                ledger.Hash
+	// denial is set on a route with `approval`, and is what a denial holds for.
+	denial                 ledger.Hash
 	fingerprint, principal ledger.Hash
 }
 
@@ -54,7 +55,7 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 	var values []string
 	switch mode := route.KeyMode; {
 	case mode == policy.Business:
-		id.keying = ledger.ByBusiness
+		id.keyKind = lifecycle.BusinessKey
 		values, err = call.BusinessKey()
 		if err != nil {
 			return identity{}, problem.New(problem.MissingKey, "The key of route %q has no value: %v. Send that value with the call.", route.Name, err)
@@ -62,18 +63,18 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 	case mode == policy.Required && key == "":
 		return identity{}, problem.New(problem.MissingKey, "Route %q needs the header %s. Send a key that is the same on every retry.", route.Name, route.KeyHeader)
 	case mode == policy.Required, mode == policy.Auto && key != "":
-		id.keying, id.callerKey, values = ledger.ByCaller, key, []string{key}
+		id.keyKind, id.callerKey, values = lifecycle.CallerKey, key, []string{key}
 	case mode == policy.None, mode == policy.Auto && wire.IsRepeatable(call.Request.Method):
-		id.keying = ledger.WithoutAKey
+		id.keyKind = lifecycle.NoKey
 	default:
-		id.keying = ledger.ByDerived
+		id.keyKind = lifecycle.DerivedKey
 		if call.Run == "" {
 			id.retention = route.Window
 		}
 	}
 
 	principal := call.Principal()
-	id.hashes, err = e.hashesOf(call, id.keying, values, ledger.HashOf(sum), principal)
+	id.hashes, err = e.hashesOf(call, id.keyKind, values, ledger.HashOf(sum), principal)
 	if err != nil {
 		return identity{}, err
 	}
@@ -83,10 +84,10 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 		if differs {
 			sum = format2Sum
 		}
-		id.format2, err = e.hashesOf(call, id.keying, values, ledger.HashOf(sum), format2Principal)
+		id.format2, err = e.hashesOf(call, id.keyKind, values, ledger.HashOf(sum), format2Principal)
 	}
 	e.addTargets(&id, call)
-	if id.keying == ledger.WithoutAKey && wire.IsRepeatable(call.Request.Method) {
+	if id.keyKind == lifecycle.NoKey && wire.IsRepeatable(call.Request.Method) {
 		tenant, _ := tenantOf(call, id.principal) // hashesOf has reported its error
 		id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
 	}
@@ -94,7 +95,7 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 }
 
 // hashesOf takes the values of a caller's key or a business key, or nil for a key that is derived.
-func (e *Engine) hashesOf(call *policy.Call, keying ledger.Keying, values []string, fingerprint ledger.Hash, principal []string) (hashes, error) {
+func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values []string, fingerprint ledger.Hash, principal []string) (hashes, error) {
 	route, h := call.Route, hashes{fingerprint: fingerprint}
 	if principal != nil {
 		h.principal = e.Ledger.Hash(principal...)
@@ -103,19 +104,19 @@ func (e *Engine) hashesOf(call *policy.Call, keying ledger.Keying, values []stri
 	if err != nil {
 		return h, err
 	}
-	hash := func(keying ledger.Keying, parts ...string) ledger.Hash {
-		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keying)}, parts...)...)
+	hash := func(keyKind lifecycle.KeyKind, parts ...string) ledger.Hash {
+		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keyKind)}, parts...)...)
 	}
 	derived := []string{call.Run, call.Step, string(fingerprint)}
 	if values == nil {
 		values = derived
 	}
-	h.key = hash(keying, values...)
-	if keying == ledger.ByCaller && route.KeyMode == policy.Auto && call.Run != "" {
-		h.alias = hash(ledger.ByDerived, derived...)
+	h.key = hash(keyKind, values...)
+	if keyKind == lifecycle.CallerKey && route.KeyMode == policy.Auto && call.Run != "" {
+		h.alias = hash(lifecycle.DerivedKey, derived...)
 	}
 	if route.Approval != nil {
-		h.subject = hash("denied", string(fingerprint))
+		h.denial = hash("denied", string(fingerprint))
 	}
 	return h, nil
 }
@@ -145,10 +146,10 @@ func (e *Engine) addTargets(id *identity, call *policy.Call) {
 	switch {
 	case call.Route.Read: // no difference can make a read a duplicate, so each gets its own answer
 		ofKey = slices.Concat(ofDerived, sorted.Context, wire.Header{{Value: call.Route.Upstream.URL()}})
-	case id.keying == ledger.ByCaller, id.keying == ledger.ByBusiness:
+	case id.keyKind == lifecycle.CallerKey, id.keyKind == lifecycle.BusinessKey:
 		ofKey = sorted.Targets
 	}
-	id.key, id.alias, id.subject = narrow(id.key, ofKey), narrow(id.alias, ofDerived), narrow(id.subject, sorted.Targets)
+	id.key, id.alias, id.denial = narrow(id.key, ofKey), narrow(id.alias, ofDerived), narrow(id.denial, sorted.Targets)
 }
 
 // newSession gives the hashes that the call's retry will have if the answer, which may be nil, sets a session cookie.

@@ -10,66 +10,65 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// queues has this process's claims on each lock take turns. The ledger alone makes a lock safe.
-// This makes it fair, and spares the waiters a race that all but one would lose.
-type queues struct {
-	mu sync.Mutex
-	of map[ledger.Hash][]sched.Signal
+// lockQueues has this process's claims on each lock take turns. The ledger alone makes a lock safe.
+// The queue makes it fair, and spares the waiters a race that all but one would lose.
+type lockQueues struct {
+	mu      sync.Mutex
+	waiting map[ledger.Hash][]sched.Signal
 }
 
 // join reports whether s is first. It may be repeated.
-func (q *queues) join(lock ledger.Hash, s sched.Signal) bool {
+func (q *lockQueues) join(lock ledger.Hash, s sched.Signal) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !slices.Contains(q.of[lock], s) {
-		q.of[lock] = append(q.of[lock], s)
+	if !slices.Contains(q.waiting[lock], s) {
+		q.waiting[lock] = append(q.waiting[lock], s)
 	}
-	return q.of[lock][0] == s
+	return q.waiting[lock][0] == s
 }
 
-func (q *queues) leave(lock ledger.Hash, s sched.Signal) {
-	if lock == "" {
-		return
-	}
+func (q *lockQueues) leave(lock ledger.Hash, s sched.Signal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if i := slices.Index(q.of[lock], s); i < 0 {
+	i := slices.Index(q.waiting[lock], s)
+	if i < 0 {
 		return
-	} else if q.of[lock] = slices.Delete(q.of[lock], i, i+1); len(q.of[lock]) == 0 {
-		delete(q.of, lock)
+	}
+	q.waiting[lock] = slices.Delete(q.waiting[lock], i, i+1)
+	if len(q.waiting[lock]) == 0 {
+		delete(q.waiting, lock)
 	} else if i == 0 {
-		q.of[lock][0].Raise()
+		q.waiting[lock][0].Raise()
 	}
 }
 
-// lookAtLock frees a lock whose holder is an orphan.
-func (e *Engine) lookAtLock(lock ledger.Hash) (state ledger.LockState, err error) {
+// readLock first frees a lock whose holder is an orphan.
+func (e *Engine) readLock(lock ledger.Hash) (ledger.LockState, error) {
 	for {
-		err = e.Ledger.View(func(v *ledger.View) (err error) {
-			state, err = v.LockState(lock)
-			return err
-		})
+		state, err := ledger.Read(e.Ledger, func(v *ledger.View) (ledger.LockState, error) { return v.LockState(lock) })
 		if err != nil || state.Free() || !e.IsOrphan(state.Last) {
 			return state, err
 		}
-		if err = e.Orphan(state.Last.ID); err != nil {
+		if err := e.InterruptOrphan(state.Last.ID); err != nil {
 			return state, err
 		}
 	}
 }
 
-// turn returns once the lock is free and the call is next. After a wait it gives errChanged, since
-// the call must decide again, and keeps its place.
-func (c *call) turn(lock ledger.Hash) (state ledger.LockState, err error) {
-	if lock != c.queued {
+// awaitTurn returns once the call may claim: the ledger has room, the lock is free and the call is next in its queue.
+// After a wait it gives errChanged, since the call must decide again. The call then keeps its place.
+func (c *call) awaitTurn(lock ledger.Hash) (state ledger.LockState, err error) {
+	if lock != c.queuedFor {
 		c.leaveQueue()
 	}
-	if lock == "" {
-		return state, nil
+	if err := c.engine.Ledger.Room(); err != nil || lock == "" {
+		return state, err
 	}
 	holder := ""
-	if c.queued = lock; c.engine.queues.join(lock, c.wakeSignal()) {
-		if state, err = c.engine.lookAtLock(lock); err != nil || state.Free() {
+	c.queuedFor = lock
+	if c.engine.queues.join(lock, c.wakeSignal()) {
+		state, err = c.engine.readLock(lock)
+		if err != nil || state.Free() {
 			return state, err
 		}
 		holder = state.Last.ID
@@ -81,8 +80,10 @@ func (c *call) turn(lock ledger.Hash) (state ledger.LockState, err error) {
 }
 
 func (c *call) leaveQueue() {
-	c.engine.queues.leave(c.queued, c.signal)
-	c.queued = ""
+	if c.queuedFor != "" {
+		c.engine.queues.leave(c.queuedFor, c.signal)
+		c.queuedFor = ""
+	}
 }
 
 // InTurn runs claim once a lock is free and this is next, for work that no caller waits for. It
@@ -98,7 +99,7 @@ func (e *Engine) InTurn(lock ledger.Hash, claim func(ledger.LockState) error) er
 	}()
 	for {
 		if e.queues.join(lock, wake) {
-			state, err := e.lookAtLock(lock)
+			state, err := e.readLock(lock)
 			switch {
 			case err != nil:
 				return err

@@ -6,6 +6,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
@@ -13,78 +14,70 @@ import (
 	"github.com/idempotency-sidecar/sidecar/replay"
 )
 
-// Finding is what came of a lookup.
-type Finding struct {
-	// Changed is true if the effect is no longer as it was: by this lookup, or meanwhile.
-	Changed bool
-	// Impossible is true if there is no lookup to make.
-	Impossible bool
-	// TooEarlyUntil is set if the effect is absent, but could still appear until then.
-	TooEarlyUntil time.Time
-
-	reason string // why the effect is still unknown
-	// exists is true if the effect was found, though with no result.
-	exists  bool
-	sends   int
-	settled time.Time
+// finding is what came of a lookup.
+type finding struct {
+	// changed is true if the effect is no longer as it was: by this lookup, or meanwhile.
+	changed bool
+	// impossible is true if there is no lookup to make.
+	impossible bool
+	// found is true if the effect is there, although no answer can be built for it.
+	found bool
+	// reason says why the effect is still unknown.
+	reason string
+	// absentFrom is when an absence begins to count. tooEarlyUntil is that time too, if the effect is absent and could still appear.
+	absentFrom, tooEarlyUntil time.Time
+	// sends is how many the effect had had.
+	sends int
 }
 
-// LookUp asks the upstream about an unknown effect with its first call's credentials, and records what that shows.
-func (e *Engine) LookUp(id string, parent tracing.Ref) (Finding, error) {
-	return e.lookUp(id, nil, parent)
-}
-
-// lookUp uses the credentials of a retry, if they are not nil.
-func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent tracing.Ref) (Finding, error) {
+// lookUp asks the upstream about an unknown effect, and records what that shows. With nil credentials it uses the first call's.
+func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent tracing.Ref) (finding, error) {
 	whole, err := e.Ledger.Load(id)
-	if err == nil && whole.State == ledger.Unknown && len(whole.Stragglers) > 0 {
-		if err = e.dropStragglers(id); err == nil {
+	if err == nil && whole.State == lifecycle.Unknown && len(whole.Send.Stragglers) > 0 {
+		err = e.dropDeadStragglers(id)
+		if err == nil {
 			whole, err = e.Ledger.Load(id)
 		}
 	}
-	if err != nil || whole.State != ledger.Unknown {
-		return Finding{Changed: true}, err
+	if err != nil || whole.State != lifecycle.Unknown {
+		return finding{changed: true}, err
 	}
-	planned, err := e.Route(whole.Effect)
+	claimedUnder, err := e.Route(whole.Effect)
 	if err != nil {
-		return Finding{}, err
+		return finding{}, err
 	}
-	route, finding := planned.Settler(), Finding{sends: whole.Sends}
-	// If the lookup was added since, the credentials may not have been kept. Without them the
-	// effect could look absent.
-	if route.Lookup == nil || credentials == nil && planned.Lookup == nil && whole.Principal != "" && len(whole.Credentials) == 0 {
-		finding.Impossible, finding.reason = true, "its route has no lookup"
-		return finding, nil
+	route, f := claimedUnder.Settler(), finding{sends: whole.Send.Count}
+	// If the lookup was added since, the credentials may not have been kept. Without them the effect could look absent.
+	if route.Lookup == nil || credentials == nil && claimedUnder.Lookup == nil && whole.Principal != "" && len(whole.Credentials) == 0 {
+		f.impossible, f.reason = true, "its route has no lookup"
+		return f, nil
 	}
-	var scope *policy.Scope
-	if credentials == nil {
-		scope, err = e.Scope(whole, route)
-	} else {
-		scope, err = e.scope(whole, route, *credentials)
-	}
-	span := e.SpanOn("lookup", whole.Effect, parent)
+	span, began := e.SpanOn("lookup", whole.Effect, parent), e.Tasks.Now()
 	defer span.End()
-	begun := e.Tasks.Now()
-	finding.settled = whole.SendEnded.Add(route.Lookup.Settle)
-	var found *wire.Response
-	if err == nil {
-		found, err = e.ask(span, route, scope)
-	}
+	f.absentFrom = whole.Send.EndedAt.Add(route.Lookup.Settle)
+	answer, err := e.runLookup(span, route, whole, credentials)
 	switch {
 	case err != nil:
-		finding.reason, finding.exists = err.Error(), errors.Is(err, policy.ErrNoResult)
-		return finding, nil
-	case !failpoint.On("believe-an-absence-while-a-replica-may-still-send") && found == nil && len(whole.Stragglers) > 0:
-		finding.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
-		return finding, nil
-	case !failpoint.On("believe-an-absence-before-settle") && found == nil && begun.Before(finding.settled):
-		finding.TooEarlyUntil, finding.reason = finding.settled, "the lookup does not find it, but it may still appear"
-		return finding, nil
+		f.reason, f.found = err.Error(), errors.Is(err, policy.ErrNoResult)
+	case answer == nil && len(whole.Send.Stragglers) > 0 && !failpoint.On("believe-an-absence-while-a-replica-may-still-send"):
+		f.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
+	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
+		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
+	default:
+		return finding{changed: true}, e.recordLookup(span, whole.Effect, claimedUnder, answer)
 	}
-	return Finding{Changed: true}, e.conclude(span, whole.Effect, planned, found)
+	return f, nil
 }
 
-func (e *Engine) ask(span *tracing.Span, route *policy.Route, scope *policy.Scope) (*wire.Response, error) {
+// runLookup gives the effect's answer, or nil if the effect is absent.
+func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, whole ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
+	scope, err := e.Scope(whole, route)
+	if credentials != nil {
+		scope, err = recall(whole, route, *credentials)
+	}
+	if err != nil {
+		return nil, err
+	}
 	return route.Lookup.Run(scope, func(req *wire.Request) (*wire.Response, error) {
 		page, err := e.Fetch(span, route, req)
 		if err != nil {
@@ -94,33 +87,24 @@ func (e *Engine) ask(span *tracing.Span, route *policy.Route, scope *policy.Scop
 	})
 }
 
-// conclude records that the effect was found, or with nil, that it is absent.
-func (e *Engine) conclude(span *tracing.Span, seen *ledger.Effect, planned *policy.Route, found *wire.Response) error {
+// recordLookup records that the effect was found with this answer, or with nil, that it is absent.
+func (e *Engine) recordLookup(span *tracing.Span, seen *ledger.Effect, route *policy.Route, answer *wire.Response) error {
+	var event lifecycle.Event = lifecycle.ProveAbsent{}
 	var blob *ledger.Blob
-	if found != nil {
-		blob = e.Ledger.SealResponse(seen.ID, ledger.AnswerBlob, replay.Storable(found))
+	if answer != nil {
+		event = lifecycle.Recover{Decision: lifecycle.Decision{Reason: "its lookup found it"}, Status: answer.Status}
+		blob = e.Ledger.SealResponse(seen.ID, ledger.AnswerBlob, replay.Storable(answer))
+	} else if route.Defer != nil {
+		event = lifecycle.ProveAbsent{MaxAttempts: route.Defer.Attempts}
 	}
-	var applies bool
-	attempts := 0
-	if planned.Defer != nil {
-		attempts = planned.Defer.Attempts
-	}
-	effect, err := e.Ledger.Change(seen.ID, func(tx *ledger.Tx, effect *ledger.Effect) (bool, error) {
+	changed, err := e.Ledger.Transition(seen.ID, func(tx *ledger.Tx, effect *ledger.Effect) (lifecycle.Event, error) {
 		// A lookup says nothing about a send that began after it did.
-		if applies = effect.State == ledger.Unknown && (failpoint.On("believe-a-lookup-that-a-later-send-overtook") || effect.Sends == seen.Sends); !applies {
-			return false, nil
+		if effect.State != lifecycle.Unknown || effect.Send.Count != seen.Send.Count && !failpoint.On("believe-a-lookup-that-a-later-send-overtook") {
+			return nil, nil
 		}
-		if found == nil {
-			tx.Unsent(effect, ledger.Decision{Reason: "its lookup shows that it did not happen"}, attempts)
-		} else {
-			effect.Recover(found.Status, ledger.Decision{Reason: "its lookup found it"}, tx.Now)
-			tx.Attach(effect, blob)
-		}
-		return true, nil
+		tx.Attach(effect, blob)
+		return event, nil
 	})
-	if err == nil && effect != nil && applies {
-		span.Set(tracing.State, string(effect.State))
-		e.report(span, "lookup", effect)
-	}
+	e.logChange(span, "lookup", changed)
 	return err
 }

@@ -5,10 +5,11 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-const maxBackgroundLookups = 16
+const maxParallelLookups = 16
 
 // startLookups looks unknown effects up as they fall due, so that most never need a person.
 func (e *Engine) startLookups() {
@@ -22,11 +23,10 @@ func (e *Engine) startLookups() {
 			return horizon
 		}
 		now := e.Tasks.Now()
-		var due []ledger.Item
-		if err := e.Ledger.View(func(v *ledger.View) (err error) {
-			due, err = v.Queued(ledger.LookupQueue, "", now.Add(horizon), 2*maxBackgroundLookups)
-			return err
-		}); err != nil {
+		due, err := ledger.Read(e.Ledger, func(v *ledger.View) ([]ledger.Item, error) {
+			return v.Queued(ledger.LookupQueue, "", now.Add(horizon), 2*maxParallelLookups)
+		})
+		if err != nil {
 			return 5 * time.Second
 		}
 		mu.Lock()
@@ -35,7 +35,7 @@ func (e *Engine) startLookups() {
 			if item.At.After(now) {
 				return item.At.Sub(now)
 			}
-			if running[item.ID] || len(running) == maxBackgroundLookups {
+			if running[item.ID] || len(running) == maxParallelLookups {
 				continue
 			}
 			running[item.ID] = true
@@ -54,40 +54,31 @@ func (e *Engine) startLookups() {
 	})
 }
 
-// requeue plans a lookup for an unknown effect whose route has gained one.
-func (e *Engine) requeue(id string) error {
-	never := func(effect *ledger.Effect) bool {
-		if effect == nil || effect.State != ledger.Unknown || effect.Lookups > 0 || !effect.LookupAt.IsZero() {
-			return false
-		}
+// scheduleFirstLookup is for an unknown effect whose route has gained a lookup.
+func (e *Engine) scheduleFirstLookup(id string) error {
+	return e.Ledger.Change(id, func(tx *ledger.Tx, effect *ledger.Effect) error {
 		route := e.Policy().Route(effect.Route)
-		return route != nil && route.Lookup != nil
-	}
-	return e.Ledger.Update(func(tx *ledger.Tx) error {
-		effect, err := tx.Effect(id)
-		if !never(effect) {
-			return err
+		if effect.State != lifecycle.Unknown || effect.Lookup != (lifecycle.LookupProgress{}) || route == nil || route.Lookup == nil {
+			return nil
 		}
-		effect.LookupAt = tx.Now
+		effect.Lookup.Next = tx.Now
 		return tx.PutEffect(effect)
 	})
 }
 
 func (e *Engine) lookUpInBackground(id string) error {
-	finding, err := e.LookUp(id, "")
-	if err != nil || finding.Changed {
+	f, err := e.lookUp(id, nil, "")
+	if err != nil || f.changed {
 		return err
 	}
-	_, err = e.Ledger.Change(id, func(tx *ledger.Tx, effect *ledger.Effect) (bool, error) {
+	return e.Ledger.Change(id, func(tx *ledger.Tx, effect *ledger.Effect) error {
 		switch {
-		case effect.State != ledger.Unknown || effect.Sends != finding.sends:
-			return false, nil
-		case finding.Impossible:
-			effect.LookupAt = time.Time{}
-		default:
-			effect.LookedUp(finding.reason, finding.settled, tx.Now)
+		case effect.State != lifecycle.Unknown || effect.Send.Count != f.sends:
+			return nil
+		case f.impossible:
+			effect.Lookup.Next = time.Time{}
+			return tx.PutEffect(effect)
 		}
-		return true, nil
+		return tx.Apply(effect, lifecycle.FailLookup{Reason: f.reason, AbsentFrom: f.absentFrom})
 	})
-	return err
 }

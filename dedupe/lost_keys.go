@@ -11,31 +11,19 @@ import (
 // theirs are unexpired: a retry of one of those would be sent again.
 func (e *Engine) warnOfLostKeys() {
 	suspects, err := e.suspectPlans()
-	for after := ""; err == nil && len(suspects) > 0; {
-		if e.Tasks.Stopping() {
-			return
-		}
-		var ids []string
-		err = e.Ledger.View(func(v *ledger.View) (err error) {
-			if ids, err = v.EffectIDs("", after, 512); err != nil {
-				return err
+	if err == nil {
+		done := func() bool { return len(suspects) == 0 || e.Tasks.Stopping() }
+		err = e.Ledger.EachEffectID("", done, func(id string) error {
+			effect, err := ledger.Read(e.Ledger, func(v *ledger.View) (*ledger.Effect, error) { return v.Effect(id) })
+			if effect != nil && suspects[effect.RouteVersion].ID != "" && !effect.FreesKey(e.Tasks.Now()) {
+				e.warnOfRoute(effect.Route)
+				maps.DeleteFunc(suspects, func(_ string, p ledger.Plan) bool { return p.Route == effect.Route })
 			}
-			for _, after = range ids {
-				effect, err := v.NeedEffect(after)
-				if err != nil {
-					return err
-				}
-				if _, suspect := suspects[effect.Plan]; suspect && !effect.FreesKey(v.Now) {
-					e.warnOfRoute(effect.Route)
-					maps.DeleteFunc(suspects, func(_ string, p ledger.Plan) bool { return p.Route == effect.Route })
-				}
-			}
-			return nil
+			return err
 		})
-		if err == nil && len(ids) == 0 {
-			err = e.spend(suspects)
-			break
-		}
+	}
+	if err == nil && !e.Tasks.Stopping() {
+		err = e.markUnused(suspects)
 	}
 	if err != nil {
 		e.Log.Error("the ledger cannot be checked for effects of changed routes", "error", err)
@@ -67,8 +55,8 @@ func (e *Engine) suspectPlans() (map[string]ledger.Plan, error) {
 	})
 }
 
-// spend spares later starts the search for these plans' effects.
-func (e *Engine) spend(plans map[string]ledger.Plan) error {
+// markUnused spares later starts the search for these plans' effects.
+func (e *Engine) markUnused(plans map[string]ledger.Plan) error {
 	for _, id := range slices.Sorted(maps.Keys(plans)) {
 		plan := plans[id]
 		plan.Spent = true

@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -18,93 +19,96 @@ import (
 // errOvertaken says that the caller must not be given a send's result, since the record says otherwise.
 var errOvertaken = errors.New("the effect went on without this send")
 
-// record writes the result and releases the claim. If the write fails, a task goes on trying,
-// because this process alone knows how the send ended.
-func (f *flight) record(ended ledger.Result, response *wire.Response) error {
-	defer f.span.Child("record").End()
-	engine := f.engine
-	route := f.scope.Call.Route
-	if f.retry != nil {
-		ended.Again, ended.Pause = f.retry(response == nil || policy.IsPassing(response), response)
+// record writes how the send ended, and releases the claim. If the write fails, a task goes on trying,
+// because this process alone knows the result. response is nil if there was none.
+func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
+	defer s.span.Child("record").End()
+	engine, route := s.engine, s.scope.Call.Route
+	switch {
+	case s.backoff != nil:
+		end.Backoff = s.backoff(response == nil || policy.IsPassing(response), response)
+	case route.Read && end.Outcome == lifecycle.Done && (response.Body == nil || failpoint.On("record-no-read")): // to ask again does no harm
+		end.Outcome, end.Reason = lifecycle.Rejected, "its answer was past limits.response_body"
+	case end.Outcome == lifecycle.Rejected && response != nil && response.Body != nil && route.Keeps(end.Status) && !end.NeedsInput && !route.Read:
+		end.Outcome = lifecycle.RejectionStored
 	}
-	if route.Read && ended.State == ledger.Done && (failpoint.On("record-no-read") || response.Body == nil) { // to ask again does no harm
-		ended.State, ended.Reason = ledger.Rejected, "its answer was past limits.response_body"
+	var answer *ledger.Blob
+	if response != nil && end.Outcome != lifecycle.Rejected {
+		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, replay.Storable(response))
 	}
-	var blob *ledger.Blob
-	if response != nil && (ended.State != ledger.Rejected || response.Body != nil && route.Keeps(ended.Status) && !ended.Unfinished && !route.Read && f.retry == nil) {
-		blob = engine.Ledger.SealResponse(f.effect, ledger.AnswerBlob, replay.Storable(response))
-	}
-	f.newSession = engine.newSession(f.scope.Call, response)
-	stands, err := f.write(ended, blob, f.unasked)
-	if f.lookedAfter = true; err == nil {
-		if engine.claims.set(f.claim, gone); !stands {
+	session := engine.newSession(s.scope.Call, response)
+	end.Undelivered = s.caller == nil
+	recorded, err := s.write(end, answer, session)
+	if err == nil {
+		s.releaseClaim()
+		if !recorded {
 			return errOvertaken
 		}
 		return nil
 	}
-	engine.claims.set(f.claim, unrecorded)
-	engine.Ledger.Wake(ledger.EffectTopic(f.effect))
+	s.claimHandedOff, end.Undelivered = true, true
+	engine.claims.set(s.claim, claimUnrecorded)
+	engine.Ledger.Wake(ledger.EffectTopic(s.effect))
 	engine.Tasks.Go(func() {
-		defer engine.claims.set(f.claim, gone)
-		engine.Persist(f.effect, err, func() error {
-			_, err := f.write(ended, blob, true)
+		defer engine.claims.set(s.claim, claimGone)
+		engine.RetryWrite(s.effect, err, func() error {
+			_, err := s.write(end, answer, session)
 			return err
 		})
 	})
 	return err
 }
 
-// write reports whether the record now says what the result does. It may not if this replica's lease lapsed.
-func (f *flight) write(ended ledger.Result, answer *ledger.Blob, undelivered bool) (stands bool, err error) {
+// write reports whether the record now has this result. It may not, if this replica's lease has lapsed.
+func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledger.Session) (recorded bool, err error) {
 	var contradiction string
-	e, err := f.engine.Ledger.Change(f.effect, func(tx *ledger.Tx, e *ledger.Effect) (bool, error) {
-		straggler, late := e.TakeStraggler(f.claim, tx.Now)
-		switch stands, contradiction = true, ""; {
+	var route, run string
+	err = s.engine.Ledger.Change(s.effect, func(tx *ledger.Tx, e *ledger.Effect) error {
+		var event lifecycle.Event
+		recorded, contradiction, route, run = false, "", e.Route, e.Run
+		switch straggler, late := e.RemoveStraggler(s.claim, tx.Now); {
 		case late:
-			stands, contradiction = tx.Late(e, straggler, f.resend, ended, answer)
+			event, contradiction = e.LateAnswer(straggler, s.resend, end, tx.Now)
 			// A keyless effect is recovered once, and another call may have been told to come back for that.
-			stands = stands && e.Keying != ledger.WithoutAKey
-			return true, nil
-		case e.Claim != f.claim:
-			stands = false
-			return false, nil
-		case e.State == ledger.Sending:
-			e.Finish(ended, tx.Now)
-			if ended.Stored { // an earlier send's unclear answer would be replayed as the rejection
-				tx.Detach(e, ledger.AnswerBlob)
-			}
-			tx.Attach(e, answer)
-			if err := tx.SetNewSession(e, cmp.Or(f.newSession, e.NewSession)); err != nil {
-				return false, err
-			}
+			recorded = event != nil && e.KeyKind != lifecycle.NoKey
+			tx.Contradict(e, contradiction)
+		case e.Send.Claim != s.claim:
+			return nil
+		case e.Allows(end):
+			event, recorded = end, true
 		default: // a write that reported failure was made after all, or the send was taken for a dead process's
-			stands = false
+			e.Result.Undelivered = e.KeyKind == lifecycle.NoKey && e.State == lifecycle.Done
 		}
-		e.Undelivered = (undelivered || !stands) && e.Keying == ledger.WithoutAKey && e.State == ledger.Done
-		return true, nil
+		if event != nil {
+			tx.Attach(e, answer)
+			if err := tx.SetNewSession(e, cmp.Or(session, e.NewSession)); err != nil {
+				return err
+			}
+		}
+		return tx.Apply(e, event)
 	})
-	if err == nil && e != nil && contradiction != "" {
-		f.engine.Log.Error("a late answer contradicts a decision", "route", e.Route, "effect", e.ID, "run", e.Run, "reason", contradiction)
+	if err == nil && contradiction != "" {
+		s.engine.Log.Error("a late answer contradicts a decision", "route", route, "effect", s.effect, "run", run, "reason", contradiction)
 	}
-	return stands && e != nil, err
+	return recorded, err
 }
 
-// Persist tries a write that failed with err again and again, until it succeeds or the sidecar stops.
-func (e *Engine) Persist(effect string, err error, write func() error) {
+// RetryWrite repeats a write that failed with err, until it succeeds or the sidecar stops.
+func (e *Engine) RetryWrite(effect string, err error, write func() error) {
 	e.Log.Error("a result cannot be written yet", "effect", effect, "error", err)
-	pause := sched.NewSignal()
 	for n := 0; ; n++ {
-		running := e.Tasks.Sleep(pause, sched.Backoff(50*time.Millisecond, n, 2*time.Second))
+		running := e.Tasks.Sleep(sched.NewSignal(), sched.Backoff(50*time.Millisecond, n, 2*time.Second))
 		if write() == nil || !running {
 			return
 		}
 	}
 }
 
-func (f *flight) unrecorded(cause error) Result {
-	p := unrecordedProblem(f.scope.Call.Route, f.effect)
+func (s *send) unrecorded(cause error) Result {
+	p := unrecordedProblem(s.scope.Call.Route, s.effect)
 	if p.Code == problem.OutcomeUnknown {
-		if p.Status = http.StatusBadGateway; errors.Is(cause, errOvertaken) {
+		p.Status = http.StatusBadGateway
+		if errors.Is(cause, errOvertaken) {
 			p.Detail = "This replica lost its lease during the call, and another dealt with it meanwhile. Try the same call again for what is on record."
 		}
 	}

@@ -1,9 +1,11 @@
 package dedupe
 
 import (
+	"cmp"
 	"errors"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -12,20 +14,19 @@ import (
 
 func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 	e := v.effect
-	changes := func(v verdict) bool { return v.effect.State == ledger.Done && (v.relies() || v.effect.Undelivered) }
-	if changes(v) || c.renews(v.run, c.engine.Tasks.Now()) {
+	needsWrite := func(v verdict) bool {
+		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || v.effect.Result.Undelivered)
+	}
+	if needsWrite(v) || c.refreshesRun(v, c.engine.Tasks.Now()) {
 		err := c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-			if !changes(v) {
+			if !needsWrite(v) {
 				return nil
 			}
-			v.effect.Undelivered = false
-			if err := c.share(tx, v); err != nil {
-				return err
-			}
-			return tx.PutEffect(v.effect)
+			v.effect.Result.Undelivered = false
+			return cmp.Or(c.share(tx, v.effect, v.run), tx.PutEffect(v.effect))
 		})
-		// To note the run's last call is not worth a replay, on a full disk for one.
-		if err != nil && (changes(v) || isVerdict(err)) {
+		// A replay does not fail merely because the run's last call cannot be noted, such as on a full disk.
+		if err != nil && (needsWrite(v) || isVerdict(err)) {
 			return Result{}, err
 		}
 	}
@@ -33,41 +34,36 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 		return Result{}, errors.Join(ledger.ErrDamaged, errors.New("a done effect has no answer"))
 	}
 	c.span.Link(tracing.Ref(e.Trace))
-	result := Result{Outcome: Replayed, Effect: e.ID}
-	if e.Recovered {
-		result.Outcome = Recovered
-	}
-	var ok bool
-	if result.Answer, ok = replay.For(c.Request.Header, stored, c.engine.responseLimit()); !ok {
+	answer, kept := replay.For(c.Request.Header, stored, c.engine.responseLimit())
+	if !kept {
 		return Result{}, problem.New(problem.ResultTooLarge,
 			"The call happened, and was answered with %d, but that answer is past limits.response_body and cannot be replayed. Read the result from the upstream.",
-			e.Status).About(e.ID)
+			e.Result.Status).About(e.ID)
 	}
-	return result, nil
+	if e.Result.Recovered {
+		return Result{Outcome: Recovered, Effect: e.ID, Answer: answer}, nil
+	}
+	return Result{Outcome: Replayed, Effect: e.ID, Answer: answer}, nil
 }
 
-// relies reports whether it is yet to be recorded that this caller relies on the effect.
-func (v verdict) relies() bool {
-	if v.run == nil || !v.run.Undecided() {
-		return !v.effect.Kept
+// isNewlyShared reports whether it is yet to be recorded that a caller in this run, which may be nil, relies on the effect.
+func isNewlyShared(e *ledger.Effect, run *ledger.Run) bool {
+	if run == nil || !run.State.IsUndecided() {
+		return !e.Permanent
 	}
-	_, member := v.effect.Member(v.run.ID)
-	return !member
+	return !e.InRun(run.ID)
 }
 
-// share records that this caller relies on the effect, so that another's abort leaves it alone.
-func (c *call) share(tx *ledger.Tx, v verdict) error {
-	if !v.relies() {
+// share records that this caller relies on the effect, so that another run's abort leaves it alone. The effect must be put afterwards.
+func (c *call) share(tx *ledger.Tx, e *ledger.Effect, run *ledger.Run) error {
+	if !isNewlyShared(e, run) {
 		return nil
 	}
 	alias := c.alias
-	if alias != "" {
-		if twin, err := tx.Holder(alias); err != nil {
-			return err
-		} else if twin != nil {
-			alias = ""
-		}
+	taken, err := tx.EffectByHash(alias)
+	if taken != nil || e.State.IsApprovalRequest() {
+		alias = ""
 	}
-	tx.Join(v.effect, v.run, alias)
-	return nil
+	tx.Join(e, run, alias)
+	return err
 }

@@ -38,10 +38,17 @@ type Result struct {
 	StreamSize int64
 
 	Problem *problem.Problem
-	// Away is the time that went on the upstream, and on waiting for others.
-	Away time.Duration
+	// Waited is the time that was spent on the upstream, and on waiting for other calls.
+	Waited time.Duration
 
-	unfinished bool
+	needsInput bool
+}
+
+// discard reads a streamed answer to its end, so that it is recorded, and gives it to nobody.
+func (r Result) discard() {
+	if r.Stream != nil {
+		_ = r.Stream.Close()
+	}
 }
 
 // Concerns is the effect that the log and the console file the call under. The caller may not have been told of it.

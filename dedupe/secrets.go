@@ -22,7 +22,7 @@ func (c *call) secretDigests() (digests []ledger.SecretDigest) {
 
 // AddSecrets tells a scrubber what is secret about a stored effect: its credentials, wherever its
 // messages repeat them, and the secrets that its answers brought.
-func (e *Engine) AddSecrets(s *scrub.Scrubber, w ledger.Whole) error {
+func (e *Engine) AddSecrets(s *scrub.Scrubber, w ledger.Loaded) error {
 	route, err := e.Route(w.Effect)
 	if err != nil {
 		return err

@@ -1,201 +1,172 @@
 package dedupe
 
 import (
-	"errors"
+	"cmp"
+	"math"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
+// Settlement is the work of one retry, commit or abort on one unknown effect.
+type Settlement struct {
+	lifecycle.Settlement
+	// Trace is the span that the work belongs to.
+	Trace tracing.Ref
+	// Sleep waits for a change to the effect, at most until the time given.
+	Sleep func(until time.Time)
+
+	// caller and its verdict are set for a retry.
+	caller  *call
+	verdict verdict
+	// result is set once a resend has given the caller its answer.
+	result *Result
+
+	sends       int // the effect's, as of the last lookup
+	rounds      int
+	nextLookup  time.Time
+	lastFinding string
+}
+
 // maxLookupsPerCall ends a call whose effect other calls keep changing under it.
 const maxLookupsPerCall = 8
 
-// repeatable reports whether HTTP makes this call safe to send again.
-func (c *call) repeatable() bool { return c.resource != "" }
+// Settle takes the next step with an unknown effect: it looks the effect up, waits for a lookup, or sends it again where
+// that is safe. A retry, a commit and an abort all call it until the effect has changed or it reports that no step is left.
+func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, err error) {
+	whole, err := e.Ledger.Load(effect.ID)
+	if err != nil || whole.Version != effect.Version {
+		return true, err
+	}
+	claimedUnder, err := e.Route(effect)
+	if err != nil {
+		return false, err
+	}
+	if s.sends != effect.Send.Count && effect.Send.Resend != lifecycle.Deduplicated { // earlier lookups say nothing about a new send
+		s.sends, s.Lookups, s.nextLookup = effect.Send.Count, 0, time.Time{}
+	}
+	route := claimedUnder.Settler()
+	next := resend{route: route, Loaded: whole, deduplicatedUntil: e.deduplicatedUntil(route, whole, s.caller)}
+	means := e.MeansOf(route, whole)
+	means.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)
+	if c := s.caller; c != nil {
+		means.Deduplicated, means.MaySend = means.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.underOtherKey
+		means.Repeatable, means.RetryUnknown = c.repeatable(), c.Route.RetryUnknown
+	} else if claimedUnder.Defer != nil {
+		means.Repeatable, means.RetryUnknown, means.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < claimedUnder.Defer.Attempts
+	}
 
-// settles reports whether a route has a way of its own to settle an unknown effect.
-func settles(route *policy.Route) bool {
-	return route.UpstreamKey != nil || route.Lookup != nil || route.RetryUnknown
+	why, lookUp := s.Next(&effect.Effect, means)
+	next.why = why
+	switch {
+	case lookUp:
+		return true, e.lookUpFor(s, effect)
+	case why == lifecycle.NoResend:
+		return false, nil
+	case s.caller != nil:
+		return s.resendForCaller(next)
+	}
+	s.Resent = s.Resent || why == lifecycle.Deduplicated
+	if s.By == lifecycle.ByCommit {
+		return true, e.sendDeferred(next, s.Trace)
+	}
+	return true, e.resendForAbort(next, s.Trace)
 }
 
-// settle tries, in the order of their safety, the ways that the route has to settle an unknown effect.
+// MeansOf gives the ways in which a route can settle an effect with no help from a retry or a commit.
+func (e *Engine) MeansOf(route *policy.Route, w ledger.Loaded) lifecycle.Means {
+	return lifecycle.Means{
+		Deduplicated: !e.Tasks.Now().After(e.deduplicatedUntil(route, w, nil)), Lookup: route.Lookup != nil,
+		ResendOnAbort: route.UpstreamKey != nil && route.UpstreamKey.ResendOnAbort,
+	}
+}
+
+// deduplicatedUntil is the last moment to begin a send that the upstream will still recognise when it ends. retry may be nil.
+func (e *Engine) deduplicatedUntil(route *policy.Route, w ledger.Loaded, retry *call) (until time.Time) {
+	if route.UpstreamKey != nil {
+		until = w.Key.Since.Add(route.UpstreamKey.TTL)
+		if failpoint.On("resend-after-the-upstream-forgot-the-key") {
+			until = e.Tasks.Now().Add(time.Hour)
+		}
+	}
+	if safe := route.SafeResend; safe != nil && w.Send.FirstAt.Add(safe.TTL).After(until) {
+		first, err := e.Scope(w, route)
+		if retry != nil && safe.Covers(retry.Call, w.Request) || retry == nil && err == nil && safe.AppliesTo(first.Call) {
+			until = w.Send.FirstAt.Add(safe.TTL)
+		}
+	}
+	return until.Add(-route.Timeout)
+}
+
+// lookUpFor asks about the effect once, or waits until that is worth it.
+func (e *Engine) lookUpFor(s *Settlement, effect *ledger.Effect) error {
+	var credentials *policy.Credentials
+	if s.caller != nil {
+		credentials = &s.caller.credentials
+		s.caller.leaveQueue()
+	}
+	if s.nextLookup.After(e.Tasks.Now()) {
+		s.Sleep(s.nextLookup)
+		return nil
+	}
+	finding, err := e.lookUp(effect.ID, credentials, s.Trace)
+	s.rounds++
+	s.Found, s.lastFinding, s.nextLookup = s.Found || finding.found, finding.reason, finding.tooEarlyUntil
+	canWait := s.caller == nil || s.rounds < maxLookupsPerCall && !s.nextLookup.After(s.caller.deadline)
+	switch {
+	case finding.impossible:
+		s.Lookups = math.MaxInt
+	case err != nil, canWait && (finding.changed || !s.nextLookup.IsZero()):
+	case s.caller != nil:
+		s.Lookups++
+	default:
+		s.Lookups++
+		s.nextLookup = e.Tasks.Now().Add(sched.Backoff(policy.FirstPause, s.Lookups, policy.MaxPause))
+	}
+	return err
+}
+
+// settle is a retry's part in Settle. It refuses the call once no step is left.
 func (c *call) settle(v verdict) (Result, error) {
-	e, engine := v.effect, c.engine
-	planned, err := engine.Route(e)
-	if err != nil {
-		return Result{}, err
+	s, e, stopping := &c.settlement, v.effect, false
+	s.caller, s.verdict, s.Trace = c, v, c.span.Ref()
+	s.Sleep = func(until time.Time) { stopping = !c.sleep(e.ID, until) && c.engine.Tasks.Stopping() }
+	stepTaken, err := c.engine.Settle(s, e)
+	switch {
+	case s.result != nil:
+		return *s.result, nil
+	case err != nil || stepTaken && !stopping:
+		return Result{}, cmp.Or(err, errChanged)
 	}
-	route := planned.Settler()
-	c.safeToResend, err = c.isSafeResend(route, e)
-	if err != nil {
-		return Result{}, err
+	reason := e.Reason
+	if s.lastFinding != "" {
+		reason += "; " + s.lastFinding
 	}
-	deduplicates := c.deduplicates(route, e, engine.Tasks.Now()) && !v.overwritten
-	if deduplicates && !c.resent {
-		result, err := c.resend(v, route, ledger.Deduplicated)
-		rejected := result.Outcome == Rejected && e.Fingerprint == c.hashesFor(e).fingerprint // a changed call gets its own send
-		if err == nil && (result.Outcome == Executed || result.Outcome == Replayed || rejected || result.unfinished) || err != nil && !errors.Is(err, errNoRequest) {
-			return result, err
-		}
-		if c.resent = true; result.Stream != nil {
-			_ = result.Stream.Close()
-		}
-		return Result{}, errChanged
-	}
-	if c.repeatable() && v.runIsOpen() {
-		return c.resend(v, route, ledger.Repeatable)
-	}
-	reason, exists := e.Reason, false
-	if route.Lookup != nil {
-		if reason, exists, err = c.lookUp(e); err != nil {
-			return Result{}, err
-		}
-	}
-	if (failpoint.On("resend-an-unknown") || c.Route.RetryUnknown) && v.runIsOpen() && !exists {
-		if result, err := c.resend(v, route, ledger.Blind); !errors.Is(err, errNoRequest) {
-			return result, err
-		}
-	}
-	p := unknownProblem(e.ID, reason, deduplicates || route.Lookup != nil)
-	if left := c.lookAgain.Sub(engine.Tasks.Now()); left > 0 {
+	p := unknownProblem(e.ID, reason, s.Resent || s.rounds > 0)
+	if left := s.nextLookup.Sub(c.engine.Tasks.Now()); left > 0 {
 		p.RetryAfter = left
 	}
 	return Result{}, p
 }
 
-// lookUp gives errChanged if the call should decide again, and otherwise why the effect stays unknown, and whether it is there all the same.
-func (c *call) lookUp(e *ledger.Effect) (reason string, exists bool, err error) {
-	tasks := c.engine.Tasks
-	c.leaveQueue()
-	if c.lookAgain.After(tasks.Now()) {
-		if !c.sleep(e.ID, c.lookAgain) && tasks.Stopping() {
-			return "", false, unknownProblem(e.ID, e.Reason, true)
-		}
-		return "", false, errChanged
-	}
-	if c.lookups++; c.lookups > maxLookupsPerCall {
-		return e.Reason, false, nil
-	}
-	finding, err := c.engine.lookUp(e.ID, &c.credentials, c.span.Ref())
-	if err != nil {
-		return "", false, err
-	}
-	if c.lookAgain = finding.TooEarlyUntil; finding.Changed || !c.lookAgain.IsZero() && !c.lookAgain.After(c.deadline) {
-		return "", false, errChanged
-	}
-	return e.Reason + "; " + finding.reason, finding.exists, nil
+// canSettle reports whether a retry of this call has a way to settle its effect.
+func (c *call) canSettle() bool {
+	return c.repeatable() || c.Route.UpstreamKey != nil || c.Route.Lookup != nil || c.Route.RetryUnknown || c.Route.SafeResend.AppliesTo(c.Call)
 }
 
-// Deduplicates reports whether the upstream will still know the effect's key when a send that begins now ends.
-func Deduplicates(route *policy.Route, e *ledger.Effect, now time.Time) bool {
-	return route.UpstreamKey != nil && failpoint.On("resend-after-the-upstream-forgot-the-key") || route.UpstreamKey != nil && !now.Add(route.Timeout).After(e.KeySince.Add(route.UpstreamKey.TTL))
-}
-
-var errNoRequest = errors.New("the first request cannot be sent again")
-
-func (c *call) resend(v verdict, route *policy.Route, why ledger.Resend) (Result, error) {
-	engine := c.engine
-	if err := engine.Ledger.Room(); err != nil {
-		return Result{}, err
+func unknownProblem(effect, reason string, canSettle bool) *problem.Problem {
+	p := problem.New(problem.OutcomeUnknown, "The call may or may not have taken effect: %s. ", reason).About(effect)
+	if canSettle {
+		p.Detail, p.RetryAfter = p.Detail+"Try the same call again, and the sidecar will try to settle it.", time.Second
+	} else {
+		p.Detail += "Do not send it another way. A person must check the upstream and resolve the effect."
 	}
-	if why != ledger.Deduplicated && c.refusal != nil {
-		return Result{}, c.refusal
-	}
-	lock, err := c.turn(v.effect.Lock)
-	if err != nil {
-		return Result{}, err
-	}
-	whole, err := engine.Ledger.Load(v.effect.ID)
-	if err != nil {
-		return Result{}, err
-	} else if whole.State != ledger.Unknown {
-		return Result{}, errChanged
-	}
-	// An upstream that deduplicates compares requests, so it gets the first one. A signature, though,
-	// fits only the request that it came with.
-	same := whole.Fingerprint == c.hashesFor(whole.Effect).fingerprint && (v.equal || whole.Approval.Verdict == "") // an approval covers the context too
-	if same && (why != ledger.Deduplicated || c.credentials.Signed() || whole.Request.Body == nil) {
-		whole.Request = c.Request
-	}
-	if whole.Request.Body == nil {
-		return Result{}, errNoRequest
-	}
-	rekey := v.overwritten && route.UpstreamKey != nil
-	if rekey {
-		whole.Key, whole.KeySince = ledger.NewID(engine.Tasks), engine.Tasks.Now()
-	}
-	scope, err := engine.scope(whole, route, c.credentials)
-	var outgoing *wire.Request
-	if err == nil {
-		outgoing, err = scope.Outgoing(whole.Rekeyed)
-	}
-	if err != nil {
-		return Result{}, problem.New(problem.BadRequest, "Route %q cannot build the request again: %v.", route.Name, err).About(whole.ID)
-	}
-
-	f := engine.newFlight(c.span, whole.ID, scope)
-	defer f.abandon()
-	f.resend, f.repeatable, f.via = why, c.repeatable(), c.via
-	err = c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-		if why == ledger.Deduplicated && !c.deduplicates(route, v.effect, tx.Now) || why != ledger.Deduplicated && !v.runIsOpen() {
-			return errChanged
-		}
-		if err := c.share(tx, v); err != nil {
-			return err
-		}
-		if rekey {
-			v.effect.Key, v.effect.KeySince = whole.Key, whole.KeySince
-		}
-		if err := f.claimIn(tx, v.effect, lock); err != nil {
-			return err
-		}
-		return tx.PutEffect(v.effect)
-	})
-	if err != nil {
-		return Result{}, f.unclaimed(err)
-	}
-	result := f.fly(outgoing)
-	if !same && result.Outcome == Executed { // under on_change: replay, what was sent is not what this caller asked for
-		result.Outcome = Replayed
-		result.Answer = &wire.Response{Status: result.Answer.Status, Header: result.Answer.Header.With(wire.HeaderReplayed, "true"), Body: result.Answer.Body}
-	}
-	return result, nil
-}
-
-// ResendForAbort sends an unknown effect again under its key, if its route asks an abort to, so
-// that there is an answer to undo it by.
-func (e *Engine) ResendForAbort(id string, parent tracing.Ref) error {
-	whole, err := e.Ledger.Load(id)
-	if err != nil || whole.State != ledger.Unknown {
-		return err
-	}
-	planned, err := e.Route(whole.Effect)
-	if err != nil {
-		return err
-	}
-	route := planned.Settler()
-	if route.UpstreamKey == nil || !route.UpstreamKey.ResendOnAbort || whole.Request.Body == nil {
-		return nil
-	}
-	scope, outgoing, err := e.unasked(whole, route)
-	if err != nil {
-		e.Log.Warn("an effect cannot be sent again", "effect", id, "error", err)
-		return nil
-	}
-
-	return ignoreChange(e.InTurn(whole.Lock, func(lock ledger.LockState) error {
-		span := e.SpanOn("resend", whole.Effect, parent)
-		defer span.End()
-		f := e.newFlight(span, id, scope)
-		f.resend = ledger.Deduplicated
-		return f.flyUnasked("resend", outgoing, lock, func(tx *ledger.Tx, effect *ledger.Effect) bool {
-			stale, err := overwritten(tx.Reader, effect) // if it never arrived, it would replace what came after it
-			return err == nil && !stale && effect.State == ledger.Unknown && effect.Sends == whole.Sends && Deduplicates(route, effect, tx.Now)
-		})
-	}))
+	return p
 }

@@ -21,7 +21,10 @@ func (e *Engine) LogIn(span *tracing.Span) *slog.Logger {
 	return e.Log.With("trace_id", span.TraceID())
 }
 
-// report logs a decision that was made in the background.
-func (e *Engine) report(span *tracing.Span, what string, effect *ledger.Effect) {
-	e.LogIn(span).Info(what, "route", effect.Route, "effect", effect.ID, "run", effect.Run, "state", effect.State, "reason", effect.Reason)
+// logChange logs a transition that no caller is told of. It does nothing for a nil effect.
+func (e *Engine) logChange(span *tracing.Span, what string, effect *ledger.Effect) {
+	if effect != nil {
+		span.Set(tracing.State, effect.State.String())
+		e.LogIn(span).Info(what, "route", effect.Route, "effect", effect.ID, "run", effect.Run, "state", effect.State.Label(), "reason", effect.Reason)
+	}
 }

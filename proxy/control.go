@@ -12,7 +12,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -101,7 +101,7 @@ func (x *exchange) listUpstreams(query string) error {
 	return x.writeJSON(http.StatusOK, setup)
 }
 
-func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string, ledger.Decision) error) error {
+func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string, lifecycle.Decision) error) error {
 	// Any web page can make a browser post to a loopback address.
 	if _, fromPage := x.header.Lookup("Origin"); fromPage {
 		return problem.New(problem.Unauthorized, "A web page may not commit or abort a run. Send this from the agent, without an Origin header.")
@@ -124,7 +124,7 @@ func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string
 		return problem.New(problem.BadRequest, "A dry run is a call of the admin API. Nothing was done.")
 	}
 	x.span.Set(tracing.Run, run)
-	decision := ledger.Decision{By: "agent", Trace: string(x.span.Ref())}
+	decision := lifecycle.Decision{By: "agent", Trace: string(x.span.Ref())}
 	if x.policy.Observe {
 		if err := x.endEnforced(run, end, decision); err != nil {
 			return err

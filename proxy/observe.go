@@ -7,6 +7,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -89,7 +90,7 @@ func (x *exchange) runsInForce() *compensation.Runs {
 
 // endEnforced keeps a commit or an abort for a run that was begun in enforce mode. Else a deadline
 // would later undo a run that its agent has committed.
-func (x *exchange) endEnforced(run string, end func(*compensation.Runs, string, ledger.Decision) error, d ledger.Decision) error {
+func (x *exchange) endEnforced(run string, end func(*compensation.Runs, string, lifecycle.Decision) error, d lifecycle.Decision) error {
 	var known *ledger.Run
 	err := x.server.Ledger.View(func(v *ledger.View) (err error) {
 		known, err = v.Run(run)

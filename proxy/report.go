@@ -113,7 +113,7 @@ func (x *exchange) count() {
 	measured, added := telemetry.Call{Outcome: cmp.Or(call.Outcome, x.kind), Code: call.Code}, time.Duration(-1)
 	if x.call != nil {
 		if measured.Route = call.Name; !x.begun.IsZero() && call.Code == "" {
-			added = max(time.Since(x.begun)-x.result.Away, 0)
+			added = max(time.Since(x.begun)-x.result.Waited, 0)
 		}
 	}
 	x.server.Metrics.Count(measured, added)

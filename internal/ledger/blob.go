@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -53,8 +54,7 @@ type (
 )
 
 func (r *storedRequest) fields(c *codec) {
-	text(c, &r.Method)
-	text(c, &r.Target)
+	text(c, &r.Method, &r.Target)
 	c.header(&r.Header)
 	c.body(&r.Body)
 }
@@ -129,40 +129,31 @@ func (tx *Tx) Detach(e *Effect, kind BlobKind) {
 	e.inline[kind], e.pieces[kind] = nil, 0
 }
 
-// Whole is an effect with its messages. In the request the credentials are hidden.
-type Whole struct {
+// Loaded is an effect with its messages. In the request the credentials are hidden.
+type Loaded struct {
 	*Effect
 	Request                 *wire.Request
 	Answer, Before, Current *wire.Response
 }
 
-// Whole reads an effect's messages.
-func (r Reader) Whole(e *Effect) (w Whole, err error) {
-	w.Effect = e
-	if w.Request, err = r.Request(e); err != nil {
-		return w, err
-	}
-	if w.Answer, err = r.Response(e, AnswerBlob); err != nil {
-		return w, err
-	}
-	if w.Before, err = r.Response(e, BeforeBlob); err != nil {
-		return w, err
-	}
-	w.Current, err = r.Response(e, CurrentBlob)
-	return w, err
+// WithMessages reads an effect's messages.
+func (r Reader) WithMessages(e *Effect) (Loaded, error) {
+	request, requestErr := r.Request(e)
+	answer, answerErr := r.Response(e, AnswerBlob)
+	before, beforeErr := r.Response(e, BeforeBlob)
+	current, currentErr := r.Response(e, CurrentBlob)
+	return Loaded{e, request, answer, before, current}, cmp.Or(requestErr, answerErr, beforeErr, currentErr)
 }
 
-// Load reads an effect with its messages. It gives an empty Effect, in no state, for one that has
-// expired since its id was read.
-func (l *Ledger) Load(id string) (w Whole, err error) {
-	err = l.View(func(v *View) error {
+// Load reads an effect with its messages. It gives an effect in the state New for one that has expired since its id was read.
+func (l *Ledger) Load(id string) (Loaded, error) {
+	return Read(l, func(v *View) (Loaded, error) {
 		e, err := v.Effect(id)
-		if w.Effect = new(Effect); e != nil {
-			w, err = v.Whole(e)
+		if e == nil {
+			return Loaded{Effect: new(Effect)}, err
 		}
-		return err
+		return v.WithMessages(e)
 	})
-	return w, err
 }
 
 // Request reads an effect's request.

@@ -59,17 +59,15 @@ func decode(name string, payload []byte, r record) error {
 	return nil
 }
 
-func number[T ~int | ~int64](c *codec, v *T) {
-	switch {
-	case !c.reading:
-		c.buf = binary.AppendVarint(c.buf, int64(*v))
-	case len(c.buf) > 0:
-		n, size := binary.Varint(c.buf)
-		if size <= 0 {
+func number[T ~int | ~int64](c *codec, values ...*T) {
+	for _, v := range values {
+		if !c.reading {
+			c.buf = binary.AppendVarint(c.buf, int64(*v))
+		} else if n, size := binary.Varint(c.buf); size > 0 {
+			*v, c.buf = T(n), c.buf[size:]
+		} else if len(c.buf) > 0 { // at the end of an older record, the remaining fields stay zero
 			c.buf, c.failed = nil, true
-			return
 		}
-		*v, c.buf = T(n), c.buf[size:]
 	}
 }
 
@@ -85,33 +83,39 @@ func (c *codec) take() []byte {
 	return taken
 }
 
-func text[T ~string | ~[]byte](c *codec, v *T) {
-	if c.reading {
-		*v = T(c.take())
-		return
-	}
-	n := len(*v)
-	number(c, &n)
-	c.buf = append(c.buf, *v...)
-}
-
-func (c *codec) flag(v *bool) {
-	n := 0
-	if *v {
-		n = 1
-	}
-	if number(c, &n); c.reading {
-		*v = n != 0
+func text[T ~string | ~[]byte](c *codec, values ...*T) {
+	for _, v := range values {
+		if c.reading {
+			*v = T(c.take())
+		} else {
+			c.buf = append(binary.AppendVarint(c.buf, int64(len(*v))), *v...)
+		}
 	}
 }
 
-func (c *codec) time(v *time.Time) {
-	var n int64
-	if !v.IsZero() {
-		n = v.UnixNano()
+func (c *codec) flag(values ...*bool) {
+	for _, v := range values {
+		n := 0
+		if *v {
+			n = 1
+		}
+		number(c, &n)
+		if c.reading {
+			*v = n != 0
+		}
 	}
-	if number(c, &n); c.reading && n != 0 {
-		*v = time.Unix(0, n)
+}
+
+func (c *codec) time(values ...*time.Time) {
+	for _, v := range values {
+		var n int64
+		if !v.IsZero() {
+			n = v.UnixNano()
+		}
+		number(c, &n)
+		if c.reading && n != 0 {
+			*v = time.Unix(0, n)
+		}
 	}
 }
 
@@ -159,10 +163,7 @@ func list[S ~[]T, T any](c *codec, items *S, each func(*T, *codec)) {
 }
 
 func (c *codec) header(h *wire.Header) {
-	list(c, h, func(f *wire.Field, c *codec) {
-		text(c, &f.Name)
-		text(c, &f.Value)
-	})
+	list(c, h, func(f *wire.Field, c *codec) { text(c, &f.Name, &f.Value) })
 }
 
 // raw is a record that is nothing but its bytes.

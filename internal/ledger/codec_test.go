@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 	"unsafe"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // unstored names the fields that are no part of a record's value.
@@ -69,6 +71,12 @@ func blank(like record) record { return reflect.New(reflect.TypeOf(like).Elem())
 func filled(t *testing.T, like record, flag int) (r record, flags int) {
 	r, f := blank(like), filler{t: t, flag: flag}
 	f.fill(reflect.ValueOf(r).Elem())
+	switch r := r.(type) { // a state is not just any number
+	case *Effect:
+		r.State = lifecycle.Unknown
+	case *Run:
+		r.State = lifecycle.RunRestoredUndoing
+	}
 	return r, f.flags
 }
 
@@ -88,11 +96,35 @@ func TestEveryFieldOfEveryRecordIsStored(t *testing.T) {
 	}
 }
 
+// Only a state's label is stored, so the states that share one must be told apart by the rest of the record.
+func TestEveryStateIsReadAsItWasWritten(t *testing.T) {
+	t.Parallel()
+	for state := lifecycle.New; state <= lifecycle.UndoFailed; state++ {
+		var written, read Effect
+		written.State, written.Deferral.On = state, state.In(lifecycle.Deferred, lifecycle.SendFailed)
+		if state == lifecycle.Approved {
+			written.Approval.Status = lifecycle.ApprovalGiven
+		}
+		if state == lifecycle.RejectionStored {
+			written.inline[AnswerBlob] = []byte("answer")
+		}
+		if err := unpack("key", packed("key", &written), &read); err != nil || read.State != state {
+			t.Errorf("the effect's state %d was read as %d (error: %v)", state, read.State, err)
+		}
+	}
+	for state := lifecycle.RunOpen; state <= lifecycle.RunRestoredUndoing; state++ {
+		var read Run
+		if err := unpack("key", packed("key", &Run{Run: lifecycle.Run{State: state}}), &read); err != nil || read.State != state {
+			t.Errorf("the run's state %d was read as %d (error: %v)", state, read.State, err)
+		}
+	}
+}
+
 func TestZeroTimesAndMissingBodiesStaySo(t *testing.T) {
 	t.Parallel()
 	var e Effect
-	if err := unpack("key", packed("key", &Effect{}), &e); err != nil || !e.LookupAt.IsZero() {
-		t.Errorf("a zero time was read as %v (error: %v)", e.LookupAt, err)
+	if err := unpack("key", packed("key", &Effect{}), &e); err != nil || !e.Lookup.Next.IsZero() {
+		t.Errorf("a zero time was read as %v (error: %v)", e.Lookup.Next, err)
 	}
 	for _, body := range [][]byte{nil, {}} {
 		var got storedResponse
@@ -131,7 +163,7 @@ func TestADamagedRecordIsNeverAMissingOne(t *testing.T) {
 
 func TestARecordOfANewerFormatIsAnError(t *testing.T) {
 	t.Parallel()
-	value := seal(runPrefix+"id", encode([]byte{Format + 1}, &Run{State: RunOpen}))
+	value := seal(runPrefix+"id", encode([]byte{Format + 1}, &Run{}))
 	run, err := Reader{get: oneValue(value)}.Run("id")
 	if run != nil || err == nil || errors.Is(err, ErrNotFound) || !strings.Contains(err.Error(), fmt.Sprint("has format ", Format+1)) {
 		t.Errorf("got %+v (error: %v), want an error that names the format", run, err)
@@ -139,7 +171,7 @@ func TestARecordOfANewerFormatIsAnError(t *testing.T) {
 }
 
 func FuzzDecodingNeverPanics(f *testing.F) {
-	f.Add(encode(nil, &Effect{State: Done, Members: []Member{{Run: "run"}}, History: []Event{{What: "sent"}}}))
+	f.Add(encode(nil, &Effect{Effect: lifecycle.Effect{State: lifecycle.Done, Ownership: lifecycle.Ownership{Runs: []lifecycle.Membership{{Run: "run"}}}, History: lifecycle.History{{What: "sent"}}}}))
 	f.Add([]byte("\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff\xff"))
 	f.Add([]byte("\x01\x01\x01\x01"))
 	f.Fuzz(func(t *testing.T, payload []byte) {

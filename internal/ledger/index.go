@@ -1,10 +1,13 @@
 package ledger
 
 import (
+	"errors"
 	"slices"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
-// This file says where an effect or a run stands in each index, and moves it there.
+// This file keeps the indexes in step with their records. Each function takes a record as it was stored, and as it is now.
 
 // reindex moves a record's entry in one index. The key "" is no entry.
 func (tx *Tx) reindex(from, to string) {
@@ -19,111 +22,133 @@ func (tx *Tx) reindex(from, to string) {
 	}
 }
 
-func (tx *Tx) reindexEffect(was, e *Effect) error {
-	tx.reindex(was.stateKey(), e.stateKey())
-	tx.reindex(was.queueKey(), e.queueKey())
-	for _, m := range was.Members {
-		if now, _ := e.Member(m.Run); m.Alias != now.Alias {
-			if err := tx.unpoint(m.Alias, e.ID); err != nil {
-				return err
-			}
+// repointEffect updates the hashes that lead to an effect.
+func (tx *Tx) repointEffect(was, e *Effect) (err error) {
+	for _, hash := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}} {
+		if hash[0] != hash[1] {
+			err = errors.Join(err, tx.unpoint(e.ID, hash[0]))
 		}
 	}
-	for _, m := range e.Members {
-		if m.Alias != "" && !slices.Contains(was.Members, m) {
-			tx.point(m.Alias, e.ID)
-		}
+	moved := was.Identity != "" && was.Identity != e.Identity
+	if e.KeyKind != lifecycle.NoKey && (moved || !was.hasKey() && e.hasKey()) {
+		tx.point(e.Identity, e.ID)
 	}
-	moved := was.Identity != e.Identity
-	if was.awaited() && (moved || !e.awaited()) {
-		if err := tx.setAwaited(was.Identity, e.ID, false); err != nil {
-			return err
-		}
+	if e.Approval.Status == lifecycle.ApprovalDenied && was.Approval.Status != lifecycle.ApprovalDenied {
+		tx.point(e.Denial, e.ID)
 	}
-	if e.awaited() && (moved || !was.awaited()) {
-		return tx.setAwaited(e.Identity, e.ID, true)
+	if e.Send.Count != was.Send.Count {
+		tx.point(e.Resource, e.ID)
 	}
-	return nil
-}
-
-func (tx *Tx) setAwaited(identity Hash, effect string, awaited bool) error {
-	ids, err := tx.Awaited(identity)
-	if err != nil {
-		return err
-	}
-	ids = slices.DeleteFunc(ids, func(id string) bool { return id == effect })
-	if awaited {
-		ids = append(ids, effect)
-	}
-	if key := openPrefix + string(identity); len(ids) == 0 {
-		tx.txn.Delete(key)
-	} else {
-		tx.put(key, (*idList)(&ids))
-	}
-	return nil
-}
-
-func (e *Effect) stateKey() string {
-	if e.State == "" || e.State.Settled() {
-		return ""
-	}
-	return effectStatePrefix + string(e.State) + "/" + e.ID
-}
-
-func (e *Effect) queueKey() string {
-	if e.State == Unknown && !e.LookupAt.IsZero() {
-		return LookupQueue.key(e.LookupAt, e.ID)
-	}
-	if e.Proposed() {
-		return ApprovalQueue.key(e.Approval.Until, e.ID)
-	}
-	if at := e.ExpiresAt(); !at.IsZero() {
-		return ExpiryQueue.key(at, e.ID)
-	}
-	return ""
-}
-
-// awaited reports whether a call that no key leads here could be this effect's retry.
-func (e *Effect) awaited() bool {
-	// The retry must go out under its key, or may use its approval.
-	handsOn := e.State == Rejected && !e.Has(AnswerBlob) && e.Approval.Verdict != Denied && (e.Doubted || e.Unfinished || e.Approval.Verdict == Approved)
-	unsent := e.State == Held || e.State == Stuck && e.Deferral.On
-	return e.Proposed() || e.Keying == WithoutAKey && (e.State == Sending || e.State == Unknown || e.State == Done && e.Undelivered || unsent || handsOn)
-}
-
-func (tx *Tx) point(identity Hash, id string) {
-	target := raw(id)
-	tx.put(identityPrefix+string(identity), &target)
-}
-
-// unpoint leaves a pointer that a newer effect has taken over.
-func (tx *Tx) unpoint(identity Hash, id string) error {
-	if identity == "" {
-		return nil
-	}
-	var target raw
-	_, err := tx.read(identityPrefix+string(identity), &target)
-	if err == nil && string(target) == id {
-		tx.txn.Delete(identityPrefix + string(identity))
+	if !was.Deferral.On {
+		tx.point(e.DeferredResource(), e.ID)
 	}
 	return err
 }
 
-func (r *Run) stateKey() string {
-	if r.State == "" {
+// hasKey is false until an effect is sent or deferred, and again if it is rejected.
+func (e *Effect) hasKey() bool {
+	return e.State != lifecycle.New && !e.State.IsRejected() && !e.State.IsApprovalRequest()
+}
+
+func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
+	tx.reindex(was.stateKey(), e.stateKey())
+	tx.reindex(was.queueKey(), e.queueKey())
+	for _, m := range was.Runs {
+		if !slices.Contains(e.Runs, m) {
+			err = errors.Join(err, tx.unpoint(e.ID, Hash(m.Alias)))
+		}
+	}
+	for _, m := range e.Runs {
+		if !slices.Contains(was.Runs, m) {
+			tx.point(Hash(m.Alias), e.ID)
+		}
+	}
+	moved := was.Identity != e.Identity
+	if was.AwaitsRetry() && (moved || !e.AwaitsRetry()) {
+		err = errors.Join(err, tx.setAwaitingRetry(was.Identity, e.ID, false))
+	}
+	if e.AwaitsRetry() && (moved || !was.AwaitsRetry()) {
+		err = errors.Join(err, tx.setAwaitingRetry(e.Identity, e.ID, true))
+	}
+	return err
+}
+
+func (tx *Tx) setAwaitingRetry(identity Hash, effect string, awaits bool) error {
+	ids, err := tx.AwaitingRetry(identity)
+	ids = slices.DeleteFunc(ids, func(id string) bool { return id == effect })
+	if awaits {
+		ids = append(ids, effect)
+	}
+	if key := awaitingPrefix + string(identity); len(ids) == 0 {
+		tx.txn.Delete(key)
+	} else {
+		tx.put(key, (*idList)(&ids))
+	}
+	return err
+}
+
+func (e *Effect) stateKey() string {
+	if e.State == lifecycle.New || e.State.IsFinal() {
 		return ""
 	}
-	return runStatePrefix + string(r.State) + "/" + stamp(r.OpenedAt) + r.ID
+	return effectStatePrefix + e.State.String() + "/" + e.ID
+}
+
+func (e *Effect) queueKey() string {
+	switch expiry := e.ExpiresAt(); {
+	case e.State == lifecycle.Unknown && !e.Lookup.Next.IsZero():
+		return LookupQueue.key(e.Lookup.Next, e.ID)
+	case e.State.IsApprovalRequest():
+		return ApprovalQueue.key(e.Approval.Until, e.ID)
+	case !expiry.IsZero():
+		return ExpiryQueue.key(expiry, e.ID)
+	}
+	return ""
+}
+
+// point makes a hash lead to an effect. It does nothing for the hash "".
+func (tx *Tx) point(hash Hash, effect string) {
+	if hash != "" {
+		tx.put(hashPrefix+string(hash), new(raw(effect)))
+	}
+}
+
+// unpoint removes the hashes that still lead to an effect. A newer effect may have taken one over.
+func (tx *Tx) unpoint(effect string, hashes ...Hash) error {
+	for _, hash := range hashes {
+		id, err := tx.pointer(hash)
+		if err != nil {
+			return err
+		}
+		if id == effect {
+			tx.txn.Delete(hashPrefix + string(hash))
+		}
+	}
+	return nil
+}
+
+// reindexRun takes nil for a run that is not stored.
+func (tx *Tx) reindexRun(was, r *Run) {
+	tx.reindex(was.stateKey(), r.stateKey())
+	tx.reindex(was.queueKey(), r.queueKey())
+}
+
+func (r *Run) stateKey() string {
+	if r == nil {
+		return ""
+	}
+	return runStatePrefix + r.State.String() + "/" + stamp(r.OpenedAt) + r.ID
 }
 
 func (r *Run) queueKey() string {
 	switch {
-	case r.State == RunOpen:
+	case r == nil:
+	case r.State == lifecycle.RunOpen:
 		return IdleQueue.key(r.LastCall, r.ID)
-	case r.Tidy:
+	case r.Released:
 		return ForgetQueue.key(r.ForgetAt, r.ID)
-	case r.Closed():
-		return TidyQueue.key(r.ClosedAt, r.ID)
+	case r.State.IsClosed():
+		return ReleaseQueue.key(r.ClosedAt, r.ID)
 	}
 	return ""
 }

@@ -14,9 +14,9 @@ import (
 const (
 	effectPrefix      = "e/" // + id: an Effect
 	blobPrefix        = "b/" // + id + kind + piece: part of an encrypted request or answer
-	identityPrefix    = "k/" // + hash: the id of the effect that holds this key, alias or resource, had this lock last, or was denied
-	openPrefix        = "o/" // + hash: the ids of the keyless or proposed effects that a retry could mean
-	effectStatePrefix = "s/" // + state + id: the effects that are not settled
+	hashPrefix        = "k/" // + hash: the id of the effect that holds this key, alias or resource, had this lock last, or was denied
+	awaitingPrefix    = "o/" // + hash: the ids of the keyless effects and the approval requests that a retry could mean
+	effectStatePrefix = "s/" // + state + id: the effects that are not final
 	runPrefix         = "r/" // + run: a Run
 	entryPrefix       = "m/" // + run + sequence number: an Entry of the run
 	runStatePrefix    = "t/" // + state + opening time + run
@@ -73,10 +73,10 @@ type Queue string
 // The queues, each with the time that orders it.
 const (
 	LookupQueue   Queue = "l" // unknown effects, by their next lookup
-	ApprovalQueue Queue = "a" // proposed effects, by when their question or approval runs out
-	ExpiryQueue   Queue = "x" // settled effects, by the end of their retention
+	ApprovalQueue Queue = "a" // approval requests, by when their question or approval runs out
+	ExpiryQueue   Queue = "x" // final effects, by the end of their retention
 	IdleQueue     Queue = "i" // open runs, by their last call
-	TidyQueue     Queue = "t" // closed runs that still hold their effects, by their close
+	ReleaseQueue  Queue = "t" // closed runs that still hold their effects, by their close
 	ForgetQueue   Queue = "f" // other closed runs, by when to try forgetting them
 )
 

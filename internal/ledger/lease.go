@@ -61,8 +61,7 @@ type lease struct {
 }
 
 func (l *lease) fields(c *codec) {
-	text(c, &l.Owner)
-	text(c, &l.Seat)
+	text(c, &l.Owner, &l.Seat)
 	c.time(&l.Until)
 	c.flag(&l.Leaving)
 }

@@ -1,12 +1,12 @@
-// Package ledger is the durable record of effects and runs: what is stored, how each record
-// changes state, and the indexes that find them. It rests on a Store, and knows nothing of serving
-// or sending.
+// Package ledger is the durable record of effects and runs: what is stored, and the indexes
+// that find it. Package lifecycle decides how a record changes state. The ledger rests on a Store, and knows nothing of serving or sending.
 package ledger
 
 import (
 	"bytes"
 	"errors"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
@@ -114,19 +114,42 @@ func (l *Ledger) Update(fn func(*Tx) error) error {
 	return err
 }
 
-// Change applies fn to an effect, and writes it if fn says so. It gives the effect as it then
-// stands. One that was settled and has expired since its id was read gives nil, and fn is not called.
-func (l *Ledger) Change(id string, fn func(*Tx, *Effect) (write bool, err error)) (e *Effect, err error) {
-	err = l.Update(func(tx *Tx) error {
-		if e, err = tx.Effect(id); err != nil || e == nil {
-			return err
-		}
-		if write, err := fn(tx, e); err != nil || !write {
-			return err
-		}
-		return tx.PutEffect(e)
+// Read runs fn in a view, and gives its value.
+func Read[T any](l *Ledger, fn func(*View) (T, error)) (value T, err error) {
+	err = l.View(func(v *View) (err error) {
+		value, err = fn(v)
+		return err
 	})
-	return e, err
+	return value, err
+}
+
+// Change runs fn on an effect in a transaction. It does nothing if the effect has expired since its id was read.
+func (l *Ledger) Change(id string, fn func(*Tx, *Effect) error) error {
+	return l.Update(func(tx *Tx) error {
+		e, err := tx.Effect(id)
+		if e == nil {
+			return err
+		}
+		return fn(tx, e)
+	})
+}
+
+// Transition applies the event that choose gives for an effect, and gives the effect as it then is. If choose
+// gives no event, or the effect has expired, nothing is written and the effect is nil.
+func (l *Ledger) Transition(id string, choose func(*Tx, *Effect) (lifecycle.Event, error)) (changed *Effect, err error) {
+	err = l.Change(id, func(tx *Tx, e *Effect) error {
+		changed = nil
+		event, err := choose(tx, e)
+		if err != nil || event == nil {
+			return err
+		}
+		changed = e
+		return tx.Apply(e, event)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return changed, nil
 }
 
 // Room fails while no new effects should be claimed.

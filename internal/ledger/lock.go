@@ -8,7 +8,7 @@ type LockState struct {
 
 // LockState reads a lock.
 func (r Reader) LockState(lock Hash) (LockState, error) {
-	last, err := r.Holder(lock)
+	last, err := r.EffectByHash(lock)
 	if last != nil && last.Lock != lock { // its id has gone on to another request
 		last.Locked = false
 	}

@@ -16,15 +16,13 @@ type Notice struct {
 
 func (n *Notice) fields(c *codec) {
 	c.time(&n.At)
-	for _, s := range []*string{&n.ID, &n.Event, &n.Effect, &n.Route, &n.Run, &n.Reason} {
-		text(c, s)
-	}
+	text(c, &n.ID, &n.Event, &n.Effect, &n.Route, &n.Run, &n.Reason)
 }
 
-// Notify queues a notice, if anyone is to be told.
-func (tx *Tx) Notify(n Notice) {
+// Notify queues a notice about an effect in a run, if anyone is to be told.
+func (tx *Tx) Notify(event string, e *Effect, run, reason string) {
 	if wanted := tx.ledger.notices; wanted != nil && wanted() {
-		n.ID, n.At = NewID(tx.ledger.sched), tx.Now
+		n := Notice{ID: NewID(tx.ledger.sched), At: tx.Now, Event: event, Effect: e.ID, Route: e.Route, Run: run, Reason: reason}
 		tx.put(noticePrefix+n.ID, &n)
 		tx.changed = append(tx.changed, NoticesTopic)
 	}
@@ -37,3 +35,11 @@ func (v *View) Notices(after string, limit int) ([]Notice, error) {
 
 // Delivered removes a notice.
 func (tx *Tx) Delivered(n Notice) { tx.txn.Delete(noticePrefix + n.ID) }
+
+// Contradict tells a person how a late answer does not fit what was decided, unless how is "". The effect must be put afterwards.
+func (tx *Tx) Contradict(e *Effect, how string) {
+	if how != "" {
+		e.History.Note(tx.Now, "contradicted", how)
+		tx.Notify("contradicted", e, e.Run, how)
+	}
+}

@@ -12,9 +12,7 @@ type Plan struct {
 }
 
 func (p *Plan) fields(c *codec) {
-	text(c, &p.ID)
-	text(c, &p.Route)
-	text(c, &p.Keying)
+	text(c, &p.ID, &p.Route, &p.Keying)
 	text(c, &p.Source)
 	c.flag(&p.Spent)
 }

@@ -3,7 +3,6 @@ package ledger
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 )
 
@@ -52,7 +51,7 @@ func (r Reader) Effect(id string) (*Effect, error) {
 	if found, err := r.read(effectPrefix+id, e); err != nil || !found {
 		return nil, err
 	}
-	e.remember()
+	e.markStored()
 	return e, nil
 }
 
@@ -65,30 +64,34 @@ func (r Reader) NeedEffect(id string) (*Effect, error) {
 	return e, err
 }
 
-func (e *Effect) remember() {
-	stored := *e
-	stored.Members, stored.stored = slices.Clone(e.Members), nil
-	e.stored = &stored
-}
-
-// Holder reads the effect that a hash last led to: an identity, alias, resource, lock or denial. It gives nil if there is none.
-func (r Reader) Holder(identity Hash) (*Effect, error) {
-	var id raw
-	if found, err := r.read(identityPrefix+string(identity), &id); err != nil || !found {
+// EffectByHash reads the effect that a hash last led to: an identity, an alias, a resource, a lock or a denial. It gives nil if there is none.
+func (r Reader) EffectByHash(hash Hash) (*Effect, error) {
+	id, err := r.pointer(hash)
+	if id == "" {
 		return nil, err
 	}
-	return r.NeedEffect(string(id))
+	return r.NeedEffect(id)
+}
+
+// pointer gives the id that a hash leads to, or "". The hash "" leads nowhere.
+func (r Reader) pointer(hash Hash) (string, error) {
+	if hash == "" {
+		return "", nil
+	}
+	var id raw
+	_, err := r.read(hashPrefix+string(hash), &id)
+	return string(id), err
 }
 
 type idList []string
 
 func (l *idList) fields(c *codec) { list(c, l, func(id *string, c *codec) { text(c, id) }) }
 
-// Awaited lists the effects with this identity that no key leads to, and that a retry could mean: proposed
-// ones, and keyless ones whose caller has no answer yet. The oldest is first.
-func (r Reader) Awaited(identity Hash) ([]string, error) {
+// AwaitingRetry lists the effects with this identity that no key leads to, and that a retry could mean: approval
+// requests, and keyless effects whose caller has no answer yet. The oldest is first.
+func (r Reader) AwaitingRetry(identity Hash) ([]string, error) {
 	var ids idList
-	_, err := r.read(openPrefix+string(identity), &ids)
+	_, err := r.read(awaitingPrefix+string(identity), &ids)
 	return ids, err
 }
 
@@ -98,7 +101,7 @@ func (r Reader) Run(id string) (*Run, error) {
 	if found, err := r.read(runPrefix+id, run); err != nil || !found {
 		return nil, err
 	}
-	run.remember()
+	run.markStored()
 	return run, nil
 }
 
@@ -115,21 +118,15 @@ func (r Reader) NeedRun(id string) (*Run, error) {
 func (r Reader) RunOrNew(id string) (*Run, error) {
 	run, err := r.Run(id)
 	if err == nil && run == nil {
-		run = &Run{ID: id, State: RunOpen, OpenedAt: r.Now, LastCall: r.Now, OpenedUptime: r.ledger.Uptime()}
+		run = &Run{ID: id, OpenedAt: r.Now, LastCall: r.Now, OpenedUptime: r.ledger.Uptime()}
 	}
 	return run, err
-}
-
-func (r *Run) remember() {
-	stored := *r
-	stored.stored = nil
-	r.stored = &stored
 }
 
 // EffectAt reads the effect of an entry. It gives nil for one that has expired, which only an
 // effect that the run no longer holds can have done.
 func (r Reader) EffectAt(run *Run, entry Entry) (*Effect, error) {
-	if run.Closed() || entry.Left {
+	if run.State.IsClosed() || entry.Left {
 		return r.Effect(entry.Effect)
 	}
 	return r.NeedEffect(entry.Effect)

@@ -5,8 +5,9 @@ import (
 	"cmp"
 	"encoding/binary"
 	"slices"
-	"strings"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // View is the ledger at one moment.
@@ -42,14 +43,39 @@ func records[T any, P interface {
 	return found, cmp.Or(scanErr, err)
 }
 
-// EffectIDs lists effects from the newest, going on below the id after if that is not "". With a
-// state that is not settled it lists those alone; with any other it lists all, for the caller to sift.
-func (v *View) EffectIDs(state State, after string, limit int) ([]string, error) {
-	prefix := effectPrefix
-	if state != "" && !state.Settled() {
-		prefix = effectStatePrefix + string(state) + "/"
+// eachKey visits the keys of a range without its prefix, until stop says so. Each page is read in a view of its own.
+// It goes on after a visit that fails, and gives the first failure.
+func (l *Ledger) eachKey(r Range, stop func() bool, visit func(key string) error) (failure error) {
+	const page = 256
+	for stop == nil || !stop() {
+		keys, err := Read(l, func(v *View) ([]string, error) { return v.keys(r, page) })
+		for _, key := range keys {
+			r.After, failure = key, cmp.Or(failure, visit(key))
+		}
+		if len(keys) < page {
+			return cmp.Or(err, failure)
+		}
 	}
-	return v.keys(Range{Prefix: prefix, After: after, Reverse: true}, limit)
+	return failure
+}
+
+// effectsIn is the effects from the newest. A label that is not final has an index. For any other, the range has all effects.
+func effectsIn(label lifecycle.Label, after string) Range {
+	if label == "" || label.IsFinal() {
+		return Range{Prefix: effectPrefix, After: after, Reverse: true}
+	}
+	return Range{Prefix: effectStatePrefix + string(label) + "/", After: after, Reverse: true}
+}
+
+// EffectIDs lists effects from the newest, going on below the id after if that is not "". With a
+// label that is not final it lists those alone. With any other it lists all, for the caller to filter.
+func (v *View) EffectIDs(label lifecycle.Label, after string, limit int) ([]string, error) {
+	return v.keys(effectsIn(label, after), limit)
+}
+
+// EachEffectID visits all that EffectIDs lists, until stop says so. It goes on after a visit that fails.
+func (l *Ledger) EachEffectID(label lifecycle.Label, stop func() bool, visit func(id string) error) error {
+	return l.eachKey(effectsIn(label, ""), stop, visit)
 }
 
 // Entries lists a run's entries in order, from the first with a Seq above after.
@@ -85,17 +111,18 @@ func (v *View) Queued(q Queue, cursor string, until time.Time, limit int) ([]Ite
 	return found, err
 }
 
-// Runs lists the runs in some states by their opening time.
-func (v *View) Runs(states []RunState, newestFirst bool, cursor string, limit int) ([]Item, error) {
+// Runs lists the runs with some labels by their opening time.
+func (v *View) Runs(labels []lifecycle.Label, newestFirst bool, cursor string, limit int) ([]Item, error) {
 	var keys []string
-	for _, state := range states {
-		more, err := v.keys(Range{Prefix: runStatePrefix + string(state) + "/", After: cursor, Reverse: newestFirst}, limit)
+	for _, label := range labels {
+		more, err := v.keys(Range{Prefix: runStatePrefix + string(label) + "/", After: cursor, Reverse: newestFirst}, limit)
 		if err != nil {
 			return nil, err
 		}
 		keys = append(keys, more...)
 	}
-	if slices.SortFunc(keys, strings.Compare); newestFirst {
+	slices.Sort(keys)
+	if newestFirst {
 		slices.Reverse(keys)
 	}
 	found := make([]Item, min(limit, len(keys)))

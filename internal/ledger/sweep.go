@@ -34,11 +34,7 @@ func (s *Sweeper) Sweep(due time.Time, stop func() bool, fn func([]Item) error) 
 		s.cursor, s.resetAt = "", due.Add(time.Minute)
 	}
 	for cursor := s.cursor; !stop(); {
-		var page []Item
-		err := s.ledger.View(func(v *View) (err error) {
-			page, err = v.Queued(s.queue, cursor, due, sweepPage)
-			return err
-		})
+		page, err := Read(s.ledger, func(v *View) ([]Item, error) { return v.Queued(s.queue, cursor, due, sweepPage) })
 		if err != nil {
 			return err
 		}

@@ -1,5 +1,11 @@
 package ledger
 
+import (
+	"errors"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+)
+
 // Tx is one change to the ledger. It is made whole or not at all.
 type Tx struct {
 	Reader
@@ -17,92 +23,70 @@ func pack(key string, r record, likelySize int) []byte {
 	return seal(key, encode(append(make([]byte, 0, likelySize), Format), r))
 }
 
-// PutEffect writes an effect and all that follows from its change: its indexes, the erasure of
-// credentials that nothing can need, a notice, its runs' counts, and the waking of those that were stuck on it.
+// Apply makes a transition, writes the effect, and carries out the consequences. With a nil event it only writes.
 // Of the runs that were read before, only the one that was put last is up to date afterwards.
+func (tx *Tx) Apply(e *Effect, event lifecycle.Event) error {
+	if event == nil {
+		return tx.PutEffect(e)
+	}
+	then, err := e.Apply(event, tx.Now)
+	if err != nil {
+		return err
+	}
+	if then.DiscardAnswer {
+		tx.Detach(e, AnswerBlob)
+	}
+	if then.Notify {
+		tx.Notify(e.State.String(), e, e.Run, e.Reason)
+	}
+	if err := tx.PutEffect(e); err != nil || !then.ResumeRuns {
+		return err
+	}
+	resume := lifecycle.Resume{Reason: "effect " + e.ID + " is now " + e.State.String()}
+	for _, m := range e.Runs {
+		run, err := tx.NeedRun(m.Run)
+		if err == nil && run.Allows(resume) {
+			err = tx.ApplyToRun(run, resume)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// PutEffect writes an effect with its indexes and its runs' counts, and erases credentials that nothing can need.
 func (tx *Tx) PutEffect(e *Effect) error {
 	was := e.stored
 	if was == nil {
 		was = &Effect{}
 	}
-	if e.Version++; !e.needsCredentials() {
+	if !e.NeedsCredentials() {
 		e.Credentials = nil
 	}
-	e.Locked = e.Locked && (e.State == Sending || e.State == Undoing)
+	e.Version, e.Locked = e.Version+1, e.Locked && e.State.HoldsLock()
 	tx.putEffectRecord(e)
-	for _, pointer := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}} {
-		if pointer[0] != pointer[1] {
-			if err := tx.unpoint(pointer[0], e.ID); err != nil {
-				return err
-			}
-		}
-	}
-	moved := was.Identity != "" && was.Identity != e.Identity
-	if e.Keying != WithoutAKey && (moved || !was.hasKey() && e.hasKey()) {
-		tx.point(e.Identity, e.ID)
-	}
-	if e.Approval.Verdict == Denied && was.Approval.Verdict != Denied {
-		tx.point(e.Approval.Subject, e.ID)
-	}
-	if err := tx.account(was, e); err != nil {
-		return err
-	}
-	if e.Resource != "" && e.Sends != was.Sends {
-		tx.point(e.Resource, e.ID)
-	}
-	if to := e.DeferredTo(); to != "" && !was.Deferral.On {
-		tx.point(to, e.ID)
-	}
-	if err := tx.reindexEffect(was, e); err != nil {
-		return err
-	}
-	if was.State != e.State {
-		if e.State == Stuck || e.Proposed() || e.State == Unknown && e.Resend == NoResend {
-			tx.Notify(Notice{Event: string(e.State), Effect: e.ID, Route: e.Route, Run: e.Run, Reason: e.Reason})
-		}
-	}
-	if was.LookupAt.IsZero() && !e.LookupAt.IsZero() {
+	err := errors.Join(tx.repointEffect(was, e), tx.updateCounts(was, e), tx.reindexEffect(was, e))
+	if was.Lookup.Next.IsZero() && !e.Lookup.Next.IsZero() {
 		tx.changed = append(tx.changed, LookupsTopic)
 	}
-	if (was.State == Unknown || was.State == Stuck) && was.State != e.State || e.Deferral.Forced && !was.Deferral.Forced {
-		if err := tx.resume(e); err != nil {
-			return err
-		}
-	}
 	tx.changed = append(tx.changed, EffectTopic(e.ID))
-	e.remember()
-	return nil
+	e.markStored()
+	return err
 }
 
 // SetNewSession lets a retry with the new cookies find the effect, unless another effect has that identity. The effect must be put afterwards.
 func (tx *Tx) SetNewSession(e *Effect, session Session) error {
 	e.NewSession = Session{Principal: session.Principal}
-	if session.Identity == "" || e.Keying == WithoutAKey {
+	if session.Identity == e.Identity || e.KeyKind == lifecycle.NoKey {
 		return nil
 	}
-	other, err := tx.Holder(session.Identity)
-	if err == nil && (other == nil || other.ID == e.ID && session.Identity != e.Identity) {
+	other, err := tx.EffectByHash(session.Identity)
+	if err == nil && (other == nil || other.ID == e.ID) {
 		e.NewSession.Identity = session.Identity
 		tx.point(session.Identity, e.ID)
 	}
 	return err
-}
-
-// hasKey is false until an effect is sent or deferred, and again if it is rejected.
-func (e *Effect) hasKey() bool { return e.State != "" && e.State != Rejected && !e.Proposed() }
-
-// Absent makes an unknown effect rejected: a lookup or a person has shown that none of its sends
-// happened. The effect must be put afterwards.
-func (tx *Tx) Absent(e *Effect, d Decision) {
-	tx.Detach(e, AnswerBlob) // a rejected effect's answer would be replayed
-	e.absent(d, tx.Now)
-}
-
-// Unsent is Absent by a lookup. A deferred effect that a run is still committing is held for another try.
-func (tx *Tx) Unsent(e *Effect, d Decision, attempts int) {
-	if tx.Absent(e, d); e.Deferral.On {
-		e.putBack(e.Deferral.Attempts < attempts, false)
-	}
 }
 
 // DeleteEffect forgets an effect.
@@ -112,53 +96,38 @@ func (tx *Tx) DeleteEffect(e *Effect) error {
 	}
 	tx.txn.Delete(effectPrefix + e.ID)
 	tx.deleteMemo(e.ID)
-	for _, hash := range []Hash{e.Identity, e.Resource, e.DeferredTo(), e.Lock, e.Approval.Subject, e.NewSession.Identity} {
-		if err := tx.unpoint(hash, e.ID); err != nil {
-			return err
-		}
-	}
-	return tx.reindexEffect(e.stored, &Effect{ID: e.ID, Identity: e.Identity})
+	err := tx.unpoint(e.ID, e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity)
+	return errors.Join(err, tx.reindexEffect(e.stored, &Effect{ID: e.ID}))
 }
 
-func (tx *Tx) resume(e *Effect) error {
-	for _, m := range e.Members {
-		run, err := tx.NeedRun(m.Run)
-		if err != nil {
-			return err
-		}
-		if run.State == RunStuck && run.Halted == "" {
-			run.change(run.working(), "resumed", Decision{Reason: "effect " + e.ID + " is now " + string(e.State)}, tx.Now)
-			tx.PutRun(run)
+// ApplyToRun makes a transition, and writes the run. This process then does the work that follows.
+func (tx *Tx) ApplyToRun(r *Run, event lifecycle.RunEvent) error {
+	then, err := r.Apply(event, tx.Now)
+	if err != nil {
+		return err
+	}
+	if then.HasWork {
+		tx.work = append(tx.work, r.ID)
+		if tx.ledger.replica != nil {
+			r.Owner = tx.ledger.owner
 		}
 	}
+	tx.changed = append(tx.changed, RunTopic(r.ID))
+	tx.PutRun(r)
 	return nil
 }
 
 // PutRun writes a run and its indexes.
 func (tx *Tx) PutRun(r *Run) {
-	was := r.stored
-	if was == nil {
-		was = &Run{}
-	}
-	if r.Version++; was.State != r.State && r.State != RunOpen && tx.ledger.replica != nil {
-		r.Driver = tx.ledger.owner
-	}
+	r.Version++
 	tx.put(runPrefix+r.ID, r)
-	tx.reindex(was.stateKey(), r.stateKey())
-	tx.reindex(was.queueKey(), r.queueKey())
-	if was.State != r.State && r.State != RunOpen {
-		tx.changed = append(tx.changed, RunTopic(r.ID))
-		if r.State != RunStuck {
-			tx.work = append(tx.work, r.ID)
-		}
-	}
-	r.remember()
+	tx.reindexRun(r.stored, r)
+	r.markStored()
 	tx.lastRun = r
 }
 
 // DeleteRun forgets a run that has no entries left.
 func (tx *Tx) DeleteRun(r *Run) {
 	tx.txn.Delete(runPrefix + r.ID)
-	tx.reindex(r.stored.stateKey(), "")
-	tx.reindex(r.stored.queueKey(), "")
+	tx.reindexRun(r.stored, nil)
 }

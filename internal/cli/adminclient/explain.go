@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -50,11 +50,11 @@ func keyText(key *explain.Key) string {
 		values = append(values, strconv.Quote(cut(value, 255)))
 	}
 	switch key.Keying {
-	case ledger.ByCaller:
+	case lifecycle.CallerKey:
 		return ": the caller's, " + strings.Join(values, ", ")
-	case ledger.ByBusiness:
+	case lifecycle.BusinessKey:
 		return ": " + strings.Join(values, ", ")
-	case ledger.ByDerived:
+	case lifecycle.DerivedKey:
 		return ": the run, the step and the fingerprint"
 	default:
 		return ": each call is its own effect"

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
@@ -90,7 +90,7 @@ func Effect(e admin.EffectDetail) string {
 		line += "?" + e.Request.Query
 	}
 	longest := longestBody
-	if e.State == ledger.Held { // what a person is to approve must not hide behind a cut
+	if e.State == lifecycle.LabelHeld { // what a person is to approve must not hide behind a cut
 		longest = len(e.Request.Body)
 	}
 	out += message("Request", line, e.Request, longest) + message("Before", "", e.Before, longestBody) +
@@ -104,9 +104,9 @@ func approvalText(e admin.Effect) string {
 	switch {
 	case a == nil:
 		return ""
-	case a.State == ledger.Pending:
+	case a.State == lifecycle.ApprovalPending:
 		return fmt.Sprintf("pending until %s, then %s", when(a.Until), a.OnTimeout)
-	case a.State == ledger.Denied, a.State == ledger.Approved && !e.Deferred && (e.State == ledger.Held || e.State == ledger.Rejected):
+	case a.State == lifecycle.ApprovalDenied, a.State == lifecycle.ApprovalGiven && !e.Deferred && (e.State == lifecycle.LabelHeld || e.State == lifecycle.LabelRejected):
 		return fmt.Sprintf("%s until %s", a.State, when(a.Until))
 	}
 	return string(a.State)
@@ -115,7 +115,7 @@ func approvalText(e admin.Effect) string {
 // stateText tells apart the things that a held effect can wait for.
 func stateText(e admin.Effect) string {
 	switch {
-	case e.State != ledger.Held:
+	case e.State != lifecycle.LabelHeld:
 		return string(e.State)
 	case e.Deferred || e.Approval == nil:
 		return "held (deferred)"
@@ -151,16 +151,16 @@ func message(title, line string, m *admin.Message, longest int) string {
 
 func advice(e admin.Effect) string {
 	switch {
-	case e.State == ledger.Held && e.Approval != nil && e.Approval.State == ledger.Pending:
+	case e.State == lifecycle.LabelHeld && e.Approval != nil && e.Approval.State == lifecycle.ApprovalPending:
 		return fmt.Sprintf("\nNothing was sent. Decide on the request above:\n"+
 			"  sidecar effects approve %[1]s --reason '<why>'\n  sidecar effects deny %[1]s --reason '<why>'\n", terminal.Safe(e.ID))
-	case e.State == ledger.Stuck && e.Deferred:
+	case e.State == lifecycle.LabelStuck && e.Deferred:
 		return fmt.Sprintf("\nIt was not sent. Mend the cause and use `sidecar runs retry`. Or say that you did it by hand, or that it is to be left out:\n"+
 			"  sidecar effects resolve %[1]s --as done\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.State == ledger.Unknown:
+	case e.State == lifecycle.LabelUnknown:
 		return fmt.Sprintf("\nCheck the upstream, and then say what you found:\n"+
 			"  sidecar effects resolve %[1]s --as done --body '<its answer>'\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.State == ledger.Stuck:
+	case e.State == lifecycle.LabelStuck:
 		return fmt.Sprintf("\nMend the cause and use `sidecar runs retry`. Or say that you undid it by hand, or that it is to stand:\n"+
 			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
 	default:

@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -26,7 +26,7 @@ func (s *session) warnIfClosed(ctx context.Context) {
 	if s.Run == "" {
 		return
 	}
-	if run, err := s.sidecar.Run(ctx, s.Run); err == nil && run.State != ledger.RunOpen {
+	if run, err := s.sidecar.Run(ctx, s.Run); err == nil && run.State != lifecycle.LabelOpen {
 		s.say("The run %s is already %s, so new effects in it will be refused. To start afresh, give another --run.", s.quotedRun(), run.State)
 	}
 }
@@ -71,20 +71,20 @@ func (s *session) endRun(ctx, patience context.Context, status int) error {
 func (s *session) report(run compensation.Report) {
 	undone, routes := 0, map[string]string{}
 	for _, e := range run.Effects {
-		if routes[e.ID] = e.Route; e.State == ledger.Undone {
+		if routes[e.ID] = e.Route; e.State == lifecycle.LabelUndone {
 			undone++
 		}
 	}
 	switch {
-	case run.State == ledger.RunCommitting:
+	case run.State == lifecycle.LabelCommitting:
 		s.say("The run %s is still committing%s. That goes on whenever a sidecar is up.", s.quotedRun(), deferredSent(run))
-	case run.State == ledger.RunStuck && !run.Aborted:
+	case run.State == lifecycle.LabelStuck && !run.Aborted:
 		s.say("The commit of run %s is STUCK and needs a person%s: %s", s.quotedRun(), deferredSent(run), run.Reason)
 	case run.Pending():
 		s.say("The run %s is still %s, with %s undone so far. That goes on whenever a sidecar is up.", s.quotedRun(), run.State, plural(undone, "effect"))
-	case run.State == ledger.RunStuck:
+	case run.State == lifecycle.LabelStuck:
 		s.say("The run %s is STUCK and needs a person, with %s undone so far.", s.quotedRun(), plural(undone, "effect"))
-	case run.State == ledger.RunUndone:
+	case run.State == lifecycle.LabelUndone:
 		s.say("The run %s is aborted: %s undone.", s.quotedRun(), plural(undone, "effect"))
 	default:
 		s.say("The run %s is %s%s.", s.quotedRun(), run.State, deferredSent(run))
@@ -96,7 +96,7 @@ func (s *session) report(run compensation.Report) {
 	if more := len(run.NotUndone) - maxListed; more > 0 {
 		s.say("  Not undone: %d more, which `sidecar runs show` lists.", more)
 	}
-	if run.State == ledger.RunStuck {
+	if run.State == lifecycle.LabelStuck {
 		s.say("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`.", s.quotedRun())
 	}
 }
@@ -109,7 +109,7 @@ func (s *session) awaitOtherRuns(patience context.Context) {
 		return
 	}
 	admin := adminclient.Client{Address: s.sidecar.Admin, Token: token}
-	for _, state := range []ledger.RunState{ledger.RunUndoing, ledger.RunCommitting} {
+	for _, state := range []lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
 		for told := false; ; told = true {
 			page, err := admin.Runs(patience, url.Values{"state": {string(state)}}, 1)
 			if err != nil || len(page.Runs) == 0 {

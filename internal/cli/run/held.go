@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -32,7 +32,7 @@ func (s *session) end(ctx, patience context.Context, verb string) error {
 func (s *session) tellOfApprovals(ctx context.Context) {
 	s.say("The run %s cannot commit until a person decides. Waiting for that; Ctrl-C leaves it open.", s.quotedRun())
 	run, _ := s.sidecar.Run(ctx, s.Run) // without the list it still waits
-	waiting := slices.DeleteFunc(run.Effects, func(e compensation.EffectLine) bool { return e.Approval != ledger.Pending })
+	waiting := slices.DeleteFunc(run.Effects, func(e compensation.EffectLine) bool { return e.Approval != lifecycle.ApprovalPending })
 	for _, e := range waiting[:min(len(waiting), maxListed)] {
 		s.say("  Held: %s. See `sidecar effects show %s`.", e.Route, e.ID)
 	}
@@ -46,7 +46,7 @@ func deferredSent(run compensation.Report) string {
 		if e.Deferred {
 			all++
 		}
-		if e.Deferred && e.State == ledger.Done {
+		if e.Deferred && e.State == lifecycle.LabelDone {
 			sent++
 		}
 	}
@@ -59,10 +59,10 @@ func deferredSent(run compensation.Report) string {
 // reportUnsent lists the calls that were held, and have not gone out.
 func (s *session) reportUnsent(run compensation.Report) {
 	unsent := slices.DeleteFunc(slices.Clone(run.Effects), func(e compensation.EffectLine) bool {
-		return e.State != ledger.Held && (e.State != ledger.Rejected || !e.Deferred && e.Approval == "")
+		return e.State != lifecycle.LabelHeld && (e.State != lifecycle.LabelRejected || !e.Deferred && e.Approval == "")
 	})
 	for _, e := range unsent[:min(len(unsent), maxListed)] {
-		if e.State == ledger.Held && !e.Deferred && run.State != ledger.RunOpen { // it is about to be dropped
+		if e.State == lifecycle.LabelHeld && !e.Deferred && run.State != lifecycle.LabelOpen { // it is about to be dropped
 			e.Reason = "it was still held when its run ended"
 		}
 		s.say("  Not sent: %s (%s): %s", e.Route, e.ID, e.Reason)

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 const (
@@ -34,20 +35,20 @@ type Waiting struct {
 func (a *api) attention(*http.Request) (int, any, error) {
 	found := Attention{Observing: a.Policy().Observe}
 	err := a.Ledger.View(func(v *ledger.View) error {
-		census, err := v.Census()
+		backlog, err := v.Backlog()
 		if err != nil {
 			return err
 		}
-		if found.Unknown, err = waitingIn(v, ledger.Unknown, census); err != nil {
+		if found.Unknown, err = waitingIn(v, lifecycle.LabelUnknown, backlog); err != nil {
 			return err
 		}
-		if found.Stuck, err = waitingIn(v, ledger.Stuck, census); err != nil {
+		if found.Stuck, err = waitingIn(v, lifecycle.LabelStuck, backlog); err != nil {
 			return err
 		}
 		if found.Held, err = unanswered(v); err != nil {
 			return err
 		}
-		items, err := v.Runs([]ledger.RunState{ledger.RunStuck}, true, "", maxWaitingShown)
+		items, err := v.Runs([]lifecycle.Label{lifecycle.LabelStuck}, true, "", maxWaitingShown)
 		if err == nil {
 			found.StuckRuns, err = runsOf(v, items, false)
 		}
@@ -60,8 +61,8 @@ func (a *api) attention(*http.Request) (int, any, error) {
 }
 
 // waitingIn lists from the newest.
-func waitingIn(v *ledger.View, state ledger.State, census ledger.Census) (Waiting, error) {
-	count := census.Effects[state].Count
+func waitingIn(v *ledger.View, state lifecycle.Label, backlog ledger.Backlog) (Waiting, error) {
+	count := backlog.Effects[state].Count
 	w := Waiting{Count: count, More: count >= ledger.MaxCounted, Effects: []Effect{}}
 	ids, err := v.EffectIDs(state, "", maxWaitingShown)
 	for _, id := range ids {
@@ -83,7 +84,7 @@ func unanswered(v *ledger.View) (Waiting, error) {
 		if err != nil {
 			return w, err
 		}
-		if !e.Unanswered() {
+		if e.State != lifecycle.AwaitingApproval {
 			continue
 		}
 		if w.Count++; w.Count <= maxWaitingShown {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -21,7 +22,7 @@ const maxSifted = 20_000
 type candidate struct{ id, cursor string }
 
 func (a *api) listEffects(r *http.Request) (int, any, error) {
-	state, err := stateOf(r, ledger.States())
+	state, err := stateOf(r, lifecycle.EffectLabels())
 	if err != nil {
 		return 0, nil, err
 	}
@@ -42,7 +43,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 				if err != nil {
 					return err
 				}
-				if e != nil && !e.Expired(v.Now) && cmp.Or(state, e.State) == e.State && cmp.Or(route, e.Route) == e.Route && mentions(e, text) {
+				if e != nil && !e.Expired(v.Now) && (state == "" || state == e.State.Label()) && cmp.Or(route, e.Route) == e.Route && mentions(e, text) {
 					if len(page.Effects) == limit {
 						page.Next = &cursor
 						return nil
@@ -60,7 +61,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 }
 
 // candidates gives a run's effects in the run's order, or all effects from the newest.
-func candidates(v *ledger.View, state ledger.State, run, cursor string, limit int) (found []candidate, err error) {
+func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit int) (found []candidate, err error) {
 	limit = max(limit, 128)
 	if run == "" {
 		if cursor != "" && !ledger.IsID(cursor) {
@@ -84,11 +85,11 @@ func candidates(v *ledger.View, state ledger.State, run, cursor string, limit in
 }
 
 func (a *api) showEffect(r *http.Request) (int, any, error) {
-	var w ledger.Whole
+	var w ledger.Loaded
 	err := a.Ledger.View(func(v *ledger.View) error {
 		e, err := dedupe.Existing(v.Reader, r.PathValue("id"))
 		if err == nil {
-			w, err = v.Whole(e)
+			w, err = v.WithMessages(e)
 		}
 		return err
 	})
@@ -118,9 +119,9 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 	}
 	resolution := dedupe.Resolution{Decision: decision, As: body.As, Version: body.Version}
 	switch body.As {
-	case ledger.Done:
+	case lifecycle.LabelDone:
 		resolution.Answer, err = body.answer()
-	case ledger.Rejected, ledger.Undone, dedupe.Kept:
+	case lifecycle.LabelRejected, lifecycle.LabelUndone, dedupe.Kept:
 		if body.Status != 0 || body.Body != nil {
 			err = problem.New(problem.BadRequest, "status and body go only with `as: done`.")
 		}

@@ -43,7 +43,7 @@ func (a *api) hidePath(e *Effect) {
 const longestShown = 1 << 20
 
 // addMessages gives the detail its request and its answers.
-func (a *api) addMessages(detail *EffectDetail, w ledger.Whole) error {
+func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 	scrubber := new(scrub.Scrubber)
 	if err := a.engine.AddSecrets(scrubber, w); err != nil {
 		return err

@@ -10,16 +10,17 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 func (a *api) listRuns(r *http.Request) (int, any, error) {
-	states := ledger.RunStates()
+	states := lifecycle.RunLabels()
 	if state, err := stateOf(r, states); err != nil {
 		return 0, nil, err
 	} else if state != "" {
-		states = []ledger.RunState{state}
+		states = []lifecycle.Label{state}
 	}
 	limit, err := limitOf(r)
 	if err != nil {
@@ -72,7 +73,7 @@ func glanceAt(v *ledger.View, run *ledger.Run) (glance []Glimpse, err error) {
 		if e, err := v.EffectAt(run, entry); err != nil {
 			return nil, err
 		} else if e != nil {
-			glance = append(glance, Glimpse{e.Route, e.State})
+			glance = append(glance, Glimpse{e.Route, e.State.Label()})
 		}
 	}
 	return glance, err
@@ -123,11 +124,11 @@ func (a *api) abort(r *http.Request) (int, any, error) {
 
 func (a *api) retry(r *http.Request) (int, any, error) {
 	var body Retry
-	return a.decide(r, &body, &body.Decision, func(id string, d ledger.Decision) error { return a.runs.Retry(id, body.Force, d) })
+	return a.decide(r, &body, &body.Decision, func(id string, d lifecycle.Decision) error { return a.runs.Retry(id, body.Force, d) })
 }
 
 // decide reads the request into body, of which who is a part, acts, and answers with the run.
-func (a *api) decide(r *http.Request, body any, who *Decision, act func(string, ledger.Decision) error) (int, any, error) {
+func (a *api) decide(r *http.Request, body any, who *Decision, act func(string, lifecycle.Decision) error) (int, any, error) {
 	id := r.PathValue("run")
 	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
 		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", ledger.MaxRunLength)

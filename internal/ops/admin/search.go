@@ -50,7 +50,7 @@ func (a *api) search(r *http.Request) (int, any, error) {
 
 // mentions reports whether one of an effect's names has a text, which is in lower case.
 func mentions(e *ledger.Effect, text string) bool {
-	return text == "" || slices.ContainsFunc([]string{e.ID, e.Key, e.Run, e.Step, e.Route, e.Path}, func(name string) bool {
+	return text == "" || slices.ContainsFunc([]string{e.ID, e.Key.Value, e.Run, e.Step, e.Route, e.Path}, func(name string) bool {
 		return strings.Contains(strings.ToLower(name), text)
 	})
 }

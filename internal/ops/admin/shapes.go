@@ -7,6 +7,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
@@ -15,22 +16,22 @@ import (
 
 // Effect is an effect in a list.
 type Effect struct {
-	ID        string       `json:"id"`
-	Version   int          `json:"version"`
-	State     ledger.State `json:"state"`
-	Reason    string       `json:"reason,omitempty"`
-	Route     string       `json:"route"`
-	Method    string       `json:"method"`
-	Path      string       `json:"path"`
-	Run       string       `json:"run,omitempty"`
-	Step      string       `json:"step,omitempty"`
-	Keying    string       `json:"keying"`
-	Key       string       `json:"key"`
-	Status    int          `json:"status,omitempty"`
-	Sends     int          `json:"sends"`
-	CreatedAt time.Time    `json:"created_at"`
-	ExpiresAt time.Time    `json:"expires_at,omitzero"`
-	Approval  *Approval    `json:"approval,omitempty"`
+	ID        string          `json:"id"`
+	Version   int             `json:"version"`
+	State     lifecycle.Label `json:"state"`
+	Reason    string          `json:"reason,omitempty"`
+	Route     string          `json:"route"`
+	Method    string          `json:"method"`
+	Path      string          `json:"path"`
+	Run       string          `json:"run,omitempty"`
+	Step      string          `json:"step,omitempty"`
+	Keying    string          `json:"keying"`
+	Key       string          `json:"key"`
+	Status    int             `json:"status,omitempty"`
+	Sends     int             `json:"sends"`
+	CreatedAt time.Time       `json:"created_at"`
+	ExpiresAt time.Time       `json:"expires_at,omitzero"`
+	Approval  *Approval       `json:"approval,omitempty"`
 	// TraceID is that of the call that sent or held it.
 	TraceID string `json:"trace_id,omitempty"`
 	// Deferred is true if it is sent by a commit, and Read if it changes nothing.
@@ -44,8 +45,8 @@ type Effect struct {
 
 // Approval is where an effect's approval stands, and until when.
 type Approval struct {
-	State ledger.Verdict `json:"state"`
-	Until time.Time      `json:"until"`
+	State lifecycle.ApprovalStatus `json:"state"`
+	Until time.Time                `json:"until"`
 	// OnTimeout is deny or approve.
 	OnTimeout string `json:"on_timeout"`
 }
@@ -89,7 +90,7 @@ type Message struct {
 // Run is a run in a list.
 type Run struct {
 	ID       string          `json:"id"`
-	State    ledger.RunState `json:"state"`
+	State    lifecycle.Label `json:"state"`
 	Reason   string          `json:"reason,omitempty"`
 	OpenedAt time.Time       `json:"opened_at"`
 	ClosedAt time.Time       `json:"closed_at,omitzero"`
@@ -102,8 +103,8 @@ type Run struct {
 
 // Glimpse is an effect in two words.
 type Glimpse struct {
-	Route string       `json:"route"`
-	State ledger.State `json:"state"`
+	Route string          `json:"route"`
+	State lifecycle.Label `json:"state"`
 }
 
 // RunDetail is a run with its effects, in order.
@@ -147,42 +148,42 @@ type Judgement struct {
 // Resolution is the body of a resolve.
 type Resolution struct {
 	Decision
-	As      ledger.State    `json:"as"`
+	As      lifecycle.Label `json:"as"`
 	Status  int             `json:"status,omitempty"`
 	Body    json.RawMessage `json:"body,omitempty"`
 	Version int             `json:"version,omitempty"`
 }
 
-func (d Decision) check() (ledger.Decision, error) {
+func (d Decision) check() (lifecycle.Decision, error) {
 	if len(d.By) > 255 || len(d.Reason) > 1024 {
-		return ledger.Decision{}, problem.New(problem.BadRequest, "by may have 255 bytes, and reason 1,024.")
+		return lifecycle.Decision{}, problem.New(problem.BadRequest, "by may have 255 bytes, and reason 1,024.")
 	}
-	return ledger.Decision{By: cmp.Or(d.By, "admin"), Reason: d.Reason}, nil
+	return lifecycle.Decision{By: cmp.Or(d.By, "admin"), Reason: d.Reason}, nil
 }
 
 func effectOf(e *ledger.Effect) Effect {
 	var approval *Approval
-	if a := e.Approval; a.Verdict != "" {
-		if approval = (&Approval{a.Verdict, a.Until.UTC(), "deny"}); a.ByDefault {
+	if a := e.Approval; a.Status != "" {
+		if approval = (&Approval{a.Status, a.Until.UTC(), "deny"}); a.ApproveOnTimeout {
 			approval.OnTimeout = "approve"
 		}
 	}
 	var runs []string
-	for _, m := range e.Members {
+	for _, m := range e.Runs {
 		runs = append(runs, m.Run)
 	}
 	return Effect{
-		ID: e.ID, Version: e.Version, State: e.State, Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step,
-		Keying: string(e.Keying), Key: e.Key, Status: e.Status, Sends: e.Sends, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
+		ID: e.ID, Version: e.Version, State: e.State.Label(), Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step,
+		Keying: string(e.KeyKind), Key: e.Key.Value, Status: e.Result.Status, Sends: e.Send.Count, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
 		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
 	}
 }
 
 func runOf(r *ledger.Run) Run {
-	return Run{ID: r.ID, State: r.State, Reason: r.Reason, Aborted: r.Aborted, OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History)}
+	return Run{ID: r.ID, State: r.State.Label(), Reason: r.Reason, Aborted: r.State.IsAborted(), OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History)}
 }
 
-func eventsOf(history []ledger.Event) []Event {
+func eventsOf(history lifecycle.History) []Event {
 	events := make([]Event, len(history))
 	for i, e := range history {
 		events[i] = Event{At: e.At.UTC(), What: e.What, By: e.By, Reason: e.Detail}

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
@@ -51,7 +51,7 @@ type Route struct {
 
 // Key is what makes another call the same effect.
 type Key struct {
-	Keying ledger.Keying `json:"keying"`
+	Keying lifecycle.KeyKind `json:"keying"`
 	// Values are the caller's key, or the values of a business key.
 	Values []string `json:"values,omitempty"`
 	// Fingerprint is the start of the hash of what the call asks for.
@@ -136,7 +136,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
 	if r.take(x); x.Keying != "" {
-		r.Key = keyOf(call, ledger.Keying(x.Keying))
+		r.Key = keyOf(call, lifecycle.KeyKind(x.Keying))
 	}
 	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself
 		for word := range strings.FieldsSeq(c.Value) {
@@ -201,7 +201,7 @@ func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
 }
 
 // keyOf takes the values from the call without its credentials, so no expression can carry one out.
-func keyOf(call *policy.Call, keying ledger.Keying) *Key {
+func keyOf(call *policy.Call, keying lifecycle.KeyKind) *Key {
 	sum, _ := call.Fingerprint() // the call has a keying, so this has succeeded before
 	key := &Key{Keying: keying, Fingerprint: fmt.Sprintf("%x", sum[:6])}
 	hidden := call.Credentials()
@@ -210,10 +210,10 @@ func keyOf(call *policy.Call, keying ledger.Keying) *Key {
 	}
 	shown, err := call.Route.Recall(call.Redacted(), hidden, call.Run, call.Step)
 	switch {
-	case keying != ledger.ByBusiness && keying != ledger.ByCaller:
+	case keying != lifecycle.BusinessKey && keying != lifecycle.CallerKey:
 		return key
 	case err != nil:
-	case keying == ledger.ByBusiness:
+	case keying == lifecycle.BusinessKey:
 		key.Values, _ = shown.BusinessKey()
 	default:
 		if _, sent := shown.Keys(); sent != nil {

@@ -3,6 +3,7 @@ package explain
 import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // KeySource says where an effect's key came from.
@@ -15,14 +16,14 @@ type KeySource struct {
 }
 
 // KeySourceOf gives nil if the effect's route cannot be read.
-func KeySourceOf(engine *dedupe.Engine, w ledger.Whole) *KeySource {
+func KeySourceOf(engine *dedupe.Engine, w ledger.Loaded) *KeySource {
 	route, err := engine.Route(w.Effect)
 	if err != nil {
 		return nil
 	}
 	source := &KeySource{Setting: route.Summary.Key, Header: route.KeyHeader}
-	if call, err := route.Recall(w.Request, nil, w.Run, w.Step); err == nil && (w.Keying == ledger.ByCaller || w.Keying == ledger.ByBusiness) {
-		source.Values = keyOf(call, w.Keying).Values
+	if call, err := route.Recall(w.Request, nil, w.Run, w.Step); err == nil && (w.KeyKind == lifecycle.CallerKey || w.KeyKind == lifecycle.BusinessKey) {
+		source.Values = keyOf(call, w.KeyKind).Values
 	}
 	return source
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -59,7 +60,9 @@ func newFixture(t *testing.T) fixture {
 	store := &watchedStore{Store: must(badger.Open(t.TempDir(), badger.Options{Log: log})), before: func() error { return nil }}
 	t.Cleanup(func() { _ = store.Close() })
 	l := must(ledger.Open(store, ledger.Options{Keys: must(secret.NewKeyring("a secret of some length, for a test")), Scheduler: c}))
-	if err := l.Update(func(tx *ledger.Tx) error { return tx.PutEffect(&ledger.Effect{ID: "e", State: ledger.Done}) }); err != nil {
+	if err := l.Update(func(tx *ledger.Tx) error {
+		return tx.PutEffect(&ledger.Effect{ID: "e", Effect: lifecycle.Effect{State: lifecycle.Done}})
+	}); err != nil {
 		t.Fatal(err)
 	}
 	store.updates.Store(0)

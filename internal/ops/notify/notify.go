@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -103,7 +104,7 @@ func (c *courier) deliver(n ledger.Notice) (status int, err error) {
 
 func inWords(event string) string {
 	switch event {
-	case string(ledger.Held):
+	case string(lifecycle.LabelHeld):
 		return "waits for approval"
 	case "contradicted":
 		return "has had a late answer that contradicts a decision"

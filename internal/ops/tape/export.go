@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
@@ -40,7 +41,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		whole, err := engine.Ledger.Load(id)
 		if err != nil {
 			return nil, err
-		} else if whole.State == "" || whole.Approval.Verdict == ledger.Lapsed && !whole.Deferral.On { // no caller got an answer from it
+		} else if whole.State == lifecycle.New || whole.Approval.Status == lifecycle.ApprovalLapsed && !whole.Deferral.On { // no caller got an answer from it
 			continue
 		}
 		t, err := takeOf(engine, whole)
@@ -83,7 +84,7 @@ type take struct {
 	route   *policy.Route
 }
 
-func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
+func takeOf(engine *dedupe.Engine, w ledger.Loaded) (take, error) {
 	route, err := engine.Route(w.Effect)
 	if err != nil {
 		return take{}, err
@@ -98,11 +99,11 @@ func takeOf(engine *dedupe.Engine, w ledger.Whole) (take, error) {
 		if t.answer, err = scope.Deferred(); err != nil {
 			t.answer = &wire.Response{}
 		}
-	case w.Approval.Verdict == ledger.Denied:
+	case w.Approval.Status == lifecycle.ApprovalDenied:
 		t.answer = problem.New(problem.ApprovalDenied, "Nothing was sent: %s.", w.Reason).Response()
 	case t.answer == nil:
-		t.answer, t.comment = &wire.Response{Status: w.Status}, "The effect is "+string(w.State)+", and no body was kept: "+w.Reason
-		if !wire.IsSuccess(w.Status) { // a success whose body was lost must not play as an empty one
+		t.answer, t.comment = &wire.Response{Status: w.Result.Status}, "The effect is "+w.State.String()+", and no body was kept: "+w.Reason
+		if !wire.IsSuccess(w.Result.Status) { // a success whose body was lost must not play as an empty one
 			t.answer.Body = []byte{}
 		}
 	}
@@ -146,7 +147,7 @@ func (s writer) entry(t take) Entry {
 		Comment:         s.Text(t.comment),
 		Origin:          Origin{Upstream: up.Name, Path: path, Route: t.Route, Step: t.Step, Deferred: t.Deferral.On},
 	}
-	if took := t.SendEnded.Sub(t.SentAt); took > 0 {
+	if took := t.Send.EndedAt.Sub(t.Send.FirstAt); took > 0 {
 		entry.Time, entry.Timings.Wait = float64(took.Milliseconds()), float64(took.Milliseconds())
 	}
 	return entry

@@ -21,9 +21,9 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, or are being undone or committed."))
 	up, errs[3] = m.meter.Int64ObservableGauge("sidecar.ledger.up", metric.WithDescription("1 if the ledger can be read, and has room for new effects."))
 	_, errs[4] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		var c ledger.Census
+		var c ledger.Backlog
 		err := l.View(func(v *ledger.View) (err error) {
-			c, err = v.Census()
+			c, err = v.Backlog()
 			return err
 		})
 		if err != nil || l.Room() != nil {

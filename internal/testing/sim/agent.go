@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -176,7 +177,7 @@ func (w *world) attempt(a *agent, in *intent) (again bool) {
 func (w *world) unwritten(result dedupe.Result) (yes bool) {
 	w.peek(func(v *ledger.View) error {
 		e, err := v.NeedEffect(result.Effect)
-		yes = err == nil && e.State == ledger.Done && !e.Undelivered
+		yes = err == nil && e.State == lifecycle.Done && !e.Result.Undelivered
 		return err
 	})
 	return yes
@@ -203,9 +204,9 @@ func (w *world) end(a *agent, abort bool) {
 		w.note("%s: ends its run, abort=%t", a.name, abort)
 		answered := w.ask(nil, longPatience, func(p *process) {
 			if abort {
-				err = p.runs.Abort(a.run, ledger.Decision{By: a.name})
+				err = p.runs.Abort(a.run, lifecycle.Decision{By: a.name})
 			} else {
-				err = p.runs.Commit(a.run, ledger.Decision{By: a.name})
+				err = p.runs.Commit(a.run, lifecycle.Decision{By: a.name})
 			}
 		})
 		if w.checkError(err); answered && err == nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -25,10 +26,10 @@ func requestLine(req *wire.Request) string { return req.Target + " " + string(re
 // judge has a person look at what is held. Their word arrives late, and half the time names no version.
 func (w *world) judge() {
 	for _, e := range w.effects() {
-		if !e.Proposed() {
+		if !e.State.IsApprovalRequest() {
 			continue
 		}
-		if w.owed["held "+e.ID] = true; !w.chance(w.diligence) || !e.Unanswered() && w.chance(0.7) {
+		if w.owed["held "+e.ID] = true; !w.chance(w.diligence) || e.State != lifecycle.AwaitingApproval && w.chance(0.7) {
 			continue
 		}
 		w.peeking = true
@@ -37,7 +38,7 @@ func (w *world) judge() {
 			w.broke(soundLedger, "the held request of %s cannot be read: %v", e.ID, err)
 			return
 		}
-		j := &judgement{effect: e.ID, request: requestLine(shown.Request), approve: e.Unanswered() && w.chance(0.85)}
+		j := &judgement{effect: e.ID, request: requestLine(shown.Request), approve: e.State == lifecycle.AwaitingApproval && w.chance(0.85)}
 		version := pick(&w.loop, 0, e.Version)
 		w.actor(func() {
 			w.sleep(w.upTo(pick(&w.loop, 300*time.Millisecond, 2*approvalTimeout)))
@@ -49,7 +50,7 @@ func (w *world) judge() {
 func (w *world) handIn(j *judgement, version int) {
 	w.ask(nil, longPatience, func(p *process) {
 		w.judgements = append(w.judgements, j)
-		err := p.engine.Judge(j.effect, dedupe.Judgement{Decision: ledger.Decision{By: "operator"}, Approve: j.approve, Version: version})
+		err := p.engine.Judge(j.effect, dedupe.Judgement{Decision: lifecycle.Decision{By: "operator"}, Approve: j.approve, Version: version})
 		w.note("operator: says approve=%t of %s, %s: %v", j.approve, j.effect, j.request, err)
 		w.checkError(err)
 		j.confirmed, j.refused = err == nil, isRefusal(err)
@@ -77,7 +78,7 @@ func (in *intent) needsApproval(body string) bool {
 // come long after the approval that its effect used. The claim of any other is at most one sync old.
 func (w *world) checkApproved(p packet, in *intent, e *ledger.Effect) {
 	request, claimed := requestLine(p.Request), w.now.Add(-longestSync)
-	fresh := e.Resend == ledger.NoResend && !e.Deferral.On
+	fresh := e.Send.Resend == lifecycle.NoResend && !e.Deferral.On
 	denials := w.judged(func(j *judgement) bool {
 		return !j.approve && j.confirmed && (j.effect == e.ID || fresh && j.request == request && !j.ended.IsZero() && j.ended.Before(claimed))
 	})

@@ -5,6 +5,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // deferral is the sidecar's word to an agent that a request will be sent if its run commits.
@@ -21,7 +22,7 @@ func (w *world) checkDeferred(c *call, r dedupe.Result) {
 	switch {
 	case !c.intent.deferred || a.run == "":
 		w.broke(sentOnCommit, "%s is told that %s is deferred, and no commit can send it", a.name, c.intent.name)
-	case w.effectNow(r.Effect).State == "":
+	case w.effectNow(r.Effect).State == lifecycle.New:
 		w.broke(onDiskFirst, "%s is told that %s is deferred, and the disk does not have it", a.name, c.intent.name)
 	case a.aborted > 0 && c.began > a.aborted:
 		w.broke(nothingLeftBehind, "%s has a call deferred after its abort", a.name)
@@ -37,13 +38,13 @@ func (w *world) honoured(d deferral) bool {
 // mayBeCommitted is true once the agent has asked for a commit, and that is on disk.
 func (w *world) mayBeCommitted(a *agent) bool {
 	run := w.runNow(a.run)
-	return a.commitAsked && !run.Aborted && slices.Contains([]ledger.RunState{ledger.RunCommitting, ledger.RunStuck, ledger.RunCommitted}, run.State)
+	return a.commitAsked && !run.State.IsAborted() && slices.Contains([]lifecycle.Label{lifecycle.LabelCommitting, lifecycle.LabelStuck, lifecycle.LabelCommitted}, run.State.Label())
 }
 
 // checkCommitted sees each send on a route that defers.
 func (w *world) checkCommitted(p packet, in *intent, e *ledger.Effect) {
 	if p.call != nil && !e.Deferral.On {
-		if p.call.agent.run != "" && e.Resend == ledger.NoResend {
+		if p.call.agent.run != "" && e.Send.Resend == lifecycle.NoResend {
 			w.broke(sentOnCommit, "%s is sent at once, inside %s", in.name, p.call.agent.run)
 		}
 		return
@@ -54,7 +55,7 @@ func (w *world) checkCommitted(p packet, in *intent, e *ledger.Effect) {
 		return
 	}
 	w.reach("deferred sends", true)
-	w.reach("deferred resends", e.Resend != ledger.NoResend)
+	w.reach("deferred resends", e.Send.Resend != lifecycle.NoResend)
 	// Of the runs that share it, the first to reach it sends it.
 	if !slices.ContainsFunc(committers, func(a *agent) bool {
 		earlier := slices.DeleteFunc(slices.Clone(a.deferrals), func(d deferral) bool { return d.told >= in.firstCall[a] })
@@ -71,18 +72,18 @@ func (w *world) checkCommit(a *agent, final bool) {
 	switch {
 	case a.committed && !w.mayBeCommitted(a):
 		w.broke(sentOnCommit, "the commit of %s was lost", a.run)
-	case final && run.State == ledger.RunStuck:
+	case final && run.State.Label() == lifecycle.LabelStuck:
 		w.broke(nothingLeftBehind, "%s is stuck, and there is nothing for a person to decide", a.run)
 	}
 	for _, d := range a.deferrals {
 		switch honoured := w.honoured(d); {
-		case !honoured && run.State == ledger.RunCommitted:
+		case !honoured && run.State == lifecycle.RunCommitted:
 			w.broke(sentOnCommit, "%s is committed, and its deferred effect %s has not happened", a.run, d.effect)
-		case !honoured && final && run.State == ledger.RunOpen && w.deadline == 0: // it is about to expire
+		case !honoured && final && run.ID != "" && run.State == lifecycle.RunOpen && w.deadline == 0: // it is about to expire
 			w.owed["dropped "+d.effect] = true
 			w.reach("dropped by expiry", true)
 		default:
-			w.reach("dropped by an abort", final && !honoured && run.Aborted)
+			w.reach("dropped by an abort", final && !honoured && run.State.IsAborted())
 		}
 	}
 }
@@ -90,7 +91,7 @@ func (w *world) checkCommit(a *agent, final bool) {
 // decideSend is a person's move on a deferred send that is stuck or unknown, and has made nothing.
 func (w *world) decideSend(e *ledger.Effect, r dedupe.Resolution) func(*process) error {
 	i := slices.IndexFunc(w.agents, func(a *agent) bool {
-		_, member := e.Member(a.run)
+		member := e.InRun(a.run)
 		return member && w.mayBeCommitted(a)
 	})
 	if i < 0 || w.chance(0.4) {
@@ -108,8 +109,8 @@ func (w *world) decideSend(e *ledger.Effect, r dedupe.Resolution) func(*process)
 	return func(p *process) error {
 		// Force is for a person who has seen that no unknown send of the run happened.
 		forced := w.chance(0.7) && w.onTheWay == 0 && !slices.ContainsFunc(w.effects(), func(now *ledger.Effect) bool {
-			_, member := now.Member(a.run)
-			return member && now.Deferral.On && now.State != ledger.Done && len(w.thingsOf(now.ID)) > 0
+			member := now.InRun(a.run)
+			return member && now.Deferral.On && now.State != lifecycle.Done && len(w.thingsOf(now.ID)) > 0
 		})
 		if forced {
 			f := &force{began: w.turns, ended: maxTurns}
@@ -118,8 +119,8 @@ func (w *world) decideSend(e *ledger.Effect, r dedupe.Resolution) func(*process)
 		}
 		w.note("operator: retries the sends of %s, force=%t", a.run, forced)
 		err := p.runs.Retry(a.run, forced, r.Decision)
-		w.reach("deferred sends retried", err == nil && e.State == ledger.Stuck)
-		w.reach("deferred sends forced", err == nil && e.State == ledger.Unknown && forced)
+		w.reach("deferred sends retried", err == nil && e.State.Label() == lifecycle.LabelStuck)
+		w.reach("deferred sends forced", err == nil && e.State == lifecycle.Unknown && forced)
 		return err
 	}
 }

@@ -3,7 +3,7 @@ package sim
 import (
 	"slices"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // checkLimit sees each new thing of a route with a limit.
@@ -18,8 +18,8 @@ func (w *world) checkLimit(t *thing) {
 func (w *world) checkLimitReached(c *call) {
 	n := 0
 	for _, e := range w.effects() {
-		mayBeOwn := e.Run == c.agent.run || e.Approval.Verdict != "" // another run may have used its approval since
-		stood := e.State != ledger.Rejected || !e.RetainFrom.Before(c.beganAt.Add(-longestSync))
+		mayBeOwn := e.Run == c.agent.run || e.Approval.Status != "" // another run may have used its approval since
+		stood := e.State.Label() != lifecycle.LabelRejected || !e.RetainFrom.Before(c.beganAt.Add(-longestSync))
 		if e.Route == c.intent.route && mayBeOwn && stood {
 			n++
 		}
@@ -32,24 +32,24 @@ func (w *world) checkLimitReached(c *call) {
 // checkCounts holds an open run's counts against its effects. They must agree after every write.
 func (w *world) checkCounts(a *agent) {
 	run := w.runNow(a.run)
-	if run.State != ledger.RunOpen {
+	if run.ID == "" || run.State != lifecycle.RunOpen {
 		return
 	}
 	made, unanswered := map[string]int{}, 0
 	for _, e := range w.effects() {
-		if e.Run == a.run && e.State != ledger.Rejected {
+		if e.Run == a.run && e.State.Label() != lifecycle.LabelRejected {
 			made[e.Route]++
 		}
-		if _, member := e.Member(a.run); member && e.Unanswered() {
+		if e.InRun(a.run) && e.State == lifecycle.AwaitingApproval {
 			unanswered++
 		}
 	}
 	for _, route := range append(slices.Clip(w.routes), readRoute) {
-		if n, _ := run.Made(route); n != made[route] {
+		if n, _ := run.EffectCount(route); n != made[route] {
 			w.broke(trueCounts, "%s counts %d effects of route %s, and has %d", a.run, n, route, made[route])
 		}
 	}
-	if run.Unanswered != unanswered {
-		w.broke(trueCounts, "%s counts %d calls that wait for approval, and has %d", a.run, run.Unanswered, unanswered)
+	if run.PendingApprovals != unanswered {
+		w.broke(trueCounts, "%s counts %d calls that wait for approval, and has %d", a.run, run.PendingApprovals, unanswered)
 	}
 }

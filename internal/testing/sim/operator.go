@@ -7,6 +7,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // effects reads all that the ledger holds.
@@ -30,7 +31,9 @@ func (w *world) thingsOf(effect string) []*thing {
 	return slices.DeleteFunc(slices.Clone(w.things), func(t *thing) bool { return t.effect != effect })
 }
 
-func needsPerson(e *ledger.Effect) bool { return e.State == ledger.Unknown || e.State == ledger.Stuck }
+func needsPerson(e *ledger.Effect) bool {
+	return e.State == lifecycle.Unknown || e.State.Label() == lifecycle.LabelStuck
+}
 
 // operate is a person who looks at the upstream while nothing is on its way, and tells the truth.
 // By the time that reaches the sidecar the effect may have changed, and only its version guards against that.
@@ -41,7 +44,7 @@ func (w *world) operate() {
 	var moves []func(*process) error
 	for _, e := range w.effects() {
 		if w.onTheWay == 0 && needsPerson(e) {
-			w.owed[string(e.State)+" "+e.ID] = true
+			w.owed[e.State.String()+" "+e.ID] = true
 			moves = append(moves, w.decide(e))
 		}
 	}
@@ -53,33 +56,33 @@ func (w *world) operate() {
 }
 
 func (w *world) decide(e *ledger.Effect) func(*process) error {
-	r := dedupe.Resolution{Decision: ledger.Decision{By: "operator"}, Version: e.Version, As: ledger.Rejected}
+	r := dedupe.Resolution{Decision: lifecycle.Decision{By: "operator"}, Version: e.Version, As: lifecycle.LabelRejected}
 	made := w.thingsOf(e.ID)
 	switch {
-	case e.State == ledger.Unknown && len(made) > 0:
-		r.As, r.Answer = ledger.Done, reply(http.StatusCreated, made[0].json())
+	case e.State == lifecycle.Unknown && len(made) > 0:
+		r.As, r.Answer = lifecycle.LabelDone, reply(http.StatusCreated, made[0].json())
 	case e.Deferral.On:
 		return w.decideSend(e, r)
-	case e.State == ledger.Stuck && len(made) == 1 && (made[0].byHand || w.chance(0.4)):
+	case e.State.Label() == lifecycle.LabelStuck && len(made) == 1 && (made[0].byHand || w.chance(0.4)):
 		return func(p *process) error {
 			if w.effectNow(e.ID).Version != e.Version {
 				return nil
 			}
-			if r.As = ledger.Undone; made[0].alive() {
+			if r.As = lifecycle.LabelUndone; made[0].alive() {
 				made[0].byHand = true
 				w.reverse(made[0])
 			}
 			w.note("operator: resolves %s as undone, by hand=%t", e.ID, made[0].byHand)
 			return p.engine.Resolve(e.ID, r)
 		}
-	case e.State == ledger.Stuck:
+	case e.State.Label() == lifecycle.LabelStuck:
 		return func(p *process) error {
 			// Force is for a person who has seen that no stuck undo of the run happened. Without it, a retry must be safe anyway.
-			run := e.Members[0].Run
+			run := e.Runs[0].Run
 			anyStuck := func(such func(*thing) bool) bool {
 				return slices.ContainsFunc(w.effects(), func(now *ledger.Effect) bool {
-					_, held := now.Member(run)
-					return held && now.State == ledger.Stuck && slices.ContainsFunc(w.thingsOf(now.ID), such)
+					held := now.InRun(run)
+					return held && now.State.Label() == lifecycle.LabelStuck && slices.ContainsFunc(w.thingsOf(now.ID), such)
 				})
 			}
 			if anyStuck(func(t *thing) bool { return t.byHand }) { // the sidecar has yet to be told of that

@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // direct is the plot: agents and an operator at work under faults; calm; the operator's last word; and the end of all retention.
@@ -71,7 +72,7 @@ func (w *world) rest() {
 			continue
 		}
 		busy = slices.ContainsFunc(w.effects(), func(e *ledger.Effect) bool {
-			return e.State == ledger.Sending || e.State == ledger.Undoing || e.Proposed()
+			return e.State == lifecycle.Sending || e.State == lifecycle.Undoing || e.State.IsApprovalRequest()
 		}) ||
 			slices.ContainsFunc(w.agents, func(a *agent) bool {
 				report := w.report(a.run)

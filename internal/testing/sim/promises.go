@@ -9,6 +9,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -50,10 +51,10 @@ func isRefusal(err error) bool {
 func (w *world) checkSend(p *packet) {
 	if isCreate(p.Request) {
 		in, e := w.intents[p.Header.Get("X-Intent")], w.effectNow(p.Header.Get("X-Effect"))
-		if e.State != ledger.Sending {
+		if e.State != lifecycle.Sending {
 			w.broke(onDiskFirst, "%s is sent while the disk has it as %q", p.Target, e.State)
 		}
-		if p.run = e.Run; p.call != nil && e.Resend == ledger.NoResend {
+		if p.run = e.Run; p.call != nil && e.Send.Resend == lifecycle.NoResend {
 			p.run = p.call.agent.run
 		}
 		if in.needsApproval(string(p.Body)) {
@@ -78,7 +79,7 @@ func (w *world) checkSend(p *packet) {
 		return
 	}
 	if t, _ := w.thingAt(p.Target); t != nil && !wire.IsRead(p.Method) {
-		if e := w.effectNow(t.effect); e.State != ledger.Undoing || e.Undo.Claim == (ledger.Claim{}) {
+		if e := w.effectNow(t.effect); e.State != lifecycle.Undoing || e.Undo.Claim == (lifecycle.Claim{}) {
 			w.broke(onDiskFirst, "the undo of thing %d is sent with no claim on disk", t.id)
 		}
 		if t.undoSent == 0 {
@@ -158,7 +159,7 @@ func (w *world) checkSuccess(c *call, r dedupe.Result) {
 	t, a := w.things[body.ID-1], c.agent
 	marked := r.Answer.Header.Get(wire.HeaderReplayed) == "true"
 	switch state := w.effectNow(r.Effect).State; {
-	case state == "" || state == ledger.Sending || state == ledger.Unknown || state == ledger.Rejected:
+	case state == lifecycle.New || state == lifecycle.Sending || state == lifecycle.Unknown || state.Label() == lifecycle.LabelRejected:
 		w.broke(onDiskFirst, "%s is told of a success while the disk has it as %q", a.name, state)
 	case marked == (r.Outcome == dedupe.Executed) || r.Outcome == dedupe.Executed && c.sends == 0:
 		w.broke(nothingSwallowed, "the answer is %s and marked=%t, after %d sends", r.Outcome, marked, c.sends)
@@ -182,20 +183,20 @@ func (w *world) checkAtRest(final bool) {
 	for _, e := range w.effects() {
 		made := w.thingsOf(e.ID)
 		standing := slices.DeleteFunc(slices.Clone(made), func(t *thing) bool { return !t.alive() })
-		unsent := e.State == ledger.Rejected || e.State == ledger.Held || e.State == ledger.Stuck && e.Deferral.On
+		unsent := e.State.Label() == lifecycle.LabelRejected || e.State.Label() == lifecycle.LabelHeld || e.State.Label() == lifecycle.LabelStuck && e.Deferral.On
 		w.reach("approvals lapsed", final && strings.Contains(e.Reason, "lapsed unused"))
 		w.reach("approvals overtaken", final && strings.Contains(e.Reason, "another request under its key"))
 		w.reach("denied by default", final && strings.Contains(e.Reason, "nobody decided"))
 		switch {
-		case e.Read && !e.State.Settled():
+		case e.Read && !e.State.IsFinal():
 			w.broke(sameRead, "read %s is left %s", e.ID, e.State)
-		case e.State == ledger.Done && len(standing) == 0 && !e.Read, unsent && len(made) > 0:
+		case e.State == lifecycle.Done && len(standing) == 0 && !e.Read, unsent && len(made) > 0:
 			w.broke(neverGuess, "effect %s is %s, and the upstream has %d of its %d things standing", e.ID, e.State, len(standing), len(made))
-		case e.State == ledger.Undone && len(standing) > e.Abandoned:
+		case e.State == lifecycle.Undone && len(standing) > e.Send.Abandoned:
 			w.broke(neverGuess, "effect %s is undone, and thing %d stands", e.ID, standing[0].id)
 		case needsPerson(e):
-			w.owed[string(e.State)+" "+e.ID] = true
-		case e.State.Settled() && len(e.Members) == 0 && len(e.Credentials) > 0:
+			w.owed[e.State.String()+" "+e.ID] = true
+		case e.State.IsFinal() && len(e.Runs) == 0 && len(e.Credentials) > 0:
 			w.broke(soundLedger, "effect %s keeps credentials that nothing can need", e.ID)
 		}
 	}
@@ -213,7 +214,7 @@ func (w *world) checkAtRest(final bool) {
 
 func (w *world) checkRun(a *agent, final bool) {
 	report := w.report(a.run)
-	if report == nil || report.State != ledger.RunUndone && report.State != ledger.RunStuck || w.mayBeCommitted(a) {
+	if report == nil || report.State != lifecycle.LabelUndone && report.State != lifecycle.LabelStuck || w.mayBeCommitted(a) {
 		if a.aborted > 0 {
 			w.broke(nothingLeftBehind, "the abort of %s was lost", a.run)
 		}
@@ -246,7 +247,7 @@ func (w *world) onlyFor(t *thing, such func(*agent) bool) bool {
 
 func (w *world) isUndone(a *agent) bool {
 	report := w.report(a.run)
-	return report != nil && report.State == ledger.RunUndone
+	return report != nil && report.State == lifecycle.LabelUndone
 }
 
 func (w *world) checkOrder(a *agent, t *thing) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // This file has what only seeds with several replicas have: leases, wakings that get lost, freezes and cuts.
@@ -73,9 +73,9 @@ func (w *world) stall(p *process) {
 func (w *world) reachCases() {
 	for _, e := range w.effects() {
 		for _, what := range []string{"late answer", "contradicted"} {
-			w.reach(what, slices.ContainsFunc(e.History, func(event ledger.Event) bool { return event.What == what }))
+			w.reach(what, slices.ContainsFunc(e.History, func(event lifecycle.HistoryEntry) bool { return event.What == what }))
 		}
-		w.reach("stragglers for good", len(e.Stragglers) > 0)
+		w.reach("stragglers for good", len(e.Send.Stragglers) > 0)
 	}
 }
 

@@ -1,8 +1,10 @@
 package sim
 
 import (
+	"fmt"
 	"iter"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -39,7 +41,7 @@ func (l *loop) spawn(owner *process, fn func()) *task {
 	t.resume, t.halt = iter.Pull(func(yield func(struct{}) bool) {
 		defer func() {
 			if r := recover(); r != nil && r != (sched.Halt{}) {
-				panic(r)
+				panic(fmt.Sprintf("%v\n%s", r, debug.Stack())) // iter.Pull would lose the stack
 			}
 		}()
 		t.yield = yield

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"strings"
 	"unicode/utf8"
 
@@ -17,16 +18,15 @@ const (
 
 // RunAndStep reads where in which run a call says it is.
 func RunAndStep(h wire.Header, proxyUser string) (run, step string, err error) {
-	if run, err = oneValue(h, wire.HeaderRun, ledger.MaxRunLength); err != nil {
+	run, err = oneValue(h, wire.HeaderRun, ledger.MaxRunLength)
+	if user, ok := strings.CutPrefix(proxyUser, RunUser); ok && run == "" && err == nil {
+		run, err = user, checkText("The run in the proxy's user name", user, ledger.MaxRunLength)
+	}
+	step, stepErr := oneValue(h, wire.HeaderStep, maxStepLength)
+	if err := cmp.Or(err, stepErr); err != nil {
 		return "", "", err
 	}
-	if user, ok := strings.CutPrefix(proxyUser, RunUser); ok && run == "" {
-		if run, err = user, checkText("The run in the proxy's user name", user, ledger.MaxRunLength); err != nil {
-			return "", "", err
-		}
-	}
-	step, err = oneValue(h, wire.HeaderStep, maxStepLength)
-	return run, step, err
+	return run, step, nil
 }
 
 func oneValue(h wire.Header, name string, longest int) (text string, err error) {

@@ -1,16 +1,20 @@
 package ledger
 
-import "time"
+import (
+	"time"
 
-// MaxCounted is where a Census stops counting one state.
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+)
+
+// MaxCounted is where a Backlog stops counting one state.
 const MaxCounted = 100_000
 
-// Census is what is not yet at rest.
-type Census struct {
+// Backlog is the effects and the runs that are unfinished.
+type Backlog struct {
 	// Effects has those that are unknown, held or stuck.
-	Effects map[State]Group
+	Effects map[lifecycle.Label]Group
 	// Runs has those that are stuck, undoing or committing.
-	Runs map[RunState]int
+	Runs map[lifecycle.Label]int
 }
 
 // Group is the effects in one state. Age is that of the oldest.
@@ -19,15 +23,15 @@ type Group struct {
 	Age   time.Duration
 }
 
-// Census reads only the indexes, and the oldest effect of each state.
-func (v *View) Census() (c Census, err error) {
-	c = Census{map[State]Group{}, map[RunState]int{}}
-	for _, state := range []State{Unknown, Held, Stuck} {
-		var g Group
-		var first string
-		if g.Count, first, err = v.count(effectStatePrefix + string(state) + "/"); err != nil {
+// Backlog reads only the indexes, and the oldest effect of each state.
+func (v *View) Backlog() (c Backlog, err error) {
+	c = Backlog{map[lifecycle.Label]Group{}, map[lifecycle.Label]int{}}
+	for _, state := range []lifecycle.Label{lifecycle.LabelUnknown, lifecycle.LabelHeld, lifecycle.LabelStuck} {
+		count, first, err := v.count(effectStatePrefix + string(state) + "/")
+		if err != nil {
 			return c, err
 		}
+		g := Group{Count: count}
 		if g.Count > 0 {
 			oldest, err := v.NeedEffect(first)
 			if err != nil {
@@ -37,7 +41,7 @@ func (v *View) Census() (c Census, err error) {
 		}
 		c.Effects[state] = g
 	}
-	for _, state := range []RunState{RunStuck, RunUndoing, RunCommitting} {
+	for _, state := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
 		if c.Runs[state], _, err = v.count(runStatePrefix + string(state) + "/"); err != nil {
 			return c, err
 		}

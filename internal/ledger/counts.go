@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // This file keeps a run's counts of its effects in step with them, since an update cannot scan.
@@ -20,8 +21,8 @@ func (n *Count) fields(c *codec) {
 	number(c, &n.N)
 }
 
-// Made gives the run's count for a route, and for all.
-func (r *Run) Made(route string) (ofRoute, all int) {
+// EffectCount gives the run's count for a route, and for all.
+func (r *Run) EffectCount(route string) (ofRoute, all int) {
 	for _, c := range r.Counts {
 		if all += c.N; c.Route == route {
 			ofRoute = c.N
@@ -41,35 +42,34 @@ func (r *Run) count(route string, by int) {
 
 // OpenFor is the time that counts towards runs.deadline, given the ledger's Uptime.
 func (r *Run) OpenFor(uptime time.Duration) time.Duration {
-	if r.Unanswered > 0 {
-		uptime = r.AskedUptime
+	if r.PendingApprovals > 0 {
+		uptime = r.WaitingUptime
 	}
 	return uptime - r.OpenedUptime
 }
 
-func (r *Run) ask(by int, uptime time.Duration) {
-	switch r.Unanswered += by; {
-	case r.Unanswered == 1 && by > 0:
-		r.AskedUptime = uptime
-	case r.Unanswered == 0:
-		r.OpenedUptime += max(uptime-r.AskedUptime, 0)
+func (r *Run) countPendingApprovals(by int, uptime time.Duration) {
+	switch r.PendingApprovals += by; {
+	case r.PendingApprovals == 1 && by > 0:
+		r.WaitingUptime = uptime
+	case r.PendingApprovals == 0:
+		r.OpenedUptime += max(uptime-r.WaitingUptime, 0)
 	}
 }
 
 // countedIn is the run whose limits the effect counts towards, or "".
 func (e *Effect) countedIn() string {
-	if e.State == Rejected {
+	if e.State.IsRejected() {
 		return ""
 	}
 	return e.Run
 }
 
-func (e *Effect) holdsUp(run string) bool {
-	_, member := e.Member(run)
-	return member && e.Unanswered()
+func (e *Effect) awaitsApprovalIn(run string) bool {
+	return e.State == lifecycle.AwaitingApproval && e.InRun(run)
 }
 
-func (tx *Tx) account(was, e *Effect) (err error) {
+func (tx *Tx) updateCounts(was, e *Effect) (err error) {
 	amend := func(id string, change func(*Run)) {
 		run := tx.lastRun
 		if id == "" || err != nil {
@@ -77,7 +77,7 @@ func (tx *Tx) account(was, e *Effect) (err error) {
 		} else if run == nil || run.ID != id {
 			run, err = tx.Run(id)
 		}
-		if run != nil && run.Undecided() {
+		if run != nil && run.State.IsUndecided() {
 			change(run)
 			tx.PutRun(run)
 		}
@@ -86,17 +86,17 @@ func (tx *Tx) account(was, e *Effect) (err error) {
 		amend(from, func(r *Run) { r.count(was.Route, -1) })
 		amend(to, func(r *Run) { r.count(e.Route, 1) })
 	}
-	if !was.Unanswered() && !e.Unanswered() {
+	if was.State != lifecycle.AwaitingApproval && e.State != lifecycle.AwaitingApproval {
 		return err
 	}
-	for _, m := range was.Members {
-		if !failpoint.On("count-an-answered-approval-as-waiting") && was.holdsUp(m.Run) && !e.holdsUp(m.Run) {
-			amend(m.Run, func(r *Run) { r.ask(-1, tx.ledger.Uptime()) })
+	for _, m := range was.Runs {
+		if !failpoint.On("count-an-answered-approval-as-waiting") && was.awaitsApprovalIn(m.Run) && !e.awaitsApprovalIn(m.Run) {
+			amend(m.Run, func(r *Run) { r.countPendingApprovals(-1, tx.ledger.Uptime()) })
 		}
 	}
-	for _, m := range e.Members {
-		if e.holdsUp(m.Run) && !was.holdsUp(m.Run) {
-			amend(m.Run, func(r *Run) { r.ask(1, tx.ledger.Uptime()) })
+	for _, m := range e.Runs {
+		if e.awaitsApprovalIn(m.Run) && !was.awaitsApprovalIn(m.Run) {
+			amend(m.Run, func(r *Run) { r.countPendingApprovals(1, tx.ledger.Uptime()) })
 		}
 	}
 	return err

@@ -140,20 +140,20 @@ func (l *Ledger) Recheck(pause time.Duration) time.Duration {
 }
 
 // Drives reports whether the run is this process's to unwind, commit or tidy.
-func (l *Ledger) Drives(run *Run) bool { return l.replica == nil || run.Driver == l.owner }
+func (l *Ledger) Drives(run *Run) bool { return l.replica == nil || run.Owner == l.owner }
 
 // Driverless reports whether the replica that drove the run no longer does.
 func (r Reader) Driverless(run *Run) (bool, error) {
 	if r.ledger.Drives(run) {
 		return false, nil
 	}
-	presence, err := r.Presence(run.Driver)
+	presence, err := r.Presence(run.Owner)
 	return !failpoint.On("leave-a-dead-replica-run") && err == nil && presence != Present, err
 }
 
 // TakeOver makes this process the run's driver, and writes the run.
 func (tx *Tx) TakeOver(run *Run) {
-	run.Driver = tx.ledger.owner
+	run.Owner = tx.ledger.owner
 	tx.PutRun(run)
 }
 
@@ -165,7 +165,7 @@ func (l *Ledger) HandOver(id string) error {
 	return l.Update(func(tx *Tx) error {
 		run, err := tx.Run(id)
 		if run != nil && l.Drives(run) {
-			run.Driver = ""
+			run.Owner = ""
 			tx.PutRun(run)
 		}
 		return err

@@ -1,15 +1,17 @@
 package compensation
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// startJanitor does what falls due to runs with time: the deadline, idleness, and being forgotten.
-func (r *Runs) startJanitor() {
+// startTimeouts does what falls due to runs with time: the deadline, idleness, and being forgotten.
+func (r *Runs) startTimeouts() {
 	idle, forget := r.Ledger.Sweeper(ledger.IdleQueue), r.Ledger.Sweeper(ledger.ForgetQueue)
 	saved := r.Ledger.Uptime()
 	r.Tasks.Loop(sched.NewSignal(), func() time.Duration {
@@ -17,11 +19,11 @@ func (r *Runs) startJanitor() {
 		if deadline := r.Policy().Runs.Deadline.Std(); deadline > 0 {
 			saveEvery, tick = min(deadline/10, saveEvery), min(max(deadline/10, 10*time.Millisecond), tick)
 		}
-		var err error
+		var saveErr error
 		if up := r.Ledger.Uptime(); up-saved >= saveEvery {
-			saved, err = up, r.Ledger.SaveUptime()
+			saved, saveErr = up, r.Ledger.SaveUptime()
 		}
-		if err = errors.Join(err, r.enforceDeadline()); err != nil {
+		if err := errors.Join(saveErr, r.enforceDeadline()); err != nil {
 			r.Log.Error("run deadlines cannot be kept", "error", err)
 			return 4 * time.Second
 		}
@@ -53,14 +55,15 @@ func (r *Runs) enforceDeadline() error {
 	deadline := r.Policy().Runs.Deadline.Std()
 	for cursor, more := "", deadline > 0 && r.Ledger.Leads(); more && !r.Tasks.Stopping() && !r.paused(); {
 		overdue := func(run *ledger.Run) bool {
-			return run.State == ledger.RunOpen && run.Unanswered == 0 && run.OpenFor(r.Ledger.Uptime()) >= deadline && r.Ledger.Leads()
+			return run.State == lifecycle.RunOpen && run.PendingApprovals == 0 && run.OpenFor(r.Ledger.Uptime()) >= deadline && r.Ledger.Leads()
 		}
 		var due []ledger.Item
 		err := r.Ledger.View(func(v *ledger.View) error {
-			oldest, err := v.Runs([]ledger.RunState{ledger.RunOpen}, false, cursor, entryPage)
+			oldest, err := v.Runs([]lifecycle.Label{lifecycle.LabelOpen}, false, cursor, entryPage)
 			more = len(oldest) == entryPage
 			for _, item := range oldest {
-				if cursor = item.Cursor(); v.Now.Sub(item.At) < deadline {
+				cursor = item.Cursor()
+				if v.Now.Sub(item.At) < deadline {
 					more = false
 					break
 				}
@@ -76,9 +79,7 @@ func (r *Runs) enforceDeadline() error {
 			return err
 		}
 		err = r.eachRun(func(id string) error {
-			return r.closeIf(id, overdue, func(run *ledger.Run, now time.Time) {
-				run.Abort(ledger.Decision{By: "runs.deadline", Reason: "it stayed open for " + deadline.String()}, now)
-			})
+			return r.closeIf(id, overdue, lifecycle.Abort{Decision: lifecycle.Decision{By: "runs.deadline", Reason: "it stayed open for " + deadline.String()}})
 		})(due)
 		if err != nil {
 			return err
@@ -99,23 +100,23 @@ func (r *Runs) idleSince(now time.Time) time.Time {
 
 func (r *Runs) expireIdle(id string) error {
 	return r.closeIf(id, func(run *ledger.Run) bool {
-		return run.State == ledger.RunOpen && !run.LastCall.After(r.idleSince(r.Tasks.Now()))
-	}, (*ledger.Run).Expire)
+		return run.State == lifecycle.RunOpen && !run.LastCall.After(r.idleSince(r.Tasks.Now()))
+	}, lifecycle.Expire{})
 }
 
-func (r *Runs) closeIf(id string, due func(*ledger.Run) bool, change func(*ledger.Run, time.Time)) error {
+func (r *Runs) closeIf(id string, due func(*ledger.Run) bool, event lifecycle.RunEvent) error {
 	var closed *ledger.Run
 	err := r.Ledger.Update(func(tx *ledger.Tx) error {
+		closed = nil
 		run, err := tx.Run(id)
-		if closed = nil; err == nil && run != nil && due(run) {
-			change(run, tx.Now)
-			tx.PutRun(run)
-			closed = run
+		if run == nil || !due(run) {
+			return err
 		}
-		return err
+		closed = run
+		return tx.ApplyToRun(run, event)
 	})
 	if err == nil && closed != nil {
-		r.Log.Info("run timed out", "run", id, "state", closed.State)
+		r.Log.Info("run timed out", "run", id, "state", closed.State.Label())
 	}
 	return err
 }
@@ -125,8 +126,9 @@ func (r *Runs) forget(id string) error {
 	var again time.Time
 	err := r.eachPage(id, func(page []ledger.Entry) (bool, error) {
 		err := r.Ledger.Update(func(tx *ledger.Tx) error {
+			again = time.Time{}
 			run, err := tx.Run(id)
-			if again = (time.Time{}); err != nil || run == nil || !run.Tidy {
+			if err != nil || run == nil || !run.Released {
 				return err
 			}
 			for _, entry := range page {
@@ -135,9 +137,7 @@ func (r *Runs) forget(id string) error {
 					return err
 				}
 				if e != nil && !e.Expired(tx.Now) {
-					if again = e.ExpiresAt(); again.IsZero() {
-						again = tx.Now.Add(max(r.Policy().TTL, time.Second))
-					}
+					again = cmp.Or(e.ExpiresAt(), tx.Now.Add(max(r.Policy().TTL, time.Second)))
 					break
 				}
 			}
@@ -156,7 +156,7 @@ func (r *Runs) forget(id string) error {
 	return r.Ledger.Update(func(tx *ledger.Tx) error {
 		run, err := tx.Run(id)
 		switch {
-		case err != nil || run == nil || !run.Tidy:
+		case err != nil || run == nil || !run.Released:
 		case again.IsZero():
 			tx.DeleteRun(run)
 		default:

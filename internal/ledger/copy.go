@@ -72,12 +72,11 @@ func (f *SecretCheck) Note(key string, value []byte) error {
 }
 
 // SecretCheckOf gives nil for a store that has no ledger.
-func SecretCheckOf(store Store) (f SecretCheck, err error) {
-	err = bare(store).View(func(v *View) error {
-		_, err := v.read(secretKey, (*raw)(&f))
-		return err
+func SecretCheckOf(store Store) (SecretCheck, error) {
+	return Read(bare(store), func(v *View) (check SecretCheck, err error) {
+		_, err = v.read(secretKey, (*raw)(&check))
+		return check, err
 	})
-	return f, err
 }
 
 // Fits reports whether these are the ledger's keys.
@@ -102,10 +101,7 @@ type Load struct {
 
 type loadMark Load
 
-func (m *loadMark) fields(c *codec) {
-	text(c, &m.copy)
-	text(c, &m.try)
-}
+func (m *loadMark) fields(c *codec) { text(c, &m.copy, &m.try) }
 
 // BeginLoad marks a store that is empty, or holds only a copy that was never finished.
 func BeginLoad(store Store) (*Load, error) {
@@ -147,23 +143,21 @@ func (ld *Load) write(fn func(*Tx) error) error {
 // Clear removes all that has been loaded, by this try or an earlier one.
 func (ld *Load) Clear() error {
 	ld.keys, ld.values, ld.size, ld.bytes = nil, nil, 0, 0
-	for after := ""; ; {
-		var keys []string
-		err := ld.ledger.View(func(v *View) (err error) {
-			keys, err = v.keys(Range{After: after}, 100)
-			return err
-		})
+	for r := (Range{}); ; {
+		keys, err := Read(ld.ledger, func(v *View) ([]string, error) { return v.keys(r, 100) })
 		if err != nil || len(keys) == 0 {
 			return err
 		}
-		if err := ld.write(func(tx *Tx) error {
-			for _, after = range keys {
-				if after != loadingKey {
-					tx.txn.Delete(after)
+		r.After = keys[len(keys)-1]
+		err = ld.write(func(tx *Tx) error {
+			for _, key := range keys {
+				if key != loadingKey {
+					tx.txn.Delete(key)
 				}
 			}
 			return nil
-		}); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 	}

@@ -5,7 +5,6 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 func (e *Engine) storePlans(p *policy.Policy) error {
@@ -27,34 +26,30 @@ func (e *Engine) storePlans(p *policy.Policy) error {
 }
 
 // Route is an effect's route as it was when the effect was claimed.
-func (e *Engine) Route(effect *ledger.Effect) (route *policy.Route, err error) {
-	if route := e.Policy().Planned(effect.Plan); route != nil {
+func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
+	if route := e.Policy().Planned(effect.RouteVersion); route != nil {
 		return route, nil
 	}
-	err = e.Ledger.View(func(v *ledger.View) (err error) {
-		route, err = e.routeIn(v.Reader, effect)
-		return err
-	})
-	return route, err
+	return ledger.Read(e.Ledger, func(v *ledger.View) (*policy.Route, error) { return e.routeIn(v.Reader, effect) })
 }
 
 // routeIn is Route within a view or a transaction.
 func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route, error) {
 	p := e.Policy()
-	if route := p.Planned(effect.Plan); route != nil {
+	if route := p.Planned(effect.RouteVersion); route != nil {
 		return route, nil
 	}
 	e.mu.Lock()
-	if e.revivedUnder != p { // they took its headers and links
-		e.revived, e.revivedUnder = map[string]*policy.Route{}, p
+	if e.compiledFor != p { // they took its headers and links
+		e.storedRoutes, e.compiledFor = map[string]*policy.Route{}, p
 	}
-	revived := e.revived
-	route := revived[effect.Plan]
+	compiled := e.storedRoutes
+	route := compiled[effect.RouteVersion]
 	e.mu.Unlock()
 	if route != nil {
 		return route, nil
 	}
-	plan, err := r.Plan(effect.Plan)
+	plan, err := r.Plan(effect.RouteVersion)
 	if err == nil {
 		route, err = p.Revive(plan.Source)
 	}
@@ -63,36 +58,32 @@ func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route,
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	revived[effect.Plan] = route
+	compiled[effect.RouteVersion] = route
 	return route, nil
 }
 
 // Scope is what a route's expressions see of a stored effect, with its first call's credentials.
-func (e *Engine) Scope(w ledger.Whole, route *policy.Route) (*policy.Scope, error) {
+func (e *Engine) Scope(w ledger.Loaded, route *policy.Route) (*policy.Scope, error) {
 	credentials, err := e.Ledger.Credentials(w.Effect)
 	if err != nil {
 		return nil, err
 	}
-	return e.scope(w, route, credentials)
+	return recall(w, route, credentials)
 }
 
-func (e *Engine) scope(w ledger.Whole, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
+// recall is Scope with these credentials.
+func recall(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
 	call, err := route.Recall(w.Request, credentials, w.Run, w.Step)
 	if err != nil {
 		return nil, err
 	}
-	s := call.Scope()
-	s.Effect = policy.Effect{ID: w.ID, Key: w.Key, SentAt: w.SentAt}
+	s := scopeOf(call, w.Effect)
 	s.Response, s.Before, s.Current = w.Answer, w.Before, w.Current
 	return s, nil
 }
 
-// unasked builds a stored effect's request for a send that no caller asked for.
-func (e *Engine) unasked(w ledger.Whole, route *policy.Route) (*policy.Scope, *wire.Request, error) {
-	scope, err := e.Scope(w, route)
-	if err != nil {
-		return nil, nil, err
-	}
-	outgoing, err := scope.Unasked(w.Rekeyed)
-	return scope, outgoing, err
+func scopeOf(call *policy.Call, e *ledger.Effect) *policy.Scope {
+	scope := call.Scope()
+	scope.Effect = policy.Effect{ID: e.ID, Key: e.Key.Value, SentAt: e.Send.FirstAt}
+	return scope
 }

@@ -1,0 +1,139 @@
+package compensation
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+// maxParallelUndos bounds the `order: any` undos of one run that are under way beside the one whose turn it is.
+const maxParallelUndos = 8
+
+// undoItem is one effect in an undoPass.
+type undoItem struct {
+	entry             ledger.Entry
+	anyOrder, hasLock bool
+	progress          progress
+}
+
+// undoPass is one walk over an aborted run, whose entries can no longer change.
+type undoPass struct {
+	runs      *Runs
+	run       string
+	itemEnded sched.Signal
+
+	mu      sync.Mutex
+	items   []*undoItem // from the last effect to the first, without those at the front that are finished
+	running int
+	err     error
+}
+
+// undoRun drops what is held, undoes every effect that it can, and then closes the run or makes it stuck.
+func (r *Runs) undoRun(id string) error {
+	p := &undoPass{runs: r, run: id, itemEnded: sched.NewSignal()}
+	var heldBack []ledger.Entry
+	var lockHolders []*undoItem
+	err := r.eachOwnEffect(id, func(entry ledger.Entry, e *ledger.Effect) {
+		if entry.Left {
+			return
+		}
+		item := &undoItem{entry: entry, anyOrder: e.AnyOrder, hasLock: e.Lock != ""}
+		p.items = append(p.items, item)
+		if action, _ := e.OnAbort(id, false); isHeldBack(action) {
+			heldBack = append(heldBack, entry)
+		} else if e.State == lifecycle.Undoing && e.Locked {
+			lockHolders = append(lockHolders, item)
+		}
+	})
+	for i := 0; err == nil && i < len(heldBack); i++ {
+		_, err = r.process(id, heldBack[i], (*effectWorker).abortStep)
+	}
+	if err != nil {
+		return err
+	}
+	if !failpoint.On("undo-out-of-order") {
+		slices.Reverse(p.items)
+	}
+	for p.advance(lockHolders) { // they go first, or the undos that wait for their locks could take all the room
+		r.Tasks.Wait(p.itemEnded, time.Hour)
+	}
+	if p.err != nil {
+		return p.err
+	}
+	var blockers []string
+	for _, item := range p.items {
+		if item.progress == blocked {
+			blockers = append(blockers, item.entry.Effect)
+		}
+	}
+	return r.conclude(id, lifecycle.RunUndoing, "unwound", blockers, func(e *ledger.Effect) bool {
+		action, _ := e.OnAbort(id, false)
+		return action == lifecycle.WaitForPerson || action == lifecycle.SettleFirst
+	})
+}
+
+// advance starts the urgent items and those whose turn it is, and reports whether anything is under way.
+func (p *undoPass) advance(urgent []*undoItem) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, item := range urgent {
+		p.start(item)
+	}
+	for len(p.items) > 0 && p.items[0].progress == finished {
+		p.items = p.items[1:]
+	}
+	for i, item := range p.items {
+		if p.err != nil || i > 0 && p.running > maxParallelUndos {
+			break
+		}
+		if i == 0 || item.anyOrder {
+			p.start(item)
+		}
+	}
+	return p.running > 0
+}
+
+// start does nothing for an item that has been started before.
+func (p *undoPass) start(item *undoItem) {
+	if item.progress != pending {
+		return
+	}
+	item.progress = running
+	p.running++
+	p.runs.Tasks.Go(func() {
+		result, err := failed, errors.New("the task that was undoing an effect panicked")
+		defer func() {
+			p.mu.Lock()
+			defer p.mu.Unlock()
+			item.progress, p.err = result, cmp.Or(p.err, err)
+			p.running--
+			p.itemEnded.Raise()
+		}()
+		result, err = p.undo(item)
+	})
+}
+
+// undo never gives up on an effect that may hold a lock. Another undo of this pass could be
+// waiting for that lock, and the next pass begins only when all of them have ended.
+func (p *undoPass) undo(item *undoItem) (progress, error) {
+	r := p.runs
+	for failures := 0; ; failures++ {
+		result, err := r.process(p.run, item.entry, (*effectWorker).abortStep)
+		if err == nil || !item.hasLock || errors.Is(err, errTakenOver) || failpoint.On("give-up-on-an-undo-that-holds-a-lock") {
+			return result, err
+		}
+		if !errors.Is(err, errStopping) {
+			r.Log.Error("an undo is held up", "run", p.run, "effect", item.entry.Effect, "error", err)
+		}
+		if !r.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, 10*time.Second)) {
+			return result, err
+		}
+	}
+}

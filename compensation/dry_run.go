@@ -1,0 +1,95 @@
+package compensation
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Move is what an abort would do about one effect.
+type Move struct {
+	Effect string          `json:"effect"`
+	Route  string          `json:"route"`
+	State  lifecycle.Label `json:"state"`
+	// Action is undo, drop, settle, wait, leave, stuck or none.
+	Action string `json:"action"`
+	Detail string `json:"detail"`
+}
+
+var actionNames = map[lifecycle.AbortAction]string{
+	lifecycle.NothingToUndo: "none", lifecycle.DropHeld: "drop", lifecycle.AwaitSend: "wait", lifecycle.WaitForPerson: "stuck",
+	lifecycle.LeaveHeld: "leave", lifecycle.LeaveDeferred: "leave", lifecycle.LeaveShared: "leave", lifecycle.LeaveStanding: "leave",
+}
+
+// Preview lists, from last to first, what an abort would do now. It sends and changes nothing.
+func (r *Runs) Preview(id string) ([]Move, error) {
+	moves := []Move{}
+	err := r.Ledger.View(func(v *ledger.View) error {
+		run, err := v.RunOrNew(id)
+		if err != nil {
+			return err
+		}
+		if !run.Allows(lifecycle.Abort{}) && !run.State.IsAborted() {
+			return closedProblem(run, "abort")
+		}
+		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) (err error) {
+			action, reason := e.OnAbort(id, entry.Left)
+			m := Move{Effect: e.ID, Route: e.Route, State: e.State.Label(), Action: actionNames[action], Detail: reason}
+			if m.Action == "" {
+				m.Action, m.Detail, err = r.previewRequests(v, run, e)
+			}
+			moves = append(moves, m)
+			return err
+		})
+	})
+	slices.Reverse(moves)
+	return moves, err
+}
+
+// previewRequests names the requests that would settle or undo an effect.
+func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect) (action, detail string, err error) {
+	if e.Allows(lifecycle.BeginUndo{}) {
+		e.RouteVersion, err = r.routeVersionFor(run, e) // this copy is never stored
+	}
+	route, routeErr := r.engine.Route(e)
+	whole, loadErr := v.WithMessages(e)
+	if err := cmp.Or(err, routeErr, loadErr); err != nil {
+		return "", "", err
+	}
+	if e.State == lifecycle.Unknown {
+		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.Settler(), whole)); {
+		case lookUp:
+			return "settle", "it is looked up, and undone if it is found", nil
+		case resend != lifecycle.NoResend:
+			return "settle", "it is sent again under its key, and then undone", nil
+		}
+		return "stuck", "its outcome is unknown, and its route has no lookup", nil
+	}
+	scope, skipReason, err := r.prepareUndo(whole, route)
+	if skipReason != "" {
+		return "leave", skipReason, nil
+	}
+	var read *wire.Request
+	if err == nil {
+		read, err = route.Undo.ReadRequest(scope)
+	}
+	var lines []string
+	if read != nil && !e.Undo.Begun { // what follows cannot be known without sending that
+		lines = append(lines, scope.Line(read)+", and if its answer allows, "+route.Summary.Undo)
+	} else if err == nil {
+		for _, req := range remainingSteps(route.Undo, scope, e, &err) {
+			lines = append(lines, scope.Line(req))
+		}
+	}
+	switch {
+	case err != nil:
+		return "stuck", cannotBuild + err.Error(), nil
+	case lines == nil:
+		return "none", "no step of its undo applies", nil
+	}
+	return "undo", strings.Join(lines, ", then "), nil
+}

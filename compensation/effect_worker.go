@@ -1,0 +1,182 @@
+package compensation
+
+import (
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+type progress int
+
+const (
+	pending  progress = iota // there is more to do
+	running                  // a task is on it
+	finished                 // the run can go past it
+	blocked                  // it needs a person
+	failed                   // the ledger has failed, and the whole pass starts again
+)
+
+// effectWorker is the work of an aborted or a committing run on one of its effects.
+type effectWorker struct {
+	*Runs
+	run     string
+	entry   ledger.Entry
+	changed sched.Signal
+	// settlement's Trace is the span of the run's abort or commit.
+	settlement dedupe.Settlement
+}
+
+// process repeats step until an effect is finished or blocked.
+func (r *Runs) process(id string, entry ledger.Entry, step func(*effectWorker, *ledger.Run, *ledger.Effect) (progress, error)) (progress, error) {
+	w := &effectWorker{Runs: r, run: id, entry: entry, changed: sched.NewSignal()}
+	w.settlement.Sleep = w.sleepUntil
+	defer r.Ledger.Watch(w.changed, ledger.EffectTopic(entry.Effect))()
+	for !r.Tasks.Stopping() && !r.paused() {
+		var run *ledger.Run
+		e, err := ledger.Read(r.Ledger, func(v *ledger.View) (_ *ledger.Effect, err error) {
+			run, err = r.ownRun(v.Reader, id)
+			if err != nil {
+				return nil, err
+			}
+			return v.Effect(entry.Effect) // once the run has left it, it may expire
+		})
+		result := finished
+		if e != nil {
+			w.settlement.Trace = tracing.Ref(run.Trace)
+			result, err = step(w, run, e)
+		}
+		if err != nil {
+			return failed, err
+		} else if result != pending {
+			return result, nil
+		}
+	}
+	return failed, errStopping
+}
+
+// sleepUntil ends early if the effect changes.
+func (w *effectWorker) sleepUntil(t time.Time) {
+	w.Tasks.Sleep(w.changed, min(t.Sub(w.Tasks.Now()), policy.MaxPause))
+}
+
+// awaitSend waits a while for a send to end, or makes its effect unknown if nobody is left to record it.
+func (w *effectWorker) awaitSend(e *ledger.Effect) (progress, error) {
+	if w.engine.IsOrphan(e) {
+		return pending, w.engine.InterruptOrphan(e.ID)
+	}
+	w.Tasks.Sleep(w.changed, time.Second)
+	return pending, nil
+}
+
+func (w *effectWorker) settle(by lifecycle.Settler, e *ledger.Effect) (progress, error) {
+	w.settlement.By = by
+	stepTaken, err := w.engine.Settle(&w.settlement, e)
+	if !stepTaken {
+		return blocked, err
+	}
+	return pending, err
+}
+
+// commitStep does the next thing towards sending a deferred effect.
+func (w *effectWorker) commitStep(_ *ledger.Run, e *ledger.Effect) (progress, error) {
+	switch {
+	case e.State.IsFinal():
+		return finished, nil
+	case e.State == lifecycle.Sending:
+		return w.awaitSend(e)
+	case e.State == lifecycle.SendFailed:
+		return blocked, nil
+	case e.Deferral.NotBefore.After(w.Tasks.Now()):
+		w.sleepUntil(e.Deferral.NotBefore)
+		return pending, nil
+	case e.State == lifecycle.Deferred:
+		return pending, w.engine.SendDeferred(e, w.settlement.Trace)
+	}
+	return w.settle(lifecycle.ByCommit, e)
+}
+
+// abortStep does the next thing towards undoing an effect.
+func (w *effectWorker) abortStep(run *ledger.Run, e *ledger.Effect) (progress, error) {
+	switch action, _ := e.OnAbort(w.run, false); {
+	case !e.InRun(w.run), action == lifecycle.NothingToUndo, action == lifecycle.LeaveStanding && !e.KeptByPerson:
+		return finished, nil
+	case action == lifecycle.AwaitSend && failpoint.On("abort-without-waiting-for-a-send"):
+		return finished, nil
+	case action == lifecycle.AwaitSend:
+		return w.awaitSend(e)
+	case action == lifecycle.WaitForPerson:
+		return blocked, nil
+	case action == lifecycle.SettleFirst:
+		return w.settle(lifecycle.ByAbort, e)
+	case e.State != lifecycle.Undoing:
+		return pending, w.undoOrLeave(run, e)
+	case e.Lock != "" && !e.Locked && !failpoint.On("undo-without-the-lock"):
+		return pending, w.takeLock(e)
+	}
+	return pending, w.attemptUndo(e.ID)
+}
+
+// undoOrLeave either begins the undo, or passes the effect by because someone else relies on it. A replay that
+// would share the effect is a transaction too, so one of the two comes first and the other sees it. Of the
+// aborted runs that share an effect, the last to reach it undoes it, so every run's order holds.
+func (w *effectWorker) undoOrLeave(seenRun *ledger.Run, seen *ledger.Effect) error {
+	version, err := w.routeVersionFor(seenRun, seen)
+	if err != nil {
+		return err
+	}
+	return w.changeInRun(w.run, seen.ID, func(tx *ledger.Tx, run *ledger.Run, e *ledger.Effect) error {
+		action, _ := e.OnAbort(w.run, false)
+		switch begin := (lifecycle.BeginUndo{}); {
+		case e.Allows(begin) && (action == lifecycle.RunUndo || failpoint.On("undo-what-another-run-shares")):
+			e.RouteVersion = version
+			return tx.Apply(e, begin)
+		case action == lifecycle.LeaveShared, e.KeptByPerson, isHeldBack(action):
+			return passBy(tx, run, w.entry)
+		}
+		return nil
+	})
+}
+
+// takeLock takes an effect's lock for its undo.
+func (w *effectWorker) takeLock(seen *ledger.Effect) error {
+	return w.engine.InTurn(seen.Lock, func(free ledger.LockState) error {
+		return w.changeInRun(w.run, seen.ID, func(tx *ledger.Tx, _ *ledger.Run, e *ledger.Effect) error {
+			if e.State != lifecycle.Undoing {
+				return nil
+			}
+			if taken, err := tx.TakeLock(e, free); !taken {
+				return err
+			}
+			return tx.PutEffect(e)
+		})
+	})
+}
+
+// changeInRun changes an effect, if this process still owns the run.
+func (r *Runs) changeInRun(id, effect string, change func(*ledger.Tx, *ledger.Run, *ledger.Effect) error) error {
+	return r.Ledger.Change(effect, func(tx *ledger.Tx, e *ledger.Effect) error {
+		run, err := r.ownRun(tx.Reader, id)
+		if err != nil {
+			return err
+		}
+		return change(tx, run, e)
+	})
+}
+
+// isHeldBack is true of an effect that waits for approval, or that only a commit sends.
+func isHeldBack(action lifecycle.AbortAction) bool {
+	return action == lifecycle.DropHeld || action == lifecycle.LeaveHeld || action == lifecycle.LeaveDeferred
+}
+
+// passBy has an aborted run leave an effect without undoing it.
+func passBy(tx *ledger.Tx, run *ledger.Run, entry ledger.Entry) error {
+	entry.Left = true
+	tx.PutEntry(run, entry)
+	return release(tx, run, entry)
+}

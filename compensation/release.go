@@ -1,0 +1,53 @@
+package compensation
+
+import (
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+)
+
+// releaseEffects has a closed run let go of its effects. That starts their retention, erases credentials
+// that no undo can need now, and sends a notice for each effect that an abort left standing.
+func (r *Runs) releaseEffects(run *ledger.Run) error {
+	err := r.eachPage(run.ID, func(page []ledger.Entry) (bool, error) {
+		for _, entry := range page { // one transaction each, since an effect's record can be large
+			if r.Tasks.Stopping() {
+				return false, errStopping
+			}
+			if err := r.Ledger.Update(func(tx *ledger.Tx) error { return release(tx, run, entry) }); err != nil {
+				return false, err
+			}
+		}
+		return true, nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.Ledger.Update(func(tx *ledger.Tx) error {
+		run, err := tx.Run(run.ID)
+		if run != nil && run.State.IsClosed() && !run.Released {
+			run.Released, run.ForgetAt = true, run.ClosedAt.Add(r.Policy().TTL)
+			tx.PutRun(run)
+		}
+		return err
+	})
+}
+
+func release(tx *ledger.Tx, run *ledger.Run, entry ledger.Entry) error {
+	e, err := tx.EffectAt(run, entry)
+	if e == nil || !e.InRun(run.ID) {
+		return err
+	}
+	drop := e.Release(run.ID, &run.Run, tx.Now)
+	if err := tx.Apply(e, drop); err != nil {
+		return err
+	}
+	// The caller of a deferred effect was told that it would be sent.
+	if drop != nil && run.State == lifecycle.RunExpired && e.Deferral.On && !failpoint.On("drop-a-deferred-effect-with-no-notice") {
+		tx.Notify("dropped", e, run.ID, e.Reason)
+	}
+	for _, reason := range whyNotUndone(run, entry, e) {
+		tx.Notify("not-undone", e, run.ID, reason)
+	}
+	return nil
+}

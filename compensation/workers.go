@@ -1,0 +1,213 @@
+package compensation
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+)
+
+// maxWorkers bounds the runs that are worked on at once. The others wait in the ledger.
+const maxWorkers = 1024
+
+var (
+	errStopping  = errors.New("the sidecar is stopping")
+	errTakenOver = fmt.Errorf("%w its work on the run, which another replica has taken over", errStopping)
+)
+
+// startWorker has one task, and never two, work on a run until nothing is left to do.
+func (r *Runs) startWorker(id string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	_, hasWorker := r.workers[id]
+	switch {
+	case hasWorker:
+		r.workers[id] = true
+	case len(r.workers) >= maxWorkers:
+		r.overflow = true
+	case !r.Tasks.Stopping():
+		r.workers[id] = false
+		r.Tasks.Go(func() {
+			stopped := false
+			defer func() {
+				if !stopped { // after a panic, the next scan takes the run up again
+					r.stopWorker(id, true)
+				}
+			}()
+			for !stopped {
+				r.work(id)
+				stopped = r.stopWorker(id, false)
+			}
+		})
+	}
+}
+
+// stopWorker reports false if the run has changed meanwhile, so that its worker must look again.
+func (r *Runs) stopWorker(id string, anyway bool) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.workers[id] && !anyway {
+		r.workers[id] = false
+		return false
+	}
+	delete(r.workers, id)
+	if r.overflow && len(r.workers) <= maxWorkers/2 {
+		r.overflow = false
+		r.rescan.Raise()
+	}
+	return true
+}
+
+func (r *Runs) work(id string) {
+	for failures := 0; !r.Tasks.Stopping(); {
+		run, err := r.acquire(id)
+		switch {
+		case err != nil:
+		case run == nil:
+			return
+		case run.State.IsClosed():
+			err = r.releaseEffects(run)
+		case r.paused():
+			r.Log.Warn("a run's undos and deferred effects wait until the mode is enforce again", "run", id)
+			err = r.Ledger.HandOver(id)
+			if err == nil {
+				return
+			}
+		case run.State == lifecycle.RunCommitting:
+			err = r.sendDeferred(id)
+		default:
+			if failpoint.On("send-what-an-aborted-run-deferred") {
+				_ = r.sendDeferred(id)
+			}
+			err = r.undoRun(id)
+		}
+		if err != nil && !errors.Is(err, errStopping) {
+			r.Log.Error("work on a run is held up", "run", id, "error", err)
+			r.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, time.Minute))
+			failures++
+		}
+	}
+}
+
+// acquire gives the run if it has work for this process, and else nil. It takes over from a replica that is gone.
+func (r *Runs) acquire(id string) (run *ledger.Run, err error) {
+	var ownerless bool
+	read := func(from ledger.Reader) (err error) {
+		run, err = from.Run(id)
+		if run == nil || run.Released || !run.State.IsWorking() && !run.State.IsClosed() {
+			run, ownerless = nil, false
+			return err
+		}
+		ownerless, err = from.Driverless(run)
+		ownerless = ownerless && (run.State.IsClosed() || !r.paused())
+		return err
+	}
+	err = r.Ledger.View(func(v *ledger.View) error { return read(v.Reader) })
+	if err == nil && ownerless {
+		err = r.Ledger.Update(func(tx *ledger.Tx) error {
+			err := read(tx.Reader)
+			if ownerless {
+				tx.TakeOver(run)
+			}
+			return err
+		})
+		if err == nil && ownerless && !run.State.IsClosed() {
+			r.Log.Info("run taken over", "run", id, "state", run.State.Label())
+		}
+	}
+	if err != nil || run == nil || !r.Ledger.Drives(run) {
+		return nil, err
+	}
+	return run, nil
+}
+
+// ownRun reads a run that this process must still own. In a transaction, that fences the write off from the next owner.
+func (r *Runs) ownRun(from ledger.Reader, id string) (*ledger.Run, error) {
+	run, err := from.Run(id)
+	if err == nil && (run == nil || !r.Ledger.Drives(run) || !run.State.IsWorking()) {
+		err = errTakenOver
+	}
+	return run, err
+}
+
+// eachOwnEffect visits the effects of a run that this process owns, in order and in one view.
+func (r *Runs) eachOwnEffect(id string, visit func(ledger.Entry, *ledger.Effect)) error {
+	return r.Ledger.View(func(v *ledger.View) error {
+		run, err := r.ownRun(v.Reader, id)
+		if err != nil {
+			return err
+		}
+		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
+			visit(entry, e)
+			return nil
+		})
+	})
+}
+
+// conclude ends a pass over a run in this state. It closes the run, or makes it stuck on the first of the blockers.
+// If one of those no longer blocks, the run is left as it is, for another pass.
+func (r *Runs) conclude(id string, state lifecycle.RunState, logMessage string, blockers []string, blocks func(*ledger.Effect) bool) error {
+	var ended *ledger.Run
+	err := r.Ledger.Update(func(tx *ledger.Tx) error {
+		ended = nil
+		run, err := r.ownRun(tx.Reader, id)
+		if err != nil || run.State != state {
+			return err
+		}
+		var first *ledger.Effect
+		for _, blocker := range blockers {
+			e, err := tx.NeedEffect(blocker)
+			if err != nil || !blocks(e) {
+				return err
+			}
+			first = cmp.Or(first, e)
+		}
+		ended = run
+		if first == nil {
+			return tx.ApplyToRun(run, lifecycle.Complete{})
+		}
+		reason := fmt.Sprintf("effect %s of route %s is %s: %s", first.ID, first.Route, first.State, first.Reason)
+		if first.State == lifecycle.Unknown { // a stuck effect has had its own notice
+			tx.Notify("stuck", first, id, reason)
+		}
+		return tx.ApplyToRun(run, lifecycle.Block{Reason: reason})
+	})
+	if err == nil && ended != nil {
+		r.Log.Info(logMessage, "run", id, "state", ended.State.Label(), "reason", ended.Reason)
+	}
+	return err
+}
+
+// scanForWork finds the runs that need work in the ledger itself.
+func (r *Runs) scanForWork() time.Duration {
+	var due []string
+	err := r.Ledger.View(func(v *ledger.View) error {
+		working, err := v.Runs([]lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting}, false, "", 2*maxWorkers)
+		if err != nil {
+			return err
+		}
+		unreleased, err := v.Queued(ledger.ReleaseQueue, "", v.Now.Add(time.Hour), 2*maxWorkers)
+		for _, item := range append(working, unreleased...) {
+			if run, err := v.NeedRun(item.ID); err == nil && !r.Ledger.Drives(run) {
+				if free, err := v.Driverless(run); err == nil && !free {
+					continue
+				}
+			}
+			due = append(due, item.ID) // its task reports what cannot be read
+		}
+		return err
+	})
+	if err != nil {
+		r.Log.Error("unfinished runs cannot be listed", "error", err)
+		return time.Second
+	}
+	for _, id := range due {
+		r.startWorker(id)
+	}
+	return r.Ledger.Recheck(time.Minute)
+}

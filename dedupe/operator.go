@@ -1,0 +1,124 @@
+package dedupe
+
+import (
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file has the decisions that a person makes about an effect.
+
+// Judgement is a person's answer to an approval request.
+type Judgement struct {
+	lifecycle.Decision
+	Approve bool
+	// Version, unless zero, is that of the effect as the person saw it.
+	Version int
+}
+
+// Judge records an approval or a denial. An approval can be denied until it is used.
+func (e *Engine) Judge(id string, j Judgement) error {
+	err := e.changeAsSeen(id, j.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
+		if effect.KeepsApproval(tx.Now) {
+			if newer, err := tx.EffectByHash(effect.Identity); err != nil {
+				return err
+			} else if newer != nil && newer.ID != id {
+				return problem.New(problem.WrongState, "Effect %s has taken this one's key since. Look at that one.", newer.ID).About(id)
+			}
+		}
+		if timeout := effect.ApprovalTimeout(tx.Now); timeout != nil {
+			if err := tx.Apply(effect, timeout); err != nil {
+				return err
+			}
+		}
+		switch {
+		case j.Approve && effect.Allows(lifecycle.Approve{}):
+			return tx.Apply(effect, lifecycle.Approve{Decision: j.Decision})
+		case !j.Approve && (effect.State.IsApprovalRequest() || effect.KeepsApproval(tx.Now)):
+			return tx.Apply(effect, lifecycle.Deny{Decision: j.Decision})
+		}
+		state := effect.State.String()
+		if effect.Reason != "" {
+			state += " (" + effect.Reason + ")"
+		}
+		return problem.New(problem.WrongState, "The effect is %s, and does not wait for approval.", state).About(id)
+	})
+	if err == nil {
+		e.Log.Info("approval", "effect", id, "approved", j.Approve, "by", j.By, "reason", j.Reason)
+	}
+	return err
+}
+
+// Kept resolves a failed undo by giving it up. It is a decision and not a state: the effect is done again.
+const Kept lifecycle.Label = "kept"
+
+// Resolution is a person's word on an effect that the sidecar cannot deal with.
+type Resolution struct {
+	lifecycle.Decision
+	// As is done or rejected for an unknown effect or a failed send, and undone or Kept for a failed undo.
+	As lifecycle.Label
+	// Answer is what retries of a done effect get, and what its undo is built from.
+	Answer *wire.Response
+	// Version, unless zero, is that of the effect as the person saw it.
+	Version int
+}
+
+// Resolve records a resolution. A run that was stuck on the effect goes on.
+func (e *Engine) Resolve(id string, r Resolution) error {
+	answer := e.Ledger.SealResponse(id, ledger.AnswerBlob, r.Answer)
+	err := e.changeAsSeen(id, r.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
+		restored, err := tx.IsOnlyInRestoredRuns(effect)
+		if err != nil {
+			return err
+		}
+		var event lifecycle.Event
+		switch {
+		case r.As == lifecycle.LabelDone && effect.State == lifecycle.UndoFailed && effect.Result.Recovered && !effect.Undo.Begun:
+			// The answer that it was first resolved with lacked what the undo needs.
+			effect.Result.Status, event = r.Answer.Status, lifecycle.RetryUndo{Decision: r.Decision}
+		case r.As == lifecycle.LabelDone:
+			event = lifecycle.Recover{Decision: r.Decision, Status: r.Answer.Status}
+		case r.As == lifecycle.LabelRejected:
+			event = lifecycle.GiveUp{Decision: r.Decision}
+		case r.As == lifecycle.LabelUndone:
+			event = lifecycle.FinishUndo{Decision: r.Decision}
+		case r.As == Kept:
+			event = lifecycle.Keep{Decision: r.Decision}
+		}
+		if !effect.State.NeedsPerson() && !restored || !effect.Allows(event) {
+			return problem.New(problem.WrongState,
+				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, and a stuck undo as undone or kept.", effect.State).About(id)
+		}
+		tx.Attach(effect, answer)
+		return tx.Apply(effect, event)
+	})
+	if err == nil {
+		e.Log.Info("resolve", "effect", id, "state", r.As, "by", r.By, "reason", r.Reason)
+	}
+	return err
+}
+
+// changeAsSeen refuses a decision about an effect that has changed since the person saw this version. Zero is any version.
+func (e *Engine) changeAsSeen(id string, version int, change func(*ledger.Tx, *ledger.Effect) error) error {
+	return e.Ledger.Update(func(tx *ledger.Tx) error {
+		effect, err := Existing(tx.Reader, id)
+		if err != nil {
+			return err
+		}
+		if version != 0 && version != effect.Version && !failpoint.On("resolve-an-effect-that-has-changed") {
+			return problem.New(problem.WrongState, "The effect has changed since version %d, and is now %s. Look at it again.", version, effect.State).About(id)
+		}
+		return change(tx, effect)
+	})
+}
+
+// Existing reads an effect that someone has named.
+func Existing(r ledger.Reader, id string) (*ledger.Effect, error) {
+	effect, err := r.Effect(id)
+	if err == nil && (effect == nil || effect.Expired(r.Now)) {
+		return nil, problem.New(problem.NotFound, "There is no effect %q. It may have expired.", id)
+	}
+	return effect, err
+}

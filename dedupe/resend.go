@@ -1,0 +1,118 @@
+package dedupe
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// resend is a send of a stored effect that is about to be made.
+type resend struct {
+	ledger.Loaded
+	route *policy.Route
+	why   lifecycle.Resend
+	// deduplicatedUntil is the last moment at which a Deduplicated send may be claimed.
+	deduplicatedUntil time.Time
+}
+
+func (r resend) isTooLate(now time.Time) bool {
+	return r.why == lifecycle.Deduplicated && now.After(r.deduplicatedUntil)
+}
+
+// resendForCaller keeps the result for the caller, unless a Deduplicated send has settled nothing.
+func (s *Settlement) resendForCaller(r resend) (stepTaken bool, err error) {
+	c, v := s.caller, s.verdict
+	// An upstream that deduplicates compares requests, so it gets the first one. A signature, though,
+	// fits only the request that it came with. An approval covers the context too.
+	same := r.Fingerprint == c.hashesFor(r.Effect).fingerprint && (v.equal || r.Approval.Status == "" && !v.underOtherKey)
+	if same && (r.why != lifecycle.Deduplicated || c.credentials.Signed() || r.Request.Body == nil) {
+		r.Request = c.Request
+	}
+	if r.Request.Body == nil { // the first request was not kept whole
+		s.Resent = true
+		return r.why == lifecycle.Deduplicated, nil
+	}
+	result, err := c.resend(v, r)
+	if err != nil {
+		return false, err
+	}
+	if !same && result.Outcome == Executed { // what was sent is not what this caller asked for
+		result.Outcome = Replayed
+		result.Answer = &wire.Response{Status: result.Answer.Status, Header: result.Answer.Header.With(wire.HeaderReplayed, "true"), Body: result.Answer.Body}
+	}
+	settled := result.Outcome == Executed || result.Outcome == Replayed || result.Outcome == Rejected && same || result.needsInput
+	if r.why != lifecycle.Deduplicated || settled && !v.underOtherKey {
+		s.result = &result
+	} else {
+		s.Resent = true
+		result.discard()
+	}
+	return true, nil
+}
+
+func (c *call) resend(v verdict, r resend) (Result, error) {
+	if r.why != lifecycle.Deduplicated && c.refusal != nil {
+		return Result{}, c.refusal
+	}
+	lock, err := c.awaitTurn(r.Lock)
+	if err != nil {
+		return Result{}, err
+	}
+	if v.overwritten && r.route.UpstreamKey != nil {
+		r.Key.Value, r.Key.Since = ledger.NewID(c.engine.Tasks), c.engine.Tasks.Now()
+	}
+	scope, err := recall(r.Loaded, r.route, c.credentials)
+	var outgoing *wire.Request
+	if err == nil {
+		outgoing, err = scope.Outgoing(r.Key.ReplacesCallers)
+	}
+	if err != nil {
+		return Result{}, problem.New(problem.BadRequest, "Route %q cannot build the request again: %v.", r.route.Name, err).About(r.ID)
+	}
+	s := c.newSend(r.ID, scope, r.why)
+	return s.claimAndSend(outgoing, func() error {
+		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
+			if r.isTooLate(tx.Now) || r.why != lifecycle.Deduplicated && !v.runIsOpen() {
+				return errChanged
+			}
+			v.effect.Key = r.Key
+			if err := cmp.Or(c.share(tx, v.effect, v.run), s.takeLock(tx, v.effect, lock)); err != nil {
+				return err
+			}
+			return tx.Apply(v.effect, s.event())
+		})
+	})
+}
+
+// resendForAbort sends an unknown effect again under its key, so that there is an answer to undo it by.
+func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
+	scope, outgoing, err := e.rebuild(r)
+	if err != nil || r.Request.Body == nil {
+		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
+		return nil
+	}
+	return e.InTurn(r.Lock, func(lock ledger.LockState) error {
+		span := e.SpanOn("resend", r.Effect, parent)
+		defer span.End()
+		return e.newSend(span, r.ID, scope, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
+			stale, err := isOverwritten(tx.Reader, now) // if it never arrived, it would replace what came after it
+			return err == nil && !stale && now.State == lifecycle.Unknown && now.Send.Count == r.Send.Count && !r.isTooLate(tx.Now)
+		})
+	})
+}
+
+// rebuild makes the request of a send that no caller waits for.
+func (e *Engine) rebuild(r resend) (*policy.Scope, *wire.Request, error) {
+	scope, err := e.Scope(r.Loaded, r.route)
+	if err != nil {
+		return nil, nil, err
+	}
+	outgoing, err := scope.Unasked(r.Key.ReplacesCallers)
+	return scope, outgoing, err
+}

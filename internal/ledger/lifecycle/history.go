@@ -1,0 +1,38 @@
+package lifecycle
+
+import (
+	"slices"
+	"time"
+)
+
+// Decision says who asked for a change, and why. By is empty if the sidecar decided by itself.
+type Decision struct {
+	By, Reason string
+	// Trace names the span of the request that asked, if that was recorded.
+	Trace string
+}
+
+// HistoryEntry is one line of a History.
+type HistoryEntry struct {
+	At               time.Time
+	What, Detail, By string
+}
+
+// History is what has happened to an effect or a run, for people to read.
+type History []HistoryEntry
+
+const maxHistory = 64
+
+// Add appends an entry. A full history keeps its first entry, and drops people's decisions last.
+func (h *History) Add(now time.Time, what string, d Decision) {
+	if entries := *h; len(entries) >= maxHistory {
+		drop := 1 + max(0, slices.IndexFunc(entries[1:], func(entry HistoryEntry) bool { return entry.By == "" }))
+		*h = slices.Concat(entries[:drop], entries[drop+1:])
+	}
+	*h = append(slices.Clip(*h), HistoryEntry{At: now, What: what, Detail: d.Reason, By: d.By})
+}
+
+// Note appends an entry that is nobody's decision.
+func (h *History) Note(now time.Time, what, detail string) {
+	h.Add(now, what, Decision{Reason: detail})
+}

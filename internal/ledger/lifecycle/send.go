@@ -1,0 +1,191 @@
+package lifecycle
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+)
+
+// Claim names one send by one process. Only that process may record the send's result.
+type Claim struct {
+	Owner  string
+	Number int64
+}
+
+// Resend says why an unknown effect may be sent again.
+type Resend int
+
+// The reasons to send again.
+const (
+	NoResend     Resend = iota
+	Deduplicated        // the upstream will recognise the request
+	Repeatable          // it is a PUT or a DELETE
+	Blind               // the route has on_unknown: retry, or a person has forced it
+)
+
+// SendProgress describes an effect's sends.
+type SendProgress struct {
+	// Claim and Resend are those of the latest send.
+	Claim  Claim
+	Resend Resend
+	Count  int
+	// FirstAt is when the first send that may have happened began. EndedAt is when the latest ended.
+	FirstAt, EndedAt time.Time
+	WasUnknown       bool
+	// Abandoned counts the sends that may have happened, and were followed by a Blind one.
+	Abandoned  int
+	Stragglers []Straggler
+}
+
+// Result describes an effect's latest answer.
+type Result struct {
+	Status int
+	// NeedsInput is true if the answer asked for more input. The call that brings it continues this effect.
+	NeedsInput bool
+	// Recovered is true if the answer came from a lookup or a person.
+	Recovered bool
+	// Undelivered is true while the caller of a keyless effect does not know that it is done.
+	Undelivered bool
+}
+
+// UpstreamKey is the idempotency key that an effect has at the upstream.
+type UpstreamKey struct {
+	Value string
+	// The upstream remembers the key for TTL from Since.
+	Since time.Time
+	TTL   time.Duration
+	// Own is true if the sidecar made the key. ReplacesCallers is true if it is also sent in place of the caller's.
+	Own, ReplacesCallers bool
+	// Spent is true if the upstream may have stored a rejection under the key.
+	Spent bool
+}
+
+// ChooseKey gives a new effect its upstream key. prior, which may be nil, is the effect that had its identity before.
+// callerKey is "" if the sidecar is to use freshKey.
+func (e *Effect) ChooseKey(prior *Effect, callerKey, freshKey string, now time.Time) {
+	e.Key.Since, e.Send.FirstAt = now, now
+	known := prior != nil && !prior.Expired(now)
+	switch {
+	case known && (prior.State.IsRejected() || prior.State.IsApprovalRequest()) && !prior.Key.Spent:
+		// If an earlier send lands after all, the upstream can still tell that it is the same one.
+		e.Key.Value, e.Key.Own, e.Key.ReplacesCallers, e.Send.WasUnknown = prior.Key.Value, prior.Key.Own, prior.Key.ReplacesCallers, prior.Send.WasUnknown
+		if prior.Send.WasUnknown {
+			e.Key.Since, e.Send.FirstAt = prior.Key.Since, prior.Send.FirstAt
+		} else if now.Before(prior.Key.Since.Add(prior.Key.TTL)) {
+			e.Key.Since = prior.Key.Since
+		}
+	case known && (prior.State == Undone || prior.Key.ReplacesCallers) && !failpoint.On("keep-the-upstream-key-after-an-undo"):
+		// Under the old key, the upstream would replay what has been undone.
+		e.Key.Value, e.Key.Own, e.Key.ReplacesCallers = freshKey, true, true
+	case callerKey != "":
+		e.Key.Value = callerKey
+	default:
+		e.Key.Value, e.Key.Own = freshKey, true
+	}
+}
+
+// IsFirstSend reports whether the effect is being sent for a caller who has had no answer yet.
+func (e *Effect) IsFirstSend() bool {
+	return e.State == Sending && e.Send.Resend == NoResend && !e.Send.WasUnknown && !e.Deferral.On
+}
+
+// Send claims an effect that is known not to have happened.
+type Send struct{ Claim Claim }
+
+func (s Send) apply(e *Effect, now time.Time) State {
+	e.Reason = ""
+	return e.beginSend(s.Claim, NoResend, "", now)
+}
+
+// SendAgain claims an unknown effect.
+type SendAgain struct {
+	Claim Claim
+	Why   Resend
+}
+
+func (s SendAgain) apply(e *Effect, now time.Time) State {
+	if s.Why == Blind {
+		e.Send.Abandoned++
+	}
+	details := [...]string{
+		Deduplicated: "again under the same key, which the upstream deduplicates",
+		Repeatable:   "again, since its method is safe to repeat",
+		Blind:        "again, since its route or a person said so",
+	}
+	return e.beginSend(s.Claim, s.Why, details[s.Why], now)
+}
+
+func (e *Effect) beginSend(claim Claim, why Resend, detail string, now time.Time) State {
+	e.Send.Claim, e.Send.Resend, e.Lookup.Next = claim, why, time.Time{}
+	e.Send.Count++
+	e.History.Note(now, "sent", detail)
+	return Sending
+}
+
+// FinishSend records how the send under way ended.
+type FinishSend struct {
+	// Outcome is Done, Rejected, RejectionStored or Unknown.
+	Outcome State
+	// Status is zero if there was no answer.
+	Status     int
+	Reason     string
+	NeedsInput bool
+	// ReplayedByUpstream is true of a rejection that the upstream had stored under the key. It is the result of the earlier sends too.
+	ReplayedByUpstream bool
+	// Undelivered is true if no caller gets the answer.
+	Undelivered bool
+	// Backoff is for a deferred send.
+	Backoff
+}
+
+func (f FinishSend) apply(e *Effect, now time.Time) State {
+	e.Send.EndedAt, e.Result.Status, e.Result.NeedsInput = now, f.Status, f.NeedsInput
+	next := Unknown
+	switch conclusive := e.Send.Resend == NoResend || f.ReplayedByUpstream || failpoint.On("take-a-rejected-resend-for-a-rejected-effect"); {
+	case f.Outcome == Done:
+		e.finish("", now)
+		e.Result.Undelivered = f.Undelivered && e.KeyKind == NoKey
+		e.History.Note(now, "done", fmt.Sprintf("the upstream answered %d", f.Status))
+		return Done
+	case f.Outcome.IsRejected() && conclusive, e.Read:
+		e.finish(f.Reason, now)
+		e.Key.Spent = e.Key.Own && (!e.Send.WasUnknown || f.ReplayedByUpstream) && !f.NeedsInput && f.Status != 0 && f.Status != http.StatusConflict
+		next = e.didNotHappen(f.Again, f.Status == 0)
+		if f.Outcome == RejectionStored {
+			next = RejectionStored
+		} else if failpoint.On("lose-a-deferred-send-that-was-refused") {
+			next = Rejected
+		}
+	case f.Outcome.IsRejected():
+		if e.Send.Resend == Blind {
+			e.Send.Abandoned--
+		}
+		e.becomeUnknown("a second send failed, which says nothing about the first: "+f.Reason, now)
+	default:
+		e.becomeUnknown(f.Reason, now)
+	}
+	if e.Deferral.On {
+		e.Deferral.NotBefore = now.Add(f.Pause)
+	}
+	e.History.Note(now, next.String(), e.Reason)
+	return next
+}
+
+// Interrupt ends a send whose process will not record it: the process has stopped, or has lost its lease.
+type Interrupt struct{ LeaseLapsed bool }
+
+func (i Interrupt) apply(e *Effect, now time.Time) State {
+	end := FinishSend{Outcome: Unknown, Reason: "the sidecar stopped while it was sending"}
+	if i.LeaseLapsed {
+		end.Reason = "the replica that was sending it lost its lease"
+	} else if failpoint.On("free-the-key-after-a-crash") && !e.Deferral.On {
+		end.Outcome = Rejected
+	}
+	next := end.apply(e, now)
+	if i.LeaseLapsed && next == Unknown {
+		e.AddStraggler(e.Send.Claim)
+	}
+	return next
+}

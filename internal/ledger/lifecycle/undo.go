@@ -1,0 +1,134 @@
+package lifecycle
+
+import (
+	"fmt"
+	"time"
+)
+
+// UndoProgress is stored before and after every request of an undo, so that the undo goes on after a crash from exactly where it was.
+type UndoProgress struct {
+	// Step is the index of the next step. Attempts counts the attempts at that step.
+	Step, Attempts int
+	// Claim is set while the step's request may be under way.
+	Claim Claim
+	// InDoubt is true if an earlier attempt at this step may have taken effect. Begun is true if any step may have.
+	InDoubt, Begun bool
+	// Unreached is true if the last attempt could not connect.
+	Unreached bool
+	NotBefore time.Time
+	// AttemptID tells the latest attempt from every other.
+	AttemptID int
+	// SpentKeys counts the keys under which the upstream has rejected a step. It is part of the next key.
+	SpentKeys int
+}
+
+// BeginUndo takes a done effect out of the reach of replays.
+type BeginUndo struct{}
+
+func (BeginUndo) apply(e *Effect, now time.Time) State {
+	e.History.Note(now, "undoing", "")
+	return Undoing
+}
+
+// SendUndoStep claims an attempt at one step. Line names its request.
+type SendUndoStep struct {
+	Step, AttemptID int
+	Claim           Claim
+	Line            string
+}
+
+func (s SendUndoStep) apply(e *Effect, now time.Time) State {
+	e.Undo.Step, e.Undo.Claim, e.Undo.AttemptID = s.Step, s.Claim, s.AttemptID
+	e.Undo.Attempts++
+	e.History.Note(now, "undo sent", s.Line)
+	return Undoing
+}
+
+// FinishUndoStep moves past the step that was sent. Steps is how many the undo has.
+type FinishUndoStep struct{ Steps int }
+
+func (f FinishUndoStep) apply(e *Effect, now time.Time) State {
+	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Begun: true, SpentKeys: e.Undo.SpentKeys}
+	if e.Undo.Step >= f.Steps {
+		return FinishUndo{}.apply(e, now)
+	}
+	e.History.Note(now, "undo step done", fmt.Sprintf("%d of %d", e.Undo.Step, f.Steps))
+	return Undoing
+}
+
+// FinishUndo records that the effect is reversed.
+type FinishUndo struct{ Decision }
+
+func (f FinishUndo) apply(e *Effect, now time.Time) State {
+	e.finish("", now)
+	e.Result.Undelivered = false
+	e.History.Add(now, "undone", f.Decision)
+	return Undone
+}
+
+// FailUndo records an attempt that did not succeed. It schedules another if it may, up to MaxAttempts.
+type FailUndo struct {
+	Reason string
+	// InDoubt is true if the attempt may have taken effect. Unreached is true if it could not connect.
+	InDoubt, Unreached bool
+	// Rejected is true if the upstream may have stored a rejection under the step's key. ReplayedByUpstream is true
+	// if the rejection came from that store, which shows that no earlier attempt took effect either.
+	Rejected, ReplayedByUpstream bool
+	Backoff
+	MaxAttempts int
+}
+
+func (f FailUndo) apply(e *Effect, now time.Time) State {
+	u := &e.Undo
+	if u.Claim == (Claim{}) { // it failed before a step was claimed, which counts too
+		u.Attempts++
+	}
+	u.Claim, u.Begun, u.Unreached = Claim{}, u.Begun || f.InDoubt, f.Unreached
+	u.InDoubt = (u.InDoubt || f.InDoubt) && (!f.Rejected || !f.ReplayedByUpstream)
+	if f.Rejected && !u.InDoubt { // while an attempt is in doubt, only its key prevents a duplicate
+		u.SpentKeys++
+	}
+	if f.Again && u.Attempts < f.MaxAttempts {
+		u.NotBefore = now.Add(f.Pause)
+		e.History.Note(now, "undo failed", f.Reason)
+		return Undoing
+	}
+	e.Reason = f.Reason
+	if f.Again {
+		e.Reason = fmt.Sprintf("%s, on the last of %d attempts", f.Reason, u.Attempts)
+	}
+	e.History.Note(now, "stuck", e.Reason)
+	return UndoFailed
+}
+
+// SkipUndo leaves the effect done, because its undo cannot reverse it.
+type SkipUndo struct{ Reason string }
+
+func (s SkipUndo) apply(e *Effect, now time.Time) State {
+	e.finish(s.Reason, now)
+	e.Undoable = false
+	e.History.Note(now, "undo skipped", s.Reason)
+	return Done
+}
+
+// Keep is a person's decision to give an undo up. The effect stands for good, and keeps its key.
+type Keep struct{ Decision }
+
+func (k Keep) apply(e *Effect, now time.Time) State {
+	e.finish("", now)
+	e.Permanent, e.KeptByPerson = true, true
+	e.History.Add(now, "kept", k.Decision)
+	return Done
+}
+
+// RetryUndo is a person's request for a new round of attempts.
+type RetryUndo struct{ Decision }
+
+func (r RetryUndo) apply(e *Effect, now time.Time) State {
+	e.Reason, e.Undo.Attempts, e.Undo.NotBefore, e.Undo.AttemptID = "", 0, time.Time{}, 0
+	if !e.Undo.Begun {
+		e.Undo.Step = 0
+	}
+	e.History.Add(now, "retried", r.Decision)
+	return Undoing
+}
