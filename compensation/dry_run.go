@@ -10,8 +10,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Move is what an abort would do about one effect.
-type Move struct {
+// PlannedAction is what an abort would do about one effect.
+type PlannedAction struct {
 	Effect string          `json:"effect"`
 	Route  string          `json:"route"`
 	State  lifecycle.Label `json:"state"`
@@ -25,9 +25,9 @@ var actionNames = map[lifecycle.AbortAction]string{
 	lifecycle.LeaveHeld: "leave", lifecycle.LeaveDeferred: "leave", lifecycle.LeaveShared: "leave", lifecycle.LeaveStanding: "leave",
 }
 
-// Preview lists, from last to first, what an abort would do now. It sends and changes nothing.
-func (r *Runs) Preview(id string) ([]Move, error) {
-	moves := []Move{}
+// DryRun lists, from last to first, what an abort would do now. It sends and changes nothing.
+func (r *Runs) DryRun(id string) ([]PlannedAction, error) {
+	moves := []PlannedAction{}
 	err := r.Ledger.View(func(v *ledger.View) error {
 		run, err := v.RunOrNew(id)
 		if err != nil {
@@ -38,7 +38,7 @@ func (r *Runs) Preview(id string) ([]Move, error) {
 		}
 		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) (err error) {
 			action, reason := e.OnAbort(id, entry.Left)
-			m := Move{Effect: e.ID, Route: e.Route, State: e.State.Label(), Action: actionNames[action], Detail: reason}
+			m := PlannedAction{Effect: e.ID, Route: e.Route, State: e.State.Label(), Action: actionNames[action], Detail: reason}
 			if m.Action == "" {
 				m.Action, m.Detail, err = r.previewRequests(v, run, e)
 			}
@@ -61,7 +61,7 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		return "", "", err
 	}
 	if e.State == lifecycle.Unknown {
-		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.Settler(), whole)); {
+		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.ForSettling(), whole)); {
 		case lookUp:
 			return "settle", "it is looked up, and undone if it is found", nil
 		case resend != lifecycle.NoResend:

@@ -39,7 +39,7 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	refuse := func(why string) (switchover, error) {
 		return switchover{}, problem.New(problem.WrongState, "The undo of effect %s cannot go on: %s", e.ID, why).About(e.ID)
 	}
-	s := switchover{seen: e, routeVersion: route.Plan.ID}
+	s := switchover{seen: e, routeVersion: route.Version.ID}
 	if route.Upstream.URL() != original.Upstream.URL() {
 		// Another server would get the first call's credentials, and its 404 would count as undone.
 		s.movedURL = string(r.Ledger.Hash(original.Upstream.URL()))
@@ -72,7 +72,7 @@ func (r *Runs) switchoverOfSend(e *ledger.Effect, original *policy.Route, force 
 		return switchover{}, problem.New(problem.WrongState,
 			"The upstream of deferred effect %s has another url now. Retry with force if that is the same service, or put the earlier url back.", e.ID).About(e.ID)
 	}
-	return switchover{seen: e, routeVersion: route.Plan.ID}, nil
+	return switchover{seen: e, routeVersion: route.Version.ID}, nil
 }
 
 // routeVersionFor is the route version by which to begin an undo. Once a person has retried the run that is the
@@ -89,5 +89,5 @@ func (r *Runs) routeVersionFor(run *ledger.Run, e *ledger.Effect) (string, error
 	if route.Upstream.URL() != was && !slices.Contains(run.MovedURLs, string(r.Ledger.Hash(was))) {
 		return e.RouteVersion, nil
 	}
-	return route.Plan.ID, nil
+	return route.Version.ID, nil
 }

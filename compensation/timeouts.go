@@ -53,9 +53,9 @@ func (r *Runs) eachRun(fn func(id string) error) func([]ledger.Item) error {
 // Some of those may be waiting for approval, so it goes on to the first that is too young.
 func (r *Runs) enforceDeadline() error {
 	deadline := r.Policy().Runs.Deadline.Std()
-	for cursor, more := "", deadline > 0 && r.Ledger.Leads(); more && !r.Tasks.Stopping() && !r.paused(); {
+	for cursor, more := "", deadline > 0 && r.Ledger.IsLeader(); more && !r.Tasks.Stopping() && !r.paused(); {
 		overdue := func(run *ledger.Run) bool {
-			return run.State == lifecycle.RunOpen && run.PendingApprovals == 0 && run.OpenFor(r.Ledger.Uptime()) >= deadline && r.Ledger.Leads()
+			return run.State == lifecycle.RunOpen && run.PendingApprovals == 0 && run.OpenFor(r.Ledger.Uptime()) >= deadline && r.Ledger.IsLeader()
 		}
 		var due []ledger.Item
 		err := r.Ledger.View(func(v *ledger.View) error {

@@ -156,7 +156,7 @@ func (a *attempt) readCurrent() *lifecycle.FailUndo {
 		return a.badRead(fmt.Sprintf("undo.read answered %d", status), current)
 	}
 	a.scope.Current = current
-	if err := a.route.Undo.Check(a.scope); err != nil && !a.Undo.Begun {
+	if err := a.route.Undo.CheckRequire(a.scope); err != nil && !a.Undo.Begun {
 		return &lifecycle.FailUndo{Reason: err.Error()}
 	}
 	return nil
@@ -221,7 +221,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		})
 	}
 	answer := a.scope.Undo
-	if class, again, reason := step.Judge(a.scope); class != policy.Done {
+	if class, again, reason := step.Classify(a.scope); class != policy.Done {
 		return a.failure(lifecycle.FailUndo{
 			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)},
 			Rejected: policy.IsFinalRejection(answer), ReplayedByUpstream: a.route.IsStoredResponse(answer),
@@ -272,7 +272,7 @@ func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Ev
 		return cmp.Or(tx.Apply(e, accept), tx.Apply(e, event))
 	}
 	if mayHaveActed && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
-		tx.Contradict(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
+		tx.NotifyContradiction(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
 	}
 	return tx.PutEffect(e)
 }
@@ -280,5 +280,5 @@ func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Ev
 func (a *attempt) log(e *ledger.Effect) {
 	last := e.History[len(e.History)-1]
 	a.span.Set(tracing.State, e.State.String())
-	a.engine.LogIn(a.span).Info("undo", "route", e.Route, "effect", e.ID, "run", e.Run, "state", e.State.Label(), "event", last.What, "reason", last.Detail)
+	a.engine.LogWithTrace(a.span).Info("undo", "route", e.Route, "effect", e.ID, "run", e.Run, "state", e.State.Label(), "event", last.What, "reason", last.Detail)
 }

@@ -74,7 +74,7 @@ func (r *Runs) work(id string) {
 			err = r.releaseEffects(run)
 		case r.paused():
 			r.Log.Warn("a run's undos and deferred effects wait until the mode is enforce again", "run", id)
-			err = r.Ledger.HandOver(id)
+			err = r.Ledger.DisownRun(id)
 			if err == nil {
 				return
 			}
@@ -103,7 +103,7 @@ func (r *Runs) acquire(id string) (run *ledger.Run, err error) {
 			run, ownerless = nil, false
 			return err
 		}
-		ownerless, err = from.Driverless(run)
+		ownerless, err = from.HasNoOwner(run)
 		ownerless = ownerless && (run.State.IsClosed() || !r.paused())
 		return err
 	}
@@ -120,7 +120,7 @@ func (r *Runs) acquire(id string) (run *ledger.Run, err error) {
 			r.Log.Info("run taken over", "run", id, "state", run.State.Label())
 		}
 	}
-	if err != nil || run == nil || !r.Ledger.Drives(run) {
+	if err != nil || run == nil || !r.Ledger.OwnsRun(run) {
 		return nil, err
 	}
 	return run, nil
@@ -129,7 +129,7 @@ func (r *Runs) acquire(id string) (run *ledger.Run, err error) {
 // ownRun reads a run that this process must still own. In a transaction, that fences the write off from the next owner.
 func (r *Runs) ownRun(from ledger.Reader, id string) (*ledger.Run, error) {
 	run, err := from.Run(id)
-	if err == nil && (run == nil || !r.Ledger.Drives(run) || !run.State.IsWorking()) {
+	if err == nil && (run == nil || !r.Ledger.OwnsRun(run) || !run.State.IsWorking()) {
 		err = errTakenOver
 	}
 	return run, err
@@ -193,8 +193,8 @@ func (r *Runs) scanForWork() time.Duration {
 		}
 		unreleased, err := v.Queued(ledger.ReleaseQueue, "", v.Now.Add(time.Hour), 2*maxWorkers)
 		for _, item := range append(working, unreleased...) {
-			if run, err := v.NeedRun(item.ID); err == nil && !r.Ledger.Drives(run) {
-				if free, err := v.Driverless(run); err == nil && !free {
+			if run, err := v.NeedRun(item.ID); err == nil && !r.Ledger.OwnsRun(run) {
+				if free, err := v.HasNoOwner(run); err == nil && !free {
 					continue
 				}
 			}
@@ -209,5 +209,5 @@ func (r *Runs) scanForWork() time.Duration {
 	for _, id := range due {
 		r.startWorker(id)
 	}
-	return r.Ledger.Recheck(time.Minute)
+	return r.Ledger.PollInterval(time.Minute)
 }

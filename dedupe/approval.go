@@ -12,7 +12,7 @@ import (
 
 // requestApproval holds the call for a person. It keeps no credentials, since only a call can use the approval.
 func (c *call) requestApproval(v verdict) error {
-	if err := c.engine.Ledger.Room(); err != nil {
+	if err := c.engine.Ledger.CheckSpace(); err != nil {
 		return err
 	}
 	d, rule := c.draft(v), c.Route.Approval

@@ -50,7 +50,7 @@ func (c *call) send(v verdict) (Result, error) {
 // prepare builds the request that goes upstream for an effect of this call.
 func (c *call) prepare(e *ledger.Effect) (*policy.Scope, *wire.Request, error) {
 	scope := scopeOf(c.Call, e)
-	outgoing, err := scope.Outgoing(e.Key.ReplacesCallers)
+	outgoing, err := scope.UpstreamRequest(e.Key.ReplacesCallers)
 	if err != nil {
 		return nil, nil, problem.New(problem.BadRequest, "Route %q cannot put its mark or key in this request: %v.", c.Route.Name, err)
 	}
@@ -85,7 +85,7 @@ func (c *call) draft(v verdict) draft {
 		ID:     freshID,
 		Effect: lifecycle.Effect{CreatedAt: now, KeyKind: c.keyKind, Read: route.Read, Retention: c.retention},
 		Call: ledger.Call{
-			Route: route.ID, RouteVersion: route.Plan.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, Trace: string(c.span.Ref()),
+			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, Trace: string(c.span.Ref()),
 		},
 		Hashes:  ledger.Hashes{Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock},
 		Secrets: c.secretDigests(),

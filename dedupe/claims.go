@@ -59,7 +59,7 @@ func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) 
 		defer cs.mu.Unlock()
 		return cs.live[c.Number], nil
 	}
-	switch presence, err := r.Presence(c.Owner); {
+	switch presence, err := r.ReplicaStatus(c.Owner); {
 	case err == nil && presence == ledger.Gone:
 		return claimGone, nil
 	case presence == ledger.Silent:
@@ -78,7 +78,7 @@ type UndoClaim struct {
 
 // NewUndoClaim must come before the claim is written, and Release after its result is.
 func (e *Engine) NewUndoClaim() UndoClaim {
-	return UndoClaim{Claim: e.claims.take(), engine: e, checkLease: e.Ledger.Tenure()}
+	return UndoClaim{Claim: e.claims.take(), engine: e, checkLease: e.Ledger.LeaseCheck()}
 }
 
 // Release ends the claim.
@@ -90,8 +90,8 @@ func (e *Engine) IsAbandoned(r ledger.Reader, c lifecycle.Claim) (abandoned, lea
 	return state.isAbandoned(), state == claimLapsed, err
 }
 
-// Busy reports whether any send is under way.
-func (e *Engine) Busy() bool {
+// IsSending reports whether any send is under way.
+func (e *Engine) IsSending() bool {
 	e.claims.mu.Lock()
 	defer e.claims.mu.Unlock()
 	return slices.Contains(slices.Collect(maps.Values(e.claims.live)), claimActive)

@@ -34,7 +34,7 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 		return m, err
 	}
 	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
-	if e.RouteVersion != c.Route.Plan.ID && !c.engine.Observing { // an observer stores no routes
+	if e.RouteVersion != c.Route.Version.ID && !c.engine.Observing { // an observer stores no routes
 		planned, err := c.engine.routeIn(r, e)
 		if err != nil {
 			return m, err

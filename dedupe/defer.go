@@ -15,7 +15,7 @@ import (
 
 // deferToCommit holds the call until its run commits. Whatever would keep it from being sent then is refused now.
 func (c *call) deferToCommit(v verdict) (Result, error) {
-	if err := c.engine.Ledger.Room(); err != nil {
+	if err := c.engine.Ledger.CheckSpace(); err != nil {
 		return Result{}, err
 	}
 	kept := c.Redacted()
@@ -85,7 +85,7 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 		pause := max(policy.RetryAfter(answer), sched.Backoff(policy.FirstPause, attempts, policy.MaxPause))
 		return lifecycle.Backoff{Again: temporary && attempts+1 < claimedUnder.Defer.Attempts, Pause: pause}
 	}
-	return e.InTurn(r.Lock, func(lock ledger.LockState) error {
+	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
 		freshKey, now := ledger.NewID(e.Tasks), e.Tasks.Now()
 		r.PrepareDeferredSend(freshKey, now)
 		span := e.SpanOn("deferred send", r.Effect, parent)

@@ -50,7 +50,7 @@ type Engine struct {
 func New(parts Parts) (*Engine, error) {
 	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
 	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}
-	return e, e.storePlans(e.Policy())
+	return e, e.storeRouteVersions(e.Policy())
 }
 
 // Start begins the background work: recovery from the last stop, lookups, time-outs and expiry.
@@ -67,7 +67,7 @@ func (e *Engine) Start() {
 
 // Reload puts another policy in force. Calls under way end under the routes that they matched.
 func (e *Engine) Reload(p *policy.Policy) error {
-	if err := e.storePlans(p); err != nil {
+	if err := e.storeRouteVersions(p); err != nil {
 		return err
 	}
 	e.Current.Store(p)

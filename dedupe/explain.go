@@ -18,8 +18,8 @@ type Explanation struct {
 	Problem *problem.Problem
 }
 
-// Word is the problem's code, or else the outcome.
-func (x Explanation) Word() string {
+// Summary is the problem's code, or else the outcome.
+func (x Explanation) Summary() string {
 	if x.Problem != nil {
 		return string(x.Problem.Code)
 	}
@@ -30,13 +30,13 @@ func (x Explanation) Word() string {
 func (e *Engine) Explain(matched *policy.Call) Explanation {
 	c, err := e.newCall(matched)
 	if err != nil {
-		return Refusing(err)
+		return ExplainRefusal(err)
 	}
 	return c.explain(ledger.Read(e.Ledger, func(view *ledger.View) (verdict, error) { return c.decide(view.Reader) }))
 }
 
-// Refusing explains a call that would fail with err.
-func Refusing(err error) Explanation {
+// ExplainRefusal explains a call that would fail with err.
+func ExplainRefusal(err error) Explanation {
 	r := Refusal(err)
 	return Explanation{Outcome: r.Outcome, Effect: r.Effect, Reason: r.Problem.Detail, Problem: r.Problem}
 }
@@ -44,13 +44,13 @@ func Refusing(err error) Explanation {
 func (c *call) explain(v verdict, err error) (x Explanation) {
 	switch {
 	case err != nil:
-		x = Refusing(err)
+		x = ExplainRefusal(err)
 	case v.action == passThrough:
 		x = Explanation{Outcome: Executed, Reason: "It is a read outside an open run, so it passes through and is not recorded."}
 	case v.action == requestApproval:
-		x = Refusing(problem.New(problem.ApprovalPending, "It is held for a person: %s.", c.approval.Reason))
+		x = ExplainRefusal(problem.New(problem.ApprovalPending, "It is held for a person: %s.", c.approval.Reason))
 	case v.action == awaitApproval, v.action == expireApproval:
-		x = Refusing(problem.New(problem.ApprovalPending, "It is already held for a person: %s.", v.request.Reason).About(v.request.ID))
+		x = ExplainRefusal(problem.New(problem.ApprovalPending, "It is already held for a person: %s.", v.request.Reason).About(v.request.ID))
 	case v.action == deferCall:
 		x = Explanation{Outcome: Deferred, Reason: "It is held, and sent when its run commits."}
 	case v.action == answerDeferred:
@@ -68,7 +68,7 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 	case c.canSettle():
 		x = Explanation{Outcome: Unknown, Effect: v.effect.ID, Reason: "Its effect is unknown, so the sidecar tries to settle that: " + c.Route.Summary.IfUnknown + "."}
 	default:
-		x = Refusing(unknownProblem(v.effect.ID, "its first send brought no clear answer", false))
+		x = ExplainRefusal(unknownProblem(v.effect.ID, "its first send brought no clear answer", false))
 	}
 	x.Keying = string(c.keyKind)
 	return x

@@ -22,7 +22,7 @@ type guards struct {
 }
 
 func (e *Engine) guardsOf(call *policy.Call) guards {
-	refusal := call.Require()
+	refusal := call.CheckRequire()
 	lock, err := call.Lock()
 	g := guards{refusal: cmp.Or(refusal, err), approval: call.NeedsApproval()}
 	if lock != "" && !failpoint.On("send-without-the-lock") {

@@ -61,7 +61,7 @@ func (c *call) awaitTurn(lock ledger.Hash) (state ledger.LockState, err error) {
 	if lock != c.queuedFor {
 		c.leaveQueue()
 	}
-	if err := c.engine.Ledger.Room(); err != nil || lock == "" {
+	if err := c.engine.Ledger.CheckSpace(); err != nil || lock == "" {
 		return state, err
 	}
 	holder := ""
@@ -86,9 +86,9 @@ func (c *call) leaveQueue() {
 	}
 }
 
-// InTurn runs claim once a lock is free and this is next, for work that no caller waits for. It
+// WhenLockIsFree runs claim once a lock is free and this is next, for work that no caller waits for. It
 // does nothing if the sidecar stops first. With no lock it runs claim at once.
-func (e *Engine) InTurn(lock ledger.Hash, claim func(ledger.LockState) error) error {
+func (e *Engine) WhenLockIsFree(lock ledger.Hash, claim func(ledger.LockState) error) error {
 	if lock == "" {
 		return claim(ledger.LockState{})
 	}

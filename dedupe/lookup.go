@@ -46,7 +46,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	if err != nil {
 		return finding{}, err
 	}
-	route, f := claimedUnder.Settler(), finding{sends: whole.Send.Count}
+	route, f := claimedUnder.ForSettling(), finding{sends: whole.Send.Count}
 	// If the lookup was added since, the credentials may not have been kept. Without them the effect could look absent.
 	if route.Lookup == nil || credentials == nil && claimedUnder.Lookup == nil && whole.Principal != "" && len(whole.Credentials) == 0 {
 		f.impossible, f.reason = true, "its route has no lookup"

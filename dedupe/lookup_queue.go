@@ -19,7 +19,7 @@ func (e *Engine) startLookups() {
 	running := map[string]bool{}
 	e.Tasks.Loop(wake, func() time.Duration {
 		const horizon = time.Minute
-		if !e.Ledger.Leads() {
+		if !e.Ledger.IsLeader() {
 			return horizon
 		}
 		now := e.Tasks.Now()

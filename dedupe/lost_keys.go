@@ -17,7 +17,7 @@ func (e *Engine) warnOfLostKeys() {
 			effect, err := ledger.Read(e.Ledger, func(v *ledger.View) (*ledger.Effect, error) { return v.Effect(id) })
 			if effect != nil && suspects[effect.RouteVersion].ID != "" && !effect.FreesKey(e.Tasks.Now()) {
 				e.warnOfRoute(effect.Route)
-				maps.DeleteFunc(suspects, func(_ string, p ledger.Plan) bool { return p.Route == effect.Route })
+				maps.DeleteFunc(suspects, func(_ string, p ledger.RouteVersion) bool { return p.Route == effect.Route })
 			}
 			return err
 		})
@@ -38,16 +38,16 @@ func (e *Engine) warnOfRoute(id string) {
 	}
 }
 
-func (e *Engine) suspectPlans() (map[string]ledger.Plan, error) {
-	suspects := map[string]ledger.Plan{}
+func (e *Engine) suspectPlans() (map[string]ledger.RouteVersion, error) {
+	suspects := map[string]ledger.RouteVersion{}
 	return suspects, e.Ledger.View(func(v *ledger.View) error {
-		ids, err := v.PlanIDs()
+		ids, err := v.RouteVersionIDs()
 		for _, id := range ids {
-			plan, err := v.Plan(id)
+			plan, err := v.RouteVersion(id)
 			if err != nil {
 				return err
 			}
-			if now := e.Policy().Route(plan.Route); !plan.Spent && (now == nil || now.Plan.Keying != plan.Keying) {
+			if now := e.Policy().Route(plan.Route); !plan.Unused && (now == nil || now.Version.KeySettings != plan.KeySettings) {
 				suspects[id] = plan
 			}
 		}
@@ -56,13 +56,13 @@ func (e *Engine) suspectPlans() (map[string]ledger.Plan, error) {
 }
 
 // markUnused spares later starts the search for these plans' effects.
-func (e *Engine) markUnused(plans map[string]ledger.Plan) error {
+func (e *Engine) markUnused(plans map[string]ledger.RouteVersion) error {
 	for _, id := range slices.Sorted(maps.Keys(plans)) {
 		plan := plans[id]
-		plan.Spent = true
+		plan.Unused = true
 		if err := e.Ledger.Update(func(tx *ledger.Tx) error {
-			if e.Policy().Planned(id) == nil { // or a reload has brought it back
-				tx.PutPlan(plan)
+			if e.Policy().RouteByVersion(id) == nil { // or a reload has brought it back
+				tx.PutRouteVersion(plan)
 			}
 			return nil
 		}); err != nil {

@@ -37,8 +37,8 @@ type Observation struct {
 func (e *Engine) Observe(matched *policy.Call) *Observation {
 	s := e.newSend(nil, "", matched.Scope(), lifecycle.NoResend)
 	c, err := e.newCall(matched)
-	if err := cmp.Or(err, e.Ledger.Room()); err != nil {
-		return &Observation{Explanation: Refusing(err), send: s}
+	if err := cmp.Or(err, e.Ledger.CheckSpace()); err != nil {
+		return &Observation{Explanation: ExplainRefusal(err), send: s}
 	}
 	var v verdict
 	s.caller = c

@@ -10,16 +10,16 @@ import (
 
 // This file has the decisions that a person makes about an effect.
 
-// Judgement is a person's answer to an approval request.
-type Judgement struct {
+// ApprovalDecision is a person's answer to an approval request.
+type ApprovalDecision struct {
 	lifecycle.Decision
 	Approve bool
 	// Version, unless zero, is that of the effect as the person saw it.
 	Version int
 }
 
-// Judge records an approval or a denial. An approval can be denied until it is used.
-func (e *Engine) Judge(id string, j Judgement) error {
+// DecideApproval records an approval or a denial. An approval can be denied until it is used.
+func (e *Engine) DecideApproval(id string, j ApprovalDecision) error {
 	err := e.changeAsSeen(id, j.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
 		if effect.KeepsApproval(tx.Now) {
 			if newer, err := tx.EffectByHash(effect.Identity); err != nil {
@@ -103,7 +103,7 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 // changeAsSeen refuses a decision about an effect that has changed since the person saw this version. Zero is any version.
 func (e *Engine) changeAsSeen(id string, version int, change func(*ledger.Tx, *ledger.Effect) error) error {
 	return e.Ledger.Update(func(tx *ledger.Tx) error {
-		effect, err := Existing(tx.Reader, id)
+		effect, err := ExistingEffect(tx.Reader, id)
 		if err != nil {
 			return err
 		}
@@ -114,8 +114,8 @@ func (e *Engine) changeAsSeen(id string, version int, change func(*ledger.Tx, *l
 	})
 }
 
-// Existing reads an effect that someone has named.
-func Existing(r ledger.Reader, id string) (*ledger.Effect, error) {
+// ExistingEffect reads an effect that someone has named.
+func ExistingEffect(r ledger.Reader, id string) (*ledger.Effect, error) {
 	effect, err := r.Effect(id)
 	if err == nil && (effect == nil || effect.Expired(r.Now)) {
 		return nil, problem.New(problem.NotFound, "There is no effect %q. It may have expired.", id)

@@ -26,10 +26,10 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	engine, route := s.engine, s.scope.Call.Route
 	switch {
 	case s.backoff != nil:
-		end.Backoff = s.backoff(response == nil || policy.IsPassing(response), response)
+		end.Backoff = s.backoff(response == nil || policy.IsTransient(response), response)
 	case route.Read && end.Outcome == lifecycle.Done && (response.Body == nil || failpoint.On("record-no-read")): // to ask again does no harm
 		end.Outcome, end.Reason = lifecycle.Rejected, "its answer was past limits.response_body"
-	case end.Outcome == lifecycle.Rejected && response != nil && response.Body != nil && route.Keeps(end.Status) && !end.NeedsInput && !route.Read:
+	case end.Outcome == lifecycle.Rejected && response != nil && response.Body != nil && route.StoresRejection(end.Status) && !end.NeedsInput && !route.Read:
 		end.Outcome = lifecycle.RejectionStored
 	}
 	var answer *ledger.Blob
@@ -71,7 +71,7 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 			event, contradiction = e.LateAnswer(straggler, s.resend, end, tx.Now)
 			// A keyless effect is recovered once, and another call may have been told to come back for that.
 			recorded = event != nil && e.KeyKind != lifecycle.NoKey
-			tx.Contradict(e, contradiction)
+			tx.NotifyContradiction(e, contradiction)
 		case e.Send.Claim != s.claim:
 			return nil
 		case e.Allows(end):

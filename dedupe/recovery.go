@@ -35,7 +35,7 @@ func (e *Engine) InterruptOrphan(id string) error {
 // startRecovery makes orphans unknown. No start waits for it, because a call or an abort that meets an orphan first does the same.
 func (e *Engine) startRecovery() {
 	e.Ledger.WatchReplicas(e.claims.dropped)
-	e.startScans(e.claims.dropped, lifecycle.LabelSending, e.InterruptOrphan, e.Ledger.Recheck(24*time.Hour), "interrupted sends cannot be marked unknown yet")
+	e.startScans(e.claims.dropped, lifecycle.LabelSending, e.InterruptOrphan, e.Ledger.PollInterval(24*time.Hour), "interrupted sends cannot be marked unknown yet")
 }
 
 // startStragglerChecks has an unknown effect looked up again once the replica that could still have sent it is dead.

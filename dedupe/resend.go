@@ -70,7 +70,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 	scope, err := recall(r.Loaded, r.route, c.credentials)
 	var outgoing *wire.Request
 	if err == nil {
-		outgoing, err = scope.Outgoing(r.Key.ReplacesCallers)
+		outgoing, err = scope.UpstreamRequest(r.Key.ReplacesCallers)
 	}
 	if err != nil {
 		return Result{}, problem.New(problem.BadRequest, "Route %q cannot build the request again: %v.", r.route.Name, err).About(r.ID)
@@ -97,7 +97,7 @@ func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
 		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
 		return nil
 	}
-	return e.InTurn(r.Lock, func(lock ledger.LockState) error {
+	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
 		span := e.SpanOn("resend", r.Effect, parent)
 		defer span.End()
 		return e.newSend(span, r.ID, scope, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
@@ -113,6 +113,6 @@ func (e *Engine) rebuild(r resend) (*policy.Scope, *wire.Request, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	outgoing, err := scope.Unasked(r.Key.ReplacesCallers)
+	outgoing, err := scope.BackgroundRequest(r.Key.ReplacesCallers)
 	return scope, outgoing, err
 }

@@ -51,8 +51,8 @@ func (r Result) discard() {
 	}
 }
 
-// Concerns is the effect that the log and the console file the call under. The caller may not have been told of it.
-func (r Result) Concerns() string {
+// RelatedEffect is the effect that the log and the console file the call under. The caller may not have been told of it.
+func (r Result) RelatedEffect() string {
 	if r.Problem != nil && r.Problem.AnothersEffect != "" {
 		return r.Problem.AnothersEffect
 	}

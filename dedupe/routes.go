@@ -7,14 +7,14 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
-func (e *Engine) storePlans(p *policy.Policy) error {
+func (e *Engine) storeRouteVersions(p *policy.Policy) error {
 	if e.Observing { // its effects are neither settled nor undone
 		return nil
 	}
 	for routes := range slices.Chunk(p.Routes, 64) {
 		err := e.Ledger.Update(func(tx *ledger.Tx) error {
 			for _, r := range routes {
-				tx.PutPlan(ledger.Plan{ID: r.Plan.ID, Route: r.ID, Keying: r.Plan.Keying, Source: r.Plan.Source})
+				tx.PutRouteVersion(ledger.RouteVersion{ID: r.Version.ID, Route: r.ID, KeySettings: r.Version.KeySettings, Source: r.Version.Source})
 			}
 			return nil
 		})
@@ -27,7 +27,7 @@ func (e *Engine) storePlans(p *policy.Policy) error {
 
 // Route is an effect's route as it was when the effect was claimed.
 func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
-	if route := e.Policy().Planned(effect.RouteVersion); route != nil {
+	if route := e.Policy().RouteByVersion(effect.RouteVersion); route != nil {
 		return route, nil
 	}
 	return ledger.Read(e.Ledger, func(v *ledger.View) (*policy.Route, error) { return e.routeIn(v.Reader, effect) })
@@ -36,7 +36,7 @@ func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
 // routeIn is Route within a view or a transaction.
 func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route, error) {
 	p := e.Policy()
-	if route := p.Planned(effect.RouteVersion); route != nil {
+	if route := p.RouteByVersion(effect.RouteVersion); route != nil {
 		return route, nil
 	}
 	e.mu.Lock()
@@ -49,9 +49,9 @@ func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route,
 	if route != nil {
 		return route, nil
 	}
-	plan, err := r.Plan(effect.RouteVersion)
+	plan, err := r.RouteVersion(effect.RouteVersion)
 	if err == nil {
-		route, err = p.Revive(plan.Source)
+		route, err = p.CompileStored(plan.Source)
 	}
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (e *Engine) Scope(w ledger.Loaded, route *policy.Route) (*policy.Scope, err
 
 // recall is Scope with these credentials.
 func recall(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
-	call, err := route.Recall(w.Request, credentials, w.Run, w.Step)
+	call, err := route.CallFromStored(w.Request, credentials, w.Run, w.Step)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ type send struct {
 type backoffRule func(temporary bool, answer *wire.Response) lifecycle.Backoff
 
 func (e *Engine) newSend(span *tracing.Span, effect string, scope *policy.Scope, why lifecycle.Resend) *send {
-	return &send{engine: e, span: span, effect: effect, scope: scope, resend: why, claim: e.claims.take(), checkLease: e.Ledger.Tenure()}
+	return &send{engine: e, span: span, effect: effect, scope: scope, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
 }
 
 func (c *call) newSend(effect string, scope *policy.Scope, why lifecycle.Resend) *send {
@@ -110,7 +110,7 @@ func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.Lock
 	} else if claimed != nil {
 		result.discard()
 		s.span.Set(tracing.Outcome, string(result.Outcome))
-		s.engine.LogIn(s.span).Info(what, "route", claimed.Route, "effect", claimed.ID, "run", claimed.Run, "outcome", result.Outcome)
+		s.engine.LogWithTrace(s.span).Info(what, "route", claimed.Route, "effect", claimed.ID, "run", claimed.Run, "outcome", result.Outcome)
 	}
 	return err
 }

@@ -52,7 +52,7 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 	if s.sends != effect.Send.Count && effect.Send.Resend != lifecycle.Deduplicated { // earlier lookups say nothing about a new send
 		s.sends, s.Lookups, s.nextLookup = effect.Send.Count, 0, time.Time{}
 	}
-	route := claimedUnder.Settler()
+	route := claimedUnder.ForSettling()
 	next := resend{route: route, Loaded: whole, deduplicatedUntil: e.deduplicatedUntil(route, whole, s.caller)}
 	means := e.MeansOf(route, whole)
 	means.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)

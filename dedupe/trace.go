@@ -13,8 +13,8 @@ func (e *Engine) SpanOn(name string, effect *ledger.Effect, parent tracing.Ref) 
 		Set(tracing.Route, effect.Route, tracing.Run, effect.Run, tracing.Step, effect.Step, tracing.Effect, effect.ID)
 }
 
-// LogIn is the log, with a span's trace on each line if there is one.
-func (e *Engine) LogIn(span *tracing.Span) *slog.Logger {
+// LogWithTrace is the log, with a span's trace on each line if there is one.
+func (e *Engine) LogWithTrace(span *tracing.Span) *slog.Logger {
 	if span == nil {
 		return e.Log
 	}
@@ -25,6 +25,6 @@ func (e *Engine) LogIn(span *tracing.Span) *slog.Logger {
 func (e *Engine) logChange(span *tracing.Span, what string, effect *ledger.Effect) {
 	if effect != nil {
 		span.Set(tracing.State, effect.State.String())
-		e.LogIn(span).Info(what, "route", effect.Route, "effect", effect.ID, "run", effect.Run, "state", effect.State.Label(), "reason", effect.Reason)
+		e.LogWithTrace(span).Info(what, "route", effect.Route, "effect", effect.ID, "run", effect.Run, "state", effect.State.Label(), "reason", effect.Reason)
 	}
 }

@@ -373,7 +373,7 @@ func TestADryRunShowsThePlanAndChangesNothing(t *testing.T) {
 		s.Call("POST", path, fmt.Sprint(i), "Sidecar-Run", "r")
 	}
 	var got []string
-	for _, m := range adminOK[admin.Preview](a, "POST", "/v1/runs/r/abort?dry_run=true", "").Plan {
+	for _, m := range adminOK[admin.DryRun](a, "POST", "/v1/runs/r/abort?dry_run=true", "").Plan {
 		got = append(got, m.Action+": "+m.Detail)
 	}
 	if want := []string{"leave: its route has no undo", "undo: POST /charges/2/refund", "stuck: its outcome is unknown, and its route has no lookup"}; !slices.Equal(got, want) {

@@ -208,7 +208,7 @@ func TestEndingARunDropsWhatWaitsForApproval(t *testing.T) {
 	api, s := approvalStart(t, nil, "approval: true")
 	waiting := sagaLater(t, s, "POST", "/api/coupons", approvalBody, sagaIn("aborts")...)
 	id := approvalAwait(t, s, 1)
-	if plan := adminOK[admin.Preview](adminOf(t, s), "POST", "/v1/runs/aborts/abort?dry_run=true", "").Plan; plan[0].Action != "drop" {
+	if plan := adminOK[admin.DryRun](adminOf(t, s), "POST", "/v1/runs/aborts/abort?dry_run=true", "").Plan; plan[0].Action != "drop" {
 		t.Errorf("the plan is %+v", plan)
 	}
 	sagaIs(t, s.Abort("aborts"), "undone: rejected")

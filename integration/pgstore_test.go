@@ -49,7 +49,7 @@ type inTurn struct {
 func (s *inTurn) next() ledger.Store                        { return s.stores[s.calls.Add(1)%3] }
 func (s *inTurn) View(fn func(ledger.Snapshot) error) error { return s.next().View(fn) }
 func (s *inTurn) Update(fn func(ledger.Txn) error) error    { return s.next().Update(fn) }
-func (s *inTurn) Room() error                               { return s.next().Room() }
+func (s *inTurn) CheckSpace() error                         { return s.next().CheckSpace() }
 func (s *inTurn) Close() error {
 	return errors.Join(s.stores[0].Close(), s.stores[1].Close(), s.stores[2].Close())
 }

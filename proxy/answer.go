@@ -53,7 +53,7 @@ func (x *exchange) writeHead(status int, header wire.Header) {
 		h.Add(wire.HeaderEffect, x.result.Effect)
 	}
 	if x.would != nil {
-		h.Add(wire.HeaderWould, x.would.Word())
+		h.Add(wire.HeaderWould, x.would.Summary())
 	}
 }
 

@@ -162,7 +162,7 @@ func (x *exchange) locateByName(target string) error {
 
 // locateBelow puts rest after an upstream's URL.
 func (x *exchange) locateBelow(name, prefix, rest string) error {
-	upstreams, target, err := x.policy.Below(name, rest)
+	upstreams, target, err := x.policy.ResolveByName(name, rest)
 	if err != nil {
 		return err
 	}

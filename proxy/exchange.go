@@ -151,7 +151,7 @@ func (x *exchange) choose(run, step string) (*policy.Call, error) {
 	}
 	call, err := policy.Choose(x.candidates, run, step)
 	if call != nil {
-		err = x.reserve(call.Inflated())
+		err = x.reserve(call.DecompressedSize())
 	}
 	return call, err
 }

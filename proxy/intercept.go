@@ -41,7 +41,7 @@ func (s *Server) openTLS(c *callerConn) bool {
 		return false
 	}
 	s.tally.noteTrust(c.user)
-	c.Conn, c.origin.TLS = wire.Unread(secure, first[:]), true
+	c.Conn, c.origin.TLS = wire.PrependBytes(secure, first[:]), true
 	return true
 }
 

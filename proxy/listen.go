@@ -82,7 +82,7 @@ func (s *Server) serveConn(c *callerConn) {
 		_ = c.Close()
 		return
 	}
-	if c.Conn = wire.Unread(c.Conn, first[:]); first[0] == tlsHandshake && !s.openTLS(c) {
+	if c.Conn = wire.PrependBytes(c.Conn, first[:]); first[0] == tlsHandshake && !s.openTLS(c) {
 		_ = c.line.Close()
 		return
 	}
@@ -102,7 +102,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 		_ = l.Close()
 	}
 	for s.lines.dropWaiting() > 0 {
-		if s.calls.Load() == 0 && !s.engine.Busy() {
+		if s.calls.Load() == 0 && !s.engine.IsSending() {
 			s.Tools.Bridges.Close()
 		}
 		select {

@@ -69,7 +69,7 @@ func (x *exchange) observe() error {
 
 // wouldRefuse notes a refusal that observe mode does not make.
 func (x *exchange) wouldRefuse(err error) {
-	would := dedupe.Refusing(err)
+	would := dedupe.ExplainRefusal(err)
 	x.would = &would
 }
 

@@ -40,12 +40,12 @@ func (x *exchange) end() {
 		add("step", x.call.Step)
 	}
 	add("outcome", string(r.Outcome))
-	add("effect", r.Concerns())
+	add("effect", r.RelatedEffect())
 	if r.Problem != nil {
 		add("code", string(r.Problem.Code))
 	}
 	if x.would != nil {
-		add("would", x.would.Word())
+		add("would", x.would.Summary())
 	}
 	if x.span != nil {
 		x.endSpan(status, facts)
@@ -96,7 +96,7 @@ func (x *exchange) count() {
 		call.Code = string(x.result.Problem.Code)
 	}
 	if x.would != nil {
-		call.Would = x.would.Word()
+		call.Would = x.would.Summary()
 	}
 	if call.Kind == unguarded && len(x.upstreams) > 0 {
 		up := x.upstreams[0]

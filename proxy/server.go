@@ -38,8 +38,8 @@ const (
 	minBodyRate = 32 << 10
 )
 
-// Front is what a server needs besides the engine.
-type Front struct {
+// Options is what a server needs besides the engine.
+type Options struct {
 	Listeners []Listener
 	// Client dials for the engine's sender, which is Tools.
 	Client    *upstream.Client
@@ -59,7 +59,7 @@ type Front struct {
 // Server serves the `listen` addresses.
 type Server struct {
 	dedupe.Parts
-	Front
+	Options
 	engine   *dedupe.Engine
 	runs     *compensation.Runs
 	observer atomic.Pointer[observer]
@@ -73,9 +73,9 @@ type Server struct {
 }
 
 // New makes a server.
-func New(front Front, engine *dedupe.Engine, runs *compensation.Runs) *Server {
+func New(front Options, engine *dedupe.Engine, runs *compensation.Runs) *Server {
 	s := &Server{
-		Parts: engine.Parts, Front: front, engine: engine, runs: runs, inflating: make(chan struct{}, 2),
+		Parts: engine.Parts, Options: front, engine: engine, runs: runs, inflating: make(chan struct{}, 2),
 		lines: lines{limit: lineLimit(), open: map[*line]struct{}{}}, tally: tally{users: map[string]*userTally{}},
 	}
 	s.http = &fasthttp.Server{

@@ -15,7 +15,7 @@ func (x *exchange) play() error {
 		x.call, err = x.choose(run, step)
 	}
 	if err == nil && x.call != nil { // a call that it refused was not recorded
-		err = x.call.Require()
+		err = x.call.CheckRequire()
 	}
 	if err != nil {
 		return err

@@ -63,14 +63,14 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 			*r = dedupe.Refusal(problem.New(problem.OutcomeUnknown, "The call was sent, but its result cannot be written to the ledger yet.").About(r.Effect))
 		}
 	}
-	mark, answer := mcp.Mark{Outcome: string(r.Outcome), Effect: r.Effect}, &wire.Response{Status: http.StatusOK, Header: mcp.JSONHeader(nil)}
+	mark, answer := mcp.ResultMeta{Outcome: string(r.Outcome), Effect: r.Effect}, &wire.Response{Status: http.StatusOK, Header: mcp.JSONHeader(nil)}
 	if x.policy.Observe {
-		mark = mcp.Mark{}
+		mark = mcp.ResultMeta{}
 	}
 	switch fresh := slices.Contains([]dedupe.Outcome{dedupe.Executed, dedupe.Rejected, dedupe.Unknown}, r.Outcome); {
 	case r.Problem != nil:
 		answer.Body = m.Refuse(r.Problem, string(r.Outcome))
-	case fresh && caller.Reply(mcp.Mark{}) != nil && (x.events == nil || caller.Reply(mcp.Mark{}).Status == http.StatusOK):
+	case fresh && caller.Reply(mcp.ResultMeta{}) != nil && (x.events == nil || caller.Reply(mcp.ResultMeta{}).Status == http.StatusOK):
 		answer = caller.Reply(mark)
 	default:
 		if answer.Body = m.Answer(r.Answer, mark); !fresh && r.Outcome != dedupe.Deferred {

@@ -38,7 +38,7 @@ func (x *toolExchange) serve() error {
 		content, err = x.decodedBody()
 	}
 	if err != nil {
-		return x.refuseMessage(err, problem.From(err).Status, mcp.FaultOf(problem.From(err)).Answer())
+		return x.refuseMessage(err, problem.From(err).Status, mcp.ParseErrorOf(problem.From(err)).Answer())
 	}
 	messages, batch, fault := mcp.Parse(content)
 	switch {
@@ -128,7 +128,7 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 
 // place chooses the route, and gives the call its run, step and key.
 func (x *toolExchange) place(m *mcp.Message) error {
-	header, err := m.Place(x.header)
+	header, err := m.WithRunAndStep(x.header)
 	if err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (x *toolExchange) place(m *mcp.Message) error {
 	}
 	x.call = call
 	if call != nil {
-		call.Request.Header, err = m.Keyed(call.Request.Header, call.Route.KeyHeader)
+		call.Request.Header, err = m.WithKey(call.Request.Header, call.Route.KeyHeader)
 	}
 	return err
 }

@@ -118,7 +118,7 @@ func (x *exchange) switchOver(answer *upstream.Answer) {
 
 // listenerAt knows the sidecar's addresses by any name. The admin address is not among them.
 func (s *Server) listenerAt(origin wire.Origin) (Listener, bool) {
-	if address, own := s.Client.Own(origin.Address); own && !origin.TLS {
+	if address, own := s.Client.OwnAddress(origin.Address); own && !origin.TLS {
 		for _, l := range s.Listeners {
 			if l.AddrPort() == address {
 				return l, true

@@ -25,12 +25,12 @@ func transferCommand(cmd *cobra.Command, run func(transfer.Job, []string) (strin
 	return cmd
 }
 
-func configuredPlace(cmd *cobra.Command) (app.Place, error) {
+func configuredPlace(cmd *cobra.Command) (app.StoreLocation, error) {
 	cfg, err := loadConfig(cmd)
 	if err != nil {
-		return app.Place{}, err
+		return app.StoreLocation{}, err
 	}
-	return app.PlaceOf(cfg)
+	return app.StoreLocationOf(cfg)
 }
 
 func backupCommand() *cobra.Command {
@@ -89,13 +89,13 @@ func migrateCommand() *cobra.Command {
 	from, to := cmd.Flags().String("from", "", "where the ledger is (default: the config's)"), cmd.Flags().String("to", "", "where it goes")
 	_ = cmd.MarkFlagRequired("to") // it exists
 	return transferCommand(cmd, func(job transfer.Job, _ []string) (_ string, err error) {
-		var source app.Place
+		var source app.StoreLocation
 		if cmd.Flag("from").Changed {
-			source, err = app.ParsePlace(*from)
+			source, err = app.ParseStoreLocation(*from)
 		} else {
 			source, err = configuredPlace(cmd)
 		}
-		target, targetErr := app.ParsePlace(*to)
+		target, targetErr := app.ParseStoreLocation(*to)
 		if err := errors.Join(err, targetErr); err != nil {
 			return "", err
 		}

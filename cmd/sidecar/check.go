@@ -30,10 +30,10 @@ func checkCommand() *cobra.Command {
 		for _, r := range compiled.Routes {
 			t.Add(r.Name, r.Upstream.Name, r.Summary.Match, r.Summary.Key, r.Summary.IfUnknown, r.Summary.Undo, r.Summary.Guards)
 		}
-		for _, doubt := range app.Doubts(cfg, compiled) {
+		for _, doubt := range app.Warnings(cfg, compiled) {
 			cmd.PrintErrln("sidecar: warning:", terminal.Safe(doubt))
 		}
-		for _, lack := range app.Lacks(cfg) {
+		for _, lack := range app.MissingVariables(cfg) {
 			cmd.PrintErrln("sidecar: it would not start here:", terminal.Safe(lack))
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "The config is valid.\n\n%s", t)

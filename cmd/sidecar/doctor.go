@@ -23,7 +23,7 @@ func doctorCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return doctor.Examine(cmd.Context(), run.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
+		return doctor.Run(cmd.Context(), run.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
 	}
 	return cmd
 }

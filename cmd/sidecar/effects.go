@@ -24,7 +24,7 @@ func effectsJudge(verb, short string) *cobra.Command {
 		Use: verb + " EFFECT", Short: short, Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects " + verb + ` 332vkq9e1pm41x0y8r7tgw5bnc --reason "checked with the customer"`,
 	}
-	var j admin.Judgement
+	var j admin.ApprovalDecision
 	cmd.Flags().IntVar(&j.Version, "version", 0, "refuse if the effect is no longer at this version")
 	decisionFlags(cmd, &j.Decision)
 	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {

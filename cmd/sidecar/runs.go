@@ -58,7 +58,7 @@ func runsAbort() *cobra.Command {
 		if !*dryRun {
 			return abort(cmd, args)
 		}
-		return printCall(cmd, args, adminclient.Plan, func(c adminclient.Client, args []string) (plan admin.Preview, err error) {
+		return printCall(cmd, args, adminclient.Plan, func(c adminclient.Client, args []string) (plan admin.DryRun, err error) {
 			err = c.Post(cmd.Context(), adminclient.Path("runs", args[0], "abort"), url.Values{"dry_run": {"true"}}, body, &plan)
 			return plan, err
 		})

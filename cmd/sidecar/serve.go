@@ -57,7 +57,7 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		sidecar.Follow(source, asked)
+		sidecar.WatchConfig(source, asked)
 		if *onDemand {
 			if ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr); err != nil {
 				return errors.Join(err, sidecar.Stop())

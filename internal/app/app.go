@@ -64,9 +64,9 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err != nil {
 		return nil, err
 	}
-	parts := dedupe.Parts{Current: compiled.InForce(), Log: log}
+	parts := dedupe.Parts{Current: compiled.AsCurrent(), Log: log}
 	warnOfWeakSecrets(log)
-	for _, doubt := range Doubts(cfg, compiled) {
+	for _, doubt := range Warnings(cfg, compiled) {
 		log.Warn(doubt)
 	}
 	tracer, stopTracing, err := telemetry.Start(ctx, log)
@@ -82,7 +82,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	}
 	parts.Tracer = tracer
 	dir := string(cfg.Store.Dir)
-	var place Place
+	var place StoreLocation
 	if parts.Ledger, place, err = s.openLedger(ctx, cfg, played != nil, log); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err := s.metrics.Watch(parts.Ledger); err != nil {
 		return nil, err
 	}
-	front := proxy.Front{Token: proxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
+	front := proxy.Options{Token: proxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
 	if front.Authority, err = ca.Open(dir); err != nil {
 		return nil, err
 	}
@@ -130,7 +130,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err := s.prepareFor(compiled); err != nil {
 		return nil, err
 	}
-	desk := admin.Desk{Token: token, Metrics: s.metrics.Handler, Journal: s.journal, TraceURL: cfg.Admin.TraceURL.Value, Servers: front.Tools.Bridges.Servers}
+	desk := admin.Options{Token: token, Metrics: s.metrics.Handler, Journal: s.journal, TraceURL: cfg.Admin.TraceURL.Value, Servers: front.Tools.Bridges.Servers}
 	s.admin = &http.Server{
 		Handler: admin.Handler(s.engine, s.runs, desk), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
@@ -165,7 +165,7 @@ func (s *Sidecar) Stop() error {
 	log.Info("draining")
 	s.unfollow()
 	tasks.Stop()
-	s.engine.Ledger.Resign()
+	s.engine.Ledger.BeginDrain()
 	s.drain()
 	tasks.Join()
 	s.journal.Flush()
@@ -181,7 +181,7 @@ func (s *Sidecar) drain() {
 	go func() { drained <- errors.Join(s.proxy.Shutdown(ctx), s.admin.Shutdown(ctx)) }()
 	// It goes on for a second after the last send, for that send's answer to get out.
 	for wait, busy := drainGrace, true; busy; wait = time.Second {
-		busy = wait == drainGrace || s.engine.Busy()
+		busy = wait == drainGrace || s.engine.IsSending()
 		select {
 		case <-drained:
 			return

@@ -18,8 +18,8 @@ import (
 const seatFile = "replica"
 
 // openLedger opens the config's ledger, or with scratch, one that lasts as long as the process.
-func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, scratch bool, log *slog.Logger) (_ *ledger.Ledger, place Place, err error) {
-	if place, err = PlaceOf(cfg); err != nil {
+func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, scratch bool, log *slog.Logger) (_ *ledger.Ledger, place StoreLocation, err error) {
+	if place, err = StoreLocationOf(cfg); err != nil {
 		return nil, place, err
 	}
 	if scratch {
@@ -41,7 +41,7 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, scratch bo
 	l, err := s.unlock(store, place, cfg, log)
 	if err == nil {
 		s.closers = append(s.closers, func() error {
-			_ = l.Leave() // if it is lost, deadlines only come later, and a lease lapses
+			_ = l.EndLease() // if it is lost, deadlines only come later, and a lease lapses
 			return nil
 		})
 	}
@@ -49,7 +49,7 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, scratch bo
 }
 
 // checkPlace refuses, before anything is made, a start that would forget the ledger which this data directory has gone with.
-func checkPlace(ctx context.Context, place Place, dir string, log *slog.Logger) error {
+func checkPlace(ctx context.Context, place StoreLocation, dir string, log *slog.Logger) error {
 	if !place.IsDatabase() {
 		if _, err := os.Stat(filepath.Join(dir, seatFile)); err == nil && !badger.Exists(dir) {
 			return fmt.Errorf("%s is a replica's data directory, and a new ledger there would forget the shared one; set store.url again, or another store.dir", dir)
@@ -59,11 +59,11 @@ func checkPlace(ctx context.Context, place Place, dir string, log *slog.Logger) 
 	if _, _, err := place.keys(); err != nil || !badger.Exists(dir) {
 		return err
 	}
-	local, err := Place{dir: dir}.Open(ctx, log, nil)
+	local, err := StoreLocation{dir: dir}.Open(ctx, log, nil)
 	if err != nil {
 		return err
 	}
-	if err = ledger.InService(local); err == nil {
+	if err = ledger.CheckUsable(local); err == nil {
 		err = fmt.Errorf("the ledger in %s would be forgotten; move it with `sidecar migrate`, or set another store.dir", dir)
 	} else if errors.Is(err, ledger.ErrMoved) {
 		err = nil
@@ -71,8 +71,8 @@ func checkPlace(ctx context.Context, place Place, dir string, log *slog.Logger) 
 	return errors.Join(err, local.Close())
 }
 
-func (s *Sidecar) unlock(store ledger.Store, place Place, cfg *config.Config, log *slog.Logger) (_ *ledger.Ledger, err error) {
-	if err := ledger.InService(store); err != nil {
+func (s *Sidecar) unlock(store ledger.Store, place StoreLocation, cfg *config.Config, log *slog.Logger) (_ *ledger.Ledger, err error) {
+	if err := ledger.CheckUsable(store); err != nil {
 		return nil, fmt.Errorf("%s: %w", place, err)
 	}
 	isNew, err := ledger.IsNew(store)
@@ -81,8 +81,8 @@ func (s *Sidecar) unlock(store ledger.Store, place Place, cfg *config.Config, lo
 	}
 	o := ledger.Options{Scheduler: ledger.SchedulerFor(store), Notices: func() bool { return s.engine.Policy().NotifyURL != nil }}
 	if peers, shared := store.(ledger.Peers); shared {
-		o.Sharing = &ledger.Sharing{Lease: cfg.Store.Lease.Std(), Peers: peers, Log: log}
-		if o.Sharing.Seat, err = s.takeSeat(string(cfg.Store.Dir)); err != nil {
+		o.Replica = &ledger.ReplicaOptions{Lease: cfg.Store.Lease.Std(), Peers: peers, Log: log}
+		if o.Replica.InstanceID, err = s.takeSeat(string(cfg.Store.Dir)); err != nil {
 			return nil, err
 		}
 	} else if isNew && os.Getenv(secretVariable) == "" { // for an old ledger a new secret could only be wrong

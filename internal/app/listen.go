@@ -58,12 +58,12 @@ func (s *Sidecar) listen(setting string, address config.Address) (net.Listener, 
 	return listener, nil
 }
 
-// Lacks lists what a start with this config would refuse for want of a variable. A config may be checked where the secrets are not.
-func Lacks(cfg *config.Config) (lacks []string) {
+// MissingVariables lists what a start with this config would refuse for want of a variable. A config may be checked where the secrets are not.
+func MissingVariables(cfg *config.Config) (lacks []string) {
 	if _, err := entrancesOf(cfg, proxyToken()); err != nil {
 		lacks = append(lacks, err.Error())
 	}
-	if place, err := PlaceOf(cfg); err == nil && place.IsDatabase() {
+	if place, err := StoreLocationOf(cfg); err == nil && place.IsDatabase() {
 		if _, _, err := place.keys(); err != nil {
 			lacks = append(lacks, err.Error())
 		}

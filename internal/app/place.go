@@ -18,26 +18,26 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/store/postgres"
 )
 
-// Place is where a ledger is kept: a data directory, or a database. It prints with no password.
-type Place struct {
+// StoreLocation is where a ledger is kept: a data directory, or a database. It prints with no password.
+type StoreLocation struct {
 	dir      string
 	minFree  int64
 	database *postgres.Target
 }
 
-// PlaceOf is the place of a config's ledger.
-func PlaceOf(cfg *config.Config) (Place, error) {
+// StoreLocationOf is the place of a config's ledger.
+func StoreLocationOf(cfg *config.Config) (StoreLocation, error) {
 	if cfg.Store.URL.IsZero() {
-		return Place{dir: string(cfg.Store.Dir), minFree: int64(cfg.Store.MinFree)}, nil
+		return StoreLocation{dir: string(cfg.Store.Dir), minFree: int64(cfg.Store.MinFree)}, nil
 	}
-	return ParsePlace(cfg.Store.URL.Value)
+	return ParseStoreLocation(cfg.Store.URL.Value)
 }
 
 // mistypedURL must not be taken for a directory, whose name would be printed.
 var mistypedURL = regexp.MustCompile(`(?i)^\s*postgres(ql)?:|://|:.*@|(password|host|dbname)=`)
 
-// ParsePlace reads a database's URL, or a directory's path.
-func ParsePlace(text string) (p Place, err error) {
+// ParseStoreLocation reads a database's URL, or a directory's path.
+func ParseStoreLocation(text string) (p StoreLocation, err error) {
 	switch {
 	case config.IsDatabaseURL(text):
 		p.database, err = postgres.Parse(text)
@@ -50,9 +50,9 @@ func ParsePlace(text string) (p Place, err error) {
 }
 
 // IsDatabase is false of a directory.
-func (p Place) IsDatabase() bool { return p.database != nil }
+func (p StoreLocation) IsDatabase() bool { return p.database != nil }
 
-func (p Place) String() string {
+func (p StoreLocation) String() string {
 	if p.IsDatabase() {
 		return p.database.String()
 	}
@@ -60,7 +60,7 @@ func (p Place) String() string {
 }
 
 // Open opens the store there, and makes it if need be. synced may be nil.
-func (p Place) Open(ctx context.Context, log *slog.Logger, synced func(int, time.Duration)) (ledger.Store, error) {
+func (p StoreLocation) Open(ctx context.Context, log *slog.Logger, synced func(int, time.Duration)) (ledger.Store, error) {
 	if p.IsDatabase() {
 		return postgres.Open(ctx, p.database, postgres.Options{Synced: synced})
 	}
@@ -68,7 +68,7 @@ func (p Place) Open(ctx context.Context, log *slog.Logger, synced func(int, time
 }
 
 // OpenExisting makes nothing.
-func (p Place) OpenExisting(ctx context.Context, log *slog.Logger) (ledger.Store, error) {
+func (p StoreLocation) OpenExisting(ctx context.Context, log *slog.Logger) (ledger.Store, error) {
 	if p.IsDatabase() {
 		return postgres.Open(ctx, p.database, postgres.Options{MustExist: true})
 	} else if !badger.Exists(p.dir) {
@@ -77,10 +77,10 @@ func (p Place) OpenExisting(ctx context.Context, log *slog.Logger) (ledger.Store
 	return p.Open(ctx, log, nil)
 }
 
-func (p Place) secretFile() string { return filepath.Join(p.dir, "secret") }
+func (p StoreLocation) secretFile() string { return filepath.Join(p.dir, "secret") }
 
 // keys gives those of the secret that is at hand for this place, and where that came from.
-func (p Place) keys() (keys *secret.Keyring, source string, err error) {
+func (p StoreLocation) keys() (keys *secret.Keyring, source string, err error) {
 	value, source := os.Getenv(secretVariable), secretVariable
 	switch {
 	case value != "":
@@ -101,9 +101,9 @@ func (p Place) keys() (keys *secret.Keyring, source string, err error) {
 }
 
 // CheckSecret fails unless the secret at hand for this place is that of a ledger.
-func (p Place) CheckSecret(of ledger.SecretCheck) error {
+func (p StoreLocation) CheckSecret(of ledger.SecretCheck) error {
 	keys, source, err := p.keys()
-	if err == nil && !of.Fits(keys) {
+	if err == nil && !of.Matches(keys) {
 		err = fmt.Errorf("%s: %w; give the secret that it was written with", source, ledger.ErrWrongSecret)
 	}
 	return err

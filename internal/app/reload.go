@@ -56,8 +56,8 @@ func Digest(file string) string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// Follow reloads the config when its file has changed, and when asked, until the sidecar stops.
-func (s *Sidecar) Follow(source *Source, asked <-chan os.Signal) {
+// WatchConfig reloads the config when its file has changed, and when asked, until the sidecar stops.
+func (s *Sidecar) WatchConfig(source *Source, asked <-chan os.Signal) {
 	s.source.Store(source)
 	stop := make(chan struct{})
 	var following sync.WaitGroup
@@ -140,7 +140,7 @@ func (s *Sidecar) putInForce(cfg *config.Config) error {
 func (s *Sidecar) prepareFor(p *policy.Policy) error {
 	for _, r := range p.Routes {
 		for _, outcome := range []string{"executed", "replayed"} {
-			s.metrics.Expect(telemetry.Call{Route: r.Name, Outcome: outcome})
+			s.metrics.InitCounter(telemetry.Call{Route: r.Name, Outcome: outcome})
 		}
 	}
 	if !p.Observe {

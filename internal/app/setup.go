@@ -27,7 +27,7 @@ func secretVariables() []string {
 
 // Compile checks a config's expressions, and lets them see this process's variables and files.
 func Compile(cfg *config.Config) (*policy.Policy, error) {
-	world := policy.World{Env: map[string]string{}, ReadFile: func(path string) (string, error) {
+	world := policy.Environment{Env: map[string]string{}, ReadFile: func(path string) (string, error) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(cfg.Dir, path)
 		}
@@ -73,8 +73,8 @@ func adminTokenOrNew(dir string) (string, error) {
 	return token, err
 }
 
-// Doubts lists the paths that begin as their upstream's url ends. They are taken below that, so they seldom mean to.
-func Doubts(cfg *config.Config, compiled *policy.Policy) (doubts []string) {
+// Warnings lists the paths that begin as their upstream's url ends. They are taken below that, so they seldom mean to.
+func Warnings(cfg *config.Config, compiled *policy.Policy) (doubts []string) {
 	for _, r := range cfg.Routes {
 		base, lines := compiled.Upstream(r.Upstream.Value).BasePath, []config.Text{r.Match}
 		for _, request := range r.Requests() {

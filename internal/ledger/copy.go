@@ -55,8 +55,8 @@ func Export(store Store, visit func(key string, value []byte) error) error {
 // Store is what the ledger rests on, for Export.
 func (l *Ledger) Store() Store { return l.store }
 
-// InService fails if a store is half loaded, or has been migrated.
-func InService(store Store) error {
+// CheckUsable fails if a store is half loaded, or has been migrated.
+func CheckUsable(store Store) error {
 	return bare(store).View(func(v *View) error { return v.inService() })
 }
 
@@ -79,8 +79,8 @@ func SecretCheckOf(store Store) (SecretCheck, error) {
 	})
 }
 
-// Fits reports whether these are the ledger's keys.
-func (f SecretCheck) Fits(keys *secret.Keyring) bool { return bytes.Equal(f, keys.Check()) }
+// Matches reports whether these are the ledger's keys.
+func (f SecretCheck) Matches(keys *secret.Keyring) bool { return bytes.Equal(f, keys.Check()) }
 
 // A write of a load is about so large. A store may set long values aside, so those count apart.
 const (
@@ -88,8 +88,8 @@ const (
 	loadLongBytes = 4 << 20
 )
 
-// Load is a copy on its way into a store.
-type Load struct {
+// Import is a copy on its way into a store.
+type Import struct {
 	ledger *Ledger
 	// copy is the same for every try at one copy, and try is this one.
 	copy, try string
@@ -99,13 +99,13 @@ type Load struct {
 	size, bytes int
 }
 
-type loadMark Load
+type loadMark Import
 
 func (m *loadMark) fields(c *codec) { text(c, &m.copy, &m.try) }
 
-// BeginLoad marks a store that is empty, or holds only a copy that was never finished.
-func BeginLoad(store Store) (*Load, error) {
-	ld := &Load{ledger: bare(store), try: NewID(sched.System{})}
+// BeginImport marks a store that is empty, or holds only a copy that was never finished.
+func BeginImport(store Store) (*Import, error) {
+	ld := &Import{ledger: bare(store), try: NewID(sched.System{})}
 	empty, err := hasNone(store, Range{})
 	if err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func BeginLoad(store Store) (*Load, error) {
 }
 
 // write fails once another try has begun.
-func (ld *Load) write(fn func(*Tx) error) error {
+func (ld *Import) write(fn func(*Tx) error) error {
 	return ld.ledger.Update(func(tx *Tx) error {
 		var mark loadMark
 		if _, err := tx.read(loadingKey, &mark); err != nil {
@@ -141,7 +141,7 @@ func (ld *Load) write(fn func(*Tx) error) error {
 }
 
 // Clear removes all that has been loaded, by this try or an earlier one.
-func (ld *Load) Clear() error {
+func (ld *Import) Clear() error {
 	ld.keys, ld.values, ld.size, ld.bytes = nil, nil, 0, 0
 	for r := (Range{}); ; {
 		keys, err := Read(ld.ledger, func(v *View) ([]string, error) { return v.keys(r, 100) })
@@ -164,7 +164,7 @@ func (ld *Load) Clear() error {
 }
 
 // Add takes an exported record. Flush must follow the last.
-func (ld *Load) Add(key string, value []byte) error {
+func (ld *Import) Add(key string, value []byte) error {
 	ld.keys, ld.values = append(ld.keys, key), append(ld.values, bytes.Clone(value))
 	ld.size, ld.bytes = ld.size+len(key)+min(len(value), LongValue)+128, ld.bytes+len(value)
 	if ld.size < loadSize && ld.bytes < loadLongBytes {
@@ -174,8 +174,8 @@ func (ld *Load) Add(key string, value []byte) error {
 }
 
 // Flush writes what has been added.
-func (ld *Load) Flush() error {
-	err := ld.ledger.Room()
+func (ld *Import) Flush() error {
+	err := ld.ledger.CheckSpace()
 	if err == nil {
 		err = ld.write(func(tx *Tx) error {
 			for i, key := range ld.keys {
@@ -189,15 +189,15 @@ func (ld *Load) Flush() error {
 }
 
 // Finish removes the mark. After Clear, that leaves the store empty again.
-func (ld *Load) Finish() error {
+func (ld *Import) Finish() error {
 	return ld.write(func(tx *Tx) error {
 		tx.txn.Delete(loadingKey)
 		return nil
 	})
 }
 
-// Idle fails while a replica has a lease on the store.
-func Idle(store Store) error {
+// CheckNoReplicas fails while a replica has a lease on the store.
+func CheckNoReplicas(store Store) error {
 	return bare(store).View(func(v *View) error {
 		all, err := v.leases()
 		for _, held := range all {
@@ -209,8 +209,8 @@ func Idle(store Store) error {
 	})
 }
 
-// Retire marks the store that the copy comes from, which must be Idle.
-func (ld *Load) Retire(source Store) error {
+// MarkMigrated marks the store that the copy comes from, which must be Idle.
+func (ld *Import) MarkMigrated(source Store) error {
 	if err := bare(source).Update(func(tx *Tx) error {
 		to := raw(ld.copy)
 		if _, err := tx.read(movedKey, &to); err != nil {
@@ -226,11 +226,11 @@ func (ld *Load) Retire(source Store) error {
 	}); err != nil {
 		return err
 	}
-	return Idle(source) // from now on none can take or renew a lease
+	return CheckNoReplicas(source) // from now on none can take or renew a lease
 }
 
-// Reinstate reverses Retire, after a copy that failed.
-func (ld *Load) Reinstate(source Store) error {
+// UnmarkMigrated reverses Retire, after a copy that failed.
+func (ld *Import) UnmarkMigrated(source Store) error {
 	return bare(source).Update(func(tx *Tx) error {
 		var to raw
 		_, err := tx.read(movedKey, &to)

@@ -12,19 +12,19 @@ import (
 // The key space. The keys under k/, o/, s/, t/ and q/ are indexes, which change in the same write as
 // their record.
 const (
-	effectPrefix      = "e/" // + id: an Effect
-	blobPrefix        = "b/" // + id + kind + piece: part of an encrypted request or answer
-	hashPrefix        = "k/" // + hash: the id of the effect that holds this key, alias or resource, had this lock last, or was denied
-	awaitingPrefix    = "o/" // + hash: the ids of the keyless effects and the approval requests that a retry could mean
-	effectStatePrefix = "s/" // + state + id: the effects that are not final
-	runPrefix         = "r/" // + run: a Run
-	entryPrefix       = "m/" // + run + sequence number: an Entry of the run
-	runStatePrefix    = "t/" // + state + opening time + run
-	queuePrefix       = "q/" // + queue + time + id
-	planPrefix        = "p/" // + id: a Plan
-	noticePrefix      = "n/" // + id: a Notice
-	memoPrefix        = "j/" // + name: a memo
-	observedPrefix    = "w/" // + any of these keys: the ledger of `mode: observe`
+	effectPrefix       = "e/" // + id: an Effect
+	blobPrefix         = "b/" // + id + kind + piece: part of an encrypted request or answer
+	hashPrefix         = "k/" // + hash: the id of the effect that holds this key, alias or resource, had this lock last, or was denied
+	awaitingPrefix     = "o/" // + hash: the ids of the keyless effects and the approval requests that a retry could mean
+	effectStatePrefix  = "s/" // + state + id: the effects that are not final
+	runPrefix          = "r/" // + run: a Run
+	entryPrefix        = "m/" // + run + sequence number: an Entry of the run
+	runStatePrefix     = "t/" // + state + opening time + run
+	queuePrefix        = "q/" // + queue + time + id
+	routeVersionPrefix = "p/" // + id: a Plan
+	noticePrefix       = "n/" // + id: a Notice
+	memoPrefix         = "j/" // + name: a memo
+	observedPrefix     = "w/" // + any of these keys: the ledger of `mode: observe`
 
 	leasePrefix = "_/replica/" // + owner: a lease
 	secretKey   = "_/secret"   // shows which secret the ledger was written with

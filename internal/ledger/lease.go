@@ -15,19 +15,19 @@ import (
 // ErrLapsed says that this replica must send nothing, since the others may have given it up.
 var ErrLapsed = errors.New("this replica's lease has lapsed")
 
-// Sharing is what a ledger needs if other processes use its store too. Their schedulers must have one clock.
-type Sharing struct {
+// ReplicaOptions is what a ledger needs if other processes use its store too. Their schedulers must have one clock.
+type ReplicaOptions struct {
 	Lease time.Duration
-	// Seat names what only one process can have at a time, such as a locked directory.
-	Seat  string
-	Peers Peers
-	Log   *slog.Logger
+	// InstanceID names what only one process can have at a time, such as a locked directory.
+	InstanceID string
+	Peers      Peers
+	Log        *slog.Logger
 }
 
 // Peers carries wakings between the processes on a store.
 type Peers interface {
-	// Tell does not block, and may lose a topic.
-	Tell(topics []string)
+	// Publish does not block, and may lose a topic.
+	Publish(topics []string)
 	// Listen has heard called with what others tell, and now and then with nil, which stands for all that was lost.
 	Listen(heard func(topics []string))
 }
@@ -54,21 +54,21 @@ const renewals = 5
 
 // lease is a replica's record. A process that has none will never send again.
 type lease struct {
-	Owner, Seat string
-	Until       time.Time
+	Owner, InstanceID string
+	Until             time.Time
 	// Leaving is true while it only finishes its sends.
 	Leaving bool
 }
 
 func (l *lease) fields(c *codec) {
-	text(c, &l.Owner, &l.Seat)
+	text(c, &l.Owner, &l.InstanceID)
 	c.time(&l.Until)
 	c.flag(&l.Leaving)
 }
 
 // replica is this process among the others. It is nil if there can be none.
 type replica struct {
-	Sharing
+	ReplicaOptions
 	tasks *sched.Group
 	wake  sched.Signal
 
@@ -89,8 +89,8 @@ type replica struct {
 func (l *Ledger) Owner() string { return l.owner }
 
 // enrol takes the first lease.
-func (l *Ledger) enrol(s Sharing) error {
-	l.replica = &replica{Sharing: s, tasks: sched.NewGroup(l.sched, s.Log), wake: sched.NewSignal()}
+func (l *Ledger) enrol(s ReplicaOptions) error {
+	l.replica = &replica{ReplicaOptions: s, tasks: sched.NewGroup(l.sched, s.Log), wake: sched.NewSignal()}
 	if err := errors.Join(l.renew(), l.review()); err != nil {
 		return err
 	}
@@ -123,7 +123,7 @@ func (l *Ledger) keepLease() time.Duration {
 func (l *Ledger) renew() error {
 	r := l.replica
 	r.mu.Lock()
-	next, last := lease{Owner: l.owner, Seat: r.Seat, Leaving: r.leaving}, r.renewed
+	next, last := lease{Owner: l.owner, InstanceID: r.InstanceID, Leaving: r.leaving}, r.renewed
 	news := last.IsZero() || r.leaving != r.written.Leaving
 	r.mu.Unlock()
 	var count uptimeCount
@@ -156,9 +156,9 @@ func (l *Ledger) renew() error {
 // steady is the longest that a replica which is up goes between two renewals.
 func (r *replica) steady() time.Duration { return 2 * r.Lease / renewals }
 
-// Tenure is taken before a claim, and asked just before that claim's send. It fails unless the lease
+// LeaseCheck is taken before a claim, and asked just before that claim's send. It fails unless the lease
 // has held all that time. It is nil if no other process can use the store.
-func (l *Ledger) Tenure() func() error {
+func (l *Ledger) LeaseCheck() func() error {
 	r := l.replica
 	if r == nil {
 		return nil
@@ -176,8 +176,8 @@ func (l *Ledger) Tenure() func() error {
 	}
 }
 
-// Resign has other replicas take over this one's runs and duties. Its sends stay its own.
-func (l *Ledger) Resign() {
+// BeginDrain has other replicas take over this one's runs and duties. Its sends stay its own.
+func (l *Ledger) BeginDrain() {
 	if r := l.replica; r != nil {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -186,8 +186,8 @@ func (l *Ledger) Resign() {
 	}
 }
 
-// Leave is the last use of a ledger, once no send is under way. If it fails, the process counts as crashed.
-func (l *Ledger) Leave() error {
+// EndLease is the last use of a ledger, once no send is under way. If it fails, the process counts as crashed.
+func (l *Ledger) EndLease() error {
 	r := l.replica
 	if r == nil {
 		return l.SaveUptime()

@@ -34,8 +34,8 @@ type Options struct {
 	Scheduler sched.Scheduler
 	// Notices, unless nil, reports whether someone will deliver them.
 	Notices func() bool
-	// Sharing is nil if the store admits one process at a time.
-	Sharing *Sharing
+	// Replica is nil if the store admits one process at a time.
+	Replica *ReplicaOptions
 }
 
 // IsNew reports whether a store has never been opened as a ledger, and so takes any secret.
@@ -75,8 +75,8 @@ func Open(store Store, o Options) (*Ledger, error) {
 		_, err = tx.read(uptimeKey, &l.uptime.uptimeCount)
 		return err
 	})
-	if l.uptime.at = o.Scheduler.Now(); err == nil && o.Sharing != nil {
-		err = l.enrol(*o.Sharing)
+	if l.uptime.at = o.Scheduler.Now(); err == nil && o.Replica != nil {
+		err = l.enrol(*o.Replica)
 	}
 	if err != nil {
 		return nil, err
@@ -104,7 +104,7 @@ func (l *Ledger) Update(fn func(*Tx) error) error {
 	})
 	// A write that reports failure may have been made all the same, and a needless waking does no harm.
 	if l.Wake(tx.changed...); len(tx.changed) > 0 && l.replica != nil && l.replica.hasPeers() {
-		l.replica.Peers.Tell(tx.changed)
+		l.replica.Peers.Publish(tx.changed)
 	}
 	for _, run := range tx.work {
 		if l.onWork != nil {
@@ -152,19 +152,19 @@ func (l *Ledger) Transition(id string, choose func(*Tx, *Effect) (lifecycle.Even
 	return changed, nil
 }
 
-// Room fails while no new effects should be claimed.
-func (l *Ledger) Room() error {
-	if holds := l.Tenure(); holds != nil {
+// CheckSpace fails while no new effects should be claimed.
+func (l *Ledger) CheckSpace() error {
+	if holds := l.LeaseCheck(); holds != nil {
 		if err := holds(); err != nil {
 			return err
 		}
 	}
-	return l.store.Room()
+	return l.store.CheckSpace()
 }
 
 // Probe shows that the ledger takes new effects, by writing to it.
 func (l *Ledger) Probe() error {
-	if err := l.Room(); err != nil {
+	if err := l.CheckSpace(); err != nil {
 		return err
 	}
 	return l.Update(func(tx *Tx) error {

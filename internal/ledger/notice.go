@@ -33,11 +33,11 @@ func (v *View) Notices(after string, limit int) ([]Notice, error) {
 	return records[Notice](v, Range{Prefix: noticePrefix, After: noticePrefix + after}, limit)
 }
 
-// Delivered removes a notice.
-func (tx *Tx) Delivered(n Notice) { tx.txn.Delete(noticePrefix + n.ID) }
+// DeleteNotice removes a notice.
+func (tx *Tx) DeleteNotice(n Notice) { tx.txn.Delete(noticePrefix + n.ID) }
 
-// Contradict tells a person how a late answer does not fit what was decided, unless how is "". The effect must be put afterwards.
-func (tx *Tx) Contradict(e *Effect, how string) {
+// NotifyContradiction tells a person how a late answer does not fit what was decided, unless how is "". The effect must be put afterwards.
+func (tx *Tx) NotifyContradiction(e *Effect, how string) {
 	if how != "" {
 		e.History.Note(tx.Now, "contradicted", how)
 		tx.Notify("contradicted", e, e.Run, how)

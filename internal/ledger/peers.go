@@ -11,22 +11,22 @@ import (
 
 // This file says how the other processes on a store stand, and so whose a claim, a run or a duty is.
 
-// Presence is how another process stands.
-type Presence int
+// ReplicaStatus is how another process stands.
+type ReplicaStatus int
 
 // The presences.
 const (
-	Gone    Presence = iota // it will never send again
-	Silent                  // its lease has lapsed; it may be dead, or frozen
-	Leaving                 // it only finishes its sends
+	Gone    ReplicaStatus = iota // it will never send again
+	Silent                       // its lease has lapsed; it may be dead, or frozen
+	Leaving                      // it only finishes its sends
 	Present
 )
 
 // forgetLapsed is when a replica that has not come back counts as dead.
 const forgetLapsed = 30 * 24 * time.Hour
 
-// Presence reads how the owner of another's claim stands. On a store that is not shared it is gone.
-func (r Reader) Presence(owner string) (Presence, error) {
+// ReplicaStatus reads how the owner of another's claim stands. On a store that is not shared it is gone.
+func (r Reader) ReplicaStatus(owner string) (ReplicaStatus, error) {
 	if r.ledger.replica == nil || owner == "" {
 		return Gone, nil
 	}
@@ -38,7 +38,7 @@ func (r Reader) Presence(owner string) (Presence, error) {
 }
 
 // presence gives up nobody while this replica's own lease is in doubt.
-func (r *replica) presence(other lease, now time.Time) Presence {
+func (r *replica) presence(other lease, now time.Time) ReplicaStatus {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
@@ -52,7 +52,7 @@ func (r *replica) presence(other lease, now time.Time) Presence {
 
 type peer struct {
 	owner string
-	Presence
+	ReplicaStatus
 }
 
 // review reads the others' leases, and removes those of processes that are known to be dead.
@@ -65,7 +65,7 @@ func (l *Ledger) review() error {
 		for _, other := range all {
 			switch presence := r.presence(other, v.Now); {
 			case other.Owner == l.owner:
-			case presence == Silent && (failpoint.On("take-a-silent-replica-for-a-restarted-one") || other.Seat == r.Seat || v.Now.Sub(other.Until) > forgetLapsed):
+			case presence == Silent && (failpoint.On("take-a-silent-replica-for-a-restarted-one") || other.InstanceID == r.InstanceID || v.Now.Sub(other.Until) > forgetLapsed):
 				dead = append(dead, other)
 			default:
 				roster = append(roster, peer{other.Owner, presence})
@@ -75,7 +75,7 @@ func (l *Ledger) review() error {
 	})
 	for i := 0; err == nil && i < len(dead); i++ {
 		err = l.Update(func(tx *Tx) error {
-			presence, err := tx.Presence(dead[i].Owner)
+			presence, err := tx.ReplicaStatus(dead[i].Owner)
 			if presence == Silent {
 				tx.txn.Delete(leasePrefix + dead[i].Owner)
 				tx.changed = append(tx.changed, replicasTopic)
@@ -119,35 +119,35 @@ func (l *Ledger) WatchReplicas(s sched.Signal) bool {
 	return r != nil
 }
 
-// Leads reports whether the sweeps, background lookups and notices are this process's to do. They
+// IsLeader reports whether the sweeps, background lookups and notices are this process's to do. They
 // fall to the oldest replica. Two may lead for a moment, which only does some of the work twice.
-func (l *Ledger) Leads() bool {
+func (l *Ledger) IsLeader() bool {
 	r := l.replica
 	if r == nil {
 		return true
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return l.sched.Now().Sub(r.renewed) <= r.steady() && !slices.ContainsFunc(r.roster, func(p peer) bool { return p.Presence == Present && p.owner < l.owner })
+	return l.sched.Now().Sub(r.renewed) <= r.steady() && !slices.ContainsFunc(r.roster, func(p peer) bool { return p.ReplicaStatus == Present && p.owner < l.owner })
 }
 
-// Recheck shortens the pause of a task that looks for work, if a replica can leave some behind with no word.
-func (l *Ledger) Recheck(pause time.Duration) time.Duration {
+// PollInterval shortens the pause of a task that looks for work, if a replica can leave some behind with no word.
+func (l *Ledger) PollInterval(pause time.Duration) time.Duration {
 	if l.replica == nil {
 		return pause
 	}
 	return min(pause, l.replica.Lease/2)
 }
 
-// Drives reports whether the run is this process's to unwind, commit or tidy.
-func (l *Ledger) Drives(run *Run) bool { return l.replica == nil || run.Owner == l.owner }
+// OwnsRun reports whether the run is this process's to unwind, commit or tidy.
+func (l *Ledger) OwnsRun(run *Run) bool { return l.replica == nil || run.Owner == l.owner }
 
-// Driverless reports whether the replica that drove the run no longer does.
-func (r Reader) Driverless(run *Run) (bool, error) {
-	if r.ledger.Drives(run) {
+// HasNoOwner reports whether the replica that drove the run no longer does.
+func (r Reader) HasNoOwner(run *Run) (bool, error) {
+	if r.ledger.OwnsRun(run) {
 		return false, nil
 	}
-	presence, err := r.Presence(run.Owner)
+	presence, err := r.ReplicaStatus(run.Owner)
 	return !failpoint.On("leave-a-dead-replica-run") && err == nil && presence != Present, err
 }
 
@@ -157,14 +157,14 @@ func (tx *Tx) TakeOver(run *Run) {
 	tx.PutRun(run)
 }
 
-// HandOver leaves a run that this process drives to any other replica.
-func (l *Ledger) HandOver(id string) error {
+// DisownRun leaves a run that this process drives to any other replica.
+func (l *Ledger) DisownRun(id string) error {
 	if l.replica == nil {
 		return nil
 	}
 	return l.Update(func(tx *Tx) error {
 		run, err := tx.Run(id)
-		if run != nil && l.Drives(run) {
+		if run != nil && l.OwnsRun(run) {
 			run.Owner = ""
 			tx.PutRun(run)
 		}

@@ -5,8 +5,8 @@ import "github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 // This file stops the unfinished runs of a restored ledger. Each may have been committed, undone or
 // carried further since the backup, so nothing more happens to it until a person has looked.
 
-// HaltRuns makes every unfinished run stuck, and gives their number.
-func (ld *Load) HaltRuns() (halted int, err error) {
+// MarkRunsRestored makes every unfinished run stuck, and gives their number.
+func (ld *Import) MarkRunsRestored() (halted int, err error) {
 	for _, label := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelOpen, lifecycle.LabelCommitting, lifecycle.LabelUndoing} {
 		err := ld.ledger.eachKey(Range{Prefix: runStatePrefix + string(label) + "/"}, nil, func(key string) error {
 			halted++

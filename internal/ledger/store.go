@@ -28,9 +28,9 @@ type Store interface {
 	// writes may be made later, but only if all that it read still holds then.
 	Update(fn func(Txn) error) error
 
-	// Room fails when the store should take no new effects. It starts to fail while there is still
+	// CheckSpace fails when the store should take no new effects. It starts to fail while there is still
 	// room to record the results of those under way.
-	Room() error
+	CheckSpace() error
 
 	Close() error
 }

@@ -27,7 +27,7 @@ func (l *Ledger) Sweeper(q Queue) *Sweeper { return &Sweeper{ledger: l, queue: q
 // Sweep hands the items that are due to fn, a page at a time, until stop says so. A page that
 // fails does not hold up the next. Among replicas, only the one that Leads sweeps.
 func (s *Sweeper) Sweep(due time.Time, stop func() bool, fn func([]Item) error) (failure error) {
-	if !s.ledger.Leads() {
+	if !s.ledger.IsLeader() {
 		return nil
 	}
 	if !due.Before(s.resetAt) {

@@ -210,7 +210,7 @@ func Timeline(run admin.RunDetail) string {
 }
 
 // Plan is what an abort would do.
-func Plan(p admin.Preview) string {
+func Plan(p admin.DryRun) string {
 	if len(p.Plan) == 0 {
 		return terminal.Safe("Run "+p.ID+" has no effects. An abort would only close it.") + "\n"
 	}

@@ -38,8 +38,8 @@ func (r *report) add(grade, format string, args ...any) {
 	}
 }
 
-// Examine checks the setup, and then runs the job's command if it has one. It fails if a check does.
-func Examine(ctx context.Context, job run.Job, out io.Writer) error {
+// Run checks the setup, and then runs the job's command if it has one. It fails if a check does.
+func Run(ctx context.Context, job run.Job, out io.Writer) error {
 	r := &report{out: out}
 	if err := r.examine(ctx, job); err != nil {
 		r.add(failure, "%v", err)

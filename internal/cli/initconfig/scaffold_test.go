@@ -19,7 +19,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
-func compile(cfg *config.Config) (*policy.Policy, error) { return policy.Compile(cfg, policy.World{}) }
+func compile(cfg *config.Config) (*policy.Policy, error) {
+	return policy.Compile(cfg, policy.Environment{})
+}
 
 func must[T any](value T, err error) T {
 	if err != nil {

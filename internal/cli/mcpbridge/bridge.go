@@ -89,7 +89,7 @@ func Run(ctx context.Context, job Job) (status int, err error) {
 		close(serverEnded)
 	}()
 	go func() {
-		eachLine(job.In, b.fromClient, func() { _, _ = b.toClient.write(mcp.FaultOf(tooLong).Answer()) })
+		eachLine(job.In, b.fromClient, func() { _, _ = b.toClient.write(mcp.ParseErrorOf(tooLong).Answer()) })
 		close(clientEnded)
 	}()
 	select {

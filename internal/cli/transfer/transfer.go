@@ -48,7 +48,7 @@ func (j Job) Save(path string, source func(read func(io.Reader) error) error) (s
 	}
 	var sum backup.Sum
 	err := source(func(r io.Reader) error {
-		return durable.Fill(path, func(f *os.File) (err error) {
+		return durable.WriteFileWith(path, func(f *os.File) (err error) {
 			sum, _, err = backup.Check(io.TeeReader(r, io.MultiWriter(f, j.progress("copying", -1))))
 			return err
 		})
@@ -77,7 +77,7 @@ func mayReplace(path string) error {
 }
 
 // SaveFrom is Save of a ledger that it opens itself.
-func (j Job) SaveFrom(path string, place app.Place) (said string, err error) {
+func (j Job) SaveFrom(path string, place app.StoreLocation) (said string, err error) {
 	store, err := place.OpenExisting(j.ctx, j.log)
 	if err != nil {
 		return "", err
@@ -92,7 +92,7 @@ func (j Job) SaveFrom(path string, place app.Place) (said string, err error) {
 }
 
 // Restore checks the whole file and the secret before it touches the place.
-func (j Job) Restore(path string, place app.Place) (said string, err error) {
+func (j Job) Restore(path string, place app.StoreLocation) (said string, err error) {
 	defer j.bar.End()
 	info, err := os.Stat(path)
 	if err != nil {
@@ -125,7 +125,7 @@ func (j Job) Restore(path string, place app.Place) (said string, err error) {
 	return said, refusal(place, err)
 }
 
-func refusal(target app.Place, err error) error {
+func refusal(target app.StoreLocation, err error) error {
 	if errors.Is(err, ledger.ErrNotEmpty) {
 		return fmt.Errorf("%s already has a ledger, so nothing was changed; name a new directory or an empty database", target)
 	}
@@ -133,7 +133,7 @@ func refusal(target app.Place, err error) error {
 }
 
 // Migrate checks the secret first, since the ledger would be of no use without it.
-func (j Job) Migrate(from, to app.Place) (said string, err error) {
+func (j Job) Migrate(from, to app.StoreLocation) (said string, err error) {
 	defer j.bar.End()
 	source, err := from.OpenExisting(j.ctx, j.log)
 	if err != nil {
@@ -147,7 +147,7 @@ func (j Job) Migrate(from, to app.Place) (said string, err error) {
 		return "", fmt.Errorf("there is no ledger in %s", from)
 	} else if err := from.CheckSecret(check); err != nil {
 		return "", err
-	} else if err := ledger.Idle(source); err != nil {
+	} else if err := ledger.CheckNoReplicas(source); err != nil {
 		return "", fmt.Errorf("%s: %w", from, err)
 	}
 	target, err := to.Open(j.ctx, j.log, nil)

@@ -27,7 +27,7 @@ func Inspect(content *io.SectionReader, progress Progress) (f *File, err error) 
 
 // Restore fills an empty store, and halts the runs that were unfinished. It gives their number.
 func (f *File) Restore(target ledger.Store, progress Progress) (halted int, err error) {
-	load, err := ledger.BeginLoad(target)
+	load, err := ledger.BeginImport(target)
 	if err != nil {
 		return 0, err
 	}
@@ -39,7 +39,7 @@ func (f *File) Restore(target ledger.Store, progress Progress) (halted int, err 
 		return err
 	})
 	if err == nil {
-		halted, err = load.HaltRuns()
+		halted, err = load.MarkRunsRestored()
 	}
 	if err != nil {
 		return 0, abandon(load, err)
@@ -49,15 +49,15 @@ func (f *File) Restore(target ledger.Store, progress Progress) (halted int, err 
 
 // Migrate moves a ledger that no sidecar uses into an empty store. The source keeps its records, and can no longer be served.
 func Migrate(source, target ledger.Store, progress Progress) (sum Sum, err error) {
-	load, err := ledger.BeginLoad(target)
+	load, err := ledger.BeginImport(target)
 	if err != nil {
 		return sum, err
 	}
-	if err = load.Retire(source); err == nil {
+	if err = load.MarkMigrated(source); err == nil {
 		sum, err = fill(load, target, -1, progress, func(visit visitor) error { return ledger.Export(source, visit) })
 	}
 	if err != nil {
-		if stuck := load.Reinstate(source); stuck != nil {
+		if stuck := load.UnmarkMigrated(source); stuck != nil {
 			return sum, errors.Join(err, fmt.Errorf("neither ledger can be served until this is run again: %w", stuck))
 		}
 		return sum, abandon(load, err)
@@ -66,7 +66,7 @@ func Migrate(source, target ledger.Store, progress Progress) (sum Sum, err error
 }
 
 // fill loads records, and reads them back.
-func fill(load *ledger.Load, target ledger.Store, bytes int64, progress Progress, each func(visitor) error) (Sum, error) {
+func fill(load *ledger.Import, target ledger.Store, bytes int64, progress Progress, each func(visitor) error) (Sum, error) {
 	if err := load.Clear(); err != nil {
 		return Sum{}, err
 	}
@@ -88,7 +88,7 @@ func fill(load *ledger.Load, target ledger.Store, bytes int64, progress Progress
 }
 
 // abandon empties the target again. If it cannot, the mark stays, and the next try does it.
-func abandon(load *ledger.Load, cause error) error {
+func abandon(load *ledger.Import, cause error) error {
 	if load.Clear() == nil {
 		_ = load.Finish()
 	}

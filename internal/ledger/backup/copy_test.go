@@ -56,12 +56,12 @@ func TestAMigrationThatIsKilledAnywhereLeavesNoSecondLedgerAndCanBeRunAgain(t *t
 		source, target, left := filled(t), newStore(t), writes
 		sum, err := Migrate(dying{source, &left}, dying{target, &left}, unseen)
 		if finished = err == nil; !finished {
-			if ledger.InService(target) == nil {
+			if ledger.CheckUsable(target) == nil {
 				t.Fatalf("after %d writes, half a ledger can be served", writes)
 			}
 			sum, err = Migrate(source, target, unseen)
 		}
-		if err != nil || sum.Records != 120 || ledger.InService(target) != nil || ledger.InService(source) == nil {
+		if err != nil || sum.Records != 120 || ledger.CheckUsable(target) != nil || ledger.CheckUsable(source) == nil {
 			t.Fatalf("after %d writes it gave %+v, %v", writes, sum, err)
 		}
 	}
@@ -78,7 +78,7 @@ func (f forgetful) Update(fn func(ledger.Txn) error) error {
 
 func TestACopyThatLosesARecordIsRefused(t *testing.T) {
 	source := filled(t)
-	if _, err := Migrate(source, forgetful{newStore(t)}, unseen); err == nil || ledger.InService(source) != nil {
-		t.Fatalf("it gave %v, and the source %v", err, ledger.InService(source))
+	if _, err := Migrate(source, forgetful{newStore(t)}, unseen); err == nil || ledger.CheckUsable(source) != nil {
+		t.Fatalf("it gave %v, and the source %v", err, ledger.CheckUsable(source))
 	}
 }

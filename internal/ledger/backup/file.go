@@ -69,7 +69,7 @@ func (s *summer) sum() Sum {
 
 // Write writes a store as it is at one moment. It may be in use.
 func Write(w io.Writer, store ledger.Store) error {
-	if err := ledger.InService(store); err != nil {
+	if err := ledger.CheckUsable(store); err != nil {
 		return err
 	}
 	out := bufio.NewWriterSize(w, 64<<10)

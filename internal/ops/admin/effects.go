@@ -87,7 +87,7 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 func (a *api) showEffect(r *http.Request) (int, any, error) {
 	var w ledger.Loaded
 	err := a.Ledger.View(func(v *ledger.View) error {
-		e, err := dedupe.Existing(v.Reader, r.PathValue("id"))
+		e, err := dedupe.ExistingEffect(v.Reader, r.PathValue("id"))
 		if err == nil {
 			w, err = v.WithMessages(e)
 		}
@@ -139,13 +139,13 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 
 func (a *api) judge(approve bool) endpoint {
 	return func(r *http.Request) (int, any, error) {
-		var body Judgement
+		var body ApprovalDecision
 		if err := readBody(r, &body); err != nil {
 			return 0, nil, err
 		}
 		decision, err := body.check()
 		if err == nil {
-			err = a.engine.Judge(r.PathValue("id"), dedupe.Judgement{Decision: decision, Approve: approve, Version: body.Version})
+			err = a.engine.DecideApproval(r.PathValue("id"), dedupe.ApprovalDecision{Decision: decision, Approve: approve, Version: body.Version})
 		}
 		if err != nil {
 			return 0, nil, err

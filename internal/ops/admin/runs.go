@@ -67,13 +67,13 @@ func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
 	return runs, nil
 }
 
-func glanceAt(v *ledger.View, run *ledger.Run) (glance []Glimpse, err error) {
+func glanceAt(v *ledger.View, run *ledger.Run) (glance []EffectSummary, err error) {
 	entries, err := v.Entries(run.ID, 0, maxGlimpses)
 	for _, entry := range entries {
 		if e, err := v.EffectAt(run, entry); err != nil {
 			return nil, err
 		} else if e != nil {
-			glance = append(glance, Glimpse{e.Route, e.State.Label()})
+			glance = append(glance, EffectSummary{e.Route, e.State.Label()})
 		}
 	}
 	return glance, err
@@ -114,8 +114,8 @@ func (a *api) abort(r *http.Request) (int, any, error) {
 			return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
 		}
 		if dry {
-			plan, err := a.runs.Preview(r.PathValue("run"))
-			return http.StatusOK, Preview{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
+			plan, err := a.runs.DryRun(r.PathValue("run"))
+			return http.StatusOK, DryRun{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
 		}
 	}
 	var body Decision

@@ -29,8 +29,8 @@ const (
 	MaxLimit = 1000
 )
 
-// Desk is what the API needs besides the engine.
-type Desk struct {
+// Options is what the API needs besides the engine.
+type Options struct {
 	Token   string
 	Metrics http.Handler
 	Journal *journal.Journal
@@ -42,7 +42,7 @@ type Desk struct {
 
 type api struct {
 	dedupe.Parts
-	Desk
+	Options
 	engine  *dedupe.Engine
 	runs    *compensation.Runs
 	passes  passes
@@ -53,8 +53,8 @@ type api struct {
 type endpoint func(*http.Request) (int, any, error)
 
 // Handler is the API. Every request but those for the OpenAPI file, the metrics and the console's files needs the token or a session.
-func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Desk) http.Handler {
-	a := &api{Parts: engine.Parts, Desk: desk, engine: engine, runs: runs, passes: passes{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]pass{}}}
+func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Options) http.Handler {
+	a := &api{Parts: engine.Parts, Options: desk, engine: engine, runs: runs, passes: passes{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]pass{}}}
 	mux := http.NewServeMux()
 	console.Mount(mux)
 	mux.Handle("GET /metrics", a.refuseRebinding(desk.Metrics))

@@ -98,11 +98,11 @@ type Run struct {
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted bool `json:"aborted,omitempty"`
 	// Glance is the first of its effects, if a list was asked for them.
-	Glance []Glimpse `json:"glance,omitempty"`
+	Glance []EffectSummary `json:"glance,omitempty"`
 }
 
-// Glimpse is an effect in two words.
-type Glimpse struct {
+// EffectSummary is an effect in two words.
+type EffectSummary struct {
 	Route string          `json:"route"`
 	State lifecycle.Label `json:"state"`
 }
@@ -120,11 +120,11 @@ type RunPage struct {
 	Next *string `json:"next"`
 }
 
-// Preview is what an abort would do.
-type Preview struct {
-	ID     string              `json:"id"`
-	DryRun bool                `json:"dry_run"`
-	Plan   []compensation.Move `json:"plan"`
+// DryRun is what an abort would do.
+type DryRun struct {
+	ID     string                       `json:"id"`
+	DryRun bool                         `json:"dry_run"`
+	Plan   []compensation.PlannedAction `json:"plan"`
 }
 
 // Decision is the body of a commit or an abort, and part of every other decision.
@@ -139,8 +139,8 @@ type Retry struct {
 	Force bool `json:"force,omitempty"`
 }
 
-// Judgement is the body of an approval or a denial.
-type Judgement struct {
+// ApprovalDecision is the body of an approval or a denial.
+type ApprovalDecision struct {
 	Decision
 	Version int `json:"version,omitempty"`
 }

@@ -73,7 +73,7 @@ func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []
 		err = r.decide(engine, upstreams, message, header, servers)
 	}
 	if err != nil {
-		r.take(dedupe.Refusing(err))
+		r.take(dedupe.ExplainRefusal(err))
 	}
 	return r, nil
 }
@@ -93,7 +93,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		} else if tool == nil {
 			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is no tool call")
 		}
-		if header, err = tool.Place(header); err != nil {
+		if header, err = tool.WithRunAndStep(header); err != nil {
 			return err
 		}
 		upstreams, message = []*policy.Upstream{up}, tool.Request(message)
@@ -124,7 +124,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	}
 	route, s := call.Route, call.Route.Summary
 	if tool != nil {
-		if call.Request.Header, err = tool.Keyed(call.Request.Header, route.KeyHeader); err != nil {
+		if call.Request.Header, err = tool.WithKey(call.Request.Header, route.KeyHeader); err != nil {
 			return err
 		}
 	}
@@ -208,7 +208,7 @@ func keyOf(call *policy.Call, keying lifecycle.KeyKind) *Key {
 	for i := range hidden {
 		hidden[i].Value = scrub.Hidden
 	}
-	shown, err := call.Route.Recall(call.Redacted(), hidden, call.Run, call.Step)
+	shown, err := call.Route.CallFromStored(call.Redacted(), hidden, call.Run, call.Step)
 	switch {
 	case keying != lifecycle.BusinessKey && keying != lifecycle.CallerKey:
 		return key

@@ -18,7 +18,7 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 		return Report{}, err
 	}
 	log := slog.New(slog.DiscardHandler)
-	parts := dedupe.Parts{Current: p.InForce(), Tasks: sched.NewGroup(sched.System{}, log), Log: log}
+	parts := dedupe.Parts{Current: p.AsCurrent(), Tasks: sched.NewGroup(sched.System{}, log), Log: log}
 	if parts.Ledger, err = ledger.Open(empty{}, ledger.Options{Keys: keys, Scheduler: sched.System{}}); err != nil {
 		return Report{}, err
 	}
@@ -41,5 +41,5 @@ func (empty) Scan(ledger.Range, func(string, []byte) bool) error { return nil }
 func (empty) Put(string, []byte)                                 {}
 func (empty) Insert(string, []byte)                              {}
 func (empty) Delete(string)                                      {}
-func (empty) Room() error                                        { return nil }
+func (empty) CheckSpace() error                                  { return nil }
 func (empty) Close() error                                       { return nil }

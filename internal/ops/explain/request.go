@@ -62,7 +62,7 @@ func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*
 	}
 
 	name, rest := wire.CutSegment(target[1:])
-	upstreams, target, err := p.Below(wire.Unescape(name), rest)
+	upstreams, target, err := p.ResolveByName(wire.Unescape(name), rest)
 	if err != nil {
 		return nil, nil, err
 	}

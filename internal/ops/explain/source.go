@@ -22,7 +22,7 @@ func KeySourceOf(engine *dedupe.Engine, w ledger.Loaded) *KeySource {
 		return nil
 	}
 	source := &KeySource{Setting: route.Summary.Key, Header: route.KeyHeader}
-	if call, err := route.Recall(w.Request, nil, w.Run, w.Step); err == nil && (w.KeyKind == lifecycle.CallerKey || w.KeyKind == lifecycle.BusinessKey) {
+	if call, err := route.CallFromStored(w.Request, nil, w.Run, w.Step); err == nil && (w.KeyKind == lifecycle.CallerKey || w.KeyKind == lifecycle.BusinessKey) {
 		source.Values = keyOf(call, w.KeyKind).Values
 	}
 	return source

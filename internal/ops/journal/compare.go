@@ -26,7 +26,7 @@ type reuse struct {
 
 // compareLater reports whether it took the call. If not, its line is to go without differences.
 func (j *Journal) compareLater(r reuse) bool {
-	if max(len(r.call.Request.Body), r.call.Inflated()) > longestCompared {
+	if max(len(r.call.Request.Body), r.call.DecompressedSize()) > longestCompared {
 		return false
 	}
 	select {
@@ -56,7 +56,7 @@ func (j *Journal) compare(r reuse) []fingerprint.Difference {
 	if err != nil || whole.Request == nil {
 		return nil
 	}
-	first, err := r.call.Route.Recall(whole.Request, nil, whole.Run, whole.Step)
+	first, err := r.call.Route.CallFromStored(whole.Request, nil, whole.Run, whole.Step)
 	if err != nil {
 		return nil
 	}

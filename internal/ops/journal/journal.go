@@ -83,7 +83,7 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 		j.pending.counts[at] = j.pending.counts[at].plus(count)
 	}
 	if repeat {
-		j.pending.add(result.Concerns(), line)
+		j.pending.add(result.RelatedEffect(), line)
 	}
 }
 
@@ -94,7 +94,7 @@ func classify(r dedupe.Result) (count Count, repeat bool) {
 		return Count{Executed: 1}, false
 	case r.Outcome == dedupe.Replayed, r.Outcome == dedupe.Recovered:
 		return Count{Replayed: 1}, true
-	case r.Problem == nil || r.Concerns() == "":
+	case r.Problem == nil || r.RelatedEffect() == "":
 		return Count{}, false
 	}
 	switch r.Problem.Code {
@@ -134,7 +134,7 @@ func (j *Journal) Flush() {
 	taken := j.pending
 	j.pending = newNotes()
 	j.mu.Unlock()
-	if len(taken.counts)+len(taken.repeats) == 0 || j.parts.Ledger.Room() != nil {
+	if len(taken.counts)+len(taken.repeats) == 0 || j.parts.Ledger.CheckSpace() != nil {
 		return
 	}
 	if err := errors.Join(j.writeCounts(taken.counts), j.writeRepeats(taken.repeats)); err != nil {

@@ -40,7 +40,7 @@ func Start(parts dedupe.Parts) {
 }
 
 func (c *courier) round() time.Duration {
-	if c.to = c.Policy().NotifyURL; c.to == nil || !c.Ledger.Leads() {
+	if c.to = c.Policy().NotifyURL; c.to == nil || !c.Ledger.IsLeader() {
 		return time.Minute
 	}
 	err := c.deliverAll()
@@ -97,7 +97,7 @@ func (c *courier) deliver(n ledger.Notice) (status int, err error) {
 		return answer.Status, fmt.Errorf("notify.url answered %d", answer.Status)
 	}
 	return answer.Status, c.Ledger.Update(func(tx *ledger.Tx) error {
-		tx.Delivered(n)
+		tx.DeleteNotice(n)
 		return nil
 	})
 }

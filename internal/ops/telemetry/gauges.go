@@ -26,7 +26,7 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 			c, err = v.Backlog()
 			return err
 		})
-		if err != nil || l.Room() != nil {
+		if err != nil || l.CheckSpace() != nil {
 			o.ObserveInt64(up, 0)
 		} else {
 			o.ObserveInt64(up, 1)

@@ -80,8 +80,10 @@ func (m *Metrics) CountUnmatchedWrite(upstream string) {
 	m.unmatched.Add(context.Background(), 1, metric.WithAttributes(attribute.String("upstream", upstream)))
 }
 
-// Expect shows a kind of call as zero, so that the first of them is seen as an increase.
-func (m *Metrics) Expect(call Call) { m.calls.Add(context.Background(), 0, m.labelsOf(call).count...) }
+// InitCounter shows a kind of call as zero, so that the first of them is seen as an increase.
+func (m *Metrics) InitCounter(call Call) {
+	m.calls.Add(context.Background(), 0, m.labelsOf(call).count...)
+}
 
 func (m *Metrics) labelsOf(call Call) labels {
 	m.mu.RLock()

@@ -13,8 +13,8 @@ import (
 // This file finds the stable part of a credential that is signed anew for each try. A value with no
 // part that names its owner is compared whole, so that two users are never taken for one.
 
-// Stable gives the part of a credential that stays the same on a retry.
-func Stable(credential string) string {
+// StablePart gives the part of a credential that stays the same on a retry.
+func StablePart(credential string) string {
 	if owner, ok := signer(credential); ok {
 		return owner
 	}
@@ -36,7 +36,7 @@ func stableHeader(f wire.Field) (stable string, identifies bool) {
 	if f.Name == "signature" || f.Name == "signature-input" {
 		return stableParameters(parametersOf(f.Value))
 	}
-	return Stable(f.Value), true
+	return StablePart(f.Value), true
 }
 
 // AWSKeyID gives the access key id in an AWS signature.

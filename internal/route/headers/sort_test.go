@@ -105,7 +105,7 @@ func TestASignedCredentialIsComparedByItsOwner(t *testing.T) {
 		if strings.HasPrefix(filled, "{") {
 			filled = jwt(filled)
 		}
-		return headers.Stable(filled)
+		return headers.StablePart(filled)
 	}
 	for _, pattern := range []string{
 		"AWS4-HMAC-SHA256 Credential=OWNER/2026010TRY/eu/sqs/aws4_request, SignedHeaders=host, Signature=TRY",

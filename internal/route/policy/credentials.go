@@ -58,7 +58,7 @@ func (c *Call) Principal() (texts []string) {
 	}
 	listed, _ := c.listedCredentials()
 	for _, f := range listed {
-		texts = append(texts, f.Name, headers.Stable(f.Value))
+		texts = append(texts, f.Name, headers.StablePart(f.Value))
 	}
 	return texts
 }

@@ -20,8 +20,8 @@ import (
 // costLimit stops an expression at about a million steps, whatever body it is given.
 const costLimit = 1_000_000
 
-// World is what expressions may read of the machine.
-type World struct {
+// Environment is what expressions may read of the machine.
+type Environment struct {
 	Env      map[string]string
 	ReadFile func(path string) (string, error)
 }
@@ -57,7 +57,7 @@ func fieldType(field string) *cel.Type {
 
 // newEnv declares each field as a variable of its own, such as "request.body". That gives it a
 // type, and lets a body go unparsed until an expression asks for it.
-func newEnv(world World) (*cel.Env, error) {
+func newEnv(world Environment) (*cel.Env, error) {
 	options := []cel.EnvOption{
 		ext.Strings(), cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true),
 		cel.Variable("run", cel.StringType), cel.Variable("step", cel.StringType),

@@ -94,8 +94,8 @@ func (c *Call) undoubted(text string, evaluate func(*Scope) error) error {
 	return err
 }
 
-// Require is nil if the call meets its route's `require`.
-func (c *Call) Require() error {
+// CheckRequire is nil if the call meets its route's `require`.
+func (c *Call) CheckRequire() error {
 	guard := c.Route.require
 	if holds, err := c.certain(guard); err != nil {
 		return problem.New(problem.RequirementFailed, "Nothing was sent, because the `require` of route %q cannot be checked: %v.", c.Route.Name, err)

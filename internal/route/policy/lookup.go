@@ -118,7 +118,7 @@ func (s *Scope) lookupFailed() bool {
 	if route := s.Call.Route; route.Upstream.Tools != nil {
 		return !route.isFromTool(s.Lookup)
 	}
-	return s.Lookup.Status >= http.StatusInternalServerError || s.Lookup.Status == http.StatusUnauthorized || IsPassing(s.Lookup)
+	return s.Lookup.Status >= http.StatusInternalServerError || s.Lookup.Status == http.StatusUnauthorized || IsTransient(s.Lookup)
 }
 
 func (l *Lookup) answer(s *Scope) (*wire.Response, error) {

@@ -207,16 +207,16 @@ func (c *Call) readBody() {
 	c.body, c.bodyErr = payload.Of(c.Request.Header, c.Request.Body, int64(c.Route.policy.Limits.RequestBody))
 }
 
-// Inflated is the size of the body once decompressed, or zero if it was not compressed.
-func (c *Call) Inflated() int {
+// DecompressedSize is the size of the body once decompressed, or zero if it was not compressed.
+func (c *Call) DecompressedSize() int {
 	if payload.Encodings(c.Request.Header) == nil {
 		return 0
 	}
 	return len(c.body.Content)
 }
 
-// Recall makes a call of a request that the ledger kept, with these credentials in it.
-func (r *Route) Recall(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {
+// CallFromStored makes a call of a request that the ledger kept, with these credentials in it.
+func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {
 	req, err := restore(stored, credentials)
 	if err != nil {
 		return nil, err

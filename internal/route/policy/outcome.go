@@ -39,7 +39,7 @@ func asksToWait(answer *wire.Response) bool {
 
 // isTemporaryRejection is true of "not now", and of a conflict, which can be with a send that is still in progress.
 func isTemporaryRejection(answer *wire.Response) bool {
-	return IsPassing(answer) || answer.Status == http.StatusConflict
+	return IsTransient(answer) || answer.Status == http.StatusConflict
 }
 
 // HasOutcome reports whether classifying an answer may take more than its status.
@@ -83,9 +83,9 @@ func (s *Scope) Classify() (Class, string) {
 	return Done, ""
 }
 
-// Keeps reports whether a rejection with this status is stored and replayed. One that speaks of
+// StoresRejection reports whether a rejection with this status is stored and replayed. One that speaks of
 // the moment or of the credentials never is.
-func (r *Route) Keeps(status int) bool {
+func (r *Route) StoresRejection(status int) bool {
 	return r.ReplayRejections && status >= 400 && status < 500 && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
 }
 

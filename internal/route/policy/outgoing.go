@@ -33,9 +33,9 @@ func (c *Call) valuesAt(l location) []string {
 	return nil
 }
 
-// Outgoing is the call as it goes upstream: the caller's own bytes, with the route's marks and the
+// UpstreamRequest is the call as it goes upstream: the caller's own bytes, with the route's marks and the
 // effect's key. With replaceKey, that key also takes the place of one that the caller sent.
-func (s *Scope) Outgoing(replaceKey bool) (*wire.Request, error) {
+func (s *Scope) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
 	route, req := s.Call.Route, *s.Call.Request
 	k := route.UpstreamKey
 	for _, m := range route.marks {
@@ -63,9 +63,9 @@ func (s *Scope) Outgoing(replaceKey bool) (*wire.Request, error) {
 	return &req, k.write(&req, s.Effect.Key)
 }
 
-// Unasked is Outgoing for a send that no caller asked for, which takes the upstream's `headers`.
-func (s *Scope) Unasked(replaceKey bool) (*wire.Request, error) {
-	req, err := s.Outgoing(replaceKey)
+// BackgroundRequest is Outgoing for a send that no caller asked for, which takes the upstream's `headers`.
+func (s *Scope) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
+	req, err := s.UpstreamRequest(replaceKey)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ type Policy struct {
 	// NotifyURL is nil if nobody is to be told.
 	NotifyURL *url.URL
 
-	world     World
+	world     Environment
 	env       *cel.Env
 	upstreams []*Upstream // the longest base path first
 	routes    map[string]*Route
@@ -42,15 +42,15 @@ type Policy struct {
 // Current is the policy in force, which a reload replaces.
 type Current = atomic.Pointer[Policy]
 
-// InForce makes a Current that holds p.
-func (p *Policy) InForce() *Current {
+// AsCurrent makes a Current that holds p.
+func (p *Policy) AsCurrent() *Current {
 	current := new(Current)
 	current.Store(p)
 	return current
 }
 
 // Compile checks every expression and template. The error lists each mistake with its position.
-func Compile(cfg *config.Config, world World) (*Policy, error) {
+func Compile(cfg *config.Config, world Environment) (*Policy, error) {
 	env, err := newEnv(world)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func (p *Policy) add(c *compiler, r *config.Route) *Route {
 	if p.routes[route.ID] != nil {
 		c.fail(r.ID.Pos, "the route id %q is already used", route.ID)
 	}
-	p.routes[route.ID], p.plans[route.Plan.ID] = route, route
+	p.routes[route.ID], p.plans[route.Version.ID] = route, route
 	p.Routes, up.routes = append(p.Routes, route), append(up.routes, route)
 	return route
 }
@@ -157,15 +157,15 @@ func (p *Policy) UpstreamsAt(origin wire.Origin, rawPath string) []*Upstream {
 	return found
 }
 
-// Below puts rest after the URL of the upstream of this name. It gives that upstream, and then any
+// ResolveByName puts rest after the URL of the upstream of this name. It gives that upstream, and then any
 // whose URL lies further down: the outer one's name must not be a way around their routes.
-func (p *Policy) Below(name, rest string) (upstreams []*Upstream, target string, err error) {
+func (p *Policy) ResolveByName(name, rest string) (upstreams []*Upstream, target string, err error) {
 	up := p.Upstream(name)
 	if up == nil {
 		return nil, "", problem.New(problem.NoUpstream, "The path does not begin with an upstream's name. Call /<upstream name>/<path>, with a name from the config.") // it may begin with a secret
 	}
 	path, _, _ := strings.Cut(rest, "?")
-	if wire.Climbs(path) {
+	if wire.EscapesRoot(path) {
 		return nil, "", problem.New(problem.BadRequest, "The path climbs out of upstream %q. Remove the .. segments.", name)
 	}
 	upstreams = []*Upstream{up}

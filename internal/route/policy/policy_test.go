@@ -28,7 +28,7 @@ func tryCompile(text string) (*policy.Policy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return policy.Compile(cfg, policy.World{
+	return policy.Compile(cfg, policy.Environment{
 		Env: map[string]string{"OPS_WEBHOOK": "https://ops.example/hook"},
 		ReadFile: func(path string) (string, error) {
 			if path != "token" {
@@ -161,11 +161,11 @@ func TestARevivedPlanDoesWhatItsRouteDid(t *testing.T) {
 		"PATCH /bookings/9":               `PATCH /bookings/9 {"guest":"Ada"}`,
 	} {
 		call := choose(t, then, line, `{"trip_id":1}`, "Authorization", "Bearer hush")
-		route, err := now.Revive(call.Route.Plan.Source)
-		if err != nil || !reflect.DeepEqual(route.Plan, call.Route.Plan) {
-			t.Fatalf("%s came back as %+v (error: %v)", call.Route.Plan.Source, route, err)
+		route, err := now.CompileStored(call.Route.Version.Source)
+		if err != nil || !reflect.DeepEqual(route.Version, call.Route.Version) {
+			t.Fatalf("%s came back as %+v (error: %v)", call.Route.Version.Source, route, err)
 		}
-		recalled, err := route.Recall(call.Redacted(), call.Credentials(), call.Run, call.Step)
+		recalled, err := route.CallFromStored(call.Redacted(), call.Credentials(), call.Run, call.Step)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -183,15 +183,15 @@ func TestARevivedPlanGivesAnUpstreamsHeadersToNoOtherServer(t *testing.T) {
 		return compile(t, strings.Replace(base, `"http://api.example/v1"`, "'http://"+host+"/v1', headers: {Authorization: "+token+"}", 1)+"    undo: {request: DELETE /x}")
 	}
 	call := choose(t, configured("api.example", "old-token"), "POST /v1/orders/a", "")
-	if strings.Contains(string(call.Route.Plan.Source), "old-token") {
-		t.Errorf("the plan holds a credential: %s", call.Route.Plan.Source)
+	if strings.Contains(string(call.Route.Version.Source), "old-token") {
+		t.Errorf("the plan holds a credential: %s", call.Route.Version.Source)
 	}
 	for host, want := range map[string]string{"api.example": "new-token", "moved.example": ""} {
-		route, err := configured(host, "new-token").Revive(call.Route.Plan.Source)
+		route, err := configured(host, "new-token").CompileStored(call.Route.Version.Source)
 		if err != nil {
 			t.Fatal(err)
 		}
-		recalled, err := route.Recall(call.Redacted(), nil, "", "")
+		recalled, err := route.CallFromStored(call.Redacted(), nil, "", "")
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -24,7 +24,7 @@ const (
 type Route struct {
 	Name, ID string
 	Upstream *Upstream
-	Plan     Plan
+	Version  RouteVersion
 	Summary  Summary
 
 	KeyMode          KeyMode
@@ -106,6 +106,6 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 		route.Undo = c.undo(r.Undo, answered)
 	}
 	c.checkTransport(up, r)
-	route.Plan, route.Summary = planOf(r, up), summaryOf(r, route.pattern)
+	route.Version, route.Summary = planOf(r, up), summaryOf(r, route.pattern)
 	return route
 }

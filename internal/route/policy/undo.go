@@ -96,7 +96,7 @@ func (u *Undo) RetriesRead(s *Scope, answer *wire.Response) bool {
 	scope := *s
 	scope.Undo = answer
 	again, _ := u.retry.holds(&scope)
-	return again || answer.Status >= http.StatusInternalServerError || IsPassing(answer)
+	return again || answer.Status >= http.StatusInternalServerError || IsTransient(answer)
 }
 
 // NotFoundRequest is the read that checks s.Undo, or nil if that answer needs no check.
@@ -115,8 +115,8 @@ func (u *Undo) IsGone(s *Scope, answer *wire.Response) bool {
 	return gone
 }
 
-// Check holds s.Current to `require`.
-func (u *Undo) Check(s *Scope) error {
+// CheckRequire holds s.Current to `require`.
+func (u *Undo) CheckRequire(s *Scope) error {
 	if u.require == nil {
 		return nil
 	}
@@ -165,9 +165,9 @@ func IsFinalRejection(answer *wire.Response) bool {
 	return classOf(answer) == Rejected && !isTemporaryRejection(answer)
 }
 
-// Judge classifies s.Undo, the answer to this step. Unless the step is done, it says why, and
+// Classify classifies s.Undo, the answer to this step. Unless the step is done, it says why, and
 // whether it may be tried again.
-func (st *Step) Judge(s *Scope) (class Class, again bool, reason string) {
+func (st *Step) Classify(s *Scope) (class Class, again bool, reason string) {
 	status := s.Undo.Status
 	reason = s.Call.Route.answered("the undo", s.Undo) + s.credentialsHint(s.Undo)
 	done, err := st.done.holds(s)
@@ -185,7 +185,7 @@ func (st *Step) Judge(s *Scope) (class Class, again bool, reason string) {
 	again, _ = st.retry.holds(s)
 	switch classOf(s.Undo) {
 	case Rejected:
-		return Rejected, again || IsPassing(s.Undo), reason
+		return Rejected, again || IsTransient(s.Undo), reason
 	case Unknown:
 		return Unknown, again || st.Repeatable, reason
 	default: // a success that `done` does not accept: to ask again would get the same
@@ -193,7 +193,7 @@ func (st *Step) Judge(s *Scope) (class Class, again bool, reason string) {
 	}
 }
 
-// IsPassing reports whether an answer says "not now".
-func IsPassing(answer *wire.Response) bool {
+// IsTransient reports whether an answer says "not now".
+func IsTransient(answer *wire.Response) bool {
 	return asksToWait(answer) || slices.Contains([]int{408, 425, 429}, answer.Status)
 }

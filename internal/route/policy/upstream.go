@@ -136,7 +136,7 @@ func (u *Upstream) ShownURL() string {
 // below gives the readings of a path that lie under the upstream's URL. A route that matches
 // any of them guards the call.
 func (u *Upstream) below(rawPath string) []wire.Path {
-	readings, _ := wire.Readings(rawPath)
+	readings, _ := wire.Interpretations(rawPath)
 	inside := readings[:0]
 	for _, p := range readings {
 		if len(p) >= len(u.base) && slices.Equal(p[:len(u.base)], u.base) {

@@ -201,8 +201,8 @@ func (s *Store) View(fn func(ledger.Snapshot) error) error {
 	return fn(view)
 }
 
-// Room implements ledger.Store.
-func (s *Store) Room() error { return s.disk.roomToClaim() }
+// CheckSpace implements ledger.Store.
+func (s *Store) CheckSpace() error { return s.disk.roomToClaim() }
 
 // Close waits for what is under way.
 func (s *Store) Close() error {

@@ -154,7 +154,7 @@ func TestAFillingDiskStopsClaimsThenLargeWritesThenAll(t *testing.T) {
 	t.Parallel()
 	s := opened(t, t.TempDir())
 	setFree(s, writeFloor+1<<20)
-	wantError(t, s.Room(), "has 33 MiB free")
+	wantError(t, s.CheckSpace(), "has 33 MiB free")
 	must(t, put(s, "result", "small"))
 	wantError(t, put(s, "result", strings.Repeat("v", 2<<20)), "a write needs 34 MiB")
 
@@ -163,6 +163,6 @@ func TestAFillingDiskStopsClaimsThenLargeWritesThenAll(t *testing.T) {
 	wantValue(t, s, "result", "small")
 
 	setFree(s, claimFloor)
-	must(t, s.Room())
+	must(t, s.CheckSpace())
 	must(t, put(s, "result", "other"))
 }

@@ -10,14 +10,14 @@ import (
 
 // WriteFile replaces the file at path, readable by its owner alone.
 func WriteFile(path string, content []byte) error {
-	return Fill(path, func(f *os.File) error {
+	return WriteFileWith(path, func(f *os.File) error {
 		_, err := f.Write(content)
 		return err
 	})
 }
 
-// Fill is WriteFile with what write puts in the new file. If that fails, the old file stays.
-func Fill(path string, write func(*os.File) error) error {
+// WriteFileWith is WriteFile with what write puts in the new file. If that fails, the old file stays.
+func WriteFileWith(path string, write func(*os.File) error) error {
 	dir := filepath.Dir(path)
 	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
 	if err != nil {

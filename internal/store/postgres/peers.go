@@ -39,8 +39,8 @@ type peers struct {
 
 func (p *peers) init() { p.mark, p.wake = rand.Text()[:8], make(chan struct{}, 1) }
 
-// Tell implements ledger.Peers.
-func (s *Store) Tell(topics []string) {
+// Publish implements ledger.Peers.
+func (s *Store) Publish(topics []string) {
 	p := &s.peers
 	p.mu.Lock()
 	if len(p.untold) <= maxUntold {

@@ -98,8 +98,8 @@ func (s *Store) enter() error {
 	return nil
 }
 
-// Room implements ledger.Store. The database's disk is its operator's to watch.
-func (s *Store) Room() error { return nil }
+// CheckSpace implements ledger.Store. The database's disk is its operator's to watch.
+func (s *Store) CheckSpace() error { return nil }
 
 // Close waits for what is under way.
 func (s *Store) Close() error {

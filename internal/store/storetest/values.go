@@ -112,7 +112,7 @@ func keepsLargeValues(s *subject) {
 }
 
 func survivesReopening(s *subject) {
-	s.ok(s.Room())
+	s.ok(s.CheckSpace())
 	s.reopen()
 	s.scans(ledger.Range{})
 	s.write("kept", "1", "changed", "1", "deleted", "1", "revived", "1")

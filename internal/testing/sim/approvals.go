@@ -50,7 +50,7 @@ func (w *world) judge() {
 func (w *world) handIn(j *judgement, version int) {
 	w.ask(nil, longPatience, func(p *process) {
 		w.judgements = append(w.judgements, j)
-		err := p.engine.Judge(j.effect, dedupe.Judgement{Decision: lifecycle.Decision{By: "operator"}, Approve: j.approve, Version: version})
+		err := p.engine.DecideApproval(j.effect, dedupe.ApprovalDecision{Decision: lifecycle.Decision{By: "operator"}, Approve: j.approve, Version: version})
 		w.note("operator: says approve=%t of %s, %s: %v", j.approve, j.effect, j.request, err)
 		w.checkError(err)
 		j.confirmed, j.refused = err == nil, isRefusal(err)

@@ -137,7 +137,7 @@ func (d *disk) Update(fn func(ledger.Txn) error) error {
 	return err
 }
 
-func (d *disk) Room() error {
+func (d *disk) CheckSpace() error {
 	if d.fails() {
 		return errDisk
 	}

@@ -90,6 +90,6 @@ func compiled(content string) func() (*policy.Policy, error) {
 		if err != nil {
 			return nil, err
 		}
-		return policy.Compile(cfg, policy.World{})
+		return policy.Compile(cfg, policy.Environment{})
 	})
 }

@@ -50,7 +50,7 @@ func (w *world) checkLocksFree() {
 	for _, account := range accounts {
 		free := false
 		w.ask(nil, 100*time.Millisecond, func(p *process) {
-			w.checkError(p.engine.InTurn(w.ledger.Hash("lock", account), func(ledger.LockState) error {
+			w.checkError(p.engine.WhenLockIsFree(w.ledger.Hash("lock", account), func(ledger.LockState) error {
 				free = true
 				return nil
 			}))

@@ -48,10 +48,10 @@ func (p *process) Wait(s sched.Signal, d time.Duration) bool { return p.w.wait(s
 
 // unsettled reports whether it cannot serve a call just now, or is still in a send that others have given up.
 func (p *process) unsettled() bool {
-	if p.engine == nil || p.w.shared() && p.engine.Busy() || p.frozen() || p.w.now.Before(p.reconnects) {
+	if p.engine == nil || p.w.shared() && p.engine.IsSending() || p.frozen() || p.w.now.Before(p.reconnects) {
 		return true
 	}
-	holds := p.engine.Ledger.Tenure()
+	holds := p.engine.Ledger.LeaseCheck()
 	return holds != nil && holds() != nil
 }
 
@@ -66,7 +66,7 @@ func (w *world) start(replica int, seat string, after time.Duration) {
 	log := slog.New(panicWatch{p})
 	options := ledger.Options{Keys: w.setup.keys, Scheduler: p, Notices: func() bool { return true }}
 	if w.shared() {
-		p.name, options.Sharing = fmt.Sprint("sidecar-", replica+1), &ledger.Sharing{Lease: lease, Seat: seat, Peers: p, Log: log}
+		p.name, options.Replica = fmt.Sprint("sidecar-", replica+1), &ledger.ReplicaOptions{Lease: lease, InstanceID: seat, Peers: p, Log: log}
 	}
 	p.tasks = sched.NewGroup(p, log)
 	compile := w.deal.policy
@@ -88,7 +88,7 @@ func (w *world) start(replica int, seat string, after time.Duration) {
 					continue
 				}
 			}
-			parts := dedupe.Parts{Ledger: l, Current: limited.InForce(), Sender: w, Tasks: p.tasks, Log: log}
+			parts := dedupe.Parts{Ledger: l, Current: limited.AsCurrent(), Sender: w, Tasks: p.tasks, Log: log}
 			engine, err := dedupe.New(parts)
 			if err != nil {
 				continue

@@ -20,8 +20,8 @@ func (w *world) shared() bool { return len(w.processes) > 1 }
 
 func (p *process) frozen() bool { return p.w.now.Before(p.thaws) }
 
-// Tell implements ledger.Peers.
-func (p *process) Tell(topics []string) {
+// Publish implements ledger.Peers.
+func (p *process) Publish(topics []string) {
 	for _, other := range p.w.processes {
 		if other != p && other.heard != nil && (!p.w.faulty || p.w.chance(0.8)) {
 			other.heard(topics)

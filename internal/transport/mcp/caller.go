@@ -51,7 +51,7 @@ func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
 }
 
 // Reply is the server's own answer to the last send, with the mark if it is a result. It is nil if there was none.
-func (c *Caller) Reply(mark Mark) *wire.Response {
+func (c *Caller) Reply(mark ResultMeta) *wire.Response {
 	r := c.last
 	if r == nil {
 		return nil
@@ -59,7 +59,7 @@ func (c *Caller) Reply(mark Mark) *wire.Response {
 		return &r.Response
 	}
 	answer := &wire.Response{Status: http.StatusOK, Header: JSONHeader(r.Header), Body: r.message.Raw}
-	if r.message.Succeeded() && mark != (Mark{}) {
+	if r.message.Succeeded() && mark != (ResultMeta{}) {
 		answer.Body = c.Message.respond(r.message.whole.child("result"), mark)
 	}
 	return answer

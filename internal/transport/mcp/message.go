@@ -48,20 +48,22 @@ type Message struct {
 	whole, params, meta object
 }
 
-// Fault is why some bytes are not JSON-RPC that can be trusted to mean one thing.
-type Fault struct {
+// ParseError is why some bytes are not JSON-RPC that can be trusted to mean one thing.
+type ParseError struct {
 	code   int
 	id     jsontext.Value
 	detail string
 }
 
-func (f *Fault) Error() string { return f.detail }
+func (f *ParseError) Error() string { return f.detail }
 
 // Answer is the JSON-RPC error.
-func (f *Fault) Answer() []byte { return errorAnswer(f.id, f.code, f.detail) }
+func (f *ParseError) Answer() []byte { return errorAnswer(f.id, f.code, f.detail) }
 
-// FaultOf is a refusal of a request whose id is not known.
-func FaultOf(p *problem.Problem) *Fault { return &Fault{code: invalidRequest, detail: p.Error()} }
+// ParseErrorOf is a refusal of a request whose id is not known.
+func ParseErrorOf(p *problem.Problem) *ParseError {
+	return &ParseError{code: invalidRequest, detail: p.Error()}
+}
 
 func errorAnswer(id jsontext.Value, code int, detail string) []byte {
 	if id == nil {
@@ -71,10 +73,10 @@ func errorAnswer(id jsontext.Value, code int, detail string) []byte {
 }
 
 // Parse reads one message, or a batch of them.
-func Parse(content []byte) (messages []*Message, batch bool, fault *Fault) {
+func Parse(content []byte) (messages []*Message, batch bool, fault *ParseError) {
 	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
 	if !jsontext.Value(content).IsValid(jsontext.AllowInvalidUTF8(true)) {
-		return nil, false, &Fault{code: parseError, detail: "The message is not JSON, or has a duplicate key. Nothing was sent."}
+		return nil, false, &ParseError{code: parseError, detail: "The message is not JSON, or has a duplicate key. Nothing was sent."}
 	}
 	values, batch := items(content, '[')
 	if len(values) == 0 {
@@ -93,12 +95,12 @@ func Parse(content []byte) (messages []*Message, batch bool, fault *Fault) {
 	return messages, batch, nil
 }
 
-func parseMessage(raw []byte) (*Message, *Fault) {
+func parseMessage(raw []byte) (*Message, *ParseError) {
 	whole, _ := parseObject(raw)
 	m := &Message{Raw: raw, Method: textOf(whole.get("method")), whole: whole, params: whole.child("params")}
 	m.meta = m.params.child("_meta")
-	fault := func(code int, detail string) (*Message, *Fault) {
-		return nil, &Fault{code, m.id(), detail + " Nothing was sent."}
+	fault := func(code int, detail string) (*Message, *ParseError) {
+		return nil, &ParseError{code, m.id(), detail + " Nothing was sent."}
 	}
 	switch arguments := m.params.get("arguments"); {
 	case textOf(whole.get("jsonrpc")) != "2.0", m.Method == "" && !m.IsResponse(), whole.misspells("id", "method", "params"):
@@ -164,9 +166,9 @@ func (m *Message) Arguments() []byte {
 	return []byte("{}")
 }
 
-// Place lays the run and the step in `_meta` over those in a header. They are those of this very
+// WithRunAndStep lays the run and the step in `_meta` over those in a header. They are those of this very
 // call, while a client's headers may be as old as its connection.
-func (m *Message) Place(h wire.Header) (wire.Header, error) {
+func (m *Message) WithRunAndStep(h wire.Header) (wire.Header, error) {
 	for _, name := range []string{metaRun, metaStep, metaKey} {
 		if value := m.meta.get(name); value != nil && value.Kind() != '"' {
 			return nil, problem.New(problem.BadRequest, "%s in _meta must be a string.", name)
@@ -181,8 +183,8 @@ func (m *Message) Place(h wire.Header) (wire.Header, error) {
 	return h, nil
 }
 
-// Keyed puts the caller's key in `_meta`, if there is one, into the named header.
-func (m *Message) Keyed(h wire.Header, name string) (wire.Header, error) {
+// WithKey puts the caller's key in `_meta`, if there is one, into the named header.
+func (m *Message) WithKey(h wire.Header, name string) (wire.Header, error) {
 	key := m.meta.get(metaKey)
 	if key == nil {
 		return h, nil

@@ -78,10 +78,10 @@ func resultOf(m *Message) (status int, result object) {
 	return http.StatusInternalServerError, result
 }
 
-// Mark is what the sidecar says of a call in its result's `_meta`.
-type Mark struct{ Outcome, Effect, Code string }
+// ResultMeta is what the sidecar says of a call in its result's `_meta`.
+type ResultMeta struct{ Outcome, Effect, Code string }
 
-func (m *Message) respond(result object, mark Mark) []byte {
+func (m *Message) respond(result object, mark ResultMeta) []byte {
 	meta := slices.Clone(result.child("_meta"))
 	for _, f := range [][2]string{{metaOutcome, mark.Outcome}, {metaEffect, mark.Effect}, {metaCode, mark.Code}} {
 		if meta = slices.DeleteFunc(meta, func(old member) bool { return old.name == f[0] }); f[1] != "" {
@@ -110,12 +110,12 @@ func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
 	if p.Effect != "" {
 		text += " (Effect " + p.Effect + ".)"
 	}
-	return m.respond(textResult(text, true), Mark{outcome, p.Effect, string(p.Code)})
+	return m.respond(textResult(text, true), ResultMeta{outcome, p.Effect, string(p.Code)})
 }
 
 // Answer gives the tool call an answer that the ledger, a lookup or a person had. One that is not a
 // tool's result becomes the content of one.
-func (m *Message) Answer(stored *wire.Response, mark Mark) []byte {
+func (m *Message) Answer(stored *wire.Response, mark ResultMeta) []byte {
 	result, isObject := parseObject(stored.Body)
 	wantedTask := result.get("task").Kind() == '{' && m.params.get("task") != nil
 	if result.get("content").Kind() != '[' && result.get("structuredContent") == nil && result.get("resultType") == nil && !wantedTask {

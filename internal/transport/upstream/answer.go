@@ -60,7 +60,7 @@ func (x *exchange) switched(header wire.Header) *Answer {
 	}
 	passed := append(header.Forwardable(), wire.Field{Name: "Connection", Value: "Upgrade"}, wire.Field{Name: "Upgrade", Value: header.Get("Upgrade")})
 	early, _ := x.conn.reader.Peek(x.conn.reader.Buffered())
-	return &Answer{Status: http.StatusSwitchingProtocols, Header: passed, Switched: wire.Unread(x.conn.Conn, early)}
+	return &Answer{Status: http.StatusSwitchingProtocols, Header: passed, Switched: wire.PrependBytes(x.conn.Conn, early)}
 }
 
 func (x *exchange) Read(p []byte) (n int, err error) {

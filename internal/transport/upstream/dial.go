@@ -61,7 +61,7 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 	address, proxy := cmp.Or(w.link.Dial, w.origin.Address), w.link.Proxy
 	first := wire.Origin{Address: address}
 	if proxy != nil {
-		if _, own := c.Own(address); own { // the proxy would connect to it for us
+		if _, own := c.OwnAddress(address); own { // the proxy would connect to it for us
 			return nil, ErrForbidden
 		}
 		if first, err = wire.ParseOrigin(proxy.Scheme, proxy.Host); err != nil {
@@ -131,7 +131,7 @@ func (c *Client) through(cn net.Conn, proxy *url.URL, address string, via []stri
 		return nil, refusedBy(proxy, answer.StatusCode)
 	}
 	early, _ := reader.Peek(reader.Buffered())
-	return wire.Unread(cn, early), nil
+	return wire.PrependBytes(cn, early), nil
 }
 
 func refusedBy(proxy *url.URL, status int) error {

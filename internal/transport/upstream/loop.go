@@ -17,8 +17,8 @@ import (
 // ErrForbidden says that an address is one of the sidecar's own.
 var ErrForbidden = errors.New("the address is the sidecar's own")
 
-// Own finds which of the sidecar's addresses a host:port is, by whatever name.
-func (c *Client) Own(address string) (netip.AddrPort, bool) {
+// OwnAddress finds which of the sidecar's addresses a host:port is, by whatever name.
+func (c *Client) OwnAddress(address string) (netip.AddrPort, bool) {
 	host, portText, _ := net.SplitHostPort(address)
 	port, err := net.LookupPort("tcp", portText)
 	if err != nil || !slices.ContainsFunc(c.own, func(own netip.AddrPort) bool { return int(own.Port()) == port }) {

@@ -6,8 +6,8 @@ import (
 	"net"
 )
 
-// Unread gives a connection on which bytes that were already read come again.
-func Unread(c net.Conn, early []byte) net.Conn {
+// PrependBytes gives a connection on which bytes that were already read come again.
+func PrependBytes(c net.Conn, early []byte) net.Conn {
 	if len(early) == 0 {
 		return c
 	}

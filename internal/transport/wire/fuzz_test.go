@@ -18,8 +18,8 @@ func FuzzPathsAndOrigins(f *testing.F) {
 		if back := wire.Unescape(wire.Escape(text)); back != text {
 			t.Fatalf("escaped and unescaped it is %q", back)
 		}
-		readings, inside := wire.Readings("/" + text)
-		if inside == wire.Climbs("/"+text) {
+		readings, inside := wire.Interpretations("/" + text)
+		if inside == wire.EscapesRoot("/"+text) {
 			t.Fatalf("it is inside and climbs, or neither: %v", inside)
 		}
 		if decoded, err := url.PathUnescape(text); err == nil {

@@ -19,9 +19,9 @@ func CleanPath(raw string) (Path, bool) {
 	return clean(segments)
 }
 
-// Flat is the path as a server reads it that decodes before it splits, so that an encoded slash
+// WithSlashesDecoded is the path as a server reads it that decodes before it splits, so that an encoded slash
 // separates segments. It reports false if that reading climbs above the root.
-func (p Path) Flat() (Path, bool) {
+func (p Path) WithSlashesDecoded() (Path, bool) {
 	for _, s := range p {
 		if strings.Contains(s, "/") {
 			return clean(strings.Split(p.String(), "/"))
@@ -30,16 +30,16 @@ func (p Path) Flat() (Path, bool) {
 	return p, true
 }
 
-// Readings gives the different paths that servers take a written one for, CleanPath's first. Those
+// Interpretations gives the different paths that servers take a written one for, CleanPath's first. Those
 // that decode before they split see an encoded slash as a separator, and some of them have resolved
 // the dot segments by then. It reports false if any reading climbs above the root.
-func Readings(raw string) ([]Path, bool) {
+func Interpretations(raw string) ([]Path, bool) {
 	path, inside := CleanPath(raw)
 	readings := []Path{path}
 	if !strings.Contains(raw, "%") {
 		return readings, inside
 	}
-	late, lateInside := path.Flat()
+	late, lateInside := path.WithSlashesDecoded()
 	early, earlyInside := clean(strings.Split(Unescape(raw), "/"))
 	for _, p := range []Path{early, late} {
 		if !slices.ContainsFunc(readings, func(known Path) bool { return slices.Equal(known, p) }) {
@@ -49,12 +49,12 @@ func Readings(raw string) ([]Path, bool) {
 	return readings, inside && lateInside && earlyInside
 }
 
-// Climbs reports whether any reading of a path climbs above its root.
-func Climbs(raw string) bool {
+// EscapesRoot reports whether any reading of a path climbs above its root.
+func EscapesRoot(raw string) bool {
 	if !strings.Contains(raw, "..") && !strings.Contains(raw, "%") {
 		return false
 	}
-	_, inside := Readings(raw)
+	_, inside := Interpretations(raw)
 	return !inside
 }
 

@@ -14,14 +14,14 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Plan is a route and its upstream in a form to store, so that an effect is settled and undone
+// RouteVersion is a route and its upstream in a form to store, so that an effect is settled and undone
 // as its route stood when it was claimed.
-type Plan struct {
+type RouteVersion struct {
 	// ID is a hash of Source.
 	ID     string
 	Source []byte
-	// Keying changes when a retry would no longer get the key or the fingerprint of its first call.
-	Keying string
+	// KeySettings changes when a retry would no longer get the key or the fingerprint of its first call.
+	KeySettings string
 
 	marking string // changes when the same call would look different to a lookup
 }
@@ -31,11 +31,11 @@ type planSource struct {
 	Upstream config.Upstream `json:"upstream"`
 }
 
-func planOf(r *config.Route, up *Upstream) Plan {
+func planOf(r *config.Route, up *Upstream) RouteVersion {
 	u := up.source
 	u.Headers = nil // they are credentials, and are always taken fresh
 	u.TLS, u.Proxy, u.Listen, u.Profile = config.TLS{}, config.Text{}, "", config.Text{}
-	var p Plan
+	var p RouteVersion
 	p.Source, p.ID = digest(planSource{r, u})
 	tenant := u.Tenant.Value
 	if up.Tenancy == Strict || up.Tenancy == Single { // they differ in a check, not in the key
@@ -58,7 +58,7 @@ func planOf(r *config.Route, up *Upstream) Plan {
 			keyed.Ignore = append(keyed.Ignore, t)
 		}
 	}
-	_, p.Keying = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
+	_, p.KeySettings = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
 	_, p.marking = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }
@@ -69,12 +69,12 @@ func digest(v any) (source []byte, id string) {
 	return source, hex.EncodeToString(sum[:10])
 }
 
-// Planned is the configured route whose plan has this ID, or nil.
-func (p *Policy) Planned(id string) *Route { return p.plans[id] }
+// RouteByVersion is the configured route whose plan has this ID, or nil.
+func (p *Policy) RouteByVersion(id string) *Route { return p.plans[id] }
 
-// Revive compiles the Source of a plan from an earlier config. If its upstream still has the same
+// CompileStored compiles the Source of a plan from an earlier config. If its upstream still has the same
 // URL it takes that upstream's present `headers`, which no other server must get, and its way there.
-func (p *Policy) Revive(source []byte) (*Route, error) {
+func (p *Policy) CompileStored(source []byte) (*Route, error) {
 	var plan planSource
 	if err := json.Unmarshal(source, &plan); err != nil || plan.Route == nil {
 		return nil, errors.Join(errors.New("a stored route cannot be read"), err)
@@ -96,11 +96,11 @@ func (p *Policy) Revive(source []byte) (*Route, error) {
 	return route, nil
 }
 
-// Settler is the route by which to settle an effect that was claimed under r. That is the route as
+// ForSettling is the route by which to settle an effect that was claimed under r. That is the route as
 // it is now, so that a mended lookup counts, unless the first send went out with other marks or
 // another key: by those it would be missed, and sent twice.
-func (r *Route) Settler() *Route {
-	if now := r.policy.Route(r.ID); now != nil && now.Plan.marking == r.Plan.marking {
+func (r *Route) ForSettling() *Route {
+	if now := r.policy.Route(r.ID); now != nil && now.Version.marking == r.Version.marking {
 		return now
 	}
 	return r
