@@ -53,22 +53,6 @@ func TestAnIdleRunExpiresWithNothingUndone(t *testing.T) {
 	api.Saw(t, "POST /freezes")
 }
 
-func TestAReplayKeepsARunFromBeingIdle(t *testing.T) {
-	t.Parallel()
-	const idle = 2 * time.Second
-	api := sagaUpstream(t, nil)
-	s := testbed.Start(t, api.Config("runs: {idle: 2s}"+sagaRoutes))
-	sagaDo(t, s, "trip", "/api/freezes", `{}`)
-	time.Sleep(idle * 3 / 4)
-	called := time.Now()
-	s.Call("POST", "/api/freezes", `{}`, sagaIn("trip")...).Is(t, 201, "replayed")
-	inTime := s.Run("trip").State == "open" // on a slow machine the replay may have come too late
-	sagaBecomes(t, s, "trip", "expired: done")
-	if quiet := time.Since(called); inTime && quiet < idle {
-		t.Errorf("the run expired %s after its last call", quiet)
-	}
-}
-
 func TestAClosedRunIsForgottenWithItsLastEffect(t *testing.T) {
 	t.Parallel()
 	api := sagaUpstream(t, sagaScript{"POST /mails": {testbed.Drop}, "POST /refunds": {sagaSays(400, `{}`)}})

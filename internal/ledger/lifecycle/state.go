@@ -32,17 +32,17 @@ type RunState int
 
 // The states of a run. A run that was restored from a backup waits for a person, since it may have gone on after the backup.
 const (
-	RunOpen RunState = iota
-	RunCommitting
-	RunCommitStuck
-	RunCommitted
-	RunUndoing
-	RunUndoStuck
-	RunUndone
-	RunExpired
-	RunRestoredOpen
-	RunRestoredCommitting
-	RunRestoredUndoing
+	RunOpen               RunState = iota // it takes new effects
+	RunCommitting                         // its deferred effects are being sent
+	RunCommitStuck                        // a deferred effect needs a person
+	RunCommitted                          // its effects stand for good
+	RunUndoing                            // its effects are being undone
+	RunUndoStuck                          // an undo or an unknown effect needs a person
+	RunUndone                             // all that could be undone has been
+	RunExpired                            // nobody ended it, and its effects stand
+	RunRestoredOpen                       // it was open in a backup, and waits for a person
+	RunRestoredCommitting                 // it was committing in a backup, and waits for a person
+	RunRestoredUndoing                    // it was undoing in a backup, and waits for a person
 )
 
 // Label is the documented name of a state. It is also what the ledger stores and indexes.

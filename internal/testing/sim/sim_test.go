@@ -105,15 +105,6 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-// A change to the simulator gives these seeds other histories, and they are then only more seeds.
-func TestSeedsThatOnceFailed(t *testing.T) {
-	for seed, cause := range map[uint64]string{899670: "an effect expired while its lookup was under way"} {
-		if r := newSimulator(t, "").Play(seed, false, Tally{}); r.Broken != "" {
-			t.Errorf("seed %d (%s) broke %q: %s", seed, cause, r.Broken, r.How)
-		}
-	}
-}
-
 func TestASeedAlwaysGivesTheSameHistory(t *testing.T) {
 	s := newSimulator(t, *only)
 	for seed := range uint64(50) {

@@ -1,0 +1,164 @@
+package lifecycle
+
+import (
+	"errors"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+var start = time.Unix(1_800_000_000, 0)
+
+// allowedIn says, state by state, what may happen. It is written apart from the tables, which go event by event.
+var allowedIn = map[string]string{
+	"New":              "RequestApproval Defer Send",
+	"AwaitingApproval": "Approve Deny Drop",
+	"Approved":         "Deny Drop Defer Send",
+	"Deferred":         "Drop FailToPrepare Send Recover GiveUp",
+	"Sending":          "FinishSend Interrupt",
+	"Done":             "BeginUndo FinishUndo Keep",
+	"Rejected":         "RequestApproval Deny Defer Send",
+	"RejectionStored":  "RequestApproval Defer Send",
+	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover GiveUp",
+	"SendFailed":       "RetrySend Recover GiveUp",
+	"Undoing":          "SendUndoStep FinishUndoStep FailUndo SkipUndo FinishUndo Keep",
+	"Undone":           "",
+	"UndoFailed":       "RetryUndo AcceptLateUndo FinishUndo Keep",
+
+	"RunOpen":               "Commit Abort Expire Restore",
+	"RunCommitting":         "Complete Block Retry Restore",
+	"RunCommitStuck":        "Resume Retry Restore",
+	"RunCommitted":          "",
+	"RunUndoing":            "Complete Block Retry Restore",
+	"RunUndoStuck":          "Resume Retry Restore",
+	"RunUndone":             "",
+	"RunExpired":            "",
+	"RunRestoredOpen":       "Restore Reopen",
+	"RunRestoredCommitting": "Retry Restore",
+	"RunRestoredUndoing":    "Retry Restore",
+}
+
+// effectEvents has every event, in each form that can lead to another state.
+func effectEvents() []Event {
+	events := []Event{
+		RequestApproval{}, Approve{}, Deny{}, Drop{}, Defer{}, FailToPrepare{}, FailToPrepare{Backoff: again}, RetrySend{},
+		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
+		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, GiveUp{},
+		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
+		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, FinishUndo{}, Keep{},
+	}
+	for _, end := range []FinishSend{{Outcome: Done}, {Outcome: Rejected}, {Outcome: Rejected, Backoff: again}, {Outcome: RejectionStored}, {Outcome: Unknown}} {
+		events = append(events, end, AcceptLateAnswer{end})
+	}
+	return events
+}
+
+var runEvents = []RunEvent{Commit{}, Abort{}, Expire{}, Complete{}, Block{}, Resume{}, Retry{}, Restore{}, Reopen{}}
+
+// edges is a set of transitions, each written as "from event to".
+type edges map[string]bool
+
+func edgesOf[S State | RunState](table []Transition[S], states []constant) edges {
+	all := edges{}
+	for _, row := range table {
+		for _, from := range row.From {
+			for _, to := range row.To {
+				all[states[from].name+" "+nameOf(row.Event)+" "+states[to].name] = true
+			}
+		}
+	}
+	return all
+}
+
+// checkPair judges what one event did in one state, and notes the transition.
+func (taken edges) checkPair(t *testing.T, from, to string, event any, allows, unchanged bool, err error) {
+	t.Helper()
+	list, listed := allowedIn[from]
+	switch want := slices.Contains(strings.Fields(list), nameOf(event)); {
+	case !listed:
+		t.Fatalf("allowedIn lacks the state %s", from)
+	case want && (err != nil || !allows):
+		t.Errorf("%#v in %s was refused: %v", event, from, err)
+	case want:
+		taken[from+" "+nameOf(event)+" "+to] = true
+	case allows || !errors.Is(err, ErrWrongState) || !unchanged:
+		t.Errorf("%#v in %s led to %s (error: %v), want it refused with the record unchanged", event, from, to, err)
+	}
+}
+
+func (taken edges) checkAllOf(t *testing.T, table edges) {
+	t.Helper()
+	for _, edge := range slices.Sorted(maps.Keys(table)) {
+		if !taken[edge] {
+			t.Errorf("the table has %q, which no event brings about", edge)
+		}
+	}
+}
+
+func TestEveryPairOfAnEffectsStateAndAnEvent(t *testing.T) {
+	states, taken := constantsOf[State](t), edges{}
+	for state := range State(len(states)) {
+		for _, event := range effectEvents() {
+			for _, before := range []Effect{{}, {Read: true}, {Deferral: Deferral{On: true}}, {Send: SendProgress{Resend: Blind, Abandoned: 1}}} {
+				before.State = state
+				after := before
+				then, err := after.Apply(event, start)
+				taken.checkPair(t, states[state].name, states[after.State].name, event, before.Allows(event), reflect.DeepEqual(after, before), err)
+				if err != nil {
+					continue
+				}
+				if after.State.IsFinal() && (!after.RetainFrom.Equal(start) || !after.Lookup.Next.IsZero()) {
+					t.Errorf("%#v made %s final, but did not start its retention or end its lookups", event, states[state].name)
+				}
+				if after.State != state && after.State.In(SendFailed, UndoFailed, AwaitingApproval) && !then.Notify {
+					t.Errorf("%#v in %s left the effect to a person, and told nobody", event, states[state].name)
+				}
+			}
+		}
+	}
+	taken.checkAllOf(t, edgesOf(EffectTable, states))
+}
+
+func TestEveryPairOfARunsStateAndAnEvent(t *testing.T) {
+	states, taken := constantsOf[RunState](t), edges{}
+	for state := range RunState(len(states)) {
+		for _, event := range runEvents {
+			for _, before := range []Run{{}, {LastSeq: 1, HasDeferred: true}} {
+				before.State = state
+				after := before
+				_, err := after.Apply(event, start)
+				taken.checkPair(t, states[state].name, states[after.State].name, event, before.Allows(event), reflect.DeepEqual(after, before), err)
+				if !state.IsUndecided() && after.State.IsAborted() != state.IsAborted() {
+					t.Errorf("%T in %s reversed the choice between commit and abort", event, states[state].name)
+				}
+			}
+		}
+	}
+	taken.checkAllOf(t, edgesOf(RunTable, states))
+}
+
+func TestThePairsCoverEveryEvent(t *testing.T) {
+	tried := map[string]bool{}
+	for _, event := range effectEvents() {
+		tried[nameOf(event)] = true
+	}
+	for _, event := range runEvents {
+		tried[nameOf(event)] = true
+	}
+	for _, name := range declaredEvents(t) {
+		if !tried[name] {
+			t.Errorf("no test tries the event %s in every state", name)
+		}
+	}
+}
+
+func TestAnEventCannotLeadToAStateThatItsRowLacks(t *testing.T) {
+	state := Sending
+	err := transition(EffectTable, &state, FinishSend{}, func() State { return Undone })
+	if !errors.Is(err, ErrWrongState) || state != Sending {
+		t.Errorf("the state is %s (error: %v), want it refused", state, err)
+	}
+}

@@ -1,0 +1,134 @@
+// Package enginetest runs the engine for the tests of dedupe and compensation, with a ledger in memory and a
+// scripted upstream. The clock is that of testing/synctest, so time.Sleep takes no real time and is exact.
+package enginetest
+
+import (
+	"log/slog"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// Sidecar is a running engine, and the world around it.
+type Sidecar struct {
+	Engine   *dedupe.Engine
+	Runs     *compensation.Runs
+	Upstream *Upstream
+	Store    *Store
+
+	t        *testing.T
+	settings string
+}
+
+// Run runs a test against an engine. settings is a config file without its one upstream.
+func Run(t *testing.T, settings string, test func(*testing.T, *Sidecar)) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := &Sidecar{Upstream: &Upstream{script: map[string][]Reply{}}, Store: &Store{}, t: t, settings: settings}
+		s.Start()
+		defer s.Stop()
+		test(t, s)
+	})
+}
+
+// Must fails the test on an error.
+func (s *Sidecar) Must(err error) {
+	s.t.Helper()
+	if err != nil {
+		s.t.Fatal(err)
+	}
+}
+
+// Start starts an engine on the store.
+func (s *Sidecar) Start() {
+	cfg, err := config.Parse("sidecar.yaml", []byte("upstreams: {api: {url: 'http://api.invalid'}}\n"+s.settings))
+	s.Must(err)
+	routes, err := policy.Compile(cfg, policy.Environment{})
+	s.Must(err)
+	keys, err := secret.NewKeyring("a secret of some length, for a test")
+	s.Must(err)
+	l, err := ledger.Open(s.Store, ledger.Options{Keys: keys, Scheduler: sched.System{}})
+	s.Must(err)
+	log := slog.New(slog.DiscardHandler)
+	s.Engine, err = dedupe.New(dedupe.Parts{Ledger: l, Current: routes.AsCurrent(), Sender: s.Upstream, Tasks: sched.NewGroup(sched.System{}, log), Log: log})
+	s.Must(err)
+	s.Runs = compensation.New(s.Engine)
+	s.Engine.Start()
+	s.Runs.Start()
+}
+
+// Stop ends the engine's background work, and leaves the store as it is.
+func (s *Sidecar) Stop() {
+	s.Engine.Tasks.Stop()
+	s.Engine.Tasks.Join()
+}
+
+// Call makes a call such as "POST /charges", with a JSON body and with headers as names and values in turn.
+func (s *Sidecar) Call(request, body string, headers ...string) dedupe.Result {
+	method, target, _ := strings.Cut(request, " ")
+	req := &wire.Request{Method: method, Target: target, Header: wire.Header{}.With("Content-Type", "application/json"), Body: []byte(body)}
+	for pair := range slices.Chunk(headers, 2) {
+		req.Header = req.Header.With(pair[0], pair[1])
+	}
+	run, step, err := dedupe.RunAndStep(req.Header, "")
+	if err != nil {
+		return dedupe.Refusal(err)
+	}
+	matched, err := policy.Choose(policy.Candidates(s.Engine.Policy().Upstreams(), req), run, step)
+	if err != nil {
+		return dedupe.Refusal(err)
+	}
+	return s.Engine.Handle(nil, matched, nil)
+}
+
+// Want checks a result's problem code, or its outcome if it has no problem.
+func (s *Sidecar) Want(want string, result dedupe.Result) dedupe.Result {
+	s.t.Helper()
+	got := string(result.Outcome)
+	if result.Problem != nil {
+		got = string(result.Problem.Code)
+	}
+	if got != want {
+		s.t.Fatalf("the call was %s, want %s: %+v", got, want, result)
+	}
+	return result
+}
+
+// WantReceived checks every request that has reached the upstream, in order.
+func (s *Sidecar) WantReceived(want ...string) {
+	s.t.Helper()
+	synctest.Wait()
+	var got []string
+	for _, req := range s.Upstream.Received() {
+		got = append(got, requestLine(req))
+	}
+	if !slices.Equal(got, want) {
+		s.t.Fatalf("the upstream received %q, want %q", got, want)
+	}
+}
+
+// WantRun checks the state of a run and of its effects, written as in "undone: undone done".
+func (s *Sidecar) WantRun(id, want string) *compensation.Report {
+	s.t.Helper()
+	synctest.Wait()
+	report, err := s.Runs.Report(id)
+	s.Must(err)
+	got := string(report.State) + ":"
+	for _, effect := range report.Effects {
+		got += " " + string(effect.State)
+	}
+	if got != want {
+		s.t.Fatalf("run %s is %q, want %q: %+v", id, got, want, report)
+	}
+	return report
+}
