@@ -61,7 +61,7 @@ func (r *Runs) undoRun(id string) error {
 	if !failpoint.On("undo-out-of-order") {
 		slices.Reverse(p.items)
 	}
-	for p.advance(lockHolders) { // they go first, or the undos that wait for their locks could take all the room
+	for p.advance(lockHolders) { // they go first, or the undos that wait for their locks could use up maxParallelUndos
 		r.Tasks.Wait(p.itemEnded, time.Hour)
 	}
 	if p.err != nil {

@@ -27,7 +27,7 @@ var actionNames = map[lifecycle.AbortAction]string{
 
 // DryRun lists, from last to first, what an abort would do now. It sends and changes nothing.
 func (r *Runs) DryRun(id string) ([]PlannedAction, error) {
-	moves := []PlannedAction{}
+	plan := []PlannedAction{}
 	err := r.Ledger.View(func(v *ledger.View) error {
 		run, err := v.RunOrNew(id)
 		if err != nil {
@@ -42,12 +42,12 @@ func (r *Runs) DryRun(id string) ([]PlannedAction, error) {
 			if m.Action == "" {
 				m.Action, m.Detail, err = r.previewRequests(v, run, e)
 			}
-			moves = append(moves, m)
+			plan = append(plan, m)
 			return err
 		})
 	})
-	slices.Reverse(moves)
-	return moves, err
+	slices.Reverse(plan)
+	return plan, err
 }
 
 // previewRequests names the requests that would settle or undo an effect.
@@ -56,12 +56,12 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		e.RouteVersion, err = r.routeVersionFor(run, e) // this copy is never stored
 	}
 	route, routeErr := r.engine.Route(e)
-	whole, loadErr := v.WithMessages(e)
+	loaded, loadErr := v.WithMessages(e)
 	if err := cmp.Or(err, routeErr, loadErr); err != nil {
 		return "", "", err
 	}
 	if e.State == lifecycle.Unknown {
-		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.ForSettling(), whole)); {
+		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.ForSettling(), loaded)); {
 		case lookUp:
 			return "settle", "it is looked up, and undone if it is found", nil
 		case resend != lifecycle.NoResend:
@@ -69,7 +69,7 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		}
 		return "stuck", "its outcome is unknown, and its route has no lookup", nil
 	}
-	scope, skipReason, err := r.prepareUndo(whole, route)
+	scope, skipReason, err := r.prepareUndo(loaded, route)
 	if skipReason != "" {
 		return "leave", skipReason, nil
 	}

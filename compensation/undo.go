@@ -33,23 +33,23 @@ type attempt struct {
 }
 
 func (w *effectWorker) attemptUndo(id string) error {
-	whole, err := w.Ledger.Load(id)
-	if err != nil || whole.State != lifecycle.Undoing {
+	loaded, err := w.Ledger.Load(id)
+	if err != nil || loaded.State != lifecycle.Undoing {
 		return err
 	}
-	if whole.Undo.NotBefore.After(w.Tasks.Now()) {
-		w.sleepUntil(whole.Undo.NotBefore)
+	if loaded.Undo.NotBefore.After(w.Tasks.Now()) {
+		w.sleepUntil(loaded.Undo.NotBefore)
 		return nil
 	}
-	a := &attempt{effectWorker: w, Loaded: whole}
-	a.route, err = w.engine.Route(whole.Effect)
+	a := &attempt{effectWorker: w, Loaded: loaded}
+	a.route, err = w.engine.Route(loaded.Effect)
 	if err != nil {
 		return err
 	}
-	if whole.Undo.Claim != (lifecycle.Claim{}) {
+	if loaded.Undo.Claim != (lifecycle.Claim{}) {
 		return a.recoverInterrupted()
 	}
-	a.span = w.engine.SpanOn("undo", whole.Effect, w.settlement.Trace)
+	a.span = w.engine.SpanOn("undo", loaded.Effect, w.settlement.Trace)
 	defer a.span.End()
 	a.claim = w.engine.NewUndoClaim()
 	defer a.claim.Release()
@@ -85,9 +85,9 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 const cannotBuild = "the undo cannot be built: "
 
 // prepareUndo gives what an undo's expressions see, and the reason if the undo is to be skipped.
-func (r *Runs) prepareUndo(whole ledger.Loaded, route *policy.Route) (scope *policy.Scope, skipReason string, err error) {
-	scope, err = r.engine.Scope(whole, route)
-	if err == nil && !whole.Undo.Begun {
+func (r *Runs) prepareUndo(loaded ledger.Loaded, route *policy.Route) (scope *policy.Scope, skipReason string, err error) {
+	scope, err = r.engine.Scope(loaded, route)
+	if err == nil && !loaded.Undo.Begun {
 		skipReason, err = route.Undo.SkipReason(scope)
 	}
 	return scope, skipReason, err

@@ -18,7 +18,7 @@ import (
 // send claims a free key and sends the call. All that can fail or take time comes before the claim.
 func (c *call) send(v verdict) (Result, error) {
 	l := c.engine.Ledger
-	lock, err := c.awaitTurn(c.lock)
+	lock, err := c.awaitLock(c.lock)
 	if err != nil {
 		return Result{}, err
 	}
@@ -106,8 +106,8 @@ func (c *call) draft(v verdict) draft {
 			d.Approval, d.Denial = prior.Approval, prior.Denial
 		}
 		alone := prior.InRun(c.Run) && !prior.IsShared(c.Run) || c.Run == "" && len(prior.Runs) == 0
-		judged := v.action == requestApproval || prior.Approval.Status != ""
-		d.inherits = prior.Run == c.Run && alone && (!judged || v.equal && prior.Approval.Status != lifecycle.ApprovalDenied)
+		needsApproval := v.action == requestApproval || prior.Approval.Status != ""
+		d.inherits = prior.Run == c.Run && alone && (!needsApproval || v.equal && prior.Approval.Status != lifecycle.ApprovalDenied)
 		if d.inherits {
 			d.ID = prior.ID
 		}

@@ -59,10 +59,10 @@ func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) 
 		defer cs.mu.Unlock()
 		return cs.live[c.Number], nil
 	}
-	switch presence, err := r.ReplicaStatus(c.Owner); {
-	case err == nil && presence == ledger.Gone:
+	switch status, err := r.ReplicaStatus(c.Owner); {
+	case err == nil && status == ledger.Gone:
 		return claimGone, nil
-	case presence == ledger.Silent:
+	case status == ledger.Silent:
 		return claimLapsed, nil
 	default:
 		return claimRemote, err

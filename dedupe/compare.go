@@ -19,14 +19,16 @@ import (
 // comparison is how the two calls differ. They have the same tenant and the same targets.
 type comparison struct {
 	sameFingerprint bool
-	// place is set if the first call went to another URL, or to another stdio server.
-	place *fingerprint.Difference
+	// destination is set if the first call went to another URL, or to another stdio server.
+	destination *fingerprint.Difference
 	// context lists the context headers that differ.
 	context []fingerprint.Difference
 }
 
 // equal reports whether the calls are the same request in all that matters to the upstream.
-func (m comparison) equal() bool { return m.sameFingerprint && m.place == nil && m.context == nil }
+func (m comparison) equal() bool {
+	return m.sameFingerprint && m.destination == nil && m.context == nil
+}
 
 // compare refuses a call with other credentials, which must learn nothing of the first call.
 func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err error) {
@@ -35,12 +37,12 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 	}
 	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
 	if e.RouteVersion != c.Route.Version.ID && !c.engine.Observing { // an observer stores no routes
-		planned, err := c.engine.routeIn(r, e)
+		claimedUnder, err := c.engine.routeIn(r, e)
 		if err != nil {
 			return m, err
 		}
-		if was, now := planned.Upstream, c.Route.Upstream; was.URL() != now.URL() {
-			m.place = new(fingerprint.NewDifference("url", strconv.Quote(was.ShownURL()), strconv.Quote(now.ShownURL())))
+		if was, now := claimedUnder.Upstream, c.Route.Upstream; was.URL() != now.URL() {
+			m.destination = new(fingerprint.NewDifference("url", strconv.Quote(was.ShownURL()), strconv.Quote(now.ShownURL())))
 		}
 	}
 	if e.Context == c.context || !e.Has(ledger.RequestBlob) {
@@ -50,8 +52,8 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 	if err != nil {
 		return m, err
 	}
-	if server := first.Header.Get(wire.HeaderServer); server != "" && server != c.Server() && m.place == nil {
-		m.place = new(fingerprint.NewDifference("server", strconv.Quote(server), strconv.Quote(c.Server())))
+	if server := first.Header.Get(wire.HeaderServer); server != "" && server != c.Server() && m.destination == nil {
+		m.destination = new(fingerprint.NewDifference("server", strconv.Quote(server), strconv.Quote(c.Server())))
 	}
 	m.context = c.ContextDifferences(first)
 	return m, nil
@@ -94,8 +96,8 @@ func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) 
 // mayReplay refuses a call that has the effect's key, and is not certainly its retry.
 func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 	switch {
-	case m.place != nil:
-		return c.otherPlaceProblem(e, m)
+	case m.destination != nil:
+		return c.otherDestinationProblem(e, m)
 	case c.Route.ReplayOnChange:
 		return nil
 	case !failpoint.On("replay-to-a-different-request") && !m.sameFingerprint:
@@ -111,9 +113,9 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 	return nil
 }
 
-func (c *call) otherPlaceProblem(e *ledger.Effect, m comparison) error {
-	differences := append([]fingerprint.Difference{*m.place}, m.context...)
-	if m.place.Place == "server" {
+func (c *call) otherDestinationProblem(e *ledger.Effect, m comparison) error {
+	differences := append([]fingerprint.Difference{*m.destination}, m.context...)
+	if m.destination.Place == "server" {
 		return possibleDuplicate(e, differences, "Nothing was sent. An earlier call with this key went to a server with another command or folder. "+
 			"If this is a retry, send it to that server. If the servers have separate data, give each its own upstream.")
 	}

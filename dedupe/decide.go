@@ -89,7 +89,7 @@ func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 		return v, err
 	}
 	v.equal = m.equal()
-	otherCircumstances := m.place != nil || m.sameFingerprint && m.context != nil && c.keyKind != lifecycle.CallerKey
+	otherCircumstances := m.destination != nil || m.sameFingerprint && m.context != nil && c.keyKind != lifecycle.CallerKey
 	if e.State == lifecycle.RejectionStored && otherCircumstances { // nothing happened, and here the answer may be another
 		return c.decideOnNewCall(r, v)
 	}
@@ -143,8 +143,8 @@ func (c *call) decideOnSameCall(r ledger.Reader, v verdict, first *ledger.Effect
 	switch {
 	case err != nil:
 		return v, err
-	case m.place != nil:
-		return v, c.otherPlaceProblem(first, m)
+	case m.destination != nil:
+		return v, c.otherDestinationProblem(first, m)
 	case first.State.IsInDoubt():
 		return c.decideInDoubt(r, verdict{run: v.run, effect: first, underOtherKey: true})
 	}

@@ -64,15 +64,15 @@ func (c *call) mayAwaitCommit(v verdict) error {
 
 // SendDeferred makes one attempt at a deferred effect whose run is committing. If the effect is no longer as it was seen, nothing is done.
 func (e *Engine) SendDeferred(seen *ledger.Effect, parent tracing.Ref) error {
-	whole, err := e.Ledger.Load(seen.ID)
-	if err != nil || whole.Version != seen.Version {
+	loaded, err := e.Ledger.Load(seen.ID)
+	if err != nil || loaded.Version != seen.Version {
 		return err
 	}
 	route, err := e.Route(seen)
 	if err != nil {
 		return err
 	}
-	return e.sendDeferred(resend{Loaded: whole, route: route}, parent)
+	return e.sendDeferred(resend{Loaded: loaded, route: route}, parent)
 }
 
 func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {

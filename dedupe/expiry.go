@@ -9,7 +9,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// startExpiry removes effects whose retention has ended. It only frees room: a call treats an
+// startExpiry removes effects whose retention has ended. It only frees space: a call treats an
 // expired effect as forgotten whether or not it is still there.
 func (e *Engine) startExpiry() {
 	// The lag is for a duplicate that waited for the effect, and has yet to read its answer.

@@ -63,6 +63,8 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 		x = Explanation{Outcome: Recovered, Effect: v.effect.ID, Reason: "It gets the result that a lookup or a person gave."}
 	case v.action == replayAnswer:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first answer, and is not sent."}
+	case v.action == awaitSend && v.underOtherKey:
+		x = ExplainRefusal(problem.New(problem.KeyChanged, "Its run is sending the same call under another key. It is refused, unless that call fails.").About(v.effect.ID))
 	case v.action == awaitSend:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that answer."}
 	case c.canSettle():

@@ -16,14 +16,14 @@ func (e *Engine) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Requ
 
 // Fetch sends the claimed request, unless this replica has lost its lease since the claim.
 func (c UndoClaim) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
-	out, span := addressed(parent, route, req, c.checkLease)
+	out, span := upstreamRequest(parent, route, req, c.checkLease)
 	response, err := upstream.Fetch(c.engine.Sender, out, c.engine.responseLimit())
 	endRequestSpan(span, response, err)
 	return response, err
 }
 
-// addressed begins a request's span, and passes the trace on unless a signature covers that header.
-func addressed(parent *tracing.Span, route *policy.Route, req *wire.Request, checkLease func() error) (upstream.Request, *tracing.Span) {
+// upstreamRequest begins a request's span, and passes the trace on unless a signature covers that header.
+func upstreamRequest(parent *tracing.Span, route *policy.Route, req *wire.Request, checkLease func() error) (upstream.Request, *tracing.Span) {
 	up := route.Upstream
 	span := parent.Request(req.Method, up.Origin)
 	if up.Tools != nil {

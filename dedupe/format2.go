@@ -84,7 +84,7 @@ func (c *call) confirmFormat2(r ledger.Reader, e *ledger.Effect) (*ledger.Effect
 	if same && c.Route.Read {
 		var m comparison
 		m, err = c.compare(r, e)
-		same = m.place == nil && m.context == nil
+		same = m.destination == nil && m.context == nil
 	}
 	if err != nil || !same {
 		return nil, err

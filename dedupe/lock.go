@@ -55,9 +55,9 @@ func (e *Engine) readLock(lock ledger.Hash) (ledger.LockState, error) {
 	}
 }
 
-// awaitTurn returns once the call may claim: the ledger has room, the lock is free and the call is next in its queue.
+// awaitLock returns once the call may claim: the ledger has free space, the lock is free and the call is next in its queue.
 // After a wait it gives errChanged, since the call must decide again. The call then keeps its place.
-func (c *call) awaitTurn(lock ledger.Hash) (state ledger.LockState, err error) {
+func (c *call) awaitLock(lock ledger.Hash) (state ledger.LockState, err error) {
 	if lock != c.queuedFor {
 		c.leaveQueue()
 	}

@@ -32,48 +32,48 @@ type finding struct {
 
 // lookUp asks the upstream about an unknown effect, and records what that shows. With nil credentials it uses the first call's.
 func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent tracing.Ref) (finding, error) {
-	whole, err := e.Ledger.Load(id)
-	if err == nil && whole.State == lifecycle.Unknown && len(whole.Send.Stragglers) > 0 {
+	loaded, err := e.Ledger.Load(id)
+	if err == nil && loaded.State == lifecycle.Unknown && len(loaded.Send.Stragglers) > 0 {
 		err = e.dropDeadStragglers(id)
 		if err == nil {
-			whole, err = e.Ledger.Load(id)
+			loaded, err = e.Ledger.Load(id)
 		}
 	}
-	if err != nil || whole.State != lifecycle.Unknown {
+	if err != nil || loaded.State != lifecycle.Unknown {
 		return finding{changed: true}, err
 	}
-	claimedUnder, err := e.Route(whole.Effect)
+	claimedUnder, err := e.Route(loaded.Effect)
 	if err != nil {
 		return finding{}, err
 	}
-	route, f := claimedUnder.ForSettling(), finding{sends: whole.Send.Count}
+	route, f := claimedUnder.ForSettling(), finding{sends: loaded.Send.Count}
 	// If the lookup was added since, the credentials may not have been kept. Without them the effect could look absent.
-	if route.Lookup == nil || credentials == nil && claimedUnder.Lookup == nil && whole.Principal != "" && len(whole.Credentials) == 0 {
+	if route.Lookup == nil || credentials == nil && claimedUnder.Lookup == nil && loaded.Principal != "" && len(loaded.Credentials) == 0 {
 		f.impossible, f.reason = true, "its route has no lookup"
 		return f, nil
 	}
-	span, began := e.SpanOn("lookup", whole.Effect, parent), e.Tasks.Now()
+	span, began := e.SpanOn("lookup", loaded.Effect, parent), e.Tasks.Now()
 	defer span.End()
-	f.absentFrom = whole.Send.EndedAt.Add(route.Lookup.Settle)
-	answer, err := e.runLookup(span, route, whole, credentials)
+	f.absentFrom = loaded.Send.EndedAt.Add(route.Lookup.Settle)
+	answer, err := e.runLookup(span, route, loaded, credentials)
 	switch {
 	case err != nil:
 		f.reason, f.found = err.Error(), errors.Is(err, policy.ErrNoResult)
-	case answer == nil && len(whole.Send.Stragglers) > 0 && !failpoint.On("believe-an-absence-while-a-replica-may-still-send"):
+	case answer == nil && len(loaded.Send.Stragglers) > 0 && !failpoint.On("believe-an-absence-while-a-replica-may-still-send"):
 		f.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
 	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
 		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
 	default:
-		return finding{changed: true}, e.recordLookup(span, whole.Effect, claimedUnder, answer)
+		return finding{changed: true}, e.recordLookup(span, loaded.Effect, claimedUnder, answer)
 	}
 	return f, nil
 }
 
 // runLookup gives the effect's answer, or nil if the effect is absent.
-func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, whole ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
-	scope, err := e.Scope(whole, route)
+func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
+	scope, err := e.Scope(loaded, route)
 	if credentials != nil {
-		scope, err = recall(whole, route, *credentials)
+		scope, err = recall(loaded, route, *credentials)
 	}
 	if err != nil {
 		return nil, err

@@ -43,26 +43,26 @@ func (e *Engine) suspectPlans() (map[string]ledger.RouteVersion, error) {
 	return suspects, e.Ledger.View(func(v *ledger.View) error {
 		ids, err := v.RouteVersionIDs()
 		for _, id := range ids {
-			plan, err := v.RouteVersion(id)
+			version, err := v.RouteVersion(id)
 			if err != nil {
 				return err
 			}
-			if now := e.Policy().Route(plan.Route); !plan.Unused && (now == nil || now.Version.KeySettings != plan.KeySettings) {
-				suspects[id] = plan
+			if now := e.Policy().Route(version.Route); !version.Unused && (now == nil || now.Version.KeySettings != version.KeySettings) {
+				suspects[id] = version
 			}
 		}
 		return err
 	})
 }
 
-// markUnused spares later starts the search for these plans' effects.
-func (e *Engine) markUnused(plans map[string]ledger.RouteVersion) error {
-	for _, id := range slices.Sorted(maps.Keys(plans)) {
-		plan := plans[id]
-		plan.Unused = true
+// markUnused spares later starts the search for these versions' effects.
+func (e *Engine) markUnused(versions map[string]ledger.RouteVersion) error {
+	for _, id := range slices.Sorted(maps.Keys(versions)) {
+		version := versions[id]
+		version.Unused = true
 		if err := e.Ledger.Update(func(tx *ledger.Tx) error {
 			if e.Policy().RouteByVersion(id) == nil { // or a reload has brought it back
-				tx.PutRouteVersion(plan)
+				tx.PutRouteVersion(version)
 			}
 			return nil
 		}); err != nil {

@@ -60,7 +60,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 	if r.why != lifecycle.Deduplicated && c.refusal != nil {
 		return Result{}, c.refusal
 	}
-	lock, err := c.awaitTurn(r.Lock)
+	lock, err := c.awaitLock(r.Lock)
 	if err != nil {
 		return Result{}, err
 	}

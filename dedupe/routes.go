@@ -49,9 +49,9 @@ func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route,
 	if route != nil {
 		return route, nil
 	}
-	plan, err := r.RouteVersion(effect.RouteVersion)
+	version, err := r.RouteVersion(effect.RouteVersion)
 	if err == nil {
-		route, err = p.CompileStored(plan.Source)
+		route, err = p.CompileStored(version.Source)
 	}
 	if err != nil {
 		return nil, err

@@ -121,7 +121,7 @@ func (s *send) exchange(req *wire.Request) (result Result) {
 	if s.caller != nil {
 		sender = cmp.Or(s.caller.sender, sender)
 	}
-	out, span := addressed(s.span, route, req, s.checkLease)
+	out, span := upstreamRequest(s.span, route, req, s.checkLease)
 	answer, err := sender.Send(out)
 	var response *wire.Response
 	var body []byte

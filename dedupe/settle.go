@@ -41,8 +41,8 @@ const maxLookupsPerCall = 8
 // Settle takes the next step with an unknown effect: it looks the effect up, waits for a lookup, or sends it again where
 // that is safe. A retry, a commit and an abort all call it until the effect has changed or it reports that no step is left.
 func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, err error) {
-	whole, err := e.Ledger.Load(effect.ID)
-	if err != nil || whole.Version != effect.Version {
+	loaded, err := e.Ledger.Load(effect.ID)
+	if err != nil || loaded.Version != effect.Version {
 		return true, err
 	}
 	claimedUnder, err := e.Route(effect)
@@ -53,8 +53,8 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 		s.sends, s.Lookups, s.nextLookup = effect.Send.Count, 0, time.Time{}
 	}
 	route := claimedUnder.ForSettling()
-	next := resend{route: route, Loaded: whole, deduplicatedUntil: e.deduplicatedUntil(route, whole, s.caller)}
-	means := e.MeansOf(route, whole)
+	next := resend{route: route, Loaded: loaded, deduplicatedUntil: e.deduplicatedUntil(route, loaded, s.caller)}
+	means := e.MeansOf(route, loaded)
 	means.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)
 	if c := s.caller; c != nil {
 		means.Deduplicated, means.MaySend = means.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.underOtherKey

@@ -42,7 +42,8 @@ func (v *View) Backlog() (c Backlog, err error) {
 		c.Effects[state] = g
 	}
 	for _, state := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
-		if c.Runs[state], _, err = v.count(runStatePrefix + string(state) + "/"); err != nil {
+		c.Runs[state], _, err = v.count(runStatePrefix + string(state) + "/")
+		if err != nil {
 			return c, err
 		}
 	}
@@ -51,7 +52,8 @@ func (v *View) Backlog() (c Backlog, err error) {
 
 func (v *View) count(prefix string) (n int, first string, err error) {
 	err = v.snapshot.Scan(Range{Prefix: prefix}, func(key string, _ []byte) bool {
-		if n++; n == 1 {
+		n++
+		if n == 1 {
 			first = key[len(prefix):]
 		}
 		return n < MaxCounted

@@ -53,7 +53,8 @@ func encode(prefix []byte, r record) []byte {
 
 func decode(name string, payload []byte, r record) error {
 	c := codec{buf: payload, reading: true}
-	if r.fields(&c); c.failed {
+	r.fields(&c)
+	if c.failed {
 		return fmt.Errorf("%w: the record %q cannot be decoded", ErrDamaged, name)
 	}
 	return nil
@@ -74,7 +75,8 @@ func number[T ~int | ~int64](c *codec, values ...*T) {
 // take reads a length and that many bytes, which it does not copy.
 func (c *codec) take() []byte {
 	var n int
-	if number(c, &n); n < 0 || n > len(c.buf) {
+	number(c, &n)
+	if n < 0 || n > len(c.buf) {
 		c.buf, c.failed = nil, true
 		return nil
 	}
@@ -122,8 +124,10 @@ func (c *codec) time(values ...*time.Time) {
 // body keeps nil, a body that is not on record, apart from an empty one.
 func (c *codec) body(v *[]byte) {
 	kept := *v != nil
-	if c.flag(&kept); kept {
-		if text(c, v); *v == nil {
+	c.flag(&kept)
+	if kept {
+		text(c, v)
+		if *v == nil {
 			*v = []byte{}
 		}
 	}
@@ -150,7 +154,8 @@ func (c *codec) nested(fields func(*codec)) {
 
 func list[S ~[]T, T any](c *codec, items *S, each func(*T, *codec)) {
 	n := len(*items)
-	if number(c, &n); c.reading && n != 0 {
+	number(c, &n)
+	if c.reading && n != 0 {
 		if n < 0 || n > len(c.buf) {
 			c.buf, c.failed = nil, true
 			return

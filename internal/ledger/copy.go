@@ -17,25 +17,25 @@ var (
 	// ErrNotEmpty says that a store cannot take a copy.
 	ErrNotEmpty = errors.New("it is not empty")
 
-	errLoading = errors.New("a restore or a migration into this ledger has not finished; run it again")
+	errImporting = errors.New("a restore or a migration into this ledger has not finished; run it again")
 	// ErrMoved says that a ledger lives on in another store.
 	ErrMoved = errors.New("this ledger has been migrated, and would forget what has happened since; use the one that it went to, or run an interrupted `sidecar migrate` again")
 )
 
-// inService fails if the store bears either mark.
-func (r Reader) inService() error {
-	for i, key := range []string{loadingKey, movedKey} {
+// checkUsable fails if the store bears either mark.
+func (r Reader) checkUsable() error {
+	for i, key := range []string{importingKey, movedKey} {
 		if found, err := r.read(key, new(raw)); err != nil {
 			return err
 		} else if found {
-			return []error{errLoading, ErrMoved}[i]
+			return []error{errImporting, ErrMoved}[i]
 		}
 	}
 	return nil
 }
 
-// bare reaches a store's records that are not encrypted, whatever its marks.
-func bare(store Store) *Ledger {
+// withoutKeys reaches a store's records that are not encrypted, whatever its marks.
+func withoutKeys(store Store) *Ledger {
 	return &Ledger{store: store, sched: SchedulerFor(store), uptime: &uptime{}, watchers: &watchers{}}
 }
 
@@ -43,7 +43,7 @@ func bare(store Store) *Ledger {
 func Export(store Store, visit func(key string, value []byte) error) error {
 	return store.View(func(s Snapshot) (failure error) {
 		err := s.Scan(Range{}, func(key string, value []byte) bool {
-			if !strings.HasPrefix(key, leasePrefix) && key != loadingKey && key != movedKey {
+			if !strings.HasPrefix(key, leasePrefix) && key != importingKey && key != movedKey {
 				failure = visit(key, value)
 			}
 			return failure == nil
@@ -57,7 +57,7 @@ func (l *Ledger) Store() Store { return l.store }
 
 // CheckUsable fails if a store is half loaded, or has been migrated.
 func CheckUsable(store Store) error {
-	return bare(store).View(func(v *View) error { return v.inService() })
+	return withoutKeys(store).View(func(v *View) error { return v.checkUsable() })
 }
 
 // SecretCheck shows which secret a ledger was written with.
@@ -73,7 +73,7 @@ func (f *SecretCheck) Note(key string, value []byte) error {
 
 // SecretCheckOf gives nil for a store that has no ledger.
 func SecretCheckOf(store Store) (SecretCheck, error) {
-	return Read(bare(store), func(v *View) (check SecretCheck, err error) {
+	return Read(withoutKeys(store), func(v *View) (check SecretCheck, err error) {
 		_, err = v.read(secretKey, (*raw)(&check))
 		return check, err
 	})
@@ -82,37 +82,37 @@ func SecretCheckOf(store Store) (SecretCheck, error) {
 // Matches reports whether these are the ledger's keys.
 func (f SecretCheck) Matches(keys *secret.Keyring) bool { return bytes.Equal(f, keys.Check()) }
 
-// A write of a load is about so large. A store may set long values aside, so those count apart.
+// One write of an import is about so large. A store may set long values aside, so those count apart.
 const (
-	loadSize      = 128 << 10
-	loadLongBytes = 4 << 20
+	importBatchSize      = 128 << 10
+	importBatchLongBytes = 4 << 20
 )
 
 // Import is a copy on its way into a store.
 type Import struct {
 	ledger *Ledger
-	// copy is the same for every try at one copy, and try is this one.
-	copy, try string
+	// copyID is the same for every attempt at one copy. attemptID names this attempt.
+	copyID, attemptID string
 
 	keys        []string
 	values      [][]byte
 	size, bytes int
 }
 
-type loadMark Import
+type importMark Import
 
-func (m *loadMark) fields(c *codec) { text(c, &m.copy, &m.try) }
+func (m *importMark) fields(c *codec) { text(c, &m.copyID, &m.attemptID) }
 
 // BeginImport marks a store that is empty, or holds only a copy that was never finished.
 func BeginImport(store Store) (*Import, error) {
-	ld := &Import{ledger: bare(store), try: NewID(sched.System{})}
+	im := &Import{ledger: withoutKeys(store), attemptID: NewID(sched.System{})}
 	empty, err := hasNone(store, Range{})
 	if err != nil {
 		return nil, err
 	}
-	return ld, ld.ledger.Update(func(tx *Tx) error {
-		earlier := loadMark{copy: ld.try}
-		unfinished, err := tx.read(loadingKey, &earlier)
+	return im, im.ledger.Update(func(tx *Tx) error {
+		earlier := importMark{copyID: im.attemptID}
+		unfinished, err := tx.read(importingKey, &earlier)
 		if err != nil {
 			return err
 		}
@@ -121,19 +121,19 @@ func BeginImport(store Store) (*Import, error) {
 		} else if !unfinished && (opened || !empty) {
 			return ErrNotEmpty
 		}
-		ld.copy = earlier.copy
-		tx.put(loadingKey, (*loadMark)(ld))
+		im.copyID = earlier.copyID
+		tx.put(importingKey, (*importMark)(im))
 		return nil
 	})
 }
 
 // write fails once another try has begun.
-func (ld *Import) write(fn func(*Tx) error) error {
-	return ld.ledger.Update(func(tx *Tx) error {
-		var mark loadMark
-		if _, err := tx.read(loadingKey, &mark); err != nil {
+func (im *Import) write(fn func(*Tx) error) error {
+	return im.ledger.Update(func(tx *Tx) error {
+		var mark importMark
+		if _, err := tx.read(importingKey, &mark); err != nil {
 			return err
-		} else if mark.try != ld.try {
+		} else if mark.attemptID != im.attemptID {
 			return errors.New("another restore or migration is writing to the same ledger")
 		}
 		return fn(tx)
@@ -141,17 +141,17 @@ func (ld *Import) write(fn func(*Tx) error) error {
 }
 
 // Clear removes all that has been loaded, by this try or an earlier one.
-func (ld *Import) Clear() error {
-	ld.keys, ld.values, ld.size, ld.bytes = nil, nil, 0, 0
+func (im *Import) Clear() error {
+	im.keys, im.values, im.size, im.bytes = nil, nil, 0, 0
 	for r := (Range{}); ; {
-		keys, err := Read(ld.ledger, func(v *View) ([]string, error) { return v.keys(r, 100) })
+		keys, err := Read(im.ledger, func(v *View) ([]string, error) { return v.keys(r, 100) })
 		if err != nil || len(keys) == 0 {
 			return err
 		}
 		r.After = keys[len(keys)-1]
-		err = ld.write(func(tx *Tx) error {
+		err = im.write(func(tx *Tx) error {
 			for _, key := range keys {
-				if key != loadingKey {
+				if key != importingKey {
 					tx.txn.Delete(key)
 				}
 			}
@@ -164,41 +164,41 @@ func (ld *Import) Clear() error {
 }
 
 // Add takes an exported record. Flush must follow the last.
-func (ld *Import) Add(key string, value []byte) error {
-	ld.keys, ld.values = append(ld.keys, key), append(ld.values, bytes.Clone(value))
-	ld.size, ld.bytes = ld.size+len(key)+min(len(value), LongValue)+128, ld.bytes+len(value)
-	if ld.size < loadSize && ld.bytes < loadLongBytes {
+func (im *Import) Add(key string, value []byte) error {
+	im.keys, im.values = append(im.keys, key), append(im.values, bytes.Clone(value))
+	im.size, im.bytes = im.size+len(key)+min(len(value), LongValue)+128, im.bytes+len(value)
+	if im.size < importBatchSize && im.bytes < importBatchLongBytes {
 		return nil
 	}
-	return ld.Flush()
+	return im.Flush()
 }
 
 // Flush writes what has been added.
-func (ld *Import) Flush() error {
-	err := ld.ledger.CheckSpace()
+func (im *Import) Flush() error {
+	err := im.ledger.CheckSpace()
 	if err == nil {
-		err = ld.write(func(tx *Tx) error {
-			for i, key := range ld.keys {
-				tx.txn.Put(key, ld.values[i])
+		err = im.write(func(tx *Tx) error {
+			for i, key := range im.keys {
+				tx.txn.Put(key, im.values[i])
 			}
 			return nil
 		})
 	}
-	ld.keys, ld.values, ld.size, ld.bytes = nil, nil, 0, 0
+	im.keys, im.values, im.size, im.bytes = nil, nil, 0, 0
 	return err
 }
 
 // Finish removes the mark. After Clear, that leaves the store empty again.
-func (ld *Import) Finish() error {
-	return ld.write(func(tx *Tx) error {
-		tx.txn.Delete(loadingKey)
+func (im *Import) Finish() error {
+	return im.write(func(tx *Tx) error {
+		tx.txn.Delete(importingKey)
 		return nil
 	})
 }
 
 // CheckNoReplicas fails while a replica has a lease on the store.
 func CheckNoReplicas(store Store) error {
-	return bare(store).View(func(v *View) error {
+	return withoutKeys(store).View(func(v *View) error {
 		all, err := v.leases()
 		for _, held := range all {
 			if left := held.Until.Sub(v.Now); left > 0 {
@@ -209,17 +209,17 @@ func CheckNoReplicas(store Store) error {
 	})
 }
 
-// MarkMigrated marks the store that the copy comes from, which must be Idle.
-func (ld *Import) MarkMigrated(source Store) error {
-	if err := bare(source).Update(func(tx *Tx) error {
-		to := raw(ld.copy)
+// MarkMigrated marks the store that the copy comes from, and fails if a replica is using it.
+func (im *Import) MarkMigrated(source Store) error {
+	if err := withoutKeys(source).Update(func(tx *Tx) error {
+		to := raw(im.copyID)
 		if _, err := tx.read(movedKey, &to); err != nil {
 			return err
-		} else if string(to) != ld.copy {
+		} else if string(to) != im.copyID {
 			return ErrMoved
 		}
-		if loading, err := tx.read(loadingKey, new(raw)); err != nil || loading {
-			return errors.Join(err, errLoading)
+		if loading, err := tx.read(importingKey, new(raw)); err != nil || loading {
+			return errors.Join(err, errImporting)
 		}
 		tx.put(movedKey, &to)
 		return nil
@@ -229,12 +229,12 @@ func (ld *Import) MarkMigrated(source Store) error {
 	return CheckNoReplicas(source) // from now on none can take or renew a lease
 }
 
-// UnmarkMigrated reverses Retire, after a copy that failed.
-func (ld *Import) UnmarkMigrated(source Store) error {
-	return bare(source).Update(func(tx *Tx) error {
+// UnmarkMigrated reverses MarkMigrated, after a copy that failed.
+func (im *Import) UnmarkMigrated(source Store) error {
+	return withoutKeys(source).Update(func(tx *Tx) error {
 		var to raw
 		_, err := tx.read(movedKey, &to)
-		if string(to) == ld.copy {
+		if string(to) == im.copyID {
 			tx.txn.Delete(movedKey)
 		}
 		return err

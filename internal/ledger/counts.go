@@ -24,7 +24,8 @@ func (n *Count) fields(c *codec) {
 // EffectCount gives the run's count for a route, and for all.
 func (r *Run) EffectCount(route string) (ofRoute, all int) {
 	for _, c := range r.Counts {
-		if all += c.N; c.Route == route {
+		all += c.N
+		if c.Route == route {
 			ofRoute = c.N
 		}
 	}

@@ -21,17 +21,17 @@ const (
 	entryPrefix        = "m/" // + run + sequence number: an Entry of the run
 	runStatePrefix     = "t/" // + state + opening time + run
 	queuePrefix        = "q/" // + queue + time + id
-	routeVersionPrefix = "p/" // + id: a Plan
+	routeVersionPrefix = "p/" // + id: a RouteVersion
 	noticePrefix       = "n/" // + id: a Notice
 	memoPrefix         = "j/" // + name: a memo
 	observedPrefix     = "w/" // + any of these keys: the ledger of `mode: observe`
 
-	leasePrefix = "_/replica/" // + owner: a lease
-	secretKey   = "_/secret"   // shows which secret the ledger was written with
-	uptimeKey   = "_/uptime"
-	probeKey    = "_/probe"
-	loadingKey  = "_/loading" // a copy into this store has not finished
-	movedKey    = "_/moved"   // the ledger has been migrated to another store
+	leasePrefix  = "_/replica/" // + owner: a lease
+	secretKey    = "_/secret"   // shows which secret the ledger was written with
+	uptimeKey    = "_/uptime"
+	probeKey     = "_/probe"
+	importingKey = "_/loading" // a copy into this store has not finished
+	movedKey     = "_/moved"   // the ledger has been migrated to another store
 )
 
 // Hash is a digest. It is a string so that it can be compared, and be part of a key.

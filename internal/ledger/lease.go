@@ -12,7 +12,7 @@ import (
 
 // This file keeps this process's lease, by which other replicas know that it is alive.
 
-// ErrLapsed says that this replica must send nothing, since the others may have given it up.
+// ErrLapsed says that this replica must send nothing, since the others may have taken it for dead.
 var ErrLapsed = errors.New("this replica's lease has lapsed")
 
 // ReplicaOptions is what a ledger needs if other processes use its store too. Their schedulers must have one clock.
@@ -24,11 +24,11 @@ type ReplicaOptions struct {
 	Log        *slog.Logger
 }
 
-// Peers carries wakings between the processes on a store.
+// Peers carries change notifications between the processes on a store.
 type Peers interface {
 	// Publish does not block, and may lose a topic.
 	Publish(topics []string)
-	// Listen has heard called with what others tell, and now and then with nil, which stands for all that was lost.
+	// Listen calls heard with the topics that others publish. Now and then it passes nil, which stands for all lost topics.
 	Listen(heard func(topics []string))
 }
 
@@ -79,22 +79,22 @@ type replica struct {
 	leaving bool
 	// term counts the times that the lease was renewed after it had lapsed.
 	term int
-	// calmUntil gives the others time to renew after an outage that all may have had.
-	calmUntil time.Time
-	roster    []peer
-	watchers  []sched.Signal
+	// graceUntil gives the others time to renew after an outage that all may have had.
+	graceUntil time.Time
+	peers      []peer
+	watchers   []sched.Signal
 }
 
 // Owner names this process in claims.
 func (l *Ledger) Owner() string { return l.owner }
 
-// enrol takes the first lease.
-func (l *Ledger) enrol(s ReplicaOptions) error {
+// registerReplica takes the first lease.
+func (l *Ledger) registerReplica(s ReplicaOptions) error {
 	l.replica = &replica{ReplicaOptions: s, tasks: sched.NewGroup(l.sched, s.Log), wake: sched.NewSignal()}
-	if err := errors.Join(l.renew(), l.review()); err != nil {
+	if err := errors.Join(l.renew(), l.refreshPeers()); err != nil {
 		return err
 	}
-	s.Peers.Listen(l.heard)
+	s.Peers.Listen(l.wakeFromPeer)
 	l.Watch(l.replica.wake, replicasTopic)
 	l.replica.tasks.Loop(l.replica.wake, l.keepLease)
 	return nil
@@ -110,7 +110,7 @@ func (l *Ledger) keepLease() time.Duration {
 		left, err = every, l.renew()
 	}
 	if err == nil {
-		err = l.review()
+		err = l.refreshPeers()
 	}
 	if err != nil {
 		r.Log.Error("this replica's lease cannot be renewed", "error", err)
@@ -128,14 +128,15 @@ func (l *Ledger) renew() error {
 	r.mu.Unlock()
 	var count uptimeCount
 	err := l.Update(func(tx *Tx) (err error) {
-		if err := tx.inService(); err != nil {
+		if err := tx.checkUsable(); err != nil {
 			return err
 		}
 		next.Until = tx.Now.Add(r.Lease)
-		if tx.put(leasePrefix+l.owner, &next); news {
+		tx.put(leasePrefix+l.owner, &next)
+		if news {
 			tx.changed = append(tx.changed, replicasTopic)
 		}
-		count, err = tx.countUptime(last, r.steady())
+		count, err = tx.countUptime(last, r.maxRenewalGap())
 		return err
 	})
 	if err != nil {
@@ -145,19 +146,19 @@ func (l *Ledger) renew() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if now := l.sched.Now(); !last.IsZero() && !now.Before(r.written.Until) {
-		r.term, r.calmUntil = r.term+1, now.Add(r.Lease/renewals)
+		r.term, r.graceUntil = r.term+1, now.Add(r.Lease/renewals)
 		r.Log.Warn("this replica's lease had lapsed, so others may have marked its sends unknown and taken its runs")
-		r.tellWatchers()
+		r.wakeWatchers()
 	}
 	r.written, r.renewed = next, count.at
 	return nil
 }
 
-// steady is the longest that a replica which is up goes between two renewals.
-func (r *replica) steady() time.Duration { return 2 * r.Lease / renewals }
+// maxRenewalGap is the longest that a replica which is up goes between two renewals.
+func (r *replica) maxRenewalGap() time.Duration { return 2 * r.Lease / renewals }
 
-// LeaseCheck is taken before a claim, and asked just before that claim's send. It fails unless the lease
-// has held all that time. It is nil if no other process can use the store.
+// LeaseCheck is called before a claim. The check that it gives is run just before the send, and fails unless
+// the lease has held all that time. The check is nil if no other process can use the store.
 func (l *Ledger) LeaseCheck() func() error {
 	r := l.replica
 	if r == nil {

@@ -52,14 +52,14 @@ func hasNone(store Store, r Range) (none bool, err error) {
 	return none, err
 }
 
-// Open checks the secret against the store, or binds a new store to it. Leave must follow.
+// Open checks the secret against the store, or binds a new store to it. EndLease must follow.
 func Open(store Store, o Options) (*Ledger, error) {
 	l := &Ledger{
 		store: store, keys: o.Keys, sched: o.Scheduler, notices: o.Notices, owner: NewID(o.Scheduler),
 		watchers: &watchers{signals: map[string][]sched.Signal{}}, uptime: &uptime{},
 	}
 	err := l.Update(func(tx *Tx) error {
-		if err := tx.inService(); err != nil {
+		if err := tx.checkUsable(); err != nil {
 			return err
 		}
 		check := raw(o.Keys.Check())
@@ -75,8 +75,9 @@ func Open(store Store, o Options) (*Ledger, error) {
 		_, err = tx.read(uptimeKey, &l.uptime.uptimeCount)
 		return err
 	})
-	if l.uptime.at = o.Scheduler.Now(); err == nil && o.Replica != nil {
-		err = l.enrol(*o.Replica)
+	l.uptime.at = o.Scheduler.Now()
+	if err == nil && o.Replica != nil {
+		err = l.registerReplica(*o.Replica)
 	}
 	if err != nil {
 		return nil, err
@@ -102,8 +103,9 @@ func (l *Ledger) Update(fn func(*Tx) error) error {
 		tx = Tx{Reader: Reader{Now: l.sched.Now(), ledger: l, get: txn}, txn: txn}
 		return fn(&tx)
 	})
-	// A write that reports failure may have been made all the same, and a needless waking does no harm.
-	if l.Wake(tx.changed...); len(tx.changed) > 0 && l.replica != nil && l.replica.hasPeers() {
+	// A write that reports failure may have been made all the same, and a needless wake-up does no harm.
+	l.Wake(tx.changed...)
+	if len(tx.changed) > 0 && l.replica != nil && l.replica.hasPeers() {
 		l.replica.Peers.Publish(tx.changed)
 	}
 	for _, run := range tx.work {

@@ -42,7 +42,8 @@ type sectionSnapshot struct {
 func (s sectionSnapshot) Get(key string) ([]byte, error) { return s.whole.Get(within(s.prefix, key)) }
 
 func (s sectionSnapshot) Scan(r Range, visit func(string, []byte) bool) error {
-	if r.Prefix = s.prefix + r.Prefix; r.After != "" {
+	r.Prefix = s.prefix + r.Prefix
+	if r.After != "" {
 		r.After = s.prefix + r.After
 	}
 	return s.whole.Scan(r, func(key string, value []byte) bool { return visit(strings.TrimPrefix(key, s.prefix), value) })

@@ -9,12 +9,12 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// This file says how the other processes on a store stand, and so whose a claim, a run or a duty is.
+// This file tracks the other replicas on a store. That decides who owns a run, and who is the leader.
 
-// ReplicaStatus is how another process stands.
+// ReplicaStatus says whether another replica is alive.
 type ReplicaStatus int
 
-// The presences.
+// The statuses of a replica.
 const (
 	Gone    ReplicaStatus = iota // it will never send again
 	Silent                       // its lease has lapsed; it may be dead, or frozen
@@ -25,7 +25,7 @@ const (
 // forgetLapsed is when a replica that has not come back counts as dead.
 const forgetLapsed = 30 * 24 * time.Hour
 
-// ReplicaStatus reads how the owner of another's claim stands. On a store that is not shared it is gone.
+// ReplicaStatus reads the status of another process. On a store that is not shared, every other process is gone.
 func (r Reader) ReplicaStatus(owner string) (ReplicaStatus, error) {
 	if r.ledger.replica == nil || owner == "" {
 		return Gone, nil
@@ -34,15 +34,15 @@ func (r Reader) ReplicaStatus(owner string) (ReplicaStatus, error) {
 	if found, err := r.read(leasePrefix+owner, &held); err != nil || !found {
 		return Gone, err
 	}
-	return r.ledger.replica.presence(held, r.Now), nil
+	return r.ledger.replica.statusOf(held, r.Now), nil
 }
 
-// presence gives up nobody while this replica's own lease is in doubt.
-func (r *replica) presence(other lease, now time.Time) ReplicaStatus {
+// statusOf calls no replica Silent while this replica's own lease is in doubt.
+func (r *replica) statusOf(other lease, now time.Time) ReplicaStatus {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
-	case now.After(other.Until) && now.Before(r.written.Until) && !now.Before(r.calmUntil):
+	case now.After(other.Until) && now.Before(r.written.Until) && !now.Before(r.graceUntil):
 		return Silent
 	case other.Leaving:
 		return Leaving
@@ -55,28 +55,28 @@ type peer struct {
 	ReplicaStatus
 }
 
-// review reads the others' leases, and removes those of processes that are known to be dead.
-func (l *Ledger) review() error {
+// refreshPeers reads the others' leases, and removes those of processes that are known to be dead.
+func (l *Ledger) refreshPeers() error {
 	r := l.replica
-	var roster []peer
+	var peers []peer
 	var dead []lease
 	err := l.View(func(v *View) error {
 		all, err := v.leases()
 		for _, other := range all {
-			switch presence := r.presence(other, v.Now); {
+			switch status := r.statusOf(other, v.Now); {
 			case other.Owner == l.owner:
-			case presence == Silent && (failpoint.On("take-a-silent-replica-for-a-restarted-one") || other.InstanceID == r.InstanceID || v.Now.Sub(other.Until) > forgetLapsed):
+			case status == Silent && (failpoint.On("take-a-silent-replica-for-a-restarted-one") || other.InstanceID == r.InstanceID || v.Now.Sub(other.Until) > forgetLapsed):
 				dead = append(dead, other)
 			default:
-				roster = append(roster, peer{other.Owner, presence})
+				peers = append(peers, peer{other.Owner, status})
 			}
 		}
 		return err
 	})
 	for i := 0; err == nil && i < len(dead); i++ {
 		err = l.Update(func(tx *Tx) error {
-			presence, err := tx.ReplicaStatus(dead[i].Owner)
-			if presence == Silent {
+			status, err := tx.ReplicaStatus(dead[i].Owner)
+			if status == Silent {
 				tx.txn.Delete(leasePrefix + dead[i].Owner)
 				tx.changed = append(tx.changed, replicasTopic)
 			}
@@ -87,9 +87,10 @@ func (l *Ledger) review() error {
 		return err
 	}
 	r.mu.Lock()
-	changed := len(dead) > 0 || !slices.Equal(roster, r.roster)
-	if r.roster = roster; changed {
-		r.tellWatchers()
+	changed := len(dead) > 0 || !slices.Equal(peers, r.peers)
+	r.peers = peers
+	if changed {
+		r.wakeWatchers()
 	}
 	r.mu.Unlock()
 	if changed {
@@ -102,7 +103,7 @@ func (v *View) leases() ([]lease, error) {
 	return records[lease](v, Range{Prefix: leasePrefix}, math.MaxInt)
 }
 
-func (r *replica) tellWatchers() {
+func (r *replica) wakeWatchers() {
 	for _, s := range r.watchers {
 		s.Raise()
 	}
@@ -119,8 +120,8 @@ func (l *Ledger) WatchReplicas(s sched.Signal) bool {
 	return r != nil
 }
 
-// IsLeader reports whether the sweeps, background lookups and notices are this process's to do. They
-// fall to the oldest replica. Two may lead for a moment, which only does some of the work twice.
+// IsLeader reports whether this process does the sweeps, the background lookups and the notices. The
+// leader is the oldest replica. Two may lead for a moment, which only does some of the work twice.
 func (l *Ledger) IsLeader() bool {
 	r := l.replica
 	if r == nil {
@@ -128,10 +129,10 @@ func (l *Ledger) IsLeader() bool {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return l.sched.Now().Sub(r.renewed) <= r.steady() && !slices.ContainsFunc(r.roster, func(p peer) bool { return p.ReplicaStatus == Present && p.owner < l.owner })
+	return l.sched.Now().Sub(r.renewed) <= r.maxRenewalGap() && !slices.ContainsFunc(r.peers, func(p peer) bool { return p.ReplicaStatus == Present && p.owner < l.owner })
 }
 
-// PollInterval shortens the pause of a task that looks for work, if a replica can leave some behind with no word.
+// PollInterval shortens the pause of a task that looks for work, if a replica can leave some behind without a notification.
 func (l *Ledger) PollInterval(pause time.Duration) time.Duration {
 	if l.replica == nil {
 		return pause
@@ -139,25 +140,25 @@ func (l *Ledger) PollInterval(pause time.Duration) time.Duration {
 	return min(pause, l.replica.Lease/2)
 }
 
-// OwnsRun reports whether the run is this process's to unwind, commit or tidy.
+// OwnsRun reports whether this process is the one that undoes, commits or releases the run.
 func (l *Ledger) OwnsRun(run *Run) bool { return l.replica == nil || run.Owner == l.owner }
 
-// HasNoOwner reports whether the replica that drove the run no longer does.
+// HasNoOwner reports whether the replica that owned the run has stopped working on it.
 func (r Reader) HasNoOwner(run *Run) (bool, error) {
 	if r.ledger.OwnsRun(run) {
 		return false, nil
 	}
-	presence, err := r.ReplicaStatus(run.Owner)
-	return !failpoint.On("leave-a-dead-replica-run") && err == nil && presence != Present, err
+	status, err := r.ReplicaStatus(run.Owner)
+	return !failpoint.On("leave-a-dead-replica-run") && err == nil && status != Present, err
 }
 
-// TakeOver makes this process the run's driver, and writes the run.
+// TakeOver makes this process the run's owner, and writes the run.
 func (tx *Tx) TakeOver(run *Run) {
 	run.Owner = tx.ledger.owner
 	tx.PutRun(run)
 }
 
-// DisownRun leaves a run that this process drives to any other replica.
+// DisownRun leaves a run that this process owns to any other replica.
 func (l *Ledger) DisownRun(id string) error {
 	if l.replica == nil {
 		return nil
@@ -175,5 +176,5 @@ func (l *Ledger) DisownRun(id string) error {
 func (r *replica) hasPeers() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return len(r.roster) > 0 || r.renewed.IsZero()
+	return len(r.peers) > 0 || r.renewed.IsZero()
 }

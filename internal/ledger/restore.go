@@ -6,11 +6,11 @@ import "github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 // carried further since the backup, so nothing more happens to it until a person has looked.
 
 // MarkRunsRestored makes every unfinished run stuck, and gives their number.
-func (ld *Import) MarkRunsRestored() (halted int, err error) {
+func (im *Import) MarkRunsRestored() (halted int, err error) {
 	for _, label := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelOpen, lifecycle.LabelCommitting, lifecycle.LabelUndoing} {
-		err := ld.ledger.eachKey(Range{Prefix: runStatePrefix + string(label) + "/"}, nil, func(key string) error {
+		err := im.ledger.eachKey(Range{Prefix: runStatePrefix + string(label) + "/"}, nil, func(key string) error {
 			halted++
-			return ld.write(func(tx *Tx) error {
+			return im.write(func(tx *Tx) error {
 				run, err := tx.NeedRun(itemOf(key).ID)
 				if err != nil {
 					return err
@@ -23,8 +23,8 @@ func (ld *Import) MarkRunsRestored() (halted int, err error) {
 		}
 	}
 	// An undo that no longer goes on must not keep its lock from others.
-	return halted, ld.ledger.eachKey(Range{Prefix: effectStatePrefix + string(lifecycle.LabelUndoing) + "/"}, nil, func(id string) error {
-		return ld.ledger.Change(id, func(tx *Tx, e *Effect) error {
+	return halted, im.ledger.eachKey(Range{Prefix: effectStatePrefix + string(lifecycle.LabelUndoing) + "/"}, nil, func(id string) error {
+		return im.ledger.Change(id, func(tx *Tx, e *Effect) error {
 			if !e.Locked {
 				return nil
 			}

@@ -7,7 +7,7 @@ type RouteVersion struct {
 	ID, Route, KeySettings string
 	// Source is stored encrypted, since a template or a URL can hold a secret.
 	Source []byte
-	// Unused is true once it is known that no effect under this plan is left.
+	// Unused is true once it is known that no effect under this route version is left.
 	Unused bool
 }
 
@@ -17,13 +17,13 @@ func (p *RouteVersion) fields(c *codec) {
 	c.flag(&p.Unused)
 }
 
-// PutRouteVersion writes a plan.
+// PutRouteVersion writes a route version.
 func (tx *Tx) PutRouteVersion(p RouteVersion) {
 	p.Source = tx.ledger.keys.Seal(routeVersionPrefix+p.ID, p.Source)
 	tx.put(routeVersionPrefix+p.ID, &p)
 }
 
-// RouteVersion reads a plan that an effect refers to.
+// RouteVersion reads a route version that an effect refers to.
 func (r Reader) RouteVersion(id string) (RouteVersion, error) {
 	var p RouteVersion
 	if err := r.need(routeVersionPrefix+id, &p); err != nil {
@@ -32,7 +32,7 @@ func (r Reader) RouteVersion(id string) (RouteVersion, error) {
 	return p, r.ledger.open(routeVersionPrefix+id, p.Source, (*raw)(&p.Source))
 }
 
-// RouteVersionIDs lists every plan. There is one for each version that a route has had.
+// RouteVersionIDs lists every route version. There is one for each version that a route has had.
 func (v *View) RouteVersionIDs() ([]string, error) {
 	return v.keys(Range{Prefix: routeVersionPrefix}, math.MaxInt)
 }

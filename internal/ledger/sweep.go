@@ -25,7 +25,7 @@ const (
 func (l *Ledger) Sweeper(q Queue) *Sweeper { return &Sweeper{ledger: l, queue: q} }
 
 // Sweep hands the items that are due to fn, a page at a time, until stop says so. A page that
-// fails does not hold up the next. Among replicas, only the one that Leads sweeps.
+// fails does not hold up the next. Among replicas, only the leader sweeps.
 func (s *Sweeper) Sweep(due time.Time, stop func() bool, fn func([]Item) error) (failure error) {
 	if !s.ledger.IsLeader() {
 		return nil

@@ -62,7 +62,8 @@ func (l *Ledger) SaveUptime() error {
 // countUptime moves the replicas' one count on. The time since any of them did so counts if this one
 // has been up throughout, as a recent renewal shows.
 func (tx *Tx) countUptime(renewed time.Time, recent time.Duration) (count uptimeCount, err error) {
-	if _, err = tx.read(uptimeKey, &count); err != nil {
+	_, err = tx.read(uptimeKey, &count)
+	if err != nil {
 		return count, err
 	}
 	if tx.Now.Sub(renewed) <= recent {

@@ -40,7 +40,8 @@ func (l *Ledger) Watch(s sched.Signal, topics ...string) (stop func()) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		for _, t := range topics {
-			if w.signals[t] = slices.DeleteFunc(w.signals[t], func(other sched.Signal) bool { return other == s }); len(w.signals[t]) == 0 {
+			w.signals[t] = slices.DeleteFunc(w.signals[t], func(other sched.Signal) bool { return other == s })
+			if len(w.signals[t]) == 0 {
 				delete(w.signals, t)
 			}
 		}
@@ -59,7 +60,7 @@ func (l *Ledger) Wake(topics ...string) {
 	}
 }
 
-func (l *Ledger) heard(topics []string) {
+func (l *Ledger) wakeFromPeer(topics []string) {
 	if topics == nil {
 		l.watchers.mu.Lock()
 		topics = slices.Collect(maps.Keys(l.watchers.signals))
@@ -68,6 +69,6 @@ func (l *Ledger) heard(topics []string) {
 	l.Wake(topics...)
 }
 
-// OnWork has fn told of each run that this process begins to unwind or commit, or closes. It must be
+// OnWork calls fn with each run that this process begins to undo or commit, or closes. It must be
 // called before the first write of a run, and fn must not block.
 func (l *Ledger) OnWork(fn func(run string)) { l.onWork = fn }

@@ -31,7 +31,7 @@ func (f *File) Restore(target ledger.Store, progress Progress) (halted int, err 
 	if err != nil {
 		return 0, err
 	}
-	_, err = fill(load, target, f.Bytes, progress, func(visit visitor) error {
+	_, err = copyAndVerify(load, target, f.Bytes, progress, func(visit visitor) error {
 		sum, err := read(io.NewSectionReader(f.content, 0, f.content.Size()), visit)
 		if err == nil && sum != f.Sum {
 			err = errors.New("the backup has changed since it was checked")
@@ -53,8 +53,9 @@ func Migrate(source, target ledger.Store, progress Progress) (sum Sum, err error
 	if err != nil {
 		return sum, err
 	}
-	if err = load.MarkMigrated(source); err == nil {
-		sum, err = fill(load, target, -1, progress, func(visit visitor) error { return ledger.Export(source, visit) })
+	err = load.MarkMigrated(source)
+	if err == nil {
+		sum, err = copyAndVerify(load, target, -1, progress, func(visit visitor) error { return ledger.Export(source, visit) })
 	}
 	if err != nil {
 		if stuck := load.UnmarkMigrated(source); stuck != nil {
@@ -65,12 +66,12 @@ func Migrate(source, target ledger.Store, progress Progress) (sum Sum, err error
 	return sum, load.Finish()
 }
 
-// fill loads records, and reads them back.
-func fill(load *ledger.Import, target ledger.Store, bytes int64, progress Progress, each func(visitor) error) (Sum, error) {
+// copyAndVerify loads records, and reads them back.
+func copyAndVerify(load *ledger.Import, target ledger.Store, bytes int64, progress Progress, each func(visitor) error) (Sum, error) {
 	if err := load.Clear(); err != nil {
 		return Sum{}, err
 	}
-	given := newSummer(progress("copying", bytes))
+	given := newRecordWriter(progress("copying", bytes))
 	err := each(func(key string, value []byte) error { return errors.Join(given.add(key, value), load.Add(key, value)) })
 	if err == nil {
 		err = load.Flush()
@@ -78,7 +79,7 @@ func fill(load *ledger.Import, target ledger.Store, bytes int64, progress Progre
 	if err != nil {
 		return Sum{}, err
 	}
-	held := newSummer(progress("checking the copy", given.Bytes))
+	held := newRecordWriter(progress("checking the copy", given.Bytes))
 	if err := ledger.Export(target, held.add); err != nil {
 		return Sum{}, err
 	} else if held.sum() != given.sum() {

@@ -38,21 +38,21 @@ func (s Sum) trailer() []byte {
 // visitor takes records in order. A value lasts only for its visit.
 type visitor func(key string, value []byte) error
 
-// summer writes records as a backup has them, and sums them.
-type summer struct {
+// recordWriter writes records as a backup has them, and sums them.
+type recordWriter struct {
 	out  io.Writer
 	hash hash.Hash
 	head []byte
 	Sum
 }
 
-func newSummer(out io.Writer) *summer {
-	s := &summer{hash: sha256.New()}
+func newRecordWriter(out io.Writer) *recordWriter {
+	s := &recordWriter{hash: sha256.New()}
 	s.out = io.MultiWriter(s.hash, out)
 	return s
 }
 
-func (s *summer) add(key string, value []byte) error {
+func (s *recordWriter) add(key string, value []byte) error {
 	s.head = binary.AppendUvarint(append(binary.AppendUvarint(s.head[:0], uint64(len(key))), key...), uint64(len(value)))
 	s.Records, s.Bytes = s.Records+1, s.Bytes+int64(len(s.head)+len(value))
 	_, err := s.out.Write(s.head)
@@ -62,7 +62,7 @@ func (s *summer) add(key string, value []byte) error {
 	return err
 }
 
-func (s *summer) sum() Sum {
+func (s *recordWriter) sum() Sum {
 	s.hash.Sum(s.Digest[:0])
 	return s.Sum
 }
@@ -74,7 +74,7 @@ func Write(w io.Writer, store ledger.Store) error {
 	}
 	out := bufio.NewWriterSize(w, 64<<10)
 	_, _ = fmt.Fprintf(out, firstLine, ledger.Format) // the writer keeps its error
-	records := newSummer(out)
+	records := newRecordWriter(out)
 	if err := ledger.Export(store, records.add); err != nil {
 		return err
 	}
@@ -84,7 +84,8 @@ func Write(w io.Writer, store ledger.Store) error {
 
 // Check reads a backup to its end.
 func Check(r io.Reader) (sum Sum, secret ledger.SecretCheck, err error) {
-	if sum, err = read(r, secret.Note); err == nil && secret == nil {
+	sum, err = read(r, secret.Note)
+	if err == nil && secret == nil {
 		err = errors.New("there is no ledger in it")
 	}
 	return sum, secret, err
@@ -105,7 +106,7 @@ func read(r io.Reader, visit visitor) (_ Sum, err error) {
 	} else if format > ledger.Format {
 		return Sum{}, fmt.Errorf("the backup has format %d, which is newer than this sidecar's %d; run a newer sidecar", format, ledger.Format)
 	}
-	records := newSummer(io.Discard)
+	records := newRecordWriter(io.Discard)
 	var key, value bytes.Buffer
 	for {
 		if err := readField(in, &key, longestKey); err != nil {
@@ -136,7 +137,9 @@ func readField(in *bufio.Reader, into *bytes.Buffer, longest uint64) error {
 	length, err := binary.ReadUvarint(in)
 	if err == nil && length > longest {
 		return fmt.Errorf("%w: a record is too long", errDamaged)
-	} else if into.Reset(); err == nil {
+	}
+	into.Reset()
+	if err == nil {
 		_, err = io.CopyN(into, in, int64(length))
 	}
 	return cutOff(err)

@@ -12,7 +12,7 @@ import (
 func FuzzReading(f *testing.F) {
 	var file bytes.Buffer
 	fmt.Fprintf(&file, firstLine, ledger.Format)
-	records := newSummer(&file)
+	records := newRecordWriter(&file)
 	_ = records.add("a", nil)
 	_ = records.add("e/1", bytes.Repeat([]byte("x"), 200))
 	want := records.sum()

@@ -65,7 +65,8 @@ func (k *Keyring) Hash(texts ...string) [32]byte {
 // Seal encrypts plain for the record named owner.
 func (k *Keyring) Seal(owner string, plain []byte) []byte {
 	k.mu.Lock()
-	if k.left--; k.left < 0 {
+	k.left--
+	if k.left < 0 {
 		_, _ = rand.Read(k.current[:]) // it never fails
 		k.left = sealsPerKey
 	}

@@ -16,7 +16,7 @@ import (
 	"time"
 )
 
-const patience = time.Minute
+const startTimeout = time.Minute
 
 // Build compiles the binary into dir. The working directory must be inside the module.
 func Build(ctx context.Context, dir string, flags ...string) (string, error) {
@@ -75,7 +75,7 @@ func Start(cmd *exec.Cmd, logFile string) (*Process, error) {
 		close(p.ended)
 	}()
 	written := func() io.Reader { return io.NewSectionReader(log, from, 1<<20) }
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); {
 		for lines := bufio.NewScanner(written()); lines.Scan(); {
 			if strings.Contains(lines.Text(), `"msg":"ready"`) && json.Unmarshal(lines.Bytes(), p) == nil {
 				return p, nil
@@ -112,7 +112,7 @@ func (p *Process) Wait() error {
 	select {
 	case <-p.ended:
 		return p.err
-	case <-time.After(patience):
+	case <-time.After(startTimeout):
 		p.Kill()
 		return errors.New("the sidecar did not stop")
 	}

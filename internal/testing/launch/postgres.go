@@ -37,10 +37,12 @@ func StartPostgres(ctx context.Context, parent string) (_ *Postgres, err error) 
 		return nil, ErrNoPostgres
 	}
 	p := &Postgres{bin: filepath.Dir(found[len(found)-1]), Password: rand.Text()}
-	if p.Addr, err = FreeAddress(); err != nil {
+	p.Addr, err = FreeAddress()
+	if err != nil {
 		return nil, err
 	}
-	if p.dir, err = os.MkdirTemp(parent, "sidecar-postgres"); err != nil {
+	p.dir, err = os.MkdirTemp(parent, "sidecar-postgres")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -81,7 +83,8 @@ func (p *Postgres) Start(ctx context.Context) error {
 	defer func() { _ = log.Close() }()
 	host, port, _ := net.SplitHostPort(p.Addr)
 	server, ended := exec.Command(filepath.Join(p.bin, "postgres"), "-D", "data", "-h", host, "-p", port, "-k", ""), make(chan struct{})
-	if server.Stderr = log; err == nil {
+	server.Stderr = log
+	if err == nil {
 		err = Unprivileged(server, p.dir)
 	}
 	if err == nil {
@@ -95,8 +98,9 @@ func (p *Postgres) Start(ctx context.Context) error {
 		_ = server.Wait() // its log says why
 		close(ended)
 	}()
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
-		if _, err = p.Ask(ctx, "postgres", "SELECT 1"); err == nil {
+	for deadline := time.Now().Add(startTimeout); ; time.Sleep(20 * time.Millisecond) {
+		_, err = p.Ask(ctx, "postgres", "SELECT 1")
+		if err == nil {
 			return nil
 		} else if time.Now().After(deadline) || ctx.Err() != nil {
 			said, _ := os.ReadFile(log.Name())

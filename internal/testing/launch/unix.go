@@ -11,7 +11,8 @@ import (
 // Unprivileged has cmd run in dir. If this process is root's, which a database server refuses, it runs as nobody and is given dir.
 func Unprivileged(cmd *exec.Cmd, dir string) error {
 	const nobody = 65534
-	if cmd.Dir = dir; os.Geteuid() != 0 {
+	cmd.Dir = dir
+	if os.Geteuid() != 0 {
 		return nil
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}

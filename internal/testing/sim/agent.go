@@ -49,7 +49,7 @@ type call struct {
 	sends   int
 }
 
-const longPatience = time.Minute
+const longTimeout = time.Minute
 
 // play is an agent's life: some steps, each retried, and perhaps an end to its run.
 func (w *world) play(a *agent) {
@@ -102,7 +102,7 @@ func (w *world) pursue(a *agent, in *intent) {
 
 func (w *world) intend(a *agent, step int) *intent {
 	route, ref := pick(&w.loop, w.routes...), pick(&w.loop, "a", "a", "b")
-	g := w.deal.guards[route]
+	g := w.routeSet.guards[route]
 	if g.limit {
 		ref = pick(&w.loop, "a", "b", "c", "d")
 	}
@@ -156,13 +156,13 @@ func (w *world) attempt(a *agent, in *intent) (again bool) {
 	}
 	in.firstCall[a] = cmp.Or(in.firstCall[a], w.turns)
 	w.tally["calls"]++
-	patience := longPatience
+	timeout := longTimeout
 	if w.chance(0.1) { // it hangs up
-		patience = w.upTo(300 * time.Millisecond)
+		timeout = w.upTo(300 * time.Millisecond)
 	}
 	var result dedupe.Result
 	w.note("%s: calls for %s with %s", a.name, in.name, c.request.Body)
-	answered := w.ask(c, patience, func(p *process) {
+	answered := w.ask(c, timeout, func(p *process) {
 		result = p.engine.Handle(nil, match(p, c.request, a.run), nil)
 		w.checkResult(c, result)
 	})
@@ -189,7 +189,7 @@ func (w *world) stray(a *agent) {
 		&wire.Request{Method: http.MethodGet, Target: "/plain"},
 		&wire.Request{Method: http.MethodPost, Target: "/plain/other", Body: []byte(`{"ref":"a"}`)},
 		&wire.Request{Method: http.MethodPost, Target: "/mail", Body: []byte(`{"draft":true}`)})
-	w.ask(nil, longPatience, func(p *process) {
+	w.ask(nil, longTimeout, func(p *process) {
 		if matched := match(p, req, a.run); matched != nil {
 			w.broke(transparent, "route %s took %s %s %s", matched.Route.Name, req.Method, req.Target, req.Body)
 		}
@@ -202,14 +202,15 @@ func (w *world) end(a *agent, abort bool) {
 		a.abortAsked, a.commitAsked = a.abortAsked || abort && !a.committed, a.commitAsked || !abort
 		w.checkCounts(a)
 		w.note("%s: ends its run, abort=%t", a.name, abort)
-		answered := w.ask(nil, longPatience, func(p *process) {
+		answered := w.ask(nil, longTimeout, func(p *process) {
 			if abort {
 				err = p.runs.Abort(a.run, lifecycle.Decision{By: a.name})
 			} else {
 				err = p.runs.Commit(a.run, lifecycle.Decision{By: a.name})
 			}
 		})
-		if w.checkError(err); answered && err == nil {
+		w.checkError(err)
+		if answered && err == nil {
 			if abort {
 				a.aborted = cmp.Or(a.aborted, w.turns)
 			} else {

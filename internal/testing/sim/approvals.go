@@ -12,8 +12,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// judgement is what a person said of the request that they were shown.
-type judgement struct {
+// approvalDecision is what a person said of the request that they were shown.
+type approvalDecision struct {
 	effect, request string
 	approve         bool
 	// It may hold from when it is handed in, unless it is refused. Once confirmed, it must.
@@ -23,22 +23,24 @@ type judgement struct {
 
 func requestLine(req *wire.Request) string { return req.Target + " " + string(req.Body) }
 
-// judge has a person look at what is held. Their word arrives late, and half the time names no version.
-func (w *world) judge() {
+// decideApprovals has a person look at what is held. Their word arrives late, and half the time names no version.
+func (w *world) decideApprovals() {
 	for _, e := range w.effects() {
 		if !e.State.IsApprovalRequest() {
 			continue
 		}
-		if w.owed["held "+e.ID] = true; !w.chance(w.diligence) || e.State != lifecycle.AwaitingApproval && w.chance(0.7) {
+		w.owed["held "+e.ID] = true
+		if !w.chance(w.diligence) || e.State != lifecycle.AwaitingApproval && w.chance(0.7) {
 			continue
 		}
 		w.peeking = true
 		shown, err := w.ledger.Load(e.ID)
-		if w.peeking = false; err != nil {
+		w.peeking = false
+		if err != nil {
 			w.broke(soundLedger, "the held request of %s cannot be read: %v", e.ID, err)
 			return
 		}
-		j := &judgement{effect: e.ID, request: requestLine(shown.Request), approve: e.State == lifecycle.AwaitingApproval && w.chance(0.85)}
+		j := &approvalDecision{effect: e.ID, request: requestLine(shown.Request), approve: e.State == lifecycle.AwaitingApproval && w.chance(0.85)}
 		version := pick(&w.loop, 0, e.Version)
 		w.actor(func() {
 			w.sleep(w.upTo(pick(&w.loop, 300*time.Millisecond, 2*approvalTimeout)))
@@ -47,8 +49,8 @@ func (w *world) judge() {
 	}
 }
 
-func (w *world) handIn(j *judgement, version int) {
-	w.ask(nil, longPatience, func(p *process) {
+func (w *world) handIn(j *approvalDecision, version int) {
+	w.ask(nil, longTimeout, func(p *process) {
 		w.judgements = append(w.judgements, j)
 		err := p.engine.DecideApproval(j.effect, dedupe.ApprovalDecision{Decision: lifecycle.Decision{By: "operator"}, Approve: j.approve, Version: version})
 		w.note("operator: says approve=%t of %s, %s: %v", j.approve, j.effect, j.request, err)
@@ -61,7 +63,7 @@ func (w *world) handIn(j *judgement, version int) {
 	j.ended = w.now
 }
 
-func (w *world) judged(such func(*judgement) bool) (n int) {
+func (w *world) countDecisions(such func(*approvalDecision) bool) (n int) {
 	for _, j := range w.judgements {
 		if !j.refused && such(j) {
 			n++
@@ -79,10 +81,10 @@ func (in *intent) needsApproval(body string) bool {
 func (w *world) checkApproved(p packet, in *intent, e *ledger.Effect) {
 	request, claimed := requestLine(p.Request), w.now.Add(-longestSync)
 	fresh := e.Send.Resend == lifecycle.NoResend && !e.Deferral.On
-	denials := w.judged(func(j *judgement) bool {
+	denials := w.countDecisions(func(j *approvalDecision) bool {
 		return !j.approve && j.confirmed && (j.effect == e.ID || fresh && j.request == request && !j.ended.IsZero() && j.ended.Before(claimed))
 	})
-	approvals := w.judged(func(j *judgement) bool {
+	approvals := w.countDecisions(func(j *approvalDecision) bool {
 		return j.approve && j.request == request && (!fresh || j.ended.IsZero() || !j.ended.Add(approvalTimeout).Before(claimed))
 	})
 	byDefault := in.byDefault && w.now.Sub(w.firstAsked[request]) >= approvalTimeout
@@ -99,7 +101,7 @@ func (w *world) checkApproved(p packet, in *intent, e *ledger.Effect) {
 // checkApprovalUnspent sees each new thing that needed a person's approval. One is good for one effect.
 func (w *world) checkApprovalUnspent(p packet, t *thing) {
 	effects := w.effectsOf(func(other *thing) bool { return other.intent == t.intent && other.body == t.body })
-	if n := w.judged(func(j *judgement) bool { return j.approve && j.request == requestLine(p.Request) }); effects > n {
+	if n := w.countDecisions(func(j *approvalDecision) bool { return j.approve && j.request == requestLine(p.Request) }); effects > n {
 		w.broke(onlyApproved, "%s has had %d effects on %d approvals", requestLine(p.Request), effects, n)
 	}
 }

@@ -64,7 +64,8 @@ func (d *disk) sync(upTo int) {
 				delete(d.values, key)
 				d.keys = slices.Delete(d.keys, i, i+1)
 			case value != nil:
-				if d.values[key] = value; !present {
+				d.values[key] = value
+				if !present {
 					d.keys = slices.Insert(d.keys, i, key)
 				}
 			}
@@ -112,7 +113,8 @@ func (d *disk) View(fn func(ledger.Snapshot) error) error {
 }
 
 func (d *disk) Update(fn func(ledger.Txn) error) error {
-	if d.pause(); d.cutOff() {
+	d.pause()
+	if d.cutOff() {
 		return errDisk
 	}
 	if d.w.chance(0.03) { // a store may run an update again

@@ -22,7 +22,7 @@ const (
 // guards are those of one route. The checks go by these, and not by what the sidecar made of them.
 type guards struct{ approval, byDefault, deferred, limit, lock bool }
 
-// mixes are dealt to the routes in turn. Each deal starts at another one, so every route meets every mix.
+// mixes are given to the routes in turn. Each routeSet starts at another one, so every route meets every mix.
 var mixes = []guards{
 	{approval: true},
 	{deferred: true},
@@ -51,8 +51,8 @@ func (g guards) yaml() (lines string) {
 	return lines
 }
 
-// deal is the routes with one choice of guards.
-type deal struct {
+// routeSet is the routes with one choice of guards.
+type routeSet struct {
 	routes []string
 	guards map[string]guards
 	// policy and edited are compiled when a seed first needs them.
@@ -61,20 +61,21 @@ type deal struct {
 
 var routeName = regexp.MustCompile(`  - name: (\w+)\n`)
 
-// newDeal gives no route a guard if there are no mixes.
-func newDeal(mixes []guards, first int) *deal {
-	d := &deal{guards: map[string]guards{}}
+// newRouteSet gives no route a guard if there are no mixes.
+func newRouteSet(mixes []guards, first int) *routeSet {
+	d := &routeSet{guards: map[string]guards{}}
 	content := routeName.ReplaceAllStringFunc(routesFile, func(line string) string {
 		name := routeName.FindStringSubmatch(line)[1]
 		if name == readRoute {
 			return line
 		}
-		if d.routes = append(d.routes, name); len(mixes) > 0 {
+		d.routes = append(d.routes, name)
+		if len(mixes) > 0 {
 			d.guards[name] = mixes[(first+len(d.routes))%len(mixes)]
 		}
 		return line + d.guards[name].yaml()
 	})
-	// The edit changes every route's plan, and moves the steps of an undo by two places and by one.
+	// The edit changes every route's version, and moves the steps of an undo by two places and by one.
 	d.policy, d.edited = compiled(content), compiled(strings.NewReplacer(
 		"wait: 900ms", "wait: 300ms",
 		"      steps:\n", "      steps:\n        - request: PUT /things/${response.body.id}/note\n        - request: PUT /things/${response.body.id}/note\n",

@@ -11,13 +11,13 @@ var accounts = []string{"x", "y"}
 
 // occupant is the request that has a lock.
 type occupant struct {
-	line   string
-	tenure func() error
+	line       string
+	checkLease func() error
 }
 
 // occupy marks a request's lock as in use for as long as the sidecar waits for the answer. What
 // arrives after the sidecar has given up on it is beyond any lock, and so is the send of a replica that has lost its lease.
-func (w *world) occupy(p packet, tenure func() error) (leave func()) {
+func (w *world) occupy(p packet, checkLease func() error) (leave func()) {
 	in := w.intents[p.Header.Get("X-Intent")]
 	t, _ := w.thingAt(p.Target)
 	if t != nil {
@@ -28,15 +28,15 @@ func (w *world) occupy(p packet, tenure func() error) (leave func()) {
 	if in == nil || !in.lock {
 		return func() {}
 	}
-	if tenure == nil && w.shared() { // it only reads, and no lease is asked
+	if checkLease == nil && w.shared() { // it only reads, and no lease is asked
 		return func() {}
 	}
-	if other := w.occupied[in.account]; other != nil && (other.tenure == nil || other.tenure() == nil) {
+	if other := w.occupied[in.account]; other != nil && (other.checkLease == nil || other.checkLease() == nil) {
 		w.broke(oneAtATime, "%s %s is sent under lock %s, while %s is under way", p.Method, p.Target, in.account, other.line)
 	}
 	w.reach("sends under a lock", t == nil)
 	w.reach("undos under a lock", t != nil)
-	mine := &occupant{p.Method + " " + p.Target, tenure}
+	mine := &occupant{p.Method + " " + p.Target, checkLease}
 	w.occupied[in.account] = mine
 	return func() {
 		if w.occupied[in.account] == mine {

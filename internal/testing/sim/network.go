@@ -44,7 +44,8 @@ func (w *world) Send(req upstream.Request) (*upstream.Answer, error) {
 		w.sleep(w.upTo(10 * time.Millisecond))
 		return nil, &upstream.NotSentError{Err: errors.New("connection refused")}
 	}
-	if w.checkSend(&p); req.Check != nil {
+	w.checkSend(&p)
+	if req.Check != nil {
 		w.stall(w.current.owner)
 	}
 

@@ -51,7 +51,7 @@ func (w *world) operate() {
 	for _, move := range moves {
 		w.tally["decisions"]++
 		w.sleep(w.upTo(pick(&w.loop, 300*time.Millisecond, 5*time.Second)))
-		w.ask(nil, longPatience, func(p *process) { w.checkError(move(p)) })
+		w.ask(nil, longTimeout, func(p *process) { w.checkError(move(p)) })
 	}
 }
 
@@ -68,7 +68,8 @@ func (w *world) decide(e *ledger.Effect) func(*process) error {
 			if w.effectNow(e.ID).Version != e.Version {
 				return nil
 			}
-			if r.As = lifecycle.LabelUndone; made[0].alive() {
+			r.As = lifecycle.LabelUndone
+			if made[0].alive() {
 				made[0].byHand = true
 				w.reverse(made[0])
 			}

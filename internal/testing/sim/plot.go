@@ -22,14 +22,15 @@ func (w *world) direct() {
 		w.actor(func() { w.play(a) })
 	}
 	for extra := w.rng.IntN(3); w.actors > 0 || extra > 0; {
-		if w.sleep(w.upTo(3 * time.Second)); w.actors == 0 {
+		w.sleep(w.upTo(3 * time.Second))
+		if w.actors == 0 {
 			extra--
 		}
 		if w.chance(0.3) {
 			w.operate()
 		}
 		if w.ledger != nil && w.guarded(func(g guards) bool { return g.approval }) {
-			w.judge()
+			w.decideApprovals()
 		}
 	}
 
@@ -68,7 +69,8 @@ func (w *world) actor(fn func()) {
 func (w *world) rest() {
 	for busy := true; busy; {
 		w.sleep(500 * time.Millisecond)
-		if busy = slices.ContainsFunc(w.processes, (*process).unsettled) || w.onTheWay > 0 || w.hasNotices(); busy {
+		busy = slices.ContainsFunc(w.processes, (*process).isUnavailable) || w.onTheWay > 0 || w.hasNotices()
+		if busy {
 			continue
 		}
 		busy = slices.ContainsFunc(w.effects(), func(e *ledger.Effect) bool {
@@ -104,7 +106,8 @@ func (w *world) report(run string) (report *compensation.Report) {
 // outliveRetention has open runs go idle, and then lets every record expire.
 func (w *world) outliveRetention() {
 	for range 3 {
-		if w.now = w.now.Add(3 * retention); w.shared() {
+		w.now = w.now.Add(3 * retention)
+		if w.shared() {
 			w.sleep(lease) // none leads until it has renewed its lease
 		}
 		w.rest()

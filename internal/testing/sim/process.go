@@ -15,11 +15,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// process is one life of the sidecar: the real engine, unwinder and notifier. It is their sched.Scheduler.
+// process is one life of the sidecar: the real engine, compensation and notifier. It is their sched.Scheduler.
 type process struct {
-	w          *world
-	name, seat string
-	started    time.Time
+	w                *world
+	name, instanceID string
+	started          time.Time
 	// It stands still until thaws, and cannot reach the store until reconnects.
 	thaws, reconnects time.Time
 	heard             func([]string)
@@ -46,8 +46,8 @@ func (p *process) Go(fn func()) {
 
 func (p *process) Wait(s sched.Signal, d time.Duration) bool { return p.w.wait(s, d) }
 
-// unsettled reports whether it cannot serve a call just now, or is still in a send that others have given up.
-func (p *process) unsettled() bool {
+// isUnavailable reports whether it cannot serve a call just now, or is still in a send that others have given up.
+func (p *process) isUnavailable() bool {
 	if p.engine == nil || p.w.shared() && p.engine.IsSending() || p.frozen() || p.w.now.Before(p.reconnects) {
 		return true
 	}
@@ -55,23 +55,23 @@ func (p *process) unsettled() bool {
 	return holds != nil && holds() != nil
 }
 
-// start takes a new seat if it is given none.
-func (w *world) start(replica int, seat string, after time.Duration) {
-	if seat == "" {
-		w.seats++
-		seat = seatName(w.seats)
+// start takes a new instanceID if it is given none.
+func (w *world) start(replica int, instanceID string, after time.Duration) {
+	if instanceID == "" {
+		w.instances++
+		instanceID = instanceName(w.instances)
 	}
-	p := &process{w: w, name: "sidecar", seat: seat, started: w.now.Add(after)}
+	p := &process{w: w, name: "sidecar", instanceID: instanceID, started: w.now.Add(after)}
 	w.processes[replica] = p
 	log := slog.New(panicWatch{p})
 	options := ledger.Options{Keys: w.setup.keys, Scheduler: p, Notices: func() bool { return true }}
 	if w.shared() {
-		p.name, options.Replica = fmt.Sprint("sidecar-", replica+1), &ledger.ReplicaOptions{Lease: lease, InstanceID: seat, Peers: p, Log: log}
+		p.name, options.Replica = fmt.Sprint("sidecar-", replica+1), &ledger.ReplicaOptions{Lease: lease, InstanceID: instanceID, Peers: p, Log: log}
 	}
 	p.tasks = sched.NewGroup(p, log)
-	compile := w.deal.policy
+	compile := w.routeSet.policy
 	if w.chance(0.1) { // the config was edited, so earlier effects go by their stored routes
-		compile = w.deal.edited
+		compile = w.routeSet.edited
 	}
 	routes, err := compile()
 	if err != nil {
@@ -84,7 +84,8 @@ func (w *world) start(replica int, seat string, after time.Duration) {
 		var l *ledger.Ledger
 		for w.sleep(after); p.engine == nil; w.sleep(10 * time.Millisecond) {
 			if l == nil {
-				if l, err = ledger.Open(w.disk, options); err != nil {
+				l, err = ledger.Open(w.disk, options)
+				if err != nil {
 					continue
 				}
 			}
@@ -109,13 +110,16 @@ func (w *world) crash(replica int) {
 	w.tally["crashes"]++
 	p.dead, w.pastUptime, w.lastCrash = true, w.uptime(), w.now
 	w.kill(func(t *task) bool { return t.owner == p })
-	seat := p.seat
+	instanceID := p.instanceID
 	if !w.shared() {
 		w.disk.crash()
-	} else if w.disk.sync(w.disk.written); w.chance(0.3) {
-		seat = ""
+	} else {
+		w.disk.sync(w.disk.written)
+		if w.chance(0.3) {
+			instanceID = ""
+		}
 	}
-	w.start(replica, seat, w.upTo(2*time.Second))
+	w.start(replica, instanceID, w.upTo(2*time.Second))
 }
 
 func (w *world) uptime() time.Duration {
@@ -124,7 +128,7 @@ func (w *world) uptime() time.Duration {
 }
 
 // ask runs fn in a sidecar for a client, and reports whether it came to its end. It waits for one to be up.
-func (w *world) ask(c *call, patience time.Duration, fn func(*process)) (finished bool) {
+func (w *world) ask(c *call, timeout time.Duration, fn func(*process)) (finished bool) {
 	p, ended := pick(&w.loop, w.processes...), sched.NewSignal()
 	for ; p.engine == nil; p = pick(&w.loop, w.processes...) {
 		w.sleep(100 * time.Millisecond)
@@ -134,7 +138,7 @@ func (w *world) ask(c *call, patience time.Duration, fn func(*process)) (finishe
 		finished = true
 	})
 	t.call, t.ended = c, ended
-	w.wait(ended, patience)
+	w.wait(ended, timeout)
 	return finished
 }
 

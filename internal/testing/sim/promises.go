@@ -54,7 +54,8 @@ func (w *world) checkSend(p *packet) {
 		if e.State != lifecycle.Sending {
 			w.broke(onDiskFirst, "%s is sent while the disk has it as %q", p.Target, e.State)
 		}
-		if p.run = e.Run; p.call != nil && e.Send.Resend == lifecycle.NoResend {
+		p.run = e.Run
+		if p.call != nil && e.Send.Resend == lifecycle.NoResend {
 			p.run = p.call.agent.run
 		}
 		if in.needsApproval(string(p.Body)) {
@@ -130,7 +131,8 @@ func (w *world) checkResult(c *call, r dedupe.Result) {
 	if r.Problem != nil {
 		w.note("%s: gets %s %s for %s", c.agent.name, r.Outcome, r.Problem.Code, c.intent.name)
 		w.checkError(r.Problem)
-		if w.tally[string(r.Problem.Code)]++; r.Problem.Code == problem.LimitReached {
+		w.tally[string(r.Problem.Code)]++
+		if r.Problem.Code == problem.LimitReached {
 			w.checkLimitReached(c)
 		}
 	} else {

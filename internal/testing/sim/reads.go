@@ -10,7 +10,7 @@ import (
 // read asks for the price, which the upstream changes with every request. A run must see only one.
 func (w *world) read(a *agent) {
 	req := &wire.Request{Method: http.MethodGet, Target: "/" + readRoute}
-	w.ask(nil, longPatience, func(p *process) {
+	w.ask(nil, longTimeout, func(p *process) {
 		r := p.engine.Handle(nil, match(p, req, a.run), nil)
 		switch {
 		case r.Pass:

@@ -79,4 +79,4 @@ func (w *world) reachCases() {
 	}
 }
 
-func seatName(n int) string { return fmt.Sprint("seat-", n) }
+func instanceName(n int) string { return fmt.Sprint("seat-", n) }

@@ -1,4 +1,4 @@
-// Package sim runs the real engine, unwinder and notifier on a simulated clock, disk and network,
+// Package sim runs the real engine, compensation and notifier on a simulated clock, disk and network,
 // injects faults, and checks the promises against what the simulated upstream really did. A seed
 // decides everything, so a history can be played again.
 package sim
@@ -24,20 +24,20 @@ const (
 
 // Simulator holds what all seeds share. It is safe for concurrent use.
 type Simulator struct {
-	unguarded *deal
-	guarded   []*deal
+	unguarded *routeSet
+	guarded   []*routeSet
 	keys      *secret.Keyring
-	// only is set if every seed is to use this deal.
-	only *deal
+	// only is set if every seed is to use this routeSet.
+	only *routeSet
 	// replicas is true if every seed is to have several.
 	replicas bool
 }
 
 // New prepares the simulator's routes.
 func New() (s *Simulator, err error) {
-	s = &Simulator{unguarded: newDeal(nil, 0)}
+	s = &Simulator{unguarded: newRouteSet(nil, 0)}
 	for first := range mixes {
-		s.guarded = append(s.guarded, newDeal(mixes, first))
+		s.guarded = append(s.guarded, newRouteSet(mixes, first))
 	}
 	s.keys, err = secret.NewKeyring("the simulator's own secret")
 	return s, err
@@ -52,7 +52,7 @@ func (s *Simulator) Narrow(words []string) error {
 			return fmt.Errorf("%q is not known: name one of %q, and then any of %q", word, s.unguarded.routes, known)
 		}
 	}
-	s.only = newDeal([]guards{{approval: has("approval"), deferred: has("defer"), limit: has("limit"), lock: has("lock")}}, 0)
+	s.only = newRouteSet([]guards{{approval: has("approval"), deferred: has("defer"), limit: has("limit"), lock: has("lock")}}, 0)
 	s.only.routes, s.replicas = words[:1], has("replicas")
 	return nil
 }
@@ -80,12 +80,13 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	w.crashRate, w.diskFaults = pick(&w.loop, 0, 0.002, 0.01, 0.02), pick(&w.loop, 0, 0, 0.02, 0.1)
 	w.networkFaults, w.serviceFaults = pick(&w.loop, 0, 0.2, 0.5), pick(&w.loop, 0, 0.2, 0.4)
 	w.deadline = pick(&w.loop, 0, 0, 0, 0, 0, 3*time.Second)
-	if w.deal, w.diligence = s.unguarded, pick(&w.loop, 0.1, 0.5, 1, 1); w.chance(0.6) {
-		w.deal = pick(&w.loop, s.guarded...)
+	w.routeSet, w.diligence = s.unguarded, pick(&w.loop, 0.1, 0.5, 1, 1)
+	if w.chance(0.6) {
+		w.routeSet = pick(&w.loop, s.guarded...)
 	}
-	w.deal = cmp.Or(s.only, w.deal)
+	w.routeSet = cmp.Or(s.only, w.routeSet)
 	for range 1 + w.rng.IntN(4) {
-		w.routes = append(w.routes, pick(&w.loop, w.deal.routes...))
+		w.routes = append(w.routes, pick(&w.loop, w.routeSet.routes...))
 	}
 	w.slow = w.guarded(func(g guards) bool { return g.lock }) && w.chance(0.3)
 
@@ -93,7 +94,8 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	if s.replicas {
 		replicas = pick(&w.loop, 2, 3)
 	}
-	if w.processes = make([]*process, replicas); w.shared() {
+	w.processes = make([]*process, replicas)
+	if w.shared() {
 		w.disturbances, w.stalls = pick(&w.loop, 0, 0.002, 0.005), pick(&w.loop, 0, 0.1, 0.3)
 		w.crashRate, w.diskFaults = w.crashRate/4, w.diskFaults/2
 	}

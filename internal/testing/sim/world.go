@@ -23,7 +23,7 @@ type world struct {
 	disturbances, stalls                                float64
 	deadline                                            time.Duration
 	routes                                              []string
-	deal                                                *deal
+	routeSet                                            *routeSet
 	// diligence is the chance that a person decides on a held call when they see it.
 	diligence float64
 	// slow is true if the upstream takes most of its timeout, so that calls queue for a lock.
@@ -31,7 +31,7 @@ type world struct {
 
 	disk      *disk
 	processes []*process // one for each replica
-	seats     int
+	instances int
 	ledger    *ledger.Ledger // of the last process that became ready
 	peeking   bool
 	// pastUptime is how long some sidecar had been up, as of the last crash.
@@ -47,7 +47,7 @@ type world struct {
 	// owed are the notices that must arrive, and noticed those that have.
 	owed, noticed map[string]bool
 
-	judgements []*judgement
+	judgements []*approvalDecision
 	firstAsked map[string]time.Time // by request
 	givenUp    map[string]bool      // the deferred effects that a person has resolved as rejected
 	occupied   map[string]*occupant // the request under way, by lock
@@ -55,7 +55,7 @@ type world struct {
 
 // guarded reports whether one of the seed's routes has such guards.
 func (w *world) guarded(such func(guards) bool) bool {
-	return slices.ContainsFunc(w.routes, func(route string) bool { return such(w.deal.guards[route]) })
+	return slices.ContainsFunc(w.routes, func(route string) bool { return such(w.routeSet.guards[route]) })
 }
 
 func (w *world) note(format string, args ...any) {

@@ -142,7 +142,8 @@ func (e *EveryState) Use(t testing.TB, s *Sidecar) {
 			got = append(got, seen.Line+" "+seen.Body)
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("the upstream saw %q, want %q", got, want)
 	}
 }

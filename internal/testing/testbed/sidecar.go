@@ -29,7 +29,8 @@ func Main(m *testing.M) int {
 			flags = []string{"-race"}
 		}
 		var binary string
-		if binary, err = launch.Build(context.Background(), dir, flags...); err == nil {
+		binary, err = launch.Build(context.Background(), dir, flags...)
+		if err == nil {
 			err = os.Setenv(binaryVariable, binary)
 		}
 	}
@@ -145,7 +146,8 @@ func (s *Sidecar) Command(args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, Binary(), args...)
-	if cmd.Dir, cmd.Env = s.Dir, launch.Environ(s.Env...); s.Process != nil && s.Admin != "" {
+	cmd.Dir, cmd.Env = s.Dir, launch.Environ(s.Env...)
+	if s.Process != nil && s.Admin != "" {
 		cmd.Env = append(cmd.Env, "SIDECAR_ADMIN_LISTEN="+s.Admin)
 	}
 	out, err := cmd.CombinedOutput()

@@ -25,7 +25,8 @@ func EachFormat(t *testing.T, first int, name string, write, use func(t *testing
 				_, err = os.Stat(file)
 			}
 			if err != nil && *store && format == ledger.Format {
-				if err = os.MkdirAll(filepath.Dir(file), 0o755); err == nil {
+				err = os.MkdirAll(filepath.Dir(file), 0o755)
+				if err == nil {
 					write(t, file)
 				}
 			}
