@@ -73,7 +73,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
 	scope, err := e.Scope(loaded, route)
 	if credentials != nil {
-		scope, err = recall(loaded, route, *credentials)
+		scope, err = scopeWith(loaded, route, *credentials)
 	}
 	if err != nil {
 		return nil, err

@@ -10,7 +10,7 @@ import (
 // warnOfLostKeys names the routes that were dropped or are keyed differently, while effects of
 // theirs are unexpired: a retry of one of those would be sent again.
 func (e *Engine) warnOfLostKeys() {
-	suspects, err := e.suspectPlans()
+	suspects, err := e.changedRouteVersions()
 	if err == nil {
 		done := func() bool { return len(suspects) == 0 || e.Tasks.Stopping() }
 		err = e.Ledger.EachEffectID("", done, func(id string) error {
@@ -38,7 +38,7 @@ func (e *Engine) warnOfRoute(id string) {
 	}
 }
 
-func (e *Engine) suspectPlans() (map[string]ledger.RouteVersion, error) {
+func (e *Engine) changedRouteVersions() (map[string]ledger.RouteVersion, error) {
 	suspects := map[string]ledger.RouteVersion{}
 	return suspects, e.Ledger.View(func(v *ledger.View) error {
 		ids, err := v.RouteVersionIDs()

@@ -67,7 +67,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 	if v.overwritten && r.route.UpstreamKey != nil {
 		r.Key.Value, r.Key.Since = ledger.NewID(c.engine.Tasks), c.engine.Tasks.Now()
 	}
-	scope, err := recall(r.Loaded, r.route, c.credentials)
+	scope, err := scopeWith(r.Loaded, r.route, c.credentials)
 	var outgoing *wire.Request
 	if err == nil {
 		outgoing, err = scope.UpstreamRequest(r.Key.ReplacesCallers)

@@ -68,11 +68,11 @@ func (e *Engine) Scope(w ledger.Loaded, route *policy.Route) (*policy.Scope, err
 	if err != nil {
 		return nil, err
 	}
-	return recall(w, route, credentials)
+	return scopeWith(w, route, credentials)
 }
 
-// recall is Scope with these credentials.
-func recall(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
+// scopeWith is Scope with these credentials.
+func scopeWith(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
 	call, err := route.CallFromStored(w.Request, credentials, w.Run, w.Step)
 	if err != nil {
 		return nil, err

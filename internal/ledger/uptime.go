@@ -35,7 +35,7 @@ func (u *uptime) set(count uptimeCount) {
 }
 
 // Uptime is the time for which a sidecar has served this ledger. It must be asked every few seconds.
-// A replica's is too high after an outage, so it may end a run only if it Leads afterwards.
+// A replica's is too high after an outage, so it may end a run only if IsLeader holds afterwards.
 func (l *Ledger) Uptime() time.Duration {
 	u, now := l.uptime, l.sched.Now()
 	u.mu.Lock()
