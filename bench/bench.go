@@ -45,13 +45,13 @@ func scenarios() []scenario {
 
 const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 
-// ownShapes has the flags that a scenario leaves aside.
-var ownShapes = map[string]string{
+// ignoredFlags has the flags that a scenario leaves aside.
+var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "download": "--rate, " + shapeFlags,
 }
 
-// usualScenarios is how many of them run when none is named.
-const usualScenarios = 4
+// defaultScenarios is how many of them run when none is named.
+const defaultScenarios = 4
 
 // Scenarios lists them for a command's help.
 func Scenarios() string {
@@ -115,7 +115,7 @@ func (b *bench) runAll(ctx context.Context, chosen []scenario) error {
 	defer b.progress.End()
 	for _, s := range chosen {
 		b.duration = cmp.Or(b.Duration, s.duration)
-		if own := ownShapes[s.name]; own != "" && (b.Rate > 0 || b.firstShape() != usualShape) {
+		if own := ignoredFlags[s.name]; own != "" && (b.Rate > 0 || b.firstShape() != defaultShape) {
 			b.report.Notes = append(b.report.Notes, fmt.Sprintf("The scenario %s does not follow %s.", s.name, own))
 		}
 		err := s.run(b, ctx)
@@ -123,7 +123,7 @@ func (b *bench) runAll(ctx context.Context, chosen []scenario) error {
 			err = errors.New("it was interrupted")
 		}
 		var broken error // a duplicate matters more than whatever else went wrong
-		b.report.Answered, broken = b.upstream.tally.verify()
+		b.report.Answered, broken = b.upstream.counter.verify()
 		if err = errors.Join(broken, err); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}

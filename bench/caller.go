@@ -15,8 +15,8 @@ import (
 	"github.com/valyala/fasthttp"
 )
 
-// patience only ends a benchmark that would hang.
-const patience = time.Minute
+// hangTimeout only ends a benchmark that would hang.
+const hangTimeout = time.Minute
 
 var errBroken = errors.New("the connection broke")
 
@@ -28,8 +28,8 @@ type endpoint struct {
 	// issuer, if set, is the file of the only certificate that is trusted, and TLS is used.
 	issuer string
 	token  string
-	// passed is true if the calls are to match no route.
-	passed bool
+	// passThrough is true if the calls are to match no route.
+	passThrough bool
 }
 
 // head begins a request for one of the upstream's paths.
@@ -55,13 +55,13 @@ type caller struct {
 	reader *bufio.Reader
 	answer fasthttp.Response
 
-	to    endpoint
-	tally *tally
-	order *order
+	to      endpoint
+	counter *effectCounter
+	order   *order
 }
 
 func (e endpoint) dial() (_ *caller, err error) {
-	conn, err := net.DialTimeout("tcp", e.addr, patience)
+	conn, err := net.DialTimeout("tcp", e.addr, hangTimeout)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errBroken, err)
 	}
@@ -93,13 +93,13 @@ func (c *caller) openTLS() error {
 	secure := tls.Client(c.conn, &tls.Config{RootCAs: roots, ServerName: "127.0.0.1"})
 	c.conn = secure
 	c.reader.Reset(secure)
-	return errors.Join(secure.SetDeadline(time.Now().Add(patience)), secure.Handshake())
+	return errors.Join(secure.SetDeadline(time.Now().Add(hangTimeout)), secure.Handshake())
 }
 
 func (c *caller) close() { _ = c.conn.Close() }
 
 func (c *caller) exchange(request []byte) error {
-	err := c.conn.SetDeadline(time.Now().Add(patience))
+	err := c.conn.SetDeadline(time.Now().Add(hangTimeout))
 	if err == nil {
 		_, err = c.conn.Write(request)
 	}
@@ -112,15 +112,15 @@ func (c *caller) exchange(request []byte) error {
 	return nil
 }
 
-// ask ends a head that has no body, and sends it.
-func (c *caller) ask(head []byte) error {
+// sendWithoutBody ends a head that has no body, and sends it.
+func (c *caller) sendWithoutBody(head []byte) error {
 	return c.exchange(append(head, "Content-Length: 0\r\n\r\n"...))
 }
 
 func (c *caller) outcome() []byte { return c.answer.Header.Peek("Sidecar-Outcome") }
 
-// said is the last answer, for an error.
-func (c *caller) said() string {
+// lastResponse is the last answer, for an error.
+func (c *caller) lastResponse() string {
 	body := c.answer.Body()
 	return fmt.Sprintf("%d %q", c.answer.StatusCode(), body[:min(len(body), 400)])
 }
@@ -132,9 +132,9 @@ func (c *caller) call(key int) error {
 		return err
 	}
 	if c.answer.StatusCode() != http.StatusCreated || !bytes.Equal(c.answer.Body(), c.order.body) {
-		return fmt.Errorf("key %d got the wrong answer: %s", key, c.said())
+		return fmt.Errorf("key %d got the wrong answer: %s", key, c.lastResponse())
 	}
-	c.tally.answer(key)
+	c.counter.recordAnswer(key)
 	return nil
 }
 
@@ -142,7 +142,7 @@ func (c *caller) call(key int) error {
 func (c *caller) expect(key int, want string) error {
 	err := c.call(key)
 	if err == nil && string(c.outcome()) != want {
-		return fmt.Errorf("key %d was %q, and should be %q: %s", key, c.outcome(), want, c.said())
+		return fmt.Errorf("key %d was %q, and should be %q: %s", key, c.outcome(), want, c.lastResponse())
 	}
 	return err
 }

@@ -28,7 +28,7 @@ func newCertificate(dir string) (certificate, error) {
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "sidecar bench"}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(keepAll),
+		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(longTTL),
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {

@@ -13,12 +13,12 @@ import (
 // crash times the start of a sidecar with a full ledger, after a kill -9 under load.
 func (b *bench) crash(ctx context.Context) error {
 	s := b.firstShape()
-	sidecar, err := b.newSidecar(ctx, b.setupFor(s))
+	sidecar, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
 	}
 	defer sidecar.remove()
-	oldest := b.upstream.tally.issued()
+	oldest := b.upstream.counter.issued()
 	if _, err := b.fill(ctx, "crash", sidecar, s, b.Records); err != nil {
 		return err
 	}
@@ -27,7 +27,7 @@ func (b *bench) crash(ctx context.Context) error {
 	section := b.report.Begin("crash", title)
 	var took []float64
 	for range b.Rounds {
-		from := b.upstream.tally.issued()
+		from := b.upstream.counter.issued()
 		if err := b.killUnderLoad(ctx, sidecar, s); err != nil {
 			return err
 		}
@@ -35,7 +35,7 @@ func (b *bench) crash(ctx context.Context) error {
 		if err := b.start(ctx, sidecar); err != nil {
 			return err
 		}
-		if err := b.serves(ctx, sidecar, s, oldest+rand.IntN(b.Records)); err != nil {
+		if err := b.checkServing(ctx, sidecar, s, oldest+rand.IntN(b.Records)); err != nil {
 			return fmt.Errorf("after the restart: %w", err)
 		}
 		took = append(took, float64(milliseconds(time.Since(start))))
@@ -69,17 +69,17 @@ func (b *bench) killUnderLoad(ctx context.Context, sidecar *sidecar, s shape) er
 	return nil
 }
 
-// serves asks readyz, and then has an old key replayed.
-func (b *bench) serves(ctx context.Context, sidecar *sidecar, s shape, oldKey int) error {
+// checkServing asks readyz, and then has an old key replayed.
+func (b *bench) checkServing(ctx context.Context, sidecar *sidecar, s shape, oldKey int) error {
 	c, err := endpoint{addr: sidecar.addr}.dial()
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	if err := c.ask(c.to.ownHead("GET", "/_sidecar/readyz")); err != nil {
+	if err := c.sendWithoutBody(c.to.ownHead("GET", "/_sidecar/readyz")); err != nil {
 		return err
 	} else if c.answer.StatusCode() != http.StatusOK {
-		return fmt.Errorf("readyz answers %s", c.said())
+		return fmt.Errorf("readyz answers %s", c.lastResponse())
 	}
 	s.connections = 1
 	_, err = b.run(ctx, load{to: sidecar.endpoint, shape: s, calls: 1, do: oldKeys(oldKey, oldKey+1, "replayed")})
@@ -89,7 +89,7 @@ func (b *bench) serves(ctx context.Context, sidecar *sidecar, s shape, oldKey in
 // retryFrom repeats the calls of the load that was cut short. One that was answered must be replayed.
 // Any other may end either way, and the tally shows if it happened twice.
 func (b *bench) retryFrom(ctx context.Context, sidecar *sidecar, s shape, from int) (unknown int, err error) {
-	counts := &b.upstream.tally
+	counts := &b.upstream.counter
 	calls := counts.issued() - from
 	if calls == 0 {
 		return 0, errors.New("no call was under way at the kill; raise --duration")

@@ -21,7 +21,7 @@ const megabyte = 1_000_000
 func (b *bench) download(ctx context.Context) error {
 	block := make([]byte, megabyte)
 	_, _ = rand.Read(block) // it never fails
-	source := &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	source := &http.Server{ReadHeaderTimeout: hangTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(b.Megabytes*megabyte))
 		for range b.Megabytes {
 			if _, err := w.Write(block); err != nil {
@@ -30,14 +30,14 @@ func (b *bench) download(ctx context.Context) error {
 		}
 	})}
 	defer func() { _ = source.Close() }()
-	setups := map[string]setup{}
+	setups := map[string]sidecarConfig{}
 	for _, way := range []string{"plain", "TLS"} {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {
 			return err
 		}
-		if setups[way] = (setup{url: "http://" + listener.Addr().String()}); way == "TLS" {
-			setups[way] = setup{url: "https://" + listener.Addr().String(), ca: b.upstream.certificate.file}
+		if setups[way] = (sidecarConfig{url: "http://" + listener.Addr().String()}); way == "TLS" {
+			setups[way] = sidecarConfig{url: "https://" + listener.Addr().String(), ca: b.upstream.certificate.file}
 			listener = tls.NewListener(listener, b.upstream.certificate.config)
 		}
 		go func() { _ = source.Serve(listener) }() // a failure shows in the download
@@ -69,9 +69,9 @@ func (b *bench) download(ctx context.Context) error {
 	return nil
 }
 
-func (b *bench) downloadThrough(ctx context.Context, proxy string, how setup, block []byte) (addedMiB, rate float64, err error) {
+func (b *bench) downloadThrough(ctx context.Context, proxy string, how sidecarConfig, block []byte) (addedMiB, rate float64, err error) {
 	if proxy == "nginx" {
-		nginx, err := b.startNginx(ctx, nginxAlone, how.url)
+		nginx, err := b.startNginx(ctx, nginxSingleProcess, how.url)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -111,7 +111,7 @@ func (b *bench) fetch(to endpoint, block []byte) error {
 		return err
 	}
 	defer c.close()
-	_ = c.conn.SetDeadline(time.Now().Add(patience + time.Duration(b.Megabytes)*time.Second))
+	_ = c.conn.SetDeadline(time.Now().Add(hangTimeout + time.Duration(b.Megabytes)*time.Second))
 	if _, err := c.conn.Write(append(to.head("GET", "/file"), "\r\n"...)); err != nil {
 		return err
 	}

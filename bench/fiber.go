@@ -41,14 +41,14 @@ func (f *fiber) remove() {
 	f.redis.stop()
 }
 
-// forget empties Redis, which keeps every answer in memory.
-func (f *fiber) forget() error {
+// flushRedis empties Redis, which keeps every answer in memory.
+func (f *fiber) flushRedis() error {
 	c, err := f.redis.dial()
 	if err != nil {
 		return err
 	}
 	defer c.close()
-	_ = c.conn.SetDeadline(time.Now().Add(patience))
+	_ = c.conn.SetDeadline(time.Now().Add(hangTimeout))
 	_, _ = c.conn.Write([]byte("FLUSHALL\r\n")) // a failure shows in the reply
 	if reply, err := c.reader.ReadString('\n'); reply != "+OK\r\n" {
 		return fmt.Errorf("redis was not emptied: %q, %v", reply, err) //nolint:errorlint // err may be nil

@@ -28,7 +28,7 @@ func (b *bench) growth(ctx context.Context) error {
 	)
 	perRound := max(b.Records/20, s.connections) // or the measuring would make the two ledgers alike
 	for _, records := range []int{b.Records, growthFactor * b.Records} {
-		sidecar, err := b.newSidecar(ctx, b.setupFor(s))
+		sidecar, err := b.newSidecar(ctx, b.configFor(s))
 		if err != nil {
 			return err
 		}
@@ -52,7 +52,7 @@ func (b *bench) growth(ctx context.Context) error {
 		}})
 	}
 	// These have a ledger of their own, or their bytes would weigh on the first.
-	third, err := b.newSidecar(ctx, b.setupFor(s))
+	third, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
 	}

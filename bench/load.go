@@ -18,7 +18,7 @@ type action func(c *caller, n int) error
 
 // newKeys makes first calls, which must have this outcome.
 func newKeys(outcome string) action {
-	return func(c *caller, _ int) error { return c.expect(c.tally.issue(), outcome) }
+	return func(c *caller, _ int) error { return c.expect(c.counter.issue(), outcome) }
 }
 
 // oldKeys goes round and round the keys in a range.
@@ -82,7 +82,7 @@ func (b *bench) run(ctx context.Context, l load) (measurement, error) {
 		if err != nil {
 			return measurement{}, err
 		}
-		if c.tally = &b.upstream.tally; l.shape.body > 0 {
+		if c.counter = &b.upstream.counter; l.shape.body > 0 {
 			c.order = newOrder(c.to, l.shape, b.batch)
 		}
 		callers = append(callers, c)

@@ -48,8 +48,8 @@ http {
 `
 
 const (
-	nginxWorkers = "worker_processes auto;\nworker_rlimit_nofile 16384;\nevents { worker_connections 16384; }"
-	nginxAlone   = "master_process off;\nevents {}"
+	nginxWorkers       = "worker_processes auto;\nworker_rlimit_nofile 16384;\nevents { worker_connections 16384; }"
+	nginxSingleProcess = "master_process off;\nevents {}"
 )
 
 // startNginx starts the ceiling. In front of an https URL it has TLS on both sides.

@@ -44,15 +44,15 @@ type Options struct {
 const (
 	maxConnections = 4096
 	maxBody        = 16 << 20
-	// knownUpstream is the address that a sidecar of the user's is told of beforehand.
-	knownUpstream = "127.0.0.1:8790"
+	// defaultUpstream is the address that a sidecar of the user's is told of beforehand.
+	defaultUpstream = "127.0.0.1:8790"
 )
 
 func (o Options) upstreamAddress() string {
 	if o.Sidecar == "" {
 		return cmp.Or(o.Upstream, "127.0.0.1:0")
 	}
-	return cmp.Or(o.Upstream, knownUpstream)
+	return cmp.Or(o.Upstream, defaultUpstream)
 }
 
 // check refuses bad settings before anything starts, and gives the scenarios to run.
@@ -82,7 +82,7 @@ func checkLoopback(flag, address string) error {
 		_, err = strconv.ParseUint(port, 10, 16)
 	}
 	if ip, _ := netip.ParseAddr(host); err != nil || host != "localhost" && !ip.IsLoopback() {
-		return fmt.Errorf("%s is %q, and must be a loopback host and port, such as %s", flag, address, knownUpstream)
+		return fmt.Errorf("%s is %q, and must be a loopback host and port, such as %s", flag, address, defaultUpstream)
 	}
 	return nil
 }
@@ -103,7 +103,7 @@ func (o Options) chosen() (chosen []scenario, err error) {
 	if slices.Contains(o.Scenarios, "all") {
 		chosen = all
 	} else if chosen == nil {
-		chosen = all[:usualScenarios]
+		chosen = all[:defaultScenarios]
 	}
 	return slices.DeleteFunc(chosen, func(s scenario) bool { return o.Sidecar != "" && !s.attaches }), nil
 }
@@ -114,8 +114,8 @@ type shape struct {
 	derived, inRun, tls bool
 }
 
-// usualShape is the one that the targets are set for.
-var usualShape = shape{connections: 64, body: 250}
+// defaultShape is the one that the targets are set for.
+var defaultShape = shape{connections: 64, body: 250}
 
 func (s shape) String() string {
 	words := []string{fmt.Sprintf("%d connections", s.connections), humanize.Bytes(uint64(s.body)) + " of JSON", "a caller's key"}
@@ -141,7 +141,7 @@ func (o Options) combinations() (shapes []shape, err error) {
 		}
 		for _, body := range o.Bodies {
 			size, err := humanize.ParseBytes(body)
-			if err != nil || size < uint64(usualShape.body) || size > maxBody {
+			if err != nil || size < uint64(defaultShape.body) || size > maxBody {
 				return nil, fmt.Errorf("--body is %q, and must be a size from 250B to 16MiB", body)
 			}
 			for _, key := range o.Keys {

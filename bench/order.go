@@ -11,7 +11,7 @@ const (
 	orderField    = `{"order":`
 	firstNumber   = 1_000_000_000
 	numberWidth   = 10
-	effectsOfARun = 4
+	effectsPerRun = 4
 )
 
 // The upstream's paths. The sidecar has no route for the last.
@@ -29,7 +29,7 @@ type order struct {
 
 func newOrder(to endpoint, s shape, batch string) *order {
 	o, path := &order{}, ordersPath
-	if to.passed {
+	if to.passThrough {
 		path = passedPath
 	} else if s.inRun {
 		path = undoablePath
@@ -73,7 +73,7 @@ func (o *order) setKey(key int) {
 		strconv.AppendInt(o.request[at:at], int64(firstNumber+key), 10)
 	}
 	for _, at := range o.runAt {
-		strconv.AppendInt(o.request[at:at], int64(firstNumber+key/effectsOfARun), 10)
+		strconv.AppendInt(o.request[at:at], int64(firstNumber+key/effectsPerRun), 10)
 	}
 }
 

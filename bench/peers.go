@@ -45,11 +45,11 @@ func findPeers(asked []string) (p peers, err error) {
 		return false
 	}
 	// Debian puts nginx outside an ordinary user's PATH.
-	if nginx := lookFor("nginx", "/usr/sbin/nginx"); takesPart("nginx", nginx != "",
+	if nginx := findProgram("nginx", "/usr/sbin/nginx"); takesPart("nginx", nginx != "",
 		"nginx is a plain proxy with no log. It stores nothing and stops no duplicate, so it is the ceiling.", "install nginx") {
 		p.nginx = nginx
 	}
-	if fiber, redis := lookFor(fiberProgram), lookFor("redis-server"); takesPart("fiber", fiber != "" && redis != "",
+	if fiber, redis := findProgram(fiberProgram), findProgram("redis-server"); takesPart("fiber", fiber != "" && redis != "",
 		"Fiber's idempotency middleware, on Redis with appendfsync always, makes one durable write and no claim: after a crash between the send and "+
 			"that write, a retry is sent again. It does not compare requests. The sidecar makes two durable writes, the claim and the result.",
 		"it needs redis-server and "+fiberProgram+", which scripts/bench in a checkout provides") {
@@ -58,7 +58,7 @@ func findPeers(asked []string) (p peers, err error) {
 	return p, err
 }
 
-func lookFor(names ...string) string {
+func findProgram(names ...string) string {
 	for _, name := range names {
 		if path, err := exec.LookPath(name); err == nil {
 			return path
@@ -96,7 +96,7 @@ func (b *bench) startServer(ctx context.Context, program string, args func(addr,
 	defer func() { _ = log.Close() }()
 	ctx, cancel := context.WithCancel(ctx)
 	cmd := exec.CommandContext(ctx, program, given...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, log, log, patience
+	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, log, log, hangTimeout
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // a kill would leave nginx's workers
 	if err := cmd.Start(); err != nil {
 		cancel()
@@ -121,7 +121,7 @@ func (b *bench) startServer(ctx context.Context, program string, args func(addr,
 }
 
 func (s *server) listens(ended <-chan struct{}) bool {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
+	for deadline := time.Now().Add(hangTimeout); time.Now().Before(deadline); {
 		if c, err := s.dial(); err == nil {
 			c.close()
 			return true

@@ -28,14 +28,14 @@ func (b *bench) postgres(ctx context.Context) error {
 	}
 	defer db.Remove()
 	s := b.firstShape()
-	local, err := b.newSidecar(ctx, b.setupFor(s))
+	local, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
 	}
 	defer local.remove()
 	entries := b.firstCallsAndReplays(badgerRow, "Badger, replays", local.endpoint, s, "executed", "replayed", local)
 	for _, name := range []string{"1 replica", "3 replicas"} {
-		how, database := b.setupFor(s), "fleet_"+name[:1]
+		how, database := b.configFor(s), "fleet_"+name[:1]
 		how.env = []string{"SIDECAR_STORE_URL=" + db.URL(db.Addr, database), "SIDECAR_SECRET=" + rand.Text()}
 		if _, err := db.Ask(ctx, "postgres", "CREATE DATABASE "+database); err != nil {
 			return err
@@ -67,11 +67,11 @@ func (b *bench) postgres(ctx context.Context) error {
 	if b.Rate == 0 {
 		section.AtLeast("one replica's first calls, as a share of Badger's", section.Ratios(rateFigure, oneReplicaRow, badgerRow).Median(), 0.333)
 	}
-	return b.weigh(ctx, db, section, entries[2].load)
+	return b.measureDatabaseCost(ctx, db, section, entries[2].load)
 }
 
-// weigh measures what a first call costs the database, over one more load.
-func (b *bench) weigh(ctx context.Context, db *launch.Postgres, section *report.Section, firstCalls func() load) error {
+// measureDatabaseCost measures what a first call costs the database, over one more load.
+func (b *bench) measureDatabaseCost(ctx context.Context, db *launch.Postgres, section *report.Section, firstCalls func() load) error {
 	count := func() (counts [4]float64, err error) {
 		// A connection reports its counts of rows late, unless it ends. The replica makes new ones.
 		_, err = db.Ask(ctx, "postgres", "SELECT count(pg_terminate_backend(pid)) FROM pg_stat_activity WHERE datname = 'fleet_1'")

@@ -9,12 +9,12 @@ import (
 
 // The names of figures. Programs that read the JSON depend on them.
 const (
-	rateFigure      = "calls a second"
-	shareFigure     = "share of nginx"
-	medianFigure    = "median ms"
-	tailFigure      = "99% ms"
-	lateFigure      = "never sent"
-	processorFigure = "CPU µs a call"
+	rateFigure   = "calls a second"
+	shareFigure  = "share of nginx"
+	medianFigure = "median ms"
+	tailFigure   = "99% ms"
+	lateFigure   = "never sent"
+	cpuFigure    = "CPU µs a call"
 )
 
 // entry is one row of a comparison.
@@ -43,7 +43,7 @@ func (b *bench) interleave(ctx context.Context, scenario, title string, entries 
 			if round == 0 {
 				into = new(report.Section)
 			}
-			if err := b.take(ctx, e, into); err != nil {
+			if err := b.measureEntry(ctx, e, into); err != nil {
 				return nil, fmt.Errorf("%s: %w", e.name, err)
 			}
 			b.progress.Add(1)
@@ -55,8 +55,8 @@ func (b *bench) interleave(ctx context.Context, scenario, title string, entries 
 	return section, nil
 }
 
-// take counts the compactions that a load leaves behind as its processor time.
-func (b *bench) take(ctx context.Context, e *entry, into *report.Section) error {
+// measureEntry counts the compactions that a load leaves behind as its processor time.
+func (b *bench) measureEntry(ctx context.Context, e *entry, into *report.Section) error {
 	if e.prepare != nil {
 		if err := e.prepare(); err != nil {
 			return err
@@ -66,7 +66,7 @@ func (b *bench) take(ctx context.Context, e *entry, into *report.Section) error 
 	if e.sidecar != nil {
 		pid = e.sidecar.pid()
 	}
-	before, l := processorTime(pid), e.load()
+	before, l := cpuTime(pid), e.load()
 	m, err := b.run(ctx, l)
 	if err != nil {
 		return err
@@ -78,8 +78,8 @@ func (b *bench) take(ctx context.Context, e *entry, into *report.Section) error 
 	if l.rate > 0 {
 		into.Add(e.name, lateFigure, float64(m.late))
 	}
-	if after := processorTime(pid); after > 0 {
-		into.Add(e.name, processorFigure, float64((after-before).Microseconds())/float64(m.calls))
+	if after := cpuTime(pid); after > 0 {
+		into.Add(e.name, cpuFigure, float64((after-before).Microseconds())/float64(m.calls))
 	}
 	return nil
 }

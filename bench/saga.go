@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	sagaChains    = 50
+	sagaAgents    = 50
 	releaseWithin = 500 // milliseconds
 )
 
 // saga books trips. Where the hotel times out, half of the agents retry and half abort.
 func (b *bench) saga(ctx context.Context) error {
-	sidecar, err := b.newSidecar(ctx, b.setupFor(usualShape))
+	sidecar, err := b.newSidecar(ctx, b.configFor(defaultShape))
 	if err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (b *bench) saga(ctx context.Context) error {
 	b.upstream.travel.Store(world)
 	defer b.upstream.travel.Store(nil)
 
-	title := fmt.Sprintf("%d trips at once, of four steps; %.0f%% of hotel calls time out, and half of those did book", sagaChains, 100*slowHotels)
+	title := fmt.Sprintf("%d trips at once, of four steps; %.0f%% of hotel calls time out, and half of those did book", sagaAgents, 100*slowHotels)
 	b.progress.Begin("saga: "+title, int64(b.Rounds+1))
 	section, warm := b.report.Begin("saga", title), 0
 	for round := range b.Rounds + 1 {
@@ -59,7 +59,7 @@ func (b *bench) saga(ctx context.Context) error {
 
 // bookTrips returns when every run that it began has ended.
 func (b *bench) bookTrips(ctx context.Context, to endpoint, world *travel) (measurement, error) {
-	from, agents := world.count(), shape{connections: sagaChains}
+	from, agents := world.count(), shape{connections: sagaAgents}
 	m, err := b.run(ctx, load{to: to, shape: agents, duration: b.duration, do: func(c *caller, _ int) error { return b.bookTrip(c, world) }})
 	if err == nil {
 		_, err = b.run(ctx, load{to: to, shape: agents, calls: world.count() - from, do: func(c *caller, n int) error { return b.awaitRun(ctx, c, from+n) }})
@@ -85,19 +85,19 @@ func (b *bench) bookTrip(c *caller, world *travel) error {
 			ending = "abort"
 			world.abort(trip)
 		case status >= http.StatusMultipleChoices || len(c.outcome()) == 0:
-			return fmt.Errorf("trip %d got %s from %s, marked %q", trip, c.said(), service, c.outcome())
+			return fmt.Errorf("trip %d got %s from %s, marked %q", trip, c.lastResponse(), service, c.outcome())
 		}
 	}
-	err := c.ask(c.to.ownHead("POST", "/_sidecar/runs/"+b.runOf(trip)+"/"+ending))
+	err := c.sendWithoutBody(c.to.ownHead("POST", "/_sidecar/runs/"+b.runOf(trip)+"/"+ending))
 	if err == nil && c.answer.StatusCode() >= http.StatusMultipleChoices {
-		return fmt.Errorf("the %s of trip %d got %s", ending, trip, c.said())
+		return fmt.Errorf("the %s of trip %d got %s", ending, trip, c.lastResponse())
 	}
 	return err
 }
 
 func (b *bench) awaitRun(ctx context.Context, c *caller, trip int) error {
-	for deadline := time.Now().Add(patience); ctx.Err() == nil && time.Now().Before(deadline); sleep(ctx, 20*time.Millisecond) {
-		if err := c.ask(c.to.ownHead("GET", "/_sidecar/runs/"+b.runOf(trip))); err != nil {
+	for deadline := time.Now().Add(hangTimeout); ctx.Err() == nil && time.Now().Before(deadline); sleep(ctx, 20*time.Millisecond) {
+		if err := c.sendWithoutBody(c.to.ownHead("GET", "/_sidecar/runs/"+b.runOf(trip))); err != nil {
 			return err
 		}
 		var run struct{ State string }
@@ -108,5 +108,5 @@ func (b *bench) awaitRun(ctx context.Context, c *caller, trip int) error {
 			break
 		}
 	}
-	return fmt.Errorf("the run of trip %d did not end well: %s", trip, c.said())
+	return fmt.Errorf("the run of trip %d did not end well: %s", trip, c.lastResponse())
 }

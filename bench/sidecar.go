@@ -16,38 +16,38 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/launch"
 )
 
-// keepAll is a ttl that no run outlasts.
-const keepAll = 7 * 24 * time.Hour
+// longTTL is a ttl that no run outlasts.
+const longTTL = 7 * 24 * time.Hour
 
 //go:embed routes.yaml
 var routes string
 
-// setup is what differs between the sidecars that the bench starts. All else is at its default.
-type setup struct {
+// sidecarConfig is what differs between the sidecars that the bench starts. All else is at its default.
+type sidecarConfig struct {
 	url string // of the upstream
 	ca  string
 	ttl time.Duration
 	env []string
 }
 
-func (s setup) config() []byte {
+func (s sidecarConfig) config() []byte {
 	var out bytes.Buffer
 	_ = template.Must(template.New("").Parse(routes)).Execute(&out, map[string]string{ // a Buffer takes every write
-		"URL": s.url, "CA": s.ca, "TTL": fmt.Sprintf("%dms", cmp.Or(s.ttl, keepAll).Milliseconds()), "HotelTimeout": hotelTimeout.String(),
+		"URL": s.url, "CA": s.ca, "TTL": fmt.Sprintf("%dms", cmp.Or(s.ttl, longTTL).Milliseconds()), "HotelTimeout": hotelTimeout.String(),
 	})
 	return out.Bytes()
 }
 
 // Config is what a sidecar of the user's needs for the bench to drive it.
 func Config(o Options) ([]byte, error) {
-	return setup{url: "http://" + cmp.Or(o.Upstream, knownUpstream), ttl: time.Hour}.config(), checkLoopback("--upstream", o.Upstream)
+	return sidecarConfig{url: "http://" + cmp.Or(o.Upstream, defaultUpstream), ttl: time.Hour}.config(), checkLoopback("--upstream", o.Upstream)
 }
 
-func (b *bench) setupFor(s shape) setup {
+func (b *bench) configFor(s shape) sidecarConfig {
 	if s.tls {
-		return setup{url: b.upstream.url(true), ca: b.upstream.certificate.file}
+		return sidecarConfig{url: b.upstream.url(true), ca: b.upstream.certificate.file}
 	}
-	return setup{url: b.upstream.url(false)}
+	return sidecarConfig{url: b.upstream.url(false)}
 }
 
 // sidecar is one with a ledger of its own, or else the user's, which has no process and no directory.
@@ -55,11 +55,11 @@ type sidecar struct {
 	endpoint
 	process *launch.Process
 	dir     string
-	setup   setup
+	setup   sidecarConfig
 }
 
 // newSidecar gives one that must be removed.
-func (b *bench) newSidecar(ctx context.Context, how setup) (_ *sidecar, err error) {
+func (b *bench) newSidecar(ctx context.Context, how sidecarConfig) (_ *sidecar, err error) {
 	if b.Sidecar != "" {
 		return &sidecar{endpoint: b.attached()}, nil
 	}
@@ -116,8 +116,8 @@ func (b *bench) checkAttached() error {
 		return fmt.Errorf("no sidecar answers at %s: %w", b.Sidecar, err)
 	}
 	defer c.close()
-	if err = c.ask(c.to.head("GET", batchPath)); err == nil && string(c.answer.Body()) != b.batch {
-		err = errors.New(c.said())
+	if err = c.sendWithoutBody(c.to.head("GET", batchPath)); err == nil && string(c.answer.Body()) != b.batch {
+		err = errors.New(c.lastResponse())
 	}
 	if err != nil {
 		return fmt.Errorf("the sidecar at %s does not lead to the bench's upstream at %s. Add what `sidecar bench --print-config` prints to its config. It answered: %w",

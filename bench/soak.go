@@ -13,14 +13,14 @@ import (
 const (
 	soakRate = 4000
 	// Compaction makes the size a sawtooth, so it is judged by the peaks of many samples.
-	samplesOfAThird = 100
+	samplesPerThird = 100
 )
 
 // soak samples the ledger's size and the sidecar's memory under a steady load of effects that soon expire.
 func (b *bench) soak(ctx context.Context) error {
 	s, rate := b.firstShape(), cmp.Or(b.Rate, soakRate)
 	s.inRun = false // an open run keeps its effects
-	how := b.setupFor(s)
+	how := b.configFor(s)
 	how.ttl = b.TTL
 	sidecar, err := b.newSidecar(ctx, how)
 	if err != nil {
@@ -28,7 +28,7 @@ func (b *bench) soak(ctx context.Context) error {
 	}
 	defer sidecar.remove()
 	title := fmt.Sprintf("%d first calls due a second for %s, each kept for %s; %s", rate, b.duration, b.TTL, s)
-	b.progress.Begin("soak: "+title, 3*samplesOfAThird)
+	b.progress.Begin("soak: "+title, 3*samplesPerThird)
 
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
@@ -41,8 +41,8 @@ func (b *bench) soak(ctx context.Context) error {
 		ended <- m
 	}()
 	disk, memory := report.Curve{X: "seconds", Y: "MiB of disk"}, report.Curve{X: "seconds", Y: "MiB of anonymous memory"}
-	for sample := 1; sample <= 3*samplesOfAThird && ctx.Err() == nil; sample++ {
-		sleep(ctx, time.Until(start.Add(b.duration/(3*samplesOfAThird)*time.Duration(sample))))
+	for sample := 1; sample <= 3*samplesPerThird && ctx.Err() == nil; sample++ {
+		sleep(ctx, time.Until(start.Add(b.duration/(3*samplesPerThird)*time.Duration(sample))))
 		size, err := diskMiB(sidecar.dataDir())
 		if err != nil {
 			stop(err)
@@ -59,7 +59,7 @@ func (b *bench) soak(ctx context.Context) error {
 	section := b.report.Begin("soak", title)
 	section.Curves = []report.Curve{disk, memory}
 	peak := func(c report.Curve, third int) float64 {
-		return slices.Max(c.Ys[third*samplesOfAThird:][:samplesOfAThird])
+		return slices.Max(c.Ys[third*samplesPerThird:][:samplesPerThird])
 	}
 	for third, name := range []string{"first third", "second third", "last third"} {
 		section.Add(name, "peak "+disk.Y, peak(disk, third))

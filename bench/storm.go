@@ -12,14 +12,14 @@ const stormCallers = 50
 func (b *bench) storm(ctx context.Context) error {
 	s := b.firstShape()
 	s.connections = stormCallers
-	sidecar, err := b.newSidecar(ctx, b.setupFor(s))
+	sidecar, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
 	}
 	defer sidecar.remove()
 	crowds := func(name string, to endpoint, marks bool) *entry {
 		return &entry{name: name, load: func() load {
-			l := b.measure(to, s, crowd(marks))
+			l := b.measure(to, s, sameKeyCalls(marks))
 			l.rate = 0 // a schedule would spread a crowd out
 			return l
 		}}
@@ -37,8 +37,8 @@ func (b *bench) storm(ctx context.Context) error {
 	return err
 }
 
-// crowd gives each group of stormCallers calls one key. A proxy that marks its answers must call no more than one of them executed.
-func crowd(marks bool) action {
+// sameKeyCalls gives each group of stormCallers calls one key. A proxy that marks its answers must call no more than one of them executed.
+func sameKeyCalls(marks bool) action {
 	var (
 		mu       sync.Mutex
 		keys     []int
@@ -47,7 +47,7 @@ func crowd(marks bool) action {
 	return func(c *caller, n int) error {
 		mu.Lock()
 		for len(keys) <= n/stormCallers {
-			keys = append(keys, c.tally.issue())
+			keys = append(keys, c.counter.issue())
 		}
 		key := keys[n/stormCallers]
 		mu.Unlock()
@@ -57,7 +57,7 @@ func crowd(marks bool) action {
 		mu.Lock()
 		defer mu.Unlock()
 		if string(c.outcome()) != "executed" || executed[key] {
-			return fmt.Errorf("key %d was %q, and should be executed once and otherwise replayed: %s", key, c.outcome(), c.said())
+			return fmt.Errorf("key %d was %q, and should be executed once and otherwise replayed: %s", key, c.outcome(), c.lastResponse())
 		}
 		executed[key] = true
 		return nil

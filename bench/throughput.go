@@ -29,7 +29,7 @@ func (b *bench) throughput(ctx context.Context) error {
 
 // shapes changes one thing at a time.
 func (b *bench) shapes(ctx context.Context) error {
-	connections, body := usualShape.connections, usualShape.body
+	connections, body := defaultShape.connections, defaultShape.body
 	shapes := []shape{
 		{connections: 1, body: body},
 		{connections: 512, body: body},
@@ -55,13 +55,13 @@ func (b *bench) compareEach(ctx context.Context, scenario string, shapes []shape
 
 // compare measures the sidecar and its peers on calls of one shape.
 func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
-	sidecar, err := b.newSidecar(ctx, b.setupFor(s))
+	sidecar, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
 	}
 	defer sidecar.remove()
 	passing := sidecar.endpoint
-	passing.passed = true
+	passing.passThrough = true
 	entries := slices.Concat(
 		[]*entry{b.firstCalls(passedRow, passing, s, "").of(sidecar)},
 		b.firstCallsAndReplays(firstRow, replaysRow, sidecar.endpoint, s, "executed", "replayed", sidecar))
@@ -80,7 +80,7 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 		}
 		defer fiber.remove()
 		pair := b.firstCallsAndReplays(fiberFirstRow, fiberReplaysRow, fiber.endpoint, s, "", "", nil)
-		pair[0].prepare = fiber.forget
+		pair[0].prepare = fiber.flushRedis
 		entries = append(entries, pair...)
 	}
 
@@ -101,7 +101,7 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 	}
 	if idle > 0 {
 		section.Note("The sidecar's anonymous memory was %.0f MiB when idle, and at most %.0f MiB under this load.", idle, loaded)
-		if s == usualShape {
+		if s == defaultShape {
 			section.AtMost("anonymous MiB when idle", idle, 60)
 			section.AtMost("anonymous MiB under load", loaded, 150)
 		}
@@ -117,10 +117,10 @@ func (b *bench) firstCalls(name string, to endpoint, s shape, outcome string) *e
 func (b *bench) firstCallsAndReplays(firstName, replaysName string, to endpoint, s shape, executed, replayed string, of *sidecar) []*entry {
 	var from int
 	first := &entry{name: firstName, load: func() load {
-		from = b.upstream.tally.issued()
+		from = b.upstream.counter.issued()
 		return b.measure(to, s, newKeys(executed))
 	}}
-	replays := &entry{name: replaysName, load: func() load { return b.measure(to, s, oldKeys(from, b.upstream.tally.issued(), replayed)) }}
+	replays := &entry{name: replaysName, load: func() load { return b.measure(to, s, oldKeys(from, b.upstream.counter.issued(), replayed)) }}
 	return []*entry{first.of(of), replays.of(of)}
 }
 
@@ -131,12 +131,12 @@ func setTargets(section *report.Section, s shape) {
 		}
 	}
 	switch s {
-	case usualShape:
+	case defaultShape:
 		ratio(rateFigure, firstRow, nginxRow, section.AtLeast, "first calls, as a share of nginx's rate", 0.3)
 		ratio(rateFigure, firstRow, fiberFirstRow, section.AtLeast, "first calls, times the rate of Fiber + Redis", 1.5)
 		ratio(rateFigure, replaysRow, nginxRow, section.AtLeast, "replays, as a share of nginx's rate", 1)
 		ratio(rateFigure, passedRow, nginxRow, section.AtLeast, "pass-through, as a share of nginx's rate", 0.8)
-	case shape{connections: 1, body: usualShape.body}:
+	case shape{connections: 1, body: defaultShape.body}:
 		ratio(medianFigure, firstRow, fiberFirstRow, section.AtMost, "the median first call, times that of Fiber + Redis", 1.2)
 	}
 }

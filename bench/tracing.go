@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 )
 
-const spansOfAFirstCall = 4
+const spansPerFirstCall = 4
 
 // tracing measures first calls without and with every call traced, in turn. The collector only counts.
 func (b *bench) tracing(ctx context.Context) error {
@@ -18,7 +18,7 @@ func (b *bench) tracing(ctx context.Context) error {
 		return err
 	}
 	var spans atomic.Int64
-	collector := &fasthttp.Server{Logger: silent{}, Handler: func(c *fasthttp.RequestCtx) { spans.Add(countFields(c.PostBody(), 1, 2, 2)) }}
+	collector := &fasthttp.Server{Logger: discardLogger{}, Handler: func(c *fasthttp.RequestCtx) { spans.Add(countFields(c.PostBody(), 1, 2, 2)) }}
 	go func() { _ = collector.Serve(listener) }()
 	defer func() { _ = collector.Shutdown() }()
 
@@ -26,7 +26,7 @@ func (b *bench) tracing(ctx context.Context) error {
 	var entries []*entry
 	var traced *sidecar
 	for _, name := range []string{"without tracing", "with every call traced"} {
-		how := b.setupFor(s)
+		how := b.configFor(s)
 		if len(entries) > 0 {
 			how.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + listener.Addr().String()}
 		}
@@ -53,7 +53,7 @@ func (b *bench) tracing(ctx context.Context) error {
 	section.Relate(rateFigure, entries[0].name, "share of the first")
 	section.Note("The collector got %d spans for %d calls.", spans.Load(), calls.Load())
 	section.AtLeast("the rate with tracing, as a share", section.Ratios(rateFigure, entries[1].name, entries[0].name).Median(), 0.8)
-	section.AtMost("spans dropped", float64(max(calls.Load()*spansOfAFirstCall-spans.Load(), 0)), 0)
+	section.AtMost("spans dropped", float64(max(calls.Load()*spansPerFirstCall-spans.Load(), 0)), 0)
 	return nil
 }
 

@@ -33,7 +33,7 @@ var services = [steps]string{"freezes", "flights", "mails", "hotels"}
 // travel is the saga's services. They do whatever they are asked, as often as they are asked.
 type travel struct {
 	mu     sync.Mutex
-	chance *rand.Rand
+	random *rand.Rand
 	trips  []*trip
 }
 
@@ -46,13 +46,13 @@ type trip struct {
 	aborted, released time.Time
 }
 
-func newTravel() *travel { return &travel{chance: rand.New(rand.NewPCG(1, 1))} }
+func newTravel() *travel { return &travel{random: rand.New(rand.NewPCG(1, 1))} }
 
 // begin gives a new trip's number, and whether its agent retries.
 func (t *travel) begin() (number int, retries bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	next := &trip{slow: t.chance.Float64() < slowHotels, books: t.chance.IntN(2) == 0, retries: t.chance.IntN(2) == 0}
+	next := &trip{slow: t.random.Float64() < slowHotels, books: t.random.IntN(2) == 0, retries: t.random.IntN(2) == 0}
 	t.trips = append(t.trips, next)
 	return len(t.trips) - 1, next.retries
 }

@@ -18,7 +18,7 @@ type upstream struct {
 	addr, secureAddr string
 	certificate      certificate
 	batch            string
-	tally            tally
+	counter          effectCounter
 	// travel is set while the saga runs.
 	travel atomic.Pointer[travel]
 	server fasthttp.Server
@@ -38,7 +38,7 @@ func startUpstream(addr, batch, dir string) (*upstream, error) {
 		return nil, errors.Join(err, plain.Close())
 	}
 	u := &upstream{addr: plain.Addr().String(), secureAddr: secure.Addr().String(), certificate: cert, batch: batch}
-	u.server.Handler, u.server.Logger, u.server.MaxRequestBodySize = u.serve, silent{}, 10*maxBody
+	u.server.Handler, u.server.Logger, u.server.MaxRequestBodySize = u.serve, discardLogger{}, 10*maxBody
 	for _, l := range []net.Listener{plain, secure} {
 		go func() { _ = u.server.Serve(l) }() // a failure shows in the calls
 	}
@@ -57,7 +57,7 @@ func (u *upstream) url(secure bool) string {
 func (u *upstream) serve(ctx *fasthttp.RequestCtx) {
 	key, isOrder := keyOf(ctx.PostBody())
 	switch travel := u.travel.Load(); {
-	case isOrder && u.tally.happened(key):
+	case isOrder && u.counter.recordEffect(key):
 		ctx.SetStatusCode(http.StatusCreated)
 		ctx.SetContentType("application/json")
 		ctx.SetBody(ctx.PostBody())
@@ -70,7 +70,7 @@ func (u *upstream) serve(ctx *fasthttp.RequestCtx) {
 	}
 }
 
-// silent drops fasthttp's reports of broken connections, which every kill -9 causes.
-type silent struct{}
+// discardLogger drops fasthttp's reports of broken connections, which every kill -9 causes.
+type discardLogger struct{}
 
-func (silent) Printf(string, ...any) {}
+func (discardLogger) Printf(string, ...any) {}

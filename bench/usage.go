@@ -51,8 +51,8 @@ func watchMemory(ctx context.Context, pid int) (peak func() float64) {
 	}
 }
 
-// processorTime is zero if it is not known.
-func processorTime(pid int) time.Duration {
+// cpuTime is zero if it is not known.
+func cpuTime(pid int) time.Duration {
 	const userField, tick = 11, 10 * time.Millisecond
 	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
 	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
@@ -67,9 +67,9 @@ func processorTime(pid int) time.Duration {
 // awaitQuiet lets a sidecar end its compactions, which would slow whatever is measured next.
 func awaitQuiet(ctx context.Context, pid int) {
 	const sample = 100 * time.Millisecond
-	for end := time.Now().Add(patience); pid != 0 && ctx.Err() == nil && time.Now().Before(end); {
-		before := processorTime(pid)
-		if sleep(ctx, sample); processorTime(pid)-before <= sample/10 {
+	for end := time.Now().Add(hangTimeout); pid != 0 && ctx.Err() == nil && time.Now().Before(end); {
+		before := cpuTime(pid)
+		if sleep(ctx, sample); cpuTime(pid)-before <= sample/10 {
 			return
 		}
 	}

@@ -42,7 +42,7 @@ func (x *exchange) writeHead(status int, header wire.Header) {
 
 	for _, f := range header {
 		if status >= 300 && status < 400 && wire.SameName(f.Name, "Location") {
-			f.Value = x.relocate(f.Value)
+			f.Value = x.rewriteLocation(f.Value)
 		}
 		h.Add(f.Name, f.Value)
 	}
@@ -57,9 +57,9 @@ func (x *exchange) writeHead(status int, header wire.Header) {
 	}
 }
 
-// relocate brings a base-URL caller that follows a redirect back through the sidecar.
-func (x *exchange) relocate(location string) string {
-	up := x.based
+// rewriteLocation brings a base-URL caller that follows a redirect back through the sidecar.
+func (x *exchange) rewriteLocation(location string) string {
+	up := x.baseUpstream
 	if up == nil {
 		return location
 	}
@@ -79,7 +79,7 @@ func (x *exchange) relocate(location string) string {
 		return to.String()
 	}
 	to.Scheme, to.Host, to.User = "http", string(x.ctx.Host()), nil
-	to.RawPath = rooted(x.prefix + rest)
+	to.RawPath = withLeadingSlash(x.prefix + rest)
 	to.Path = wire.Unescape(to.RawPath)
 	return to.String()
 }
@@ -106,7 +106,7 @@ func (x *exchange) writeUntilClose(body io.ReadCloser) {
 		_, err = io.Copy(x.conn, body)
 	}
 	if _ = body.Close(); err != nil {
-		x.conn.line.reset() // a close would say that the body is whole
+		x.conn.client.reset() // a close would say that the body is whole
 	}
 	_ = x.conn.Close()
 	x.hijack(nil, func(net.Conn) {})
@@ -155,16 +155,16 @@ func (x *exchange) withTrailer(answer *upstream.Answer) io.ReadCloser {
 	for _, names := range answer.Announced {
 		_ = h.AddTrailer(names) // it leaves out the names that HTTP forbids there
 	}
-	return &trailedStream{answer.Body, answer, h}
+	return &trailerStream{answer.Body, answer, h}
 }
 
-type trailedStream struct {
+type trailerStream struct {
 	io.ReadCloser
 	answer *upstream.Answer
 	header *fasthttp.ResponseHeader
 }
 
-func (s *trailedStream) Read(p []byte) (int, error) {
+func (s *trailerStream) Read(p []byte) (int, error) {
 	n, err := s.ReadCloser.Read(p)
 	if errors.Is(err, io.EOF) {
 		for _, f := range s.answer.Trailer {

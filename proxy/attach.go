@@ -10,8 +10,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// attach takes the connection of a `sidecar mcp`.
-func (x *exchange) attach(name string) error {
+// attachBridge takes the connection of a `sidecar mcp`.
+func (x *exchange) attachBridge(name string) error {
 	up, bridge, server := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge), x.header.Get(wire.HeaderServer)
 	switch {
 	case !strings.EqualFold(x.header.Get("Upgrade"), mcp.Protocol) || bridge == "" || server == "":
@@ -23,11 +23,11 @@ func (x *exchange) attach(name string) error {
 	}
 	x.ctx.SetStatusCode(http.StatusSwitchingProtocols)
 	x.hijack([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+mcp.Protocol+"\r\n\r\n"), func(conn net.Conn) {
-		x.conn.line.become(deciding)
-		x.conn.line.patience.Store(int64(stallTimeout))
+		x.conn.client.setState(connPinned)
+		x.conn.client.writeTimeout.Store(int64(stallTimeout))
 		x.server.Log.Info("a stdio server is attached", "upstream", name, "server", server)
 		x.server.Tools.Bridges.Serve(name, bridge, server, conn)
-		_ = x.conn.line.Close()
+		_ = x.conn.client.Close()
 	})
 	return nil
 }

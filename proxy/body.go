@@ -45,7 +45,7 @@ func (x *exchange) readBody() error {
 	body, source := []byte{}, x.bodyReader()
 	defer func() { x.request.Body = body }()
 	for len(body) < want {
-		if x.stream != nil && time.Since(x.began) > stallTimeout+time.Duration(len(body)/minBodyRate)*time.Second {
+		if x.stream != nil && time.Since(x.start) > stallTimeout+time.Duration(len(body)/minBodyRate)*time.Second {
 			return errCutOff
 		}
 		if len(body) == cap(body) {
@@ -73,11 +73,11 @@ func (x *exchange) readBody() error {
 
 // reserve takes from the server's budget for bodies, until the exchange ends.
 func (x *exchange) reserve(size int) error {
-	if x.held += int64(size); x.held <= smallBody {
+	if x.bodyMemory += int64(size); x.bodyMemory <= smallBody {
 		return nil
 	}
-	more := x.held - x.reserved
-	if x.reserved = x.held; more > 0 && x.server.bodyBytes.Add(more) > max(minBodyBudget, 3*int64(x.policy.Limits.RequestBody)) {
+	more := x.bodyMemory - x.reserved
+	if x.reserved = x.bodyMemory; more > 0 && x.server.bodyBytes.Add(more) > max(minBodyBudget, 3*int64(x.policy.Limits.RequestBody)) {
 		return problem.New(problem.Overloaded, "Too many large requests are under way. Try again shortly.")
 	}
 	return nil
@@ -89,23 +89,23 @@ func (x *exchange) bodyReader() io.Reader {
 		return stream
 	}
 	if x.stream == nil {
-		x.stream = &callerBody{stream: stream, conn: x.conn}
+		x.stream = &streamedBody{stream: stream, conn: x.conn}
 	}
 	return x.stream
 }
 
-// callerBody is a body that is still arriving. It may take any time, as long as it keeps moving.
-type callerBody struct {
+// streamedBody is a body that is still arriving. It may take any time, as long as it keeps moving.
+type streamedBody struct {
 	stream io.Reader
 	conn   net.Conn
 
-	whole atomic.Bool // it has been read to its end
+	eof atomic.Bool // it has been read to its end
 
 	mu     sync.Mutex
 	closed bool
 }
 
-func (b *callerBody) Read(p []byte) (int, error) {
+func (b *streamedBody) Read(p []byte) (int, error) {
 	b.mu.Lock()
 	err := net.ErrClosed
 	if !b.closed {
@@ -116,12 +116,12 @@ func (b *callerBody) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := b.stream.Read(p)
-	b.whole.Store(errors.Is(err, io.EOF))
+	b.eof.Store(errors.Is(err, io.EOF))
 	return n, err
 }
 
 // Close ends a Read that is under way.
-func (b *callerBody) Close() error {
+func (b *streamedBody) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true

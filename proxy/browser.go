@@ -64,9 +64,9 @@ func isLoopbackURL(url string) bool {
 	return err == nil && origin.IsLoopback()
 }
 
-// hostNames reports whether the Host header has an upstream's port as well as its name. Only the
+// hostHeaderMatches reports whether the Host header has an upstream's port as well as its name. Only the
 // network can bring such a request to the sidecar.
-func (x *exchange) hostNames(u *policy.Upstream) bool {
+func (x *exchange) hostHeaderMatches(u *policy.Upstream) bool {
 	host, err := wire.ParseOrigin(u.Origin.Scheme(), x.header.Get("Host"))
 	return err == nil && host == u.Origin
 }

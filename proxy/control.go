@@ -31,9 +31,9 @@ func (x *exchange) serveControl() error {
 		}
 	}
 	if segments[0] == "mcp" && len(segments) == 2 && x.method == http.MethodGet {
-		return x.attach(wire.Unescape(segments[1]))
+		return x.attachBridge(wire.Unescape(segments[1]))
 	}
-	method, runs := x.method, x.runsInForce()
+	method, runs := x.method, x.activeRuns()
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
@@ -54,7 +54,7 @@ func (x *exchange) serveControl() error {
 		return nil
 	case "GET tally":
 		values, _ := url.ParseQuery(query)
-		return x.writeJSON(http.StatusOK, x.server.tally.list(values.Get("user")))
+		return x.writeJSON(http.StatusOK, x.server.stats.list(values.Get("user")))
 	case "GET runs/{run}":
 		report, err := runs.Report(run)
 		if err != nil {
@@ -130,10 +130,10 @@ func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string
 			return err
 		}
 	}
-	if err := end(x.runsInForce(), run, decision); err != nil {
+	if err := end(x.activeRuns(), run, decision); err != nil {
 		return err
 	}
-	report, err := x.runsInForce().Await(run, wait)
+	report, err := x.activeRuns().Await(run, wait)
 	if err != nil {
 		return err
 	}

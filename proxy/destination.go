@@ -24,9 +24,9 @@ type destination struct {
 	request *wire.Request
 	// upstreams are those whose URL the request lies under. A proxied request may have none.
 	upstreams []*policy.Upstream
-	// based is set if the caller wrote the sidecar's address, and prefix in place of this upstream's URL.
-	based  *policy.Upstream
-	prefix string
+	// baseUpstream is set if the caller wrote the sidecar's address, and prefix in place of this upstream's URL.
+	baseUpstream *policy.Upstream
+	prefix       string
 }
 
 // locate tells the ways in apart. After it, they are all the same.
@@ -40,22 +40,22 @@ func (x *exchange) locate() error {
 	case !strings.HasPrefix(target, "/"):
 		return x.locateByURL()
 	case in.authority != "":
-		x.toServer(in.origin, in.authority, target)
+		x.setDirectDestination(in.origin, in.authority, target)
 	case in.serverName != "":
-		u := x.redirectedTo(true, target)
+		u := x.upstreamByHost(true, target)
 		if u == nil || u.Origin.Host() != in.serverName {
 			return problem.New(problem.NoUpstream, "The Host header names no https upstream at %s, for which this connection was opened.", in.serverName)
 		}
-		x.toServer(u.Origin, u.Host, target)
+		x.setDirectDestination(u.Origin, u.Host, target)
 	case in.upstream != "":
 		return x.locateAtOwnAddress(in.upstream, target)
 	default:
-		u := x.redirectedTo(false, target)
+		u := x.upstreamByHost(false, target)
 		if u == nil {
 			return x.locateByName(target)
 		}
-		x.toServer(u.Origin, u.Host, target)
-		if !x.hostNames(u) { // the caller chose the sidecar's port, as for a base URL
+		x.setDirectDestination(u.Origin, u.Host, target)
+		if !x.hostHeaderMatches(u) { // the caller chose the sidecar's port, as for a base URL
 			return x.refuseWebPages()
 		}
 	}
@@ -64,7 +64,7 @@ func (x *exchange) locate() error {
 
 func (x *exchange) locateByURL() error {
 	scheme, authority, rest := wire.SplitURL(x.target)
-	target := rooted(rest)
+	target := withLeadingSlash(rest)
 	origin, err := wire.ParseOrigin(scheme, authority)
 	in := x.conn.entrance
 	switch {
@@ -80,7 +80,7 @@ func (x *exchange) locateByURL() error {
 			return x.locateByName(target)
 		}
 	}
-	x.toServer(origin, authority, target)
+	x.setDirectDestination(origin, authority, target)
 	return nil
 }
 
@@ -88,9 +88,9 @@ func (x *exchange) isUpstream(origin wire.Origin) bool {
 	return slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin == origin })
 }
 
-// redirectedTo finds an upstream by the Host header. A plain request may mean an https upstream,
+// upstreamByHost finds an upstream by the Host header. A plain request may mean an https upstream,
 // but one that came over TLS is never sent on without it.
-func (x *exchange) redirectedTo(secure bool, target string) *policy.Upstream {
+func (x *exchange) upstreamByHost(secure bool, target string) *policy.Upstream {
 	host := x.header.Get("Host")
 	plain, err := wire.ParseOrigin("http", host)
 	if err != nil {
@@ -132,7 +132,7 @@ func firstSegment(target string) string {
 	return target[:1+len(first)]
 }
 
-func rooted(target string) string {
+func withLeadingSlash(target string) string {
 	if !strings.HasPrefix(target, "/") {
 		return "/" + target
 	}
@@ -144,7 +144,7 @@ func (x *exchange) locateAtOwnAddress(name, target string) error {
 	if err := x.refuseWebPages(); err != nil {
 		return err
 	}
-	return x.locateBelow(name, "", target)
+	return x.locateUnderUpstream(name, "", target)
 }
 
 func (x *exchange) locateByName(target string) error {
@@ -157,31 +157,31 @@ func (x *exchange) locateByName(target string) error {
 		return nil
 	}
 	name := wire.Unescape(first[1:])
-	return x.locateBelow(name, "/"+name, target[len(first):])
+	return x.locateUnderUpstream(name, "/"+name, target[len(first):])
 }
 
-// locateBelow puts rest after an upstream's URL.
-func (x *exchange) locateBelow(name, prefix, rest string) error {
+// locateUnderUpstream puts rest after an upstream's URL.
+func (x *exchange) locateUnderUpstream(name, prefix, rest string) error {
 	upstreams, target, err := x.policy.ResolveByName(name, rest)
 	if err != nil {
 		return err
 	}
-	x.based, x.prefix, x.upstreams = upstreams[0], prefix, upstreams
-	x.toOrigin(x.based.Origin, x.based.Host, target)
+	x.baseUpstream, x.prefix, x.upstreams = upstreams[0], prefix, upstreams
+	x.buildRequest(x.baseUpstream.Origin, x.baseUpstream.Host, target)
 	x.candidates = policy.Candidates(x.upstreams, x.request)
 	return nil
 }
 
-// toServer is for a caller that named the server itself.
-func (x *exchange) toServer(origin wire.Origin, host, target string) {
-	x.toOrigin(origin, host, target)
+// setDirectDestination is for a caller that named the server itself.
+func (x *exchange) setDirectDestination(origin wire.Origin, host, target string) {
+	x.buildRequest(origin, host, target)
 	x.upstreams = x.policy.UpstreamsAt(origin, x.request.Path())
 	x.candidates = policy.Candidates(x.upstreams, x.request)
 }
 
-// toOrigin makes the request as it goes on. Its Host is the one that was matched, whatever the
+// buildRequest makes the request as it goes on. Its Host is the one that was matched, whatever the
 // caller's header said, or a virtual host's routes could be slipped past.
-func (x *exchange) toOrigin(origin wire.Origin, host, target string) {
+func (x *exchange) buildRequest(origin wire.Origin, host, target string) {
 	header := x.header.Forwardable()
 	if i := slices.IndexFunc(header, func(f wire.Field) bool { return wire.SameName(f.Name, "Host") }); i < 0 {
 		header = slices.Insert(header, 0, wire.Field{Name: "Host", Value: host})

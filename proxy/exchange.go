@@ -21,8 +21,8 @@ type exchange struct {
 	server *Server
 	policy *policy.Policy // the one in force when it began
 	ctx    *fasthttp.RequestCtx
-	conn   *callerConn
-	began  time.Time
+	conn   *requestConn
+	start  time.Time
 	span   *tracing.Span // nil if tracing is off
 
 	// As the caller wrote them.
@@ -35,23 +35,23 @@ type exchange struct {
 	destination
 	candidates []*policy.Call
 	// stream is nil unless the body was still arriving when it was asked for.
-	stream   *callerBody
+	stream   *streamedBody
 	bodyRead bool
-	// held is the memory that its body takes, and reserved its share of the server's budget.
-	held, reserved int64
+	// bodyMemory is the memory that its body takes, and reserved its share of the server's budget.
+	bodyMemory, reserved int64
 
 	// For the log, the trace and the tally.
-	kind   string
-	begun  time.Time // when the engine got it, if it did
-	call   *policy.Call
-	result dedupe.Result
-	would  *dedupe.Explanation // only in observe mode
+	kind        string
+	engineStart time.Time // when the engine got it, if it did
+	call        *policy.Call
+	result      dedupe.Result
+	would       *dedupe.Explanation // only in observe mode
 }
 
 func (s *Server) begin(ctx *fasthttp.RequestCtx) *exchange {
-	x := &exchange{server: s, policy: s.Policy(), ctx: ctx, conn: ctx.Conn().(*callerConn), began: time.Now(), kind: refused}
+	x := &exchange{server: s, policy: s.Policy(), ctx: ctx, conn: ctx.Conn().(*requestConn), start: time.Now(), kind: refused}
 	x.user = x.conn.user
-	x.conn.line.patience.Store(0)
+	x.conn.client.writeTimeout.Store(0)
 	return x
 }
 
@@ -81,7 +81,7 @@ func (x *exchange) serve() error {
 		return x.serveControl()
 	}
 	if x.server.Tape != nil {
-		return x.play()
+		return x.playTape()
 	}
 	if up := policy.ToolServerAmong(x.upstreams); up != nil {
 		return (&toolExchange{exchange: x, up: up}).serve()
@@ -117,7 +117,7 @@ func (x *exchange) match() error {
 		if err != nil {
 			return err
 		}
-		call, err := x.choose(run, step)
+		call, err := x.chooseRoute(run, step)
 		if err != nil {
 			return err
 		}
@@ -133,21 +133,21 @@ func (x *exchange) match() error {
 
 // decide takes one of the places for calls only now, so that a caller with a slow body holds none. via may be nil.
 func (x *exchange) decide(via upstream.Sender) dedupe.Result {
-	s, l := x.server, x.conn.line
+	s, l := x.server, x.conn.client
 	defer s.calls.Add(-1)
-	if s.calls.Add(1) > int64(min(maxCalls, s.lines.limit*7/8)) || !l.become(deciding) {
+	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !l.setState(connPinned) {
 		return dedupe.Refusal(problem.New(problem.Overloaded, "Too many calls are under way. Try again shortly."))
 	}
-	defer l.become(moving)
-	s.tally.begin(x.user)
-	x.begun = time.Now()
+	defer l.setState(connActive)
+	s.stats.begin(x.user)
+	x.engineStart = time.Now()
 	return s.engine.Handle(x.span, x.call, via)
 }
 
-func (x *exchange) choose(run, step string) (*policy.Call, error) {
+func (x *exchange) chooseRoute(run, step string) (*policy.Call, error) {
 	if payload.Encodings(x.header) != nil {
-		x.server.inflating <- struct{}{}
-		defer func() { <-x.server.inflating }()
+		x.server.decompressSlots <- struct{}{}
+		defer func() { <-x.server.decompressSlots }()
 	}
 	call, err := policy.Choose(x.candidates, run, step)
 	if call != nil {
@@ -160,14 +160,14 @@ func (x *exchange) refuse(err error) {
 	x.ctx.Response.ResetBody()
 	x.respond(dedupe.Refusal(err))
 	if !x.bodyRead && (x.method == "" || x.ctx.Request.Header.ContentLength() > 0 || x.isChunked()) {
-		x.hangUp()
+		x.closeAfterResponse()
 	}
 }
 
-// hangUp ends the connection after the answer, because the rest of the request will not be read.
-func (x *exchange) hangUp() {
+// closeAfterResponse ends the connection after the answer, because the rest of the request will not be read.
+func (x *exchange) closeAfterResponse() {
 	x.ctx.SetConnectionClose()
-	x.conn.line.linger.Store(true)
+	x.conn.client.linger.Store(true)
 }
 
 func (x *exchange) respond(r dedupe.Result) {
@@ -182,7 +182,7 @@ func (x *exchange) respond(r dedupe.Result) {
 	}
 	if r.Stream != nil {
 		// A caller that stalls is dropped while there is still time to read the rest, and record it.
-		x.conn.line.patience.Store(int64(x.call.Route.Timeout / 2))
+		x.conn.client.writeTimeout.Store(int64(x.call.Route.Timeout / 2))
 		x.writeStream(r.Stream, r.StreamSize)
 	} else {
 		x.ctx.Response.SetBodyRaw(answer.Body)

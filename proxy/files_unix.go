@@ -4,11 +4,11 @@ package proxy
 
 import "syscall"
 
-// lineLimit leaves a file for each caller's upstream connection, and some for the ledger.
-func lineLimit() int {
+// connLimit leaves a file for each caller's upstream connection, and some for the ledger.
+func connLimit() int {
 	var files syscall.Rlimit
-	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil || files.Cur > 3*maxLines {
-		return maxLines
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil || files.Cur > 3*maxConns {
+		return maxConns
 	}
 	return max(int(files.Cur)/3, 1)
 }

@@ -14,19 +14,19 @@ import (
 )
 
 // openTLS answers a caller's handshake in an upstream's name, and reports whether a request follows.
-func (s *Server) openTLS(c *callerConn) bool {
+func (s *Server) openTLS(c *requestConn) bool {
 	offered := false
 	secure := tls.Server(c.Conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		config, err := s.configFor(c, hello)
+		config, err := s.tlsConfigFor(c, hello)
 		if offered = err == nil; err != nil {
 			s.Log.Warn("a TLS connection was refused", "host", c.serverName, "reason", err.Error())
-			s.tally.add(c.user, kindOfCall{Kind: refused, Name: c.serverName}, false)
+			s.stats.add(c.user, callLabels{Kind: refused, Name: c.serverName}, false)
 		}
 		return config, err
 	}})
 	if err := secure.Handshake(); err != nil {
 		if offered && !errors.Is(err, net.ErrClosed) {
-			s.distrusted(c)
+			s.reportDistrust(c)
 		}
 		return false
 	}
@@ -35,17 +35,17 @@ func (s *Server) openTLS(c *callerConn) bool {
 	var first [1]byte
 	opened := time.Now()
 	if _, err := io.ReadFull(secure, first[:]); err != nil {
-		if time.Since(opened) < 2*time.Second && !errors.Is(err, net.ErrClosed) && !s.tally.trusts(c.user) {
-			s.distrusted(c)
+		if time.Since(opened) < 2*time.Second && !errors.Is(err, net.ErrClosed) && !s.stats.trusts(c.user) {
+			s.reportDistrust(c)
 		}
 		return false
 	}
-	s.tally.noteTrust(c.user)
+	s.stats.noteTrust(c.user)
 	c.Conn, c.origin.TLS = wire.PrependBytes(secure, first[:]), true
 	return true
 }
 
-func (s *Server) configFor(c *callerConn, hello *tls.ClientHelloInfo) (*tls.Config, error) {
+func (s *Server) tlsConfigFor(c *requestConn, hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	if c.serverName = c.origin.Host(); c.authority == "" {
 		c.serverName = strings.ToLower(hello.ServerName)
 		if !slices.ContainsFunc(s.Policy().Upstreams(), func(u *policy.Upstream) bool { return u.Origin.TLS && u.Origin.Host() == c.serverName }) {
@@ -64,8 +64,8 @@ func (s *Server) configFor(c *callerConn, hello *tls.ClientHelloInfo) (*tls.Conf
 	}, nil
 }
 
-func (s *Server) distrusted(c *callerConn) {
-	s.tally.add(c.user, kindOfCall{Kind: distrusted, Name: c.serverName}, false)
+func (s *Server) reportDistrust(c *requestConn) {
+	s.stats.add(c.user, callLabels{Kind: distrusted, Name: c.serverName}, false)
 	s.Log.Warn("a client broke off TLS, most likely because it does not trust the sidecar's CA", "host", c.serverName,
 		"fix", "Start it with `sidecar run`, or add the output of `sidecar ca` to the file in its variable: SSL_CERT_FILE (most clients), "+
 			"CURL_CA_BUNDLE (curl), REQUESTS_CA_BUNDLE (requests), NODE_EXTRA_CA_CERTS (Node) or AWS_CA_BUNDLE (AWS). stripe-python needs stripe.ca_bundle_path.")

@@ -13,8 +13,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// maxLines bounds the callers' connections.
-const maxLines = 10_000
+// maxConns bounds the callers' connections.
+const maxConns = 10_000
 
 // Listener is an address on which calls come in.
 type Listener struct {
@@ -40,10 +40,10 @@ type entrance struct {
 	serverName string
 }
 
-// callerConn is what requests are read from: a line, or what is inside its tunnel or its TLS.
-type callerConn struct {
+// requestConn is what requests are read from: a line, or what is inside its tunnel or its TLS.
+type requestConn struct {
 	net.Conn
-	line *line
+	client *clientConn
 	entrance
 }
 
@@ -63,18 +63,18 @@ func (s *Server) accept(listener Listener) error {
 			return err
 		} else if err != nil { // most likely it is out of files
 			s.Log.Warn("a connection cannot be taken yet", "error", err)
-			s.lines.makeRoom()
+			s.conns.evictOne()
 			time.Sleep(20 * time.Millisecond)
-		} else if l := s.lines.admit(c); l == nil {
+		} else if l := s.conns.add(c); l == nil {
 			_ = c.Close()
 		} else {
-			go s.serveConn(&callerConn{l, l, entrance{upstream: listener.Upstream}})
+			go s.serveConn(&requestConn{l, l, entrance{upstream: listener.Upstream}})
 		}
 	}
 }
 
 // serveConn tells TLS from plain HTTP by the first byte.
-func (s *Server) serveConn(c *callerConn) {
+func (s *Server) serveConn(c *requestConn) {
 	const tlsHandshake = 0x16
 	var first [1]byte
 	_ = c.SetReadDeadline(time.Now().Add(stallTimeout))
@@ -83,7 +83,7 @@ func (s *Server) serveConn(c *callerConn) {
 		return
 	}
 	if c.Conn = wire.PrependBytes(c.Conn, first[:]); first[0] == tlsHandshake && !s.openTLS(c) {
-		_ = c.line.Close()
+		_ = c.client.Close()
 		return
 	}
 	_ = s.http.ServeConn(c) // a failure concerns only this caller
@@ -91,17 +91,17 @@ func (s *Server) serveConn(c *callerConn) {
 
 func (s *Server) connChanged(c net.Conn, state fasthttp.ConnState) {
 	if state == fasthttp.StateIdle {
-		c.(*callerConn).line.become(waiting)
+		c.(*requestConn).client.setState(connIdle)
 	}
 }
 
 // Shutdown stops taking requests, and waits for those under way until ctx ends.
 func (s *Server) Shutdown(ctx context.Context) error {
-	s.lines.closing.Store(true)
+	s.conns.closing.Store(true)
 	for _, l := range s.Listeners {
 		_ = l.Close()
 	}
-	for s.lines.dropWaiting() > 0 {
+	for s.conns.closeIdle() > 0 {
 		if s.calls.Load() == 0 && !s.engine.IsSending() {
 			s.Tools.Bridges.Close()
 		}

@@ -49,7 +49,7 @@ func (x *exchange) observe() error {
 	answer, err := x.send()
 	if err != nil {
 		end(nil, err)
-		return x.passFailed(err)
+		return x.forwardFailure(err)
 	}
 	response := &wire.Response{Status: answer.Status, Header: answer.Header}
 	if answer.Switched == nil && (answer.Arrived || x.call.Route.HasOutcome()) {
@@ -57,14 +57,14 @@ func (x *exchange) observe() error {
 		if err != nil {
 			_ = answer.Body.Close()
 			end(nil, err)
-			return x.passFailed(err)
+			return x.forwardFailure(err)
 		}
-		if answer.Body = prefixed(begun, answer.Body); whole {
+		if answer.Body = prependBytes(begun, answer.Body); whole {
 			response.Body = begun
 		}
 	}
 	end(response, nil)
-	return x.passOn(answer)
+	return x.forwardResponse(answer)
 }
 
 // wouldRefuse notes a refusal that observe mode does not make.
@@ -73,15 +73,15 @@ func (x *exchange) wouldRefuse(err error) {
 	x.would = &would
 }
 
-func prefixed(begun []byte, rest io.ReadCloser) io.ReadCloser {
+func prependBytes(begun []byte, rest io.ReadCloser) io.ReadCloser {
 	return struct {
 		io.Reader
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(begun), rest), rest}
 }
 
-// runsInForce gives the runs that an agent sees and steers.
-func (x *exchange) runsInForce() *compensation.Runs {
+// activeRuns gives the runs that an agent sees and steers.
+func (x *exchange) activeRuns() *compensation.Runs {
 	if x.policy.Observe {
 		return x.server.observer.Load().runs
 	}

@@ -18,18 +18,18 @@ func (x *exchange) passThrough() error {
 	} else if x.kind != passed {
 		x.kind = unguarded
 	}
-	if err := x.takeBody(); err != nil {
+	if err := x.readShortBody(); err != nil {
 		return err
 	}
 	answer, err := x.send()
 	if err != nil {
-		return x.passFailed(err)
+		return x.forwardFailure(err)
 	}
-	return x.passOn(answer)
+	return x.forwardResponse(answer)
 }
 
-// takeBody reads a body that has already arrived. A longer one is left to be streamed.
-func (x *exchange) takeBody() error {
+// readShortBody reads a body that has already arrived. A longer one is left to be streamed.
+func (x *exchange) readShortBody() error {
 	size := x.ctx.Request.Header.ContentLength()
 	if x.bodyRead || size <= 0 && !x.isChunked() {
 		return nil
@@ -46,11 +46,11 @@ func (x *exchange) takeBody() error {
 }
 
 func (x *exchange) send() (*upstream.Answer, error) {
-	req := upstream.Request{Origin: x.origin, Link: x.link(), Message: x.request, Upgrade: x.upgrade(), Caller: x.conn.line.Conn.(syscall.Conn)}
+	req := upstream.Request{Origin: x.origin, Link: x.link(), Message: x.request, Upgrade: x.upgrade(), Caller: x.conn.client.Conn.(syscall.Conn)}
 	if x.stream != nil && !x.bodyRead {
 		req.Stream, req.StreamSize, req.Trailer = x.stream, int64(x.ctx.Request.Header.ContentLength()), x.trailer
 		if begun := x.request.Body; len(begun) > 0 { // observe mode has given up on keeping it
-			req.Stream = prefixed(begun, x.stream)
+			req.Stream = prependBytes(begun, x.stream)
 		}
 		for _, names := range x.header.Values("Trailer") {
 			x.request.Header = append(x.request.Header, wire.Field{Name: "Trailer", Value: names})
@@ -77,13 +77,13 @@ func (x *exchange) trailer() (fields wire.Header) {
 	return fields
 }
 
-func (x *exchange) passOn(answer *upstream.Answer) error {
+func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 	if answer.Switched != nil {
-		x.switchOver(answer)
+		x.switchProtocols(answer)
 		return nil
 	}
-	if x.stream != nil && !x.stream.whole.Load() && !x.bodyRead {
-		x.hangUp() // the upstream has answered early, and may never take the rest
+	if x.stream != nil && !x.stream.eof.Load() && !x.bodyRead {
+		x.closeAfterResponse() // the upstream has answered early, and may never take the rest
 	}
 	if !answer.Arrived {
 		x.passHead(answer)
@@ -92,7 +92,7 @@ func (x *exchange) passOn(answer *upstream.Answer) error {
 	}
 	body, _, err := answer.ReadUpTo(answer.Size)
 	if _ = answer.Body.Close(); err != nil {
-		return x.passFailed(err)
+		return x.forwardFailure(err)
 	}
 	x.passHead(answer)
 	x.ctx.Response.SetBodyRaw(body)
@@ -105,8 +105,8 @@ func (x *exchange) passHead(answer *upstream.Answer) {
 	x.ctx.Response.Header.SetStatusMessage([]byte(answer.Reason))
 }
 
-// passFailed gives no hint to retry, and none not to: the caller decides, as it would without the sidecar.
-func (x *exchange) passFailed(err error) error {
+// forwardFailure gives no hint to retry, and none not to: the caller decides, as it would without the sidecar.
+func (x *exchange) forwardFailure(err error) error {
 	if refusal := forbidden(err); refusal != nil {
 		x.kind = refused
 		return refusal
@@ -123,7 +123,7 @@ func (x *exchange) passFailed(err error) error {
 	x.writeHead(answer.Status, answer.Header)
 	x.ctx.Response.SetBodyRaw(answer.Body)
 	if x.stream != nil && !x.bodyRead {
-		x.hangUp()
+		x.closeAfterResponse()
 	}
 	return nil
 }

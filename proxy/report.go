@@ -23,8 +23,8 @@ func (x *exchange) startSpan() {
 	}
 }
 
-// end writes the one log line of a decision, and closes the span. Neither has a query, a header or a body.
-func (x *exchange) end() {
+// finish writes the one log line of a decision, and closes the span. Neither has a query, a header or a body.
+func (x *exchange) finish() {
 	x.server.bodyBytes.Add(-x.reserved)
 	x.count()
 	status, r := x.ctx.Response.StatusCode(), x.result
@@ -73,7 +73,7 @@ func (x *exchange) end() {
 			add("error", r.Problem.Cause.Error())
 		}
 	}
-	facts = append(facts, slog.Int("status", status), slog.Float64("ms", float64(time.Since(x.began).Microseconds())/1000))
+	facts = append(facts, slog.Int("status", status), slog.Float64("ms", float64(time.Since(x.start).Microseconds())/1000))
 	// This goes to the handler itself, because the logger would look up its caller first.
 	record := slog.NewRecord(time.Now(), level, "call", 0)
 	record.AddAttrs(facts...)
@@ -86,7 +86,7 @@ func (x *exchange) count() {
 	if x.kind == uncounted {
 		return
 	}
-	call := kindOfCall{Kind: x.kind, Name: x.origin.Host(), Outcome: string(x.result.Outcome)}
+	call := callLabels{Kind: x.kind, Name: x.origin.Host(), Outcome: string(x.result.Outcome)}
 	if x.call != nil {
 		call.Kind, call.Name = guarded, x.call.Route.Name
 	} else if x.kind == tunnelled {
@@ -105,15 +105,15 @@ func (x *exchange) count() {
 			call.Profiled = up.Name
 		}
 	}
-	x.server.tally.add(x.user, call, !x.begun.IsZero())
-	if x.call != nil && !x.begun.IsZero() {
+	x.server.stats.add(x.user, call, !x.engineStart.IsZero())
+	if x.call != nil && !x.engineStart.IsZero() {
 		x.server.Journal.Note(x.call, x.result)
 	}
 
 	measured, added := telemetry.Call{Outcome: cmp.Or(call.Outcome, x.kind), Code: call.Code}, time.Duration(-1)
 	if x.call != nil {
-		if measured.Route = call.Name; !x.begun.IsZero() && call.Code == "" {
-			added = max(time.Since(x.begun)-x.result.Waited, 0)
+		if measured.Route = call.Name; !x.engineStart.IsZero() && call.Code == "" {
+			added = max(time.Since(x.engineStart)-x.result.Waited, 0)
 		}
 	}
 	x.server.Metrics.Count(measured, added)

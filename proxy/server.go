@@ -64,19 +64,19 @@ type Server struct {
 	runs     *compensation.Runs
 	observer atomic.Pointer[observer]
 	http     *fasthttp.Server
-	lines    lines
-	tally    tally
+	conns    connSet
+	stats    callStats
 
 	calls, bodyBytes atomic.Int64
-	// inflating admits the few bodies that are decompressed at once, since their size is known only afterwards.
-	inflating chan struct{}
+	// decompressSlots admits the few bodies that are decompressed at once, since their size is known only afterwards.
+	decompressSlots chan struct{}
 }
 
 // New makes a server.
 func New(front Options, engine *dedupe.Engine, runs *compensation.Runs) *Server {
 	s := &Server{
-		Parts: engine.Parts, Options: front, engine: engine, runs: runs, inflating: make(chan struct{}, 2),
-		lines: lines{limit: lineLimit(), open: map[*line]struct{}{}}, tally: tally{users: map[string]*userTally{}},
+		Parts: engine.Parts, Options: front, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
+		conns: connSet{limit: connLimit(), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[string]*userStats{}},
 	}
 	s.http = &fasthttp.Server{
 		Handler: s.handle, ErrorHandler: s.malformed, ExpectHandler: s.expect, ConnState: s.connChanged, Logger: quietLogger{s.Log},
@@ -91,12 +91,12 @@ func New(front Options, engine *dedupe.Engine, runs *compensation.Runs) *Server 
 
 func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 	x := s.read(ctx)
-	if !x.conn.line.become(moving) { // nobody would get the answer
+	if !x.conn.client.setState(connActive) { // nobody would get the answer
 		ctx.SetConnectionClose()
 		return
 	}
 	x.startSpan()
-	defer x.end()
+	defer x.finish()
 	defer func() {
 		if r := recover(); r != nil {
 			s.Log.Error("a call failed", "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
@@ -108,7 +108,7 @@ func (s *Server) handle(ctx *fasthttp.RequestCtx) {
 	if err := x.serve(); err != nil {
 		x.refuse(err)
 	}
-	if s.lines.closing.Load() {
+	if s.conns.closing.Load() {
 		ctx.SetConnectionClose()
 	}
 }
@@ -128,7 +128,7 @@ func (s *Server) expect(ctx *fasthttp.RequestCtx) int {
 	}
 	x.startSpan()
 	x.refuse(err)
-	x.end()
+	x.finish()
 	return ctx.Response.StatusCode()
 }
 
@@ -141,7 +141,7 @@ func (s *Server) malformed(ctx *fasthttp.RequestCtx, err error) {
 	}
 	x := s.begin(ctx)
 	x.refuse(p)
-	x.end()
+	x.finish()
 }
 
 // quietLogger takes fasthttp's complaints about single connections, which are their callers' business.

@@ -5,14 +5,14 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 )
 
-// play answers any call from the tape, whether or not a route matches it.
-func (x *exchange) play() error {
+// playTape answers any call from the tape, whether or not a route matches it.
+func (x *exchange) playTape() error {
 	run, step, err := dedupe.RunAndStep(x.header, x.user)
 	if err == nil {
 		err = x.readBody()
 	}
 	if err == nil && len(x.candidates) > 0 {
-		x.call, err = x.choose(run, step)
+		x.call, err = x.chooseRoute(run, step)
 	}
 	if err == nil && x.call != nil { // a call that it refused was not recorded
 		err = x.call.CheckRequire()

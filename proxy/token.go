@@ -11,8 +11,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// identify reads the proxy user name, and reports whether the caller may use the sidecar.
-func (x *exchange) identify() (allowed bool) {
+// authenticate reads the proxy user name, and reports whether the caller may use the sidecar.
+func (x *exchange) authenticate() (allowed bool) {
 	token := x.server.Token
 	x.user, allowed = x.conn.user, token == "" || x.conn.tunnel || isToken(x.header.Get(wire.HeaderToken), token)
 	scheme, encoded, _ := strings.Cut(x.header.Get("Proxy-Authorization"), " ")
@@ -37,7 +37,7 @@ func isToken(given, token string) bool {
 
 // admit refuses a request before anything is looked up or dialled for it.
 func (x *exchange) admit() error {
-	allowed := x.identify()
+	allowed := x.authenticate()
 	x.probe = !allowed && x.isProbe()
 	if !allowed && !x.probe {
 		x.user = "" // a stranger must not fill the tally
@@ -50,7 +50,7 @@ func (x *exchange) admit() error {
 	if x.server.Client.HasSent(x.header) {
 		return problem.New(problem.BadRequest, "This request has come back to the sidecar that sent it. Check the upstream's url and dial, `proxy`, and any redirection of the sidecar's own connections.")
 	}
-	return checkNames(x.header)
+	return checkHeaderNames(x.header)
 }
 
 // isProbe is true for what an orchestrator asks, which has no token. Such a request goes nowhere else.

@@ -44,9 +44,9 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 func (x *toolExchange) observe(caller *mcp.Caller) {
 	o := x.server.observer.Load().engine.Observe(x.call)
 	x.would = &o.Explanation
-	x.conn.line.become(deciding)
-	defer x.conn.line.become(moving)
-	answer, err := upstream.Fetch(caller, x.addressed(x.call.Request), mcp.LongestMessage)
+	x.conn.client.setState(connPinned)
+	defer x.conn.client.setState(connActive)
+	answer, err := upstream.Fetch(caller, x.upstreamRequest(x.call.Request), mcp.LongestMessage)
 	x.result = dedupe.Result{Outcome: o.End(answer, err), Answer: answer}
 	if upstream.IsNotSent(err) {
 		x.result.Problem = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))
@@ -84,7 +84,7 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 // writes to the connection itself, since fasthttp would stream only once the handler has returned.
 func (x *toolExchange) relay(header wire.Header, message []byte) {
 	if x.events == nil {
-		x.conn.line.patience.Store(int64(min(x.call.Route.Timeout/4, 10*time.Second)))
+		x.conn.client.writeTimeout.Store(int64(min(x.call.Route.Timeout/4, 10*time.Second)))
 		x.writeHead(http.StatusOK, mcp.JSONHeader(header).With("Content-Type", "text/event-stream"))
 		x.events = x.takeOver()
 	}

@@ -58,8 +58,8 @@ func (x *toolExchange) decodedBody() ([]byte, error) {
 	if payload.Encodings(x.header) == nil {
 		return x.request.Body, nil
 	}
-	x.server.inflating <- struct{}{}
-	defer func() { <-x.server.inflating }()
+	x.server.decompressSlots <- struct{}{}
+	defer func() { <-x.server.decompressSlots }()
 	content, err := payload.Decode(x.header, x.request.Body, int64(x.policy.Limits.RequestBody))
 	if err != nil {
 		return nil, problem.New(problem.BadRequest, "The request's body cannot be decompressed within limits.request_body. Nothing was sent.")
@@ -110,7 +110,7 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	x.call, x.candidates = nil, policy.Candidates([]*policy.Upstream{x.up}, req)
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
-		if err := x.place(m); err != nil {
+		if err := x.chooseToolRoute(m); err != nil {
 			return "", err
 		}
 	}
@@ -118,7 +118,7 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 		return unguarded, nil
 	}
 	whose := sha256.Sum256(fmt.Append(nil, x.up.URL(), x.request.Target, x.header.Get(mcp.HeaderBridge), x.up.CredentialsOf(req)))
-	if x.server.Tools.IsReadOnly(x.addressed(req), string(whose[:]), m.Tool) {
+	if x.server.Tools.IsReadOnly(x.upstreamRequest(req), string(whose[:]), m.Tool) {
 		x.call = nil
 	} else if x.call == nil {
 		return "", problem.New(problem.NoRoute, "No route matches this tool, and upstream %q has `unmatched: deny`. Add a route for it.", x.up.Name)
@@ -126,8 +126,8 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	return passed, nil
 }
 
-// place chooses the route, and gives the call its run, step and key.
-func (x *toolExchange) place(m *mcp.Message) error {
+// chooseToolRoute chooses the route, and gives the call its run, step and key.
+func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
 	header, err := m.WithRunAndStep(x.header)
 	if err != nil {
 		return err
@@ -147,6 +147,6 @@ func (x *toolExchange) place(m *mcp.Message) error {
 	return err
 }
 
-func (x *toolExchange) addressed(req *wire.Request) upstream.Request {
+func (x *toolExchange) upstreamRequest(req *wire.Request) upstream.Request {
 	return upstream.Request{Origin: x.up.Origin, Link: x.up.Link, Tools: x.up.Tools, Message: req}
 }

@@ -41,17 +41,17 @@ func (x *exchange) connect() error {
 		peer, err := s.Client.Tunnel(origin.Address, x.policy.Link, x.header.Values("Via"))
 		if err != nil {
 			x.ctx.SetConnectionClose()
-			return x.passFailed(err)
+			return x.forwardFailure(err)
 		}
 		x.kind = tunnelled
-		x.relay([]byte(established), peer)
+		x.tunnelTo([]byte(established), peer)
 		return nil
 	}
 	x.kind = uncounted
-	l := x.conn.line
+	l := x.conn.client
 	x.hijack([]byte(established), func(c net.Conn) {
-		l.become(waiting)
-		s.serveConn(&callerConn{c, l, inner})
+		l.setState(connIdle)
+		s.serveConn(&requestConn{c, l, inner})
 	})
 	return nil
 }
@@ -68,19 +68,19 @@ func (x *exchange) hijack(head []byte, use func(net.Conn)) {
 	})
 }
 
-// relay copies bytes both ways, and passes each side's end on to the other.
-func (x *exchange) relay(head []byte, peer net.Conn) {
-	out, l := x.conn.Conn, x.conn.line
-	l.tie(peer)
+// tunnelTo copies bytes both ways, and passes each side's end on to the other.
+func (x *exchange) tunnelTo(head []byte, peer net.Conn) {
+	out, l := x.conn.Conn, x.conn.client
+	l.setPeer(peer)
 	x.hijack(head, func(in net.Conn) {
 		sent := make(chan struct{})
 		go func() {
 			defer close(sent)
-			if !pour(peer, in) {
+			if !copyAndCloseWrite(peer, in) {
 				_ = l.Close()
 			}
 		}()
-		if pour(out, peer) {
+		if copyAndCloseWrite(out, peer) {
 			_ = l.SetReadDeadline(time.Now().Add(stallTimeout))
 			<-sent
 		}
@@ -88,8 +88,8 @@ func (x *exchange) relay(head []byte, peer net.Conn) {
 	})
 }
 
-// pour reports whether from ended cleanly, and to was told.
-func pour(to, from net.Conn) bool {
+// copyAndCloseWrite reports whether from ended cleanly, and to was told.
+func copyAndCloseWrite(to, from net.Conn) bool {
 	_, err := io.Copy(to, from)
 	return err == nil && wire.CloseWrite(to) == nil
 }
@@ -107,13 +107,13 @@ func (x *exchange) upgrade() string {
 	return asked
 }
 
-func (x *exchange) switchOver(answer *upstream.Answer) {
+func (x *exchange) switchProtocols(answer *upstream.Answer) {
 	head := []byte("HTTP/1.1 101 Switching Protocols\r\n")
 	for _, f := range answer.Header {
 		head = f.Append(head)
 	}
 	x.ctx.SetStatusCode(http.StatusSwitchingProtocols) // for the trace
-	x.relay(append(head, "\r\n"...), answer.Switched)
+	x.tunnelTo(append(head, "\r\n"...), answer.Switched)
 }
 
 // listenerAt knows the sidecar's addresses by any name. The admin address is not among them.

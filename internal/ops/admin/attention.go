@@ -45,7 +45,7 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		if found.Stuck, err = waitingIn(v, lifecycle.LabelStuck, backlog); err != nil {
 			return err
 		}
-		if found.Held, err = unanswered(v); err != nil {
+		if found.Held, err = awaitingApproval(v); err != nil {
 			return err
 		}
 		items, err := v.Runs([]lifecycle.Label{lifecycle.LabelStuck}, true, "", maxWaitingShown)
@@ -55,7 +55,7 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		return err
 	})
 	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held} {
-		a.present(w.Effects)
+		a.prepareForDisplay(w.Effects)
 	}
 	return http.StatusOK, found, err
 }
@@ -75,8 +75,8 @@ func waitingIn(v *ledger.View, state lifecycle.Label, backlog ledger.Backlog) (W
 	return w, err
 }
 
-// unanswered lists from the one that runs out first.
-func unanswered(v *ledger.View) (Waiting, error) {
+// awaitingApproval lists from the one that runs out first.
+func awaitingApproval(v *ledger.View) (Waiting, error) {
 	items, err := v.Queued(ledger.ApprovalQueue, "", time.Unix(1<<40, 0), maxApprovalsRead)
 	w := Waiting{More: len(items) == maxApprovalsRead, Effects: []Effect{}}
 	for _, item := range items {

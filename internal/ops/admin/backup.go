@@ -12,7 +12,7 @@ import (
 func (a *api) backup(*http.Request) (int, any, error) {
 	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/octet-stream")
-		if err := backup.Write(download{w, a.Tasks}, a.Ledger.Store()); err != nil {
+		if err := backup.Write(backupWriter{w, a.Tasks}, a.Ledger.Store()); err != nil {
 			a.Log.Error("a backup failed", "error", err)
 			panic(http.ErrAbortHandler)
 		}
@@ -20,13 +20,13 @@ func (a *api) backup(*http.Request) (int, any, error) {
 	}), nil
 }
 
-// download gives up on a client that stalls, and when the sidecar stops, since it holds a snapshot.
-type download struct {
+// backupWriter gives up on a client that stalls, and when the sidecar stops, since it holds a snapshot.
+type backupWriter struct {
 	http.ResponseWriter
 	tasks *sched.Group
 }
 
-func (d download) Write(p []byte) (int, error) {
+func (d backupWriter) Write(p []byte) (int, error) {
 	if d.tasks.Stopping() {
 		return 0, errors.New("the sidecar is stopping")
 	}

@@ -15,8 +15,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// maxSifted bounds the work of one page. A rare filter can so give a short page that is not the last.
-const maxSifted = 20_000
+// maxScanned bounds the work of one page. A rare filter can so give a short page that is not the last.
+const maxScanned = 20_000
 
 // candidate is an effect that a page may hold, and the cursor that goes on after it.
 type candidate struct{ id, cursor string }
@@ -33,7 +33,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 	query, page := r.URL.Query(), EffectPage{Effects: []Effect{}}
 	route, text, cursor := query.Get("route"), strings.ToLower(query.Get("q")), query.Get("cursor")
 	err = a.Ledger.View(func(v *ledger.View) error {
-		for sifted := 0; sifted < maxSifted; {
+		for sifted := 0; sifted < maxScanned; {
 			batch, err := candidates(v, state, query.Get("run"), cursor, limit+1)
 			if err != nil || len(batch) == 0 {
 				return err
@@ -43,7 +43,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 				if err != nil {
 					return err
 				}
-				if e != nil && !e.Expired(v.Now) && (state == "" || state == e.State.Label()) && cmp.Or(route, e.Route) == e.Route && mentions(e, text) {
+				if e != nil && !e.Expired(v.Now) && (state == "" || state == e.State.Label()) && cmp.Or(route, e.Route) == e.Route && matchesText(e, text) {
 					if len(page.Effects) == limit {
 						page.Next = &cursor
 						return nil
@@ -56,7 +56,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 		page.Next = &cursor
 		return nil
 	})
-	a.present(page.Effects)
+	a.prepareForDisplay(page.Effects)
 	return http.StatusOK, page, err
 }
 
@@ -97,7 +97,7 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 		return 0, nil, err
 	}
 	shown := []Effect{effectOf(w.Effect)}
-	a.present(shown)
+	a.prepareForDisplay(shown)
 	detail := EffectDetail{Effect: shown[0], KeySource: explain.KeySourceOf(a.engine, w)}
 	if err := a.addMessages(&detail, w); err != nil {
 		return 0, nil, err
@@ -137,7 +137,7 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 	return a.showEffect(r)
 }
 
-func (a *api) judge(approve bool) endpoint {
+func (a *api) decideApproval(approve bool) endpoint {
 	return func(r *http.Request) (int, any, error) {
 		var body ApprovalDecision
 		if err := readBody(r, &body); err != nil {

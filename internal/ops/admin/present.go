@@ -13,9 +13,9 @@ import (
 
 // This file prepares effects and their messages for people, with their secrets hidden.
 
-// present adds the effects' repeats, and hides the secrets in their paths. It cannot fail: a decision
+// prepareForDisplay adds the effects' repeats, and hides the secrets in their paths. It cannot fail: a decision
 // that was made must be answered, with the repeats or without.
-func (a *api) present(effects []Effect) {
+func (a *api) prepareForDisplay(effects []Effect) {
 	ids := make([]string, len(effects))
 	for i, e := range effects {
 		ids[i] = e.ID
@@ -40,7 +40,7 @@ func (a *api) hidePath(e *Effect) {
 	}
 }
 
-const longestShown = 1 << 20
+const maxShownBody = 1 << 20
 
 // addMessages gives the detail its request and its answers.
 func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
@@ -81,8 +81,8 @@ func messageOf(scrubber *scrub.Scrubber, header wire.Header, raw []byte, limit i
 	decoded, _ := payload.Of(header, raw, limit) // else it is shown as it is
 	body := scrubber.Body(decoded).Content
 	m.Base64 = !utf8.Valid(body)
-	if len(body) > longestShown {
-		body, m.Partial = body[:longestShown], true
+	if len(body) > maxShownBody {
+		body, m.Partial = body[:maxShownBody], true
 	}
 	m.Body = strings.ToValidUTF8(string(body), "")
 	if m.Base64 {

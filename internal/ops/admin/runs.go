@@ -49,7 +49,7 @@ func (a *api) listRuns(r *http.Request) (int, any, error) {
 	return http.StatusOK, page, err
 }
 
-const maxGlimpses = 8
+const maxSummaries = 8
 
 func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
 	runs := make([]Run, len(items))
@@ -59,7 +59,7 @@ func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
 			return nil, err
 		}
 		if runs[i] = runOf(run); glance {
-			if runs[i].Glance, err = glanceAt(v, run); err != nil {
+			if runs[i].Glance, err = summarizeEffects(v, run); err != nil {
 				return nil, err
 			}
 		}
@@ -67,8 +67,8 @@ func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
 	return runs, nil
 }
 
-func glanceAt(v *ledger.View, run *ledger.Run) (glance []EffectSummary, err error) {
-	entries, err := v.Entries(run.ID, 0, maxGlimpses)
+func summarizeEffects(v *ledger.View, run *ledger.Run) (glance []EffectSummary, err error) {
+	entries, err := v.Entries(run.ID, 0, maxSummaries)
 	for _, entry := range entries {
 		if e, err := v.EffectAt(run, entry); err != nil {
 			return nil, err
@@ -80,7 +80,7 @@ func glanceAt(v *ledger.View, run *ledger.Run) (glance []EffectSummary, err erro
 }
 
 func (a *api) showRun(r *http.Request) (int, any, error) {
-	detail, _, err := a.describe(r.PathValue("run"))
+	detail, _, err := a.describeRun(r.PathValue("run"))
 	return http.StatusOK, detail, err
 }
 
@@ -89,7 +89,7 @@ func (a *api) exportTape(r *http.Request) (int, any, error) {
 	return http.StatusOK, har, err
 }
 
-func (a *api) describe(id string) (detail RunDetail, pending bool, err error) {
+func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error) {
 	detail.Effects = []Effect{}
 	err = a.Ledger.View(func(v *ledger.View) error {
 		report, run, err := compensation.Describe(v, id, func(e *ledger.Effect) { detail.Effects = append(detail.Effects, effectOf(e)) })
@@ -98,13 +98,13 @@ func (a *api) describe(id string) (detail RunDetail, pending bool, err error) {
 		}
 		return err
 	})
-	a.present(detail.Effects)
+	a.prepareForDisplay(detail.Effects)
 	return detail, pending, err
 }
 
 func (a *api) commit(r *http.Request) (int, any, error) {
 	var body Decision
-	return a.decide(r, &body, &body, a.runs.Commit)
+	return a.decideRun(r, &body, &body, a.runs.Commit)
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {
@@ -119,16 +119,16 @@ func (a *api) abort(r *http.Request) (int, any, error) {
 		}
 	}
 	var body Decision
-	return a.decide(r, &body, &body, a.runs.Abort)
+	return a.decideRun(r, &body, &body, a.runs.Abort)
 }
 
 func (a *api) retry(r *http.Request) (int, any, error) {
 	var body Retry
-	return a.decide(r, &body, &body.Decision, func(id string, d lifecycle.Decision) error { return a.runs.Retry(id, body.Force, d) })
+	return a.decideRun(r, &body, &body.Decision, func(id string, d lifecycle.Decision) error { return a.runs.Retry(id, body.Force, d) })
 }
 
-// decide reads the request into body, of which who is a part, acts, and answers with the run.
-func (a *api) decide(r *http.Request, body any, who *Decision, act func(string, lifecycle.Decision) error) (int, any, error) {
+// decideRun reads the request into body, of which who is a part, acts, and answers with the run.
+func (a *api) decideRun(r *http.Request, body any, who *Decision, act func(string, lifecycle.Decision) error) (int, any, error) {
 	id := r.PathValue("run")
 	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
 		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", ledger.MaxRunLength)
@@ -153,7 +153,7 @@ func (a *api) decide(r *http.Request, body any, who *Decision, act func(string, 
 	if err != nil {
 		return 0, nil, err
 	}
-	detail, pending, err := a.describe(id)
+	detail, pending, err := a.describeRun(id)
 	if pending {
 		return http.StatusAccepted, detail, err
 	}

@@ -44,12 +44,12 @@ func (a *api) search(r *http.Request) (int, any, error) {
 		}
 		return err
 	})
-	a.present(found.Effects)
+	a.prepareForDisplay(found.Effects)
 	return http.StatusOK, found, err
 }
 
-// mentions reports whether one of an effect's names has a text, which is in lower case.
-func mentions(e *ledger.Effect, text string) bool {
+// matchesText reports whether one of an effect's names has a text, which is in lower case.
+func matchesText(e *ledger.Effect, text string) bool {
 	return text == "" || slices.ContainsFunc([]string{e.ID, e.Key.Value, e.Run, e.Step, e.Route, e.Path}, func(name string) bool {
 		return strings.Contains(strings.ToLower(name), text)
 	})

@@ -43,10 +43,10 @@ type Options struct {
 type api struct {
 	dedupe.Parts
 	Options
-	engine  *dedupe.Engine
-	runs    *compensation.Runs
-	passes  passes
-	origins http.CrossOriginProtection
+	engine      *dedupe.Engine
+	runs        *compensation.Runs
+	credentials credentialStore
+	origins     http.CrossOriginProtection
 }
 
 // endpoint gives a status and a value to send as JSON, or else an http.HandlerFunc that writes the answer.
@@ -54,7 +54,7 @@ type endpoint func(*http.Request) (int, any, error)
 
 // Handler is the API. Every request but those for the OpenAPI file, the metrics and the console's files needs the token or a session.
 func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Options) http.Handler {
-	a := &api{Parts: engine.Parts, Options: desk, engine: engine, runs: runs, passes: passes{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]pass{}}}
+	a := &api{Parts: engine.Parts, Options: desk, engine: engine, runs: runs, credentials: credentialStore{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]credential{}}}
 	mux := http.NewServeMux()
 	console.Mount(mux)
 	mux.Handle("GET /metrics", a.refuseRebinding(desk.Metrics))
@@ -65,8 +65,8 @@ func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Options) http.
 	mux.Handle("GET /v1/effects", a.serve(a.listEffects, "state", "run", "route", "q", "cursor", "limit"))
 	mux.Handle("GET /v1/effects/{id}", a.serve(a.showEffect))
 	mux.Handle("POST /v1/effects/{id}/resolve", a.serve(a.resolve))
-	mux.Handle("POST /v1/effects/{id}/approve", a.serve(a.judge(true)))
-	mux.Handle("POST /v1/effects/{id}/deny", a.serve(a.judge(false)))
+	mux.Handle("POST /v1/effects/{id}/approve", a.serve(a.decideApproval(true)))
+	mux.Handle("POST /v1/effects/{id}/deny", a.serve(a.decideApproval(false)))
 	mux.Handle("GET /v1/runs", a.serve(a.listRuns, "state", "glance", "cursor", "limit"))
 	mux.Handle("GET /v1/runs/{run}", a.serve(a.showRun))
 	mux.Handle("GET /v1/runs/{run}/tape", a.serve(a.exportTape))
@@ -102,7 +102,7 @@ func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) htt
 			longest = int64(limits.RequestBody)/3*4 + int64(limits.Headers)
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, longest+64<<10)
-		err := a.admit(r, allowed, parameters)
+		err := a.authorize(r, allowed, parameters)
 		if err == nil {
 			var status int
 			var value any
@@ -133,8 +133,8 @@ func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) htt
 	}
 }
 
-func (a *api) admit(r *http.Request, allowed access, parameters []string) error {
-	if a.passes.shown(r, a.Tasks.Now(), false).kind&allowed == 0 {
+func (a *api) authorize(r *http.Request, allowed access, parameters []string) error {
+	if a.credentials.lookUp(r, a.Tasks.Now(), false).kind&allowed == 0 {
 		return unauthorized()
 	}
 	if a.origins.Check(r) != nil {

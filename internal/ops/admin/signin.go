@@ -26,9 +26,9 @@ const (
 )
 
 const (
-	ticketLife  = 10 * time.Minute
-	sessionLife = 12 * time.Hour
-	maxPasses   = 1024
+	ticketTTL      = 10 * time.Minute
+	sessionTTL     = 12 * time.Hour
+	maxCredentials = 1024
 )
 
 // Pass is a ticket or a session.
@@ -44,17 +44,17 @@ type Visitor struct {
 	By string `json:"by,omitempty"`
 }
 
-type pass struct {
+type credential struct {
 	kind    access
 	by      string
 	expires time.Time
 }
 
-type passes struct {
+type credentialStore struct {
 	token [32]byte // hashed, so that a comparison takes the same time for any length
 
 	mu     sync.Mutex
-	issued map[[32]byte]pass
+	issued map[[32]byte]credential
 }
 
 func bearerOf(r *http.Request) [32]byte {
@@ -64,11 +64,11 @@ func bearerOf(r *http.Request) [32]byte {
 	return [32]byte{}
 }
 
-// shown gives the request's pass, which is of no kind if it has none that is good. With spend it is good no longer.
-func (p *passes) shown(r *http.Request, now time.Time, spend bool) pass {
+// lookUp gives the request's pass, which is of no kind if it has none that is good. With spend it is good no longer.
+func (p *credentialStore) lookUp(r *http.Request, now time.Time, spend bool) credential {
 	given := bearerOf(r)
 	if subtle.ConstantTimeCompare(given[:], p.token[:]) == 1 {
-		return pass{kind: byToken}
+		return credential{kind: byToken}
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -77,26 +77,26 @@ func (p *passes) shown(r *http.Request, now time.Time, spend bool) pass {
 		delete(p.issued, given)
 	}
 	if !now.Before(found.expires) {
-		return pass{}
+		return credential{}
 	}
 	return found
 }
 
 // issue makes room, if it must, by ending the pass that would end first.
-func (p *passes) issue(kind access, by string, now time.Time, life time.Duration) Pass {
+func (p *credentialStore) issue(kind access, by string, now time.Time, life time.Duration) Pass {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if len(p.issued) >= maxPasses {
-		first := now.Add(sessionLife)
+	if len(p.issued) >= maxCredentials {
+		first := now.Add(sessionTTL)
 		for _, other := range p.issued {
 			if other.expires.Before(first) {
 				first = other.expires
 			}
 		}
-		maps.DeleteFunc(p.issued, func(_ [32]byte, other pass) bool { return !other.expires.After(first) })
+		maps.DeleteFunc(p.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first) })
 	}
 	token := rand.Text()
-	p.issued[sha256.Sum256([]byte(token))] = pass{kind, by, now.Add(life)}
+	p.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(life)}
 	return Pass{Token: token, By: by, ExpiresAt: now.Add(life).UTC()}
 }
 
@@ -113,18 +113,18 @@ func (a *api) issueTicket(r *http.Request) (int, any, error) {
 	if _, err := (Decision{By: body.By}).check(); err != nil {
 		return 0, nil, err
 	}
-	return http.StatusOK, a.passes.issue(byTicket, body.By, a.Tasks.Now(), ticketLife), nil
+	return http.StatusOK, a.credentials.issue(byTicket, body.By, a.Tasks.Now(), ticketTTL), nil
 }
 
 func (a *api) signIn(r *http.Request) (int, any, error) {
-	shown := a.passes.shown(r, a.Tasks.Now(), true)
+	shown := a.credentials.lookUp(r, a.Tasks.Now(), true)
 	if shown.kind == 0 { // another request has spent it since this one was admitted
 		return 0, nil, unauthorized()
 	}
-	return http.StatusOK, a.passes.issue(bySession, shown.by, a.Tasks.Now(), sessionLife), nil
+	return http.StatusOK, a.credentials.issue(bySession, shown.by, a.Tasks.Now(), sessionTTL), nil
 }
 
 func (a *api) signOut(r *http.Request) (int, any, error) {
-	a.passes.shown(r, a.Tasks.Now(), true)
+	a.credentials.lookUp(r, a.Tasks.Now(), true)
 	return http.StatusOK, struct{}{}, nil
 }

@@ -60,7 +60,7 @@ func (c Curl) Request(stdin io.Reader) (Request, error) {
 		implied = slices.DeleteFunc(implied, func(pair []string) bool { return wire.SameName(pair[0], name) })
 	}
 	r.Headers = append(r.Headers, implied...)
-	_, _, err := r.parts()
+	_, _, err := r.parse()
 	return r, err
 }
 

@@ -61,7 +61,7 @@ type Key struct {
 // Of explains a request by an engine's policy and ledger. It fails only for what is no HTTP request.
 // servers lists the stdio servers that are attached for an upstream.
 func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []string) (Report, error) {
-	header, body, err := request.parts()
+	header, body, err := request.parse()
 	if err != nil {
 		return Report{}, err
 	}
@@ -73,12 +73,12 @@ func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []
 		err = r.decide(engine, upstreams, message, header, servers)
 	}
 	if err != nil {
-		r.take(dedupe.ExplainRefusal(err))
+		r.setDecision(dedupe.ExplainRefusal(err))
 	}
 	return r, nil
 }
 
-func (r *Report) take(x dedupe.Explanation) {
+func (r *Report) setDecision(x dedupe.Explanation) {
 	if r.Decision, r.Effect, r.Reason = string(x.Outcome), x.Effect, x.Reason; x.Problem != nil {
 		r.Code = x.Problem.Code
 	}
@@ -130,12 +130,12 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	}
 	var serverNote string
 	if tools := route.Upstream.Tools; tools != nil && tools.Stdio {
-		serverNote = addressServer(call, servers(tools.Name))
+		serverNote = selectServer(call, servers(tools.Name))
 	}
 	r.Upstream, r.Run, r.Step = route.Upstream.Name, run, step
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
-	if r.take(x); x.Keying != "" {
+	if r.setDecision(x); x.Keying != "" {
 		r.Key = keyOf(call, lifecycle.KeyKind(x.Keying))
 	}
 	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself
@@ -151,8 +151,8 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	return nil
 }
 
-// addressServer takes the call for one to the newest attached server, and says so if that is not the only choice.
-func addressServer(call *policy.Call, attached []string) (note string) {
+// selectServer takes the call for one to the newest attached server, and says so if that is not the only choice.
+func selectServer(call *policy.Call, attached []string) (note string) {
 	if len(attached) == 0 {
 		return " No server is attached, so it was not compared with the effects that belong to one."
 	}

@@ -19,7 +19,7 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	}
 	log := slog.New(slog.DiscardHandler)
 	parts := dedupe.Parts{Current: p.AsCurrent(), Tasks: sched.NewGroup(sched.System{}, log), Log: log}
-	if parts.Ledger, err = ledger.Open(empty{}, ledger.Options{Keys: keys, Scheduler: sched.System{}}); err != nil {
+	if parts.Ledger, err = ledger.Open(emptyStore{}, ledger.Options{Keys: keys, Scheduler: sched.System{}}); err != nil {
 		return Report{}, err
 	}
 	engine, err := dedupe.New(parts)
@@ -31,15 +31,15 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	return report, err
 }
 
-// empty is a store that holds nothing, and keeps nothing.
-type empty struct{}
+// emptyStore is a store that holds nothing, and keeps nothing.
+type emptyStore struct{}
 
-func (e empty) View(fn func(ledger.Snapshot) error) error        { return fn(e) }
-func (e empty) Update(fn func(ledger.Txn) error) error           { return fn(e) }
-func (empty) Get(string) ([]byte, error)                         { return nil, ledger.ErrNotFound }
-func (empty) Scan(ledger.Range, func(string, []byte) bool) error { return nil }
-func (empty) Put(string, []byte)                                 {}
-func (empty) Insert(string, []byte)                              {}
-func (empty) Delete(string)                                      {}
-func (empty) CheckSpace() error                                  { return nil }
-func (empty) Close() error                                       { return nil }
+func (e emptyStore) View(fn func(ledger.Snapshot) error) error        { return fn(e) }
+func (e emptyStore) Update(fn func(ledger.Txn) error) error           { return fn(e) }
+func (emptyStore) Get(string) ([]byte, error)                         { return nil, ledger.ErrNotFound }
+func (emptyStore) Scan(ledger.Range, func(string, []byte) bool) error { return nil }
+func (emptyStore) Put(string, []byte)                                 {}
+func (emptyStore) Insert(string, []byte)                              {}
+func (emptyStore) Delete(string)                                      {}
+func (emptyStore) CheckSpace() error                                  { return nil }
+func (emptyStore) Close() error                                       { return nil }

@@ -23,8 +23,8 @@ type Request struct {
 	Base64  bool       `json:"base64,omitempty"`
 }
 
-// parts quotes nothing in its errors, since what is malformed may be a credential.
-func (r Request) parts() (header wire.Header, body []byte, err error) {
+// parse quotes nothing in its errors, since what is malformed may be a credential.
+func (r Request) parse() (header wire.Header, body []byte, err error) {
 	if !httpguts.ValidHeaderFieldName(r.Method) {
 		return nil, nil, problem.New(problem.BadRequest, "The method must be one word, such as POST.")
 	}

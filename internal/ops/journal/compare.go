@@ -12,21 +12,21 @@ import (
 
 const (
 	maxWaitingReuses = 16
-	// longestCompared is the largest body that is held in memory past its call, to be compared.
-	longestCompared = 256 << 10
+	// maxComparedBody is the largest body that is held in memory past its call, to be compared.
+	maxComparedBody = 256 << 10
 	maxDifferences  = 10
 )
 
-// reuse is a call that got key-reused, with its line.
-type reuse struct {
+// keyReuse is a call that got key-reused, with its line.
+type keyReuse struct {
 	effect string
 	call   *policy.Call
 	line   Line
 }
 
 // compareLater reports whether it took the call. If not, its line is to go without differences.
-func (j *Journal) compareLater(r reuse) bool {
-	if max(len(r.call.Request.Body), r.call.DecompressedSize()) > longestCompared {
+func (j *Journal) compareLater(r keyReuse) bool {
+	if max(len(r.call.Request.Body), r.call.DecompressedSize()) > maxComparedBody {
 		return false
 	}
 	select {
@@ -51,7 +51,7 @@ func (j *Journal) compareWaiting() {
 }
 
 // compare gives nothing if a request is not all there.
-func (j *Journal) compare(r reuse) []fingerprint.Difference {
+func (j *Journal) compare(r keyReuse) []fingerprint.Difference {
 	whole, err := j.parts.Ledger.Load(r.effect)
 	if err != nil || whole.Request == nil {
 		return nil
@@ -71,8 +71,8 @@ func (j *Journal) compare(r reuse) []fingerprint.Difference {
 
 // subjectOf takes a request without its credentials, and hides its other secrets.
 func subjectOf(scrubber *scrub.Scrubber, req *wire.Request, path wire.Path) (_ fingerprint.Subject, whole bool) {
-	body, err := payload.Of(req.Header, req.Body, longestCompared)
-	if err != nil || req.Body == nil || len(body.Content) > longestCompared {
+	body, err := payload.Of(req.Header, req.Body, maxComparedBody)
+	if err != nil || req.Body == nil || len(body.Content) > maxComparedBody {
 		return fingerprint.Subject{}, false
 	}
 	if body.Kind == payload.Opaque && body.LooksLikeJSON() {

@@ -21,7 +21,7 @@ func (c Count) plus(more Count) Count {
 	return Count{c.Executed + more.Executed, c.Replayed + more.Replayed, c.Refused + more.Refused}
 }
 
-type minuteOfRoute struct {
+type routeMinute struct {
 	minute int64 // its start, in Unix seconds
 	route  string
 }
@@ -52,7 +52,7 @@ func (r ring) read(from ledger.Reader, at int64) slot {
 	return slot{r.start(at), map[string]Count{}}
 }
 
-func (j *Journal) writeCounts(counts map[minuteOfRoute]Count) error {
+func (j *Journal) writeCounts(counts map[routeMinute]Count) error {
 	return j.parts.Ledger.Update(func(tx *ledger.Tx) error {
 		for _, r := range []ring{minutes, hours} {
 			slots := map[int64]slot{}

@@ -26,28 +26,28 @@ type Journal struct {
 	parts dedupe.Parts
 	wake  sched.Signal
 	// reused holds the calls that wait to be compared with their effects' requests.
-	reused chan reuse
+	reused chan keyReuse
 
 	// flushing keeps a reader from missing the notes that are on their way to the ledger. No call takes it.
 	flushing sync.RWMutex
 	mu       sync.Mutex
-	pending  notes
+	pending  batch
 }
 
-// notes is what has not been written yet.
-type notes struct {
+// batch is what has not been written yet.
+type batch struct {
 	repeats map[string]*Repeats // by effect
 	lines   int
-	counts  map[minuteOfRoute]Count
+	counts  map[routeMinute]Count
 }
 
-func newNotes() notes {
-	return notes{repeats: map[string]*Repeats{}, counts: map[minuteOfRoute]Count{}}
+func newBatch() batch {
+	return batch{repeats: map[string]*Repeats{}, counts: map[routeMinute]Count{}}
 }
 
 // New makes a journal that lies in the ledger of these parts.
 func New(parts dedupe.Parts) *Journal {
-	return &Journal{parts: parts, wake: sched.NewSignal(), reused: make(chan reuse, maxWaitingReuses), pending: newNotes()}
+	return &Journal{parts: parts, wake: sched.NewSignal(), reused: make(chan keyReuse, maxWaitingReuses), pending: newBatch()}
 }
 
 // Start writes the notes in the background, until the tasks stop. Flush writes the last of them.
@@ -73,13 +73,13 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 	if result.Problem != nil {
 		line.Code, line.Differences = result.Problem.Code, result.Problem.Differences
 	}
-	if repeat && line.Code == problem.KeyReused && j.compareLater(reuse{result.Effect, call, line}) {
+	if repeat && line.Code == problem.KeyReused && j.compareLater(keyReuse{result.Effect, call, line}) {
 		repeat = false
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	if count != (Count{}) {
-		at := minuteOfRoute{now.Truncate(time.Minute).Unix(), call.Route.ID}
+		at := routeMinute{now.Truncate(time.Minute).Unix(), call.Route.ID}
 		j.pending.counts[at] = j.pending.counts[at].plus(count)
 	}
 	if repeat {
@@ -109,7 +109,7 @@ func classify(r dedupe.Result) (count Count, repeat bool) {
 	return Count{}, r.Outcome == dedupe.Refused
 }
 
-func (n *notes) add(effect string, line Line) {
+func (n *batch) add(effect string, line Line) {
 	repeats := n.repeats[effect]
 	if repeats == nil {
 		if n.lines >= maxPending {
@@ -132,7 +132,7 @@ func (j *Journal) Flush() {
 	defer j.flushing.Unlock()
 	j.mu.Lock()
 	taken := j.pending
-	j.pending = newNotes()
+	j.pending = newBatch()
 	j.mu.Unlock()
 	if len(taken.counts)+len(taken.repeats) == 0 || j.parts.Ledger.CheckSpace() != nil {
 		return

@@ -90,7 +90,7 @@ func TestAStormOfReplaysKeepsItsTotalAndTheOneRefusal(t *testing.T) {
 	f := newFixture(t)
 	f.Note(call, dedupe.Refusal(problem.New(problem.InFlight, "").About("e")))
 	for i := range 100 {
-		f.clock.now = f.clock.now.Add(burst)
+		f.clock.now = f.clock.now.Add(mergeWindow)
 		if f.replay("e"); i%30 == 0 {
 			f.Flush()
 		}

@@ -14,10 +14,10 @@ import (
 
 const (
 	maxLines = 16
-	// burst is how long like calls share a line.
-	burst = time.Second
-	// effectsAnUpdate keeps a flush from holding up the claims that queue behind it.
-	effectsAnUpdate = 32
+	// mergeWindow is how long like calls share a line.
+	mergeWindow = time.Second
+	// effectsPerUpdate keeps a flush from holding up the claims that queue behind it.
+	effectsPerUpdate = 32
 )
 
 // Repeats is the calls that meant an effect and were not sent. Lines has the latest of them.
@@ -52,7 +52,7 @@ func (r *Repeats) count(l Line) {
 func (r *Repeats) add(l Line) {
 	if len(r.Lines) > 0 {
 		last := &r.Lines[len(r.Lines)-1]
-		if last.Outcome == l.Outcome && last.Code == l.Code && last.Run == l.Run && slices.Equal(last.Differences, l.Differences) && l.At.Sub(last.At) < burst {
+		if last.Outcome == l.Outcome && last.Code == l.Code && last.Run == l.Run && slices.Equal(last.Differences, l.Differences) && l.At.Sub(last.At) < mergeWindow {
 			last.Count, last.Last = last.Count+l.Count, l.Last
 			return
 		}
@@ -94,7 +94,7 @@ func putMemo(tx *ledger.Tx, name string, value any) error {
 }
 
 func (j *Journal) writeRepeats(repeats map[string]*Repeats) error {
-	for ids := range slices.Chunk(slices.Sorted(maps.Keys(repeats)), effectsAnUpdate) {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(repeats)), effectsPerUpdate) {
 		err := j.parts.Ledger.Update(func(tx *ledger.Tx) error {
 			for _, id := range ids {
 				if e, err := tx.Effect(id); err != nil || e == nil { // nothing would remove its memo

@@ -21,12 +21,12 @@ import (
 )
 
 const (
-	timeout  = 10 * time.Second
-	page     = 64
-	maxPause = time.Minute
+	timeout    = 10 * time.Second
+	pageSize   = 64
+	maxBackoff = time.Minute
 )
 
-type courier struct {
+type notifier struct {
 	dedupe.Parts
 	to       *url.URL
 	failures int
@@ -34,12 +34,12 @@ type courier struct {
 
 // Start delivers notices until the tasks stop, whenever the config names a URL.
 func Start(parts dedupe.Parts) {
-	c, wake := &courier{Parts: parts}, sched.NewSignal()
+	c, wake := &notifier{Parts: parts}, sched.NewSignal()
 	parts.Ledger.Watch(wake, ledger.NoticesTopic)
-	parts.Tasks.Loop(wake, c.round)
+	parts.Tasks.Loop(wake, c.poll)
 }
 
-func (c *courier) round() time.Duration {
+func (c *notifier) poll() time.Duration {
 	if c.to = c.Policy().NotifyURL; c.to == nil || !c.Ledger.IsLeader() {
 		return time.Minute
 	}
@@ -50,17 +50,17 @@ func (c *courier) round() time.Duration {
 	}
 	c.Log.Warn("a notice cannot be delivered yet", "error", err)
 	// This sleep is not on the wake signal, or new notices would keep a dead receiver under fire.
-	c.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, c.failures, maxPause))
+	c.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, c.failures, maxBackoff))
 	c.failures++
 	return 0
 }
 
 // deliverAll goes in order. A notice that the receiver refuses does not hold up the ones behind it.
-func (c *courier) deliverAll() (refusal error) {
+func (c *notifier) deliverAll() (refusal error) {
 	for after := ""; ; {
 		var notices []ledger.Notice
 		if err := c.Ledger.View(func(v *ledger.View) (err error) {
-			notices, err = v.Notices(after, page)
+			notices, err = v.Notices(after, pageSize)
 			return err
 		}); err != nil {
 			return err
@@ -78,13 +78,13 @@ func (c *courier) deliverAll() (refusal error) {
 				return err
 			}
 		}
-		if len(notices) < page {
+		if len(notices) < pageSize {
 			return refusal
 		}
 	}
 }
 
-func (c *courier) deliver(n ledger.Notice) (status int, err error) {
+func (c *notifier) deliver(n ledger.Notice) (status int, err error) {
 	origin, err := wire.ParseOrigin(c.to.Scheme, c.to.Host)
 	if err != nil {
 		return 0, err
@@ -102,7 +102,7 @@ func (c *courier) deliver(n ledger.Notice) (status int, err error) {
 	})
 }
 
-func inWords(event string) string {
+func describeEvent(event string) string {
 	switch event {
 	case string(lifecycle.LabelHeld):
 		return "waits for approval"
@@ -114,13 +114,13 @@ func inWords(event string) string {
 	return "is " + event
 }
 
-func (c *courier) message(n ledger.Notice) *wire.Request {
+func (c *notifier) message(n ledger.Notice) *wire.Request {
 	n.At = n.At.UTC()
 	body, _ := json.Marshal(struct { // strings and a time always encode
 		ledger.Notice
 		// Text is what a chat webhook shows. It has nothing that a caller wrote, since chats read markup in it.
 		Text string `json:"text"`
-	}{n, fmt.Sprintf("Effect %s of route %s %s. See: sidecar effects show %s", n.Effect, n.Route, inWords(n.Event), n.Effect)})
+	}{n, fmt.Sprintf("Effect %s of route %s %s. See: sidecar effects show %s", n.Effect, n.Route, describeEvent(n.Event), n.Effect)})
 	header := wire.Header{
 		{Name: "Host", Value: c.to.Host}, {Name: "User-Agent", Value: "idempotency-sidecar"},
 		{Name: "Content-Type", Value: "application/json"}, {Name: wire.HeaderKey, Value: n.ID},

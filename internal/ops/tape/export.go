@@ -35,8 +35,8 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	limits := engine.Policy().Limits
 	limit := int64(max(limits.RequestBody, limits.ResponseBody))
 	tooLarge := problem.New(problem.TooLarge, "The bodies of run %q are larger than %d MiB together, which is too much for a tape.", run, MaxSize/2>>20)
-	var takes []take
-	s, stored := writer{Scrubber: &scrub.Scrubber{ForSharing: true}, limit: limit}, 0
+	var takes []exportedEffect
+	s, stored := entryWriter{Scrubber: &scrub.Scrubber{ForSharing: true}, limit: limit}, 0
 	for _, id := range ids {
 		whole, err := engine.Ledger.Load(id)
 		if err != nil {
@@ -44,7 +44,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		} else if whole.State == lifecycle.New || whole.Approval.Status == lifecycle.ApprovalLapsed && !whole.Deferral.On { // no caller got an answer from it
 			continue
 		}
-		t, err := takeOf(engine, whole)
+		t, err := withCallerResponse(engine, whole)
 		if err != nil {
 			return nil, err
 		} else if stored += len(t.Request.Body) + len(t.answer.Body); stored > MaxSize/2 {
@@ -75,8 +75,8 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	return har, nil
 }
 
-// take is an effect with the answer that its caller got, before anything is hidden.
-type take struct {
+// exportedEffect is an effect with the answer that its caller got, before anything is hidden.
+type exportedEffect struct {
 	*ledger.Effect
 	Request *wire.Request
 	answer  *wire.Response
@@ -84,16 +84,16 @@ type take struct {
 	route   *policy.Route
 }
 
-func takeOf(engine *dedupe.Engine, w ledger.Loaded) (take, error) {
+func withCallerResponse(engine *dedupe.Engine, w ledger.Loaded) (exportedEffect, error) {
 	route, err := engine.Route(w.Effect)
 	if err != nil {
-		return take{}, err
+		return exportedEffect{}, err
 	}
 	scope, err := engine.Scope(w, route)
 	if err != nil {
-		return take{}, err
+		return exportedEffect{}, err
 	}
-	t := take{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
+	t := exportedEffect{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
 	switch {
 	case w.Deferral.On:
 		if t.answer, err = scope.Deferred(); err != nil {
@@ -110,14 +110,14 @@ func takeOf(engine *dedupe.Engine, w ledger.Loaded) (take, error) {
 	return t, nil
 }
 
-// writer writes entries with their secrets hidden.
-type writer struct {
+// entryWriter writes entries with their secrets hidden.
+type entryWriter struct {
 	*scrub.Scrubber
 	limit int64
 }
 
 // path keeps the bytes of each segment that has no secret.
-func (s writer) path(route *policy.Route, written string) string {
+func (s entryWriter) path(route *policy.Route, written string) string {
 	segments := strings.Split(written, "/")
 	var places []int
 	var decoded wire.Path
@@ -134,7 +134,7 @@ func (s writer) path(route *policy.Route, written string) string {
 	return strings.Join(segments, "/")
 }
 
-func (s writer) entry(t take) Entry {
+func (s entryWriter) entry(t exportedEffect) Entry {
 	up, path := t.route.Upstream, t.Path
 	if below, ok := strings.CutPrefix(t.Request.Path(), up.BasePath); ok {
 		path = below
@@ -154,7 +154,7 @@ func (s writer) entry(t take) Entry {
 }
 
 // message gives a header and a body as a HAR has them: decompressed, and as base64 unless it is text.
-func (s writer) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
+func (s entryWriter) message(header wire.Header, raw []byte) (pairs []Pair, text, encoding string, size float64) {
 	body, err := payload.Of(header, raw, s.limit)
 	text = string(s.Body(body).Content)
 	if err == nil && text != string(raw) { // it was decoded, or has lost a secret
@@ -172,7 +172,7 @@ func (s writer) message(header wire.Header, raw []byte) (pairs []Pair, text, enc
 	return pairs, base64.StdEncoding.EncodeToString([]byte(text)), "base64", float64(len(text))
 }
 
-func (s writer) request(address string, req *wire.Request) Request {
+func (s entryWriter) request(address string, req *wire.Request) Request {
 	r := Request{Method: strings.ToUpper(req.Method), URL: address, HTTPVersion: "HTTP/1.1", Cookies: []Pair{}, QueryString: []Pair{}, HeadersSize: -1}
 	if query := s.Query(req.Query()); query != "" {
 		r.URL += "?" + query
@@ -187,7 +187,7 @@ func (s writer) request(address string, req *wire.Request) Request {
 	return r
 }
 
-func (s writer) response(answer *wire.Response) Response {
+func (s entryWriter) response(answer *wire.Response) Response {
 	r := Response{
 		Status: answer.Status, StatusText: http.StatusText(answer.Status), HTTPVersion: "HTTP/1.1", Cookies: []Pair{},
 		RedirectURL: s.Text(answer.Header.Get("Location")), HeadersSize: -1, BodySize: -1, Content: Content{MimeType: answer.Header.Get("Content-Type")},

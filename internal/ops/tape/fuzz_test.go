@@ -16,7 +16,7 @@ func FuzzTapes(f *testing.F) {
 		if err != nil {
 			return
 		}
-		for _, track := range tape.tracks {
+		for _, track := range tape.recordings {
 			if track.answer == nil {
 				continue
 			} else if track.answer.Status < 200 || track.answer.Status > 599 {

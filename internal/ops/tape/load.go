@@ -19,8 +19,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// track is an entry that is ready to be played.
-type track struct {
+// recording is an entry that is ready to be played.
+type recording struct {
 	number  int // counted from 1
 	from    Origin
 	origin  wire.Origin
@@ -64,19 +64,19 @@ func parse(content []byte) (*Tape, error) {
 	} else if err != nil || har.Log.Entries == nil {
 		return nil, errors.New("it is not a HAR file, which has a list at log.entries")
 	}
-	t := &Tape{played: map[playhead]int{}}
+	t := &Tape{played: map[cursor]int{}}
 	for i, raw := range har.Log.Entries {
 		var entry Entry
-		var next *track
+		var next *recording
 		if err = json.Unmarshal(raw, &entry); err == nil {
-			next, err = trackOf(entry)
+			next, err = recordingOf(entry)
 		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 			err = fmt.Errorf("%s cannot be a %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("entry %d: %w", i+1, err)
 		} else if next != nil {
-			next.number, t.tracks = i+1, append(t.tracks, next)
+			next.number, t.recordings = i+1, append(t.recordings, next)
 		}
 	}
 	return t, nil
@@ -102,8 +102,8 @@ func brokenEntry(content []byte) string {
 	return ""
 }
 
-// trackOf gives nil for what a browser loads that is not HTTP, such as a data: URL.
-func trackOf(e Entry) (*track, error) {
+// recordingOf gives nil for what a browser loads that is not HTTP, such as a data: URL.
+func recordingOf(e Entry) (*recording, error) {
 	address, _, _ := strings.Cut(e.Request.URL, "#")
 	scheme, rest, hasScheme := strings.Cut(address, ":")
 	switch {
@@ -119,7 +119,7 @@ func trackOf(e Entry) (*track, error) {
 	if err != nil {
 		return nil, fmt.Errorf("request.url: %w", err)
 	}
-	t := &track{from: e.Origin, origin: origin, request: &wire.Request{Method: e.Request.Method, Target: target, Header: headerOf(e.Request.Headers)}}
+	t := &recording{from: e.Origin, origin: origin, request: &wire.Request{Method: e.Request.Method, Target: target, Header: headerOf(e.Request.Headers)}}
 	if data := e.Request.PostData; data != nil {
 		if t.request.Body, err = decode(data.Text, data.Encoding); err != nil {
 			return nil, fmt.Errorf("request.postData: %w", err)

@@ -22,20 +22,20 @@ import (
 
 // Tape answers calls. It is safe for concurrent use.
 type Tape struct {
-	tracks []*track
+	recordings []*recording
 
 	mu     sync.Mutex
-	played map[playhead]int
+	played map[cursor]int
 }
 
-// playhead is a run's place among the entries for one request, of which first is the earliest.
-type playhead struct {
+// cursor is a run's place among the entries for one request, of which first is the earliest.
+type cursor struct {
 	run   string
 	first int
 }
 
 const (
-	maxPlayheads = 1 << 16
+	maxCursors = 1 << 16
 	// maxCompared bounds the work on a call that is not on the tape.
 	maxCompared = 256
 	maxShown    = 5
@@ -63,7 +63,7 @@ func (c Call) scrubber() *scrub.Scrubber {
 }
 
 // otherTargets lists the target headers of the call for which an entry has another value, or none.
-func (c Call) otherTargets(s *scrub.Scrubber, tr *track) (found []fingerprint.Difference) {
+func (c Call) otherTargets(s *scrub.Scrubber, tr *recording) (found []fingerprint.Difference) {
 	asked := new(headers.Rules).Sort(c.Request.Header).Targets
 	if c.Matched != nil {
 		asked = c.Matched.Headers().Targets
@@ -78,15 +78,15 @@ func (c Call) otherTargets(s *scrub.Scrubber, tr *track) (found []fingerprint.Di
 }
 
 // Len is the number of entries.
-func (t *Tape) Len() int { return len(t.tracks) }
+func (t *Tape) Len() int { return len(t.recordings) }
 
 // Has reports whether an entry is for this host and port.
 func (t *Tape) Has(address string) bool {
-	return slices.ContainsFunc(t.tracks, func(tr *track) bool { return tr.origin.Address == address })
+	return slices.ContainsFunc(t.recordings, func(tr *recording) bool { return tr.origin.Address == address })
 }
 
-// place is where an entry's request would go under the present config.
-func (tr *track) place(p *policy.Policy) (wire.Origin, wire.Path) {
+// destination is where an entry's request would go under the present config.
+func (tr *recording) destination(p *policy.Policy) (wire.Origin, wire.Path) {
 	origin, raw := tr.origin, tr.request.Path()
 	if up := p.Upstream(tr.from.Upstream); up != nil {
 		origin, raw = up.Origin, up.BasePath+tr.from.Path
@@ -95,8 +95,8 @@ func (tr *track) place(p *policy.Policy) (wire.Origin, wire.Path) {
 	return origin, path
 }
 
-// fits reports whether a call's path is an entry's, in which a hidden value stands for any.
-func fits(entry, call wire.Path) bool {
+// pathMatches reports whether a call's path is an entry's, in which a hidden value stands for any.
+func pathMatches(entry, call wire.Path) bool {
 	return slices.EqualFunc(entry, call, func(recorded, asked string) bool {
 		before, after, hidden := strings.Cut(recorded, scrub.Hidden)
 		return recorded == asked || hidden && strings.HasPrefix(asked, before) && strings.HasSuffix(asked, after)
@@ -121,9 +121,9 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	if err != nil {
 		return dedupe.Result{}, problem.New(problem.TooLarge, "The request's JSON nests deeper than limits.json_depth.")
 	}
-	var alike, same []*track
-	for _, tr := range t.tracks {
-		if origin, at := tr.place(p); origin == c.Origin && fits(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
+	var alike, same []*recording
+	for _, tr := range t.recordings {
+		if origin, at := tr.destination(p); origin == c.Origin && pathMatches(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
 			alike = append(alike, tr)
 			s := subjectOf(p, scrubber, tr.request, path)
 			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, tr) == nil {
@@ -132,7 +132,7 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 		}
 	}
 	if len(same) == 0 {
-		return dedupe.Result{}, t.miss(p, scrubber, c, asked, alike)
+		return dedupe.Result{}, t.notOnTape(p, scrubber, c, asked, alike)
 	}
 	tr := t.next(c, same)
 	switch {
@@ -148,19 +148,19 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 
 // next chooses among the entries for one request: by the target headers, the context headers, the step and
 // the key, and then in order. The last is repeated.
-func (t *Tape) next(c Call, same []*track) *track {
+func (t *Tape) next(c Call, same []*recording) *recording {
 	key := c.Request.Header.Get(wire.HeaderKey)
 	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
 	asked := rules.Sort(c.Request.Header)
-	for _, preferred := range []func(*track) bool{
-		func(tr *track) bool { return tr.answer != nil },
-		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Targets, asked.Targets) },
-		func(tr *track) bool { return slices.Equal(rules.Sort(tr.request.Header).Context, asked.Context) },
-		func(tr *track) bool { return tr.from.Step == c.Step },
-		func(tr *track) bool { return tr.request.Header.Get(wire.HeaderKey) == key },
+	for _, preferred := range []func(*recording) bool{
+		func(tr *recording) bool { return tr.answer != nil },
+		func(tr *recording) bool { return slices.Equal(rules.Sort(tr.request.Header).Targets, asked.Targets) },
+		func(tr *recording) bool { return slices.Equal(rules.Sort(tr.request.Header).Context, asked.Context) },
+		func(tr *recording) bool { return tr.from.Step == c.Step },
+		func(tr *recording) bool { return tr.request.Header.Get(wire.HeaderKey) == key },
 	} {
 		if slices.ContainsFunc(same, preferred) {
-			same = slices.DeleteFunc(same, func(tr *track) bool { return !preferred(tr) })
+			same = slices.DeleteFunc(same, func(tr *recording) bool { return !preferred(tr) })
 		}
 	}
 	if len(same) == 1 {
@@ -168,18 +168,18 @@ func (t *Tape) next(c Call, same []*track) *track {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if len(t.played) >= maxPlayheads {
+	if len(t.played) >= maxCursors {
 		clear(t.played)
 	}
-	head := playhead{c.Run, same[0].number}
+	head := cursor{c.Run, same[0].number}
 	t.played[head]++
 	return same[min(t.played[head], len(same))-1]
 }
 
-// miss names the nearest entry: the one with the fewest differences among those for the same method
+// notOnTape names the nearest entry: the one with the fewest differences among those for the same method
 // and path, or else among those whose own are spelt most like them.
-func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, alike []*track) error {
-	if len(t.tracks) == 0 {
+func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, alike []*recording) error {
+	if len(t.recordings) == 0 {
 		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")
 	}
 	if len(alike) == 0 {
@@ -188,22 +188,22 @@ func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fi
 			return text[:min(len(text), 256)]
 		}
 		least, want := -1, line(c.Request.Method, c.Origin, asked.Path)
-		for _, tr := range t.tracks {
-			origin, path := tr.place(p)
+		for _, tr := range t.recordings {
+			origin, path := tr.destination(p)
 			if distance := levenshtein.ComputeDistance(want, line(tr.request.Method, origin, path)); least < 0 || distance < least {
-				least, alike = distance, []*track{tr}
+				least, alike = distance, []*recording{tr}
 			} else if distance == least {
 				alike = append(alike, tr)
 			}
 		}
 	}
-	var nearest *track
+	var nearest *recording
 	var fewest []fingerprint.Difference
 	for _, tr := range alike[:min(len(alike), maxCompared)] {
-		origin, path := tr.place(p)
+		origin, path := tr.destination(p)
 		was, now := subjectOf(p, scrubber, tr.request, path), asked
-		was.Path, now.Path = shown(scrubber, path), shown(scrubber, asked.Path)
-		if fits(path, asked.Path) {
+		was.Path, now.Path = displayPath(scrubber, path), displayPath(scrubber, asked.Path)
+		if pathMatches(path, asked.Path) {
 			now.Path = was.Path
 		}
 		found := append(c.otherTargets(scrubber, tr), fingerprint.Differences(was, now, c.Rules)...)
@@ -221,16 +221,16 @@ func (t *Tape) miss(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fi
 	if len(fewest) > maxShown {
 		told = append(told, fmt.Sprintf("and %d more", len(fewest)-maxShown))
 	}
-	_, path := nearest.place(p)
+	_, path := nearest.destination(p)
 	miss := problem.New(problem.NotOnTape, "This call is not on the tape, and nothing was sent. The nearest is entry %d, %s %s: %s. "+
 		"Record the run again, or list what may vary in the route's fingerprint.ignore.",
-		nearest.number, nearest.request.Method, shown(scrubber, path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
+		nearest.number, nearest.request.Method, displayPath(scrubber, path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
 	miss.Quotes = true
 	return miss
 }
 
-// shown hides a path's secrets, and cuts short the other segments that are long enough to be a token.
-func shown(scrubber *scrub.Scrubber, path wire.Path) wire.Path {
+// displayPath hides a path's secrets, and cuts short the other segments that are long enough to be a token.
+func displayPath(scrubber *scrub.Scrubber, path wire.Path) wire.Path {
 	path = scrubber.Path("", path)
 	for i, s := range path {
 		if len(s) > 40 {

@@ -28,8 +28,8 @@ const (
 	maxNameLength = 260
 )
 
-// kindOfCall is what calls are counted by. Name is a route's, or else a host's.
-type kindOfCall struct {
+// callLabels is what calls are counted by. Name is a route's, or else a host's.
+type callLabels struct {
 	Kind    string `json:"kind"`
 	Name    string `json:"name"`
 	Outcome string `json:"outcome"`
@@ -39,70 +39,70 @@ type kindOfCall struct {
 	Profiled string `json:"profiled_upstream,omitempty"`
 }
 
-type count struct {
-	kindOfCall
+type callCount struct {
+	callLabels
 	Count int `json:"count"`
 }
 
-// tally counts calls by proxy user name, for the account that `sidecar run` gives. It is kept in
+// callStats counts calls by proxy user name, for the account that `sidecar run` gives. It is kept in
 // memory, and forgets the user that has been quiet for longest.
-type tally struct {
+type callStats struct {
 	mu    sync.Mutex
-	users map[string]*userTally
+	users map[string]*userStats
 	clock int64
 }
 
-type userTally struct {
-	counts map[kindOfCall]int
+type userStats struct {
+	counts map[callLabels]int
 	// trusts is true once the user has sent a request over the sidecar's TLS.
 	trusts bool
-	// underWay is the guarded calls that are not counted yet. Their callers may have left.
-	underWay int
-	used     int64
+	// inFlight is the guarded calls that are not counted yet. Their callers may have left.
+	inFlight int
+	lastUsed int64
 }
 
-func (t *tally) of(user string) *userTally {
+func (t *callStats) forUser(user string) *userStats {
 	user = user[:min(len(user), maxUserLength)]
 	u := t.users[user]
 	if u == nil {
 		if len(t.users) >= maxUsers {
-			t.forget()
+			t.evict()
 		}
-		u = &userTally{counts: map[kindOfCall]int{}}
+		u = &userStats{counts: map[callLabels]int{}}
 		t.users[strings.Clone(user)] = u
 	}
 	t.clock++
-	u.used = t.clock
+	u.lastUsed = t.clock
 	return u
 }
 
-// forget drops a quarter, so that its cost is spread over many calls.
-func (t *tally) forget() {
+// evict drops a quarter, so that its cost is spread over many calls.
+func (t *callStats) evict() {
 	used := make([]int64, 0, len(t.users))
 	for _, u := range t.users {
-		used = append(used, u.used)
+		used = append(used, u.lastUsed)
 	}
 	slices.Sort(used)
 	for name, u := range t.users {
-		if u.used <= used[len(used)/4] && u.underWay == 0 {
+		if u.lastUsed <= used[len(used)/4] && u.inFlight == 0 {
 			delete(t.users, name)
 		}
 	}
 }
 
 // begin notes a guarded call, which add must then count as begun.
-func (t *tally) begin(user string) {
+func (t *callStats) begin(user string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.of(user).underWay++
+	t.forUser(user).inFlight++
 }
 
-func (t *tally) add(user string, call kindOfCall, begun bool) {
+func (t *callStats) add(user string, call callLabels, begun bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	u := t.of(user)
+	u := t.forUser(user)
 	if begun {
-		u.underWay--
+		u.inFlight--
 	}
 	counts := u.counts
 	if call.Kind != guarded && counts[call] == 0 && (len(counts) >= maxNames || len(call.Name) > maxNameLength) {
@@ -111,28 +111,28 @@ func (t *tally) add(user string, call kindOfCall, begun bool) {
 	counts[call]++
 }
 
-func (t *tally) noteTrust(user string) {
+func (t *callStats) noteTrust(user string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.of(user).trusts = true
+	t.forUser(user).trusts = true
 }
 
-func (t *tally) trusts(user string) bool {
+func (t *callStats) trusts(user string) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.of(user).trusts
+	return t.forUser(user).trusts
 }
 
-func (t *tally) list(user string) any {
+func (t *callStats) list(user string) any {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	counts := []count{}
-	for call, n := range t.of(user).counts {
-		counts = append(counts, count{call, n})
+	counts := []callCount{}
+	for call, n := range t.forUser(user).counts {
+		counts = append(counts, callCount{call, n})
 	}
-	slices.SortFunc(counts, func(a, b count) int {
+	slices.SortFunc(counts, func(a, b callCount) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would),
 			cmp.Compare(a.Profiled, b.Profiled))
 	})
-	return map[string]any{"calls": counts, "under_way": t.of(user).underWay}
+	return map[string]any{"calls": counts, "under_way": t.forUser(user).inFlight}
 }

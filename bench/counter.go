@@ -5,8 +5,8 @@ import (
 	"sync"
 )
 
-// tally numbers the keys, and holds what the upstream saw of each beside what its callers were told.
-type tally struct {
+// effectCounter numbers the keys, and holds what the upstream saw of each beside what its callers were told.
+type effectCounter struct {
 	mu   sync.Mutex
 	keys []keyCount
 }
@@ -17,7 +17,7 @@ type keyCount struct {
 }
 
 // issue gives a key that has not been used.
-func (t *tally) issue() int {
+func (t *effectCounter) issue() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.keys = append(t.keys, keyCount{})
@@ -25,14 +25,14 @@ func (t *tally) issue() int {
 }
 
 // issued is the number of keys so far, and so the next key.
-func (t *tally) issued() int {
+func (t *effectCounter) issued() int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return len(t.keys)
 }
 
-// happened counts an effect at the upstream. It reports false for a key that was never issued.
-func (t *tally) happened(key int) bool {
+// recordEffect counts an effect at the upstream. It reports false for a key that was never issued.
+func (t *effectCounter) recordEffect(key int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if key < 0 || key >= len(t.keys) {
@@ -42,20 +42,20 @@ func (t *tally) happened(key int) bool {
 	return true
 }
 
-func (t *tally) answer(key int) {
+func (t *effectCounter) recordAnswer(key int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.keys[key].answered = true
 }
 
-func (t *tally) wasAnswered(key int) bool {
+func (t *effectCounter) wasAnswered(key int) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.keys[key].answered
 }
 
 // verify fails if a key took effect twice, or was answered and never took effect.
-func (t *tally) verify() (answered int, err error) {
+func (t *effectCounter) verify() (answered int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var duplicates, lost int

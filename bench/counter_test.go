@@ -2,7 +2,7 @@ package bench
 
 import "testing"
 
-func TestTheTallyCatchesDuplicateAndLostEffects(t *testing.T) {
+func TestTheCounterCatchesDuplicateAndLostEffects(t *testing.T) {
 	for name, c := range map[string]struct {
 		effects         int
 		answered, sound bool
@@ -14,15 +14,15 @@ func TestTheTallyCatchesDuplicateAndLostEffects(t *testing.T) {
 		"duplicate, unanswered": {2, false, false},
 		"lost":                  {0, true, false},
 	} {
-		var counts tally
+		var counts effectCounter
 		good, key := counts.issue(), counts.issue()
-		counts.happened(good)
-		counts.answer(good)
+		counts.recordEffect(good)
+		counts.recordAnswer(good)
 		for range c.effects {
-			counts.happened(key)
+			counts.recordEffect(key)
 		}
 		if c.answered {
-			counts.answer(key)
+			counts.recordAnswer(key)
 		}
 		if _, err := counts.verify(); (err == nil) != c.sound {
 			t.Errorf("%s: got the error %v", name, err)
