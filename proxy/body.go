@@ -12,17 +12,15 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// prefetched is how much of a body fasthttp has read before the handler runs.
-const prefetched = 8 << 10
-
-func (x *exchange) isChunked() bool { return x.ctx.Request.Header.ContentLength() == -1 }
+func (x *exchange) isChunked() bool { return x.contentLength == -1 }
+func (x *exchange) hasBody() bool   { return x.contentLength > 0 || x.isChunked() }
 
 func (x *exchange) tooLarge() error {
 	return problem.New(problem.TooLarge, "The request's body is larger than %s. Send less, or raise limits.request_body.", x.policy.Limits.RequestBody)
 }
 
 func (x *exchange) checkLength() error {
-	if int64(x.ctx.Request.Header.ContentLength()) > int64(x.policy.Limits.RequestBody) {
+	if int64(x.contentLength) > int64(x.policy.Limits.RequestBody) {
 		return x.tooLarge()
 	}
 	return nil
@@ -37,7 +35,7 @@ func (x *exchange) readBody() error {
 	if err := x.checkLength(); err != nil {
 		return err
 	}
-	limit, size := int(x.policy.Limits.RequestBody), x.ctx.Request.Header.ContentLength()
+	limit, size := int(x.policy.Limits.RequestBody), x.contentLength
 	want := max(size, 0)
 	if x.isChunked() {
 		want = limit + 1
@@ -73,7 +71,8 @@ func (x *exchange) readBody() error {
 
 // reserve takes from the server's budget for bodies, until the exchange ends.
 func (x *exchange) reserve(size int) error {
-	if x.bodyMemory += int64(size); x.bodyMemory <= smallBody {
+	x.bodyMemory += int64(size)
+	if x.bodyMemory <= smallBody {
 		return nil
 	}
 	more := x.bodyMemory - x.reserved
@@ -84,12 +83,11 @@ func (x *exchange) reserve(size int) error {
 }
 
 func (x *exchange) bodyReader() io.Reader {
-	stream := x.ctx.RequestBodyStream()
-	if !x.isChunked() && x.ctx.Request.Header.ContentLength() <= prefetched {
-		return stream
+	if !x.isChunked() && x.contentLength <= prefetched {
+		return x.framing.body()
 	}
 	if x.stream == nil {
-		x.stream = &streamedBody{stream: stream, conn: x.conn}
+		x.stream = &streamedBody{stream: x.framing.body(), conn: x.conn}
 	}
 	return x.stream
 }

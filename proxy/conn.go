@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // What a line is doing. When there are too many, one that waits is dropped before one that moves.
@@ -34,59 +36,59 @@ type clientConn struct {
 }
 
 // setState reports false if the line has been dropped.
-func (l *clientConn) setState(state int32) bool {
-	l.lastActive.Store(time.Now().UnixNano())
+func (c *clientConn) setState(state int32) bool {
+	c.lastActive.Store(time.Now().UnixNano())
 	for {
-		if was := l.state.Load(); was == connClosed || l.state.CompareAndSwap(was, state) {
+		if was := c.state.Load(); was == connClosed || c.state.CompareAndSwap(was, state) {
 			return was != connClosed
 		}
 	}
 }
 
-func (l *clientConn) Read(p []byte) (int, error) {
-	n, err := l.Conn.Read(p)
-	if l.state.Load() == connActive {
-		l.lastActive.Store(time.Now().UnixNano())
+func (c *clientConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.state.Load() == connActive {
+		c.lastActive.Store(time.Now().UnixNano())
 	}
 	return n, err
 }
 
 // Write gives up on a caller that has stopped reading, which would otherwise hold a send open.
-func (l *clientConn) Write(p []byte) (int, error) {
+func (c *clientConn) Write(p []byte) (int, error) {
 	now := time.Now()
-	l.lastActive.Store(now.UnixNano())
-	if err := l.SetWriteDeadline(now.Add(cmp.Or(time.Duration(l.writeTimeout.Load()), idleTimeout))); err != nil {
+	c.lastActive.Store(now.UnixNano())
+	if err := c.SetWriteDeadline(now.Add(cmp.Or(time.Duration(c.writeTimeout.Load()), idleTimeout))); err != nil {
 		return 0, err
 	}
-	return l.Conn.Write(p)
+	return c.Conn.Write(p)
 }
 
-func (l *clientConn) CloseWrite() error { return l.Conn.(*net.TCPConn).CloseWrite() }
+func (c *clientConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWrite() }
 
-func (l *clientConn) Close() error {
-	if l.linger.Swap(false) && l.CloseWrite() == nil {
-		_ = l.SetReadDeadline(time.Now().Add(2 * time.Second))
-		_, _ = io.Copy(io.Discard, l.Conn)
+func (c *clientConn) Close() error {
+	if c.linger.Swap(false) && c.CloseWrite() == nil {
+		_ = c.SetReadDeadline(time.Now().Add(2 * time.Second))
+		_, _ = io.Copy(io.Discard, c.Conn)
 	}
-	l.set.mu.Lock()
-	defer l.set.mu.Unlock()
-	l.set.drop(l)
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	c.set.drop(c)
 	return nil
 }
 
 // reset breaks the connection, so that the caller gets an error and not an end.
-func (l *clientConn) reset() {
-	l.linger.Store(false)
-	_ = l.Conn.(*net.TCPConn).SetLinger(0)
-	_ = l.Close()
+func (c *clientConn) reset() {
+	c.linger.Store(false)
+	_ = c.Conn.(*net.TCPConn).SetLinger(0)
+	_ = c.Close()
 }
 
 // setPeer has peer closed whenever the line is.
-func (l *clientConn) setPeer(peer net.Conn) {
-	l.set.mu.Lock()
-	defer l.set.mu.Unlock()
-	if l.peer = peer; l.state.Load() == connClosed {
-		l.set.drop(l)
+func (c *clientConn) setPeer(peer net.Conn) {
+	c.set.mu.Lock()
+	defer c.set.mu.Unlock()
+	if c.peer = peer; c.state.Load() == connClosed {
+		c.set.drop(c)
 	}
 }
 
@@ -101,36 +103,36 @@ type connSet struct {
 }
 
 // add gives nil if there is no room, and none can be made.
-func (ls *connSet) add(c net.Conn) *clientConn {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	if ls.closing.Load() || len(ls.open) >= ls.limit && !ls.evict() {
+func (s *connSet) add(conn net.Conn) *clientConn {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closing.Load() || len(s.open) >= s.limit && !s.evict() {
 		return nil
 	}
-	l := &clientConn{Conn: c, set: ls}
-	l.setState(connIdle)
-	ls.open[l] = struct{}{}
-	return l
+	c := &clientConn{Conn: conn, set: s}
+	c.setState(connIdle)
+	s.open[c] = struct{}{}
+	return c
 }
 
 // evictOne is for when the process has run out of files.
-func (ls *connSet) evictOne() {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	ls.evict()
+func (s *connSet) evictOne() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.evict()
 }
 
 // evict drops the line that has waited longest, or else the one that has been still for longest.
-func (ls *connSet) evict() bool {
+func (s *connSet) evict() bool {
 	// One that has only just begun to wait is about to speak, unless most of them do nothing but wait.
 	fresh := time.Now().Add(-time.Second).UnixNano()
 	for {
 		var oldest [connPinned]*clientConn
 		var count [connPinned]int
-		for l := range ls.open {
-			if state := l.state.Load(); state < connPinned {
-				if count[state]++; oldest[state] == nil || l.lastActive.Load() < oldest[state].lastActive.Load() {
-					oldest[state] = l
+		for c := range s.open {
+			if state := c.state.Load(); state < connPinned {
+				if count[state]++; oldest[state] == nil || c.lastActive.Load() < oldest[state].lastActive.Load() {
+					oldest[state] = c
 				}
 			}
 		}
@@ -142,30 +144,51 @@ func (ls *connSet) evict() bool {
 			return false
 		}
 		if oldest[state].state.CompareAndSwap(state, connClosed) {
-			ls.drop(oldest[state])
+			s.drop(oldest[state])
 			return true
 		}
 	}
 }
 
-func (ls *connSet) drop(l *clientConn) {
-	l.state.Store(connClosed)
-	_ = l.Conn.Close()
-	if l.peer != nil {
-		go func(peer net.Conn) { _ = peer.Close() }(l.peer) // TLS writes as it closes
-		l.peer = nil
+func (s *connSet) drop(c *clientConn) {
+	c.state.Store(connClosed)
+	_ = c.Conn.Close()
+	if c.peer != nil {
+		go func(peer net.Conn) { _ = peer.Close() }(c.peer) // TLS writes as it closes
+		c.peer = nil
 	}
-	delete(ls.open, l)
+	delete(s.open, c)
 }
 
 // closeIdle reports how many lines are left.
-func (ls *connSet) closeIdle() int {
-	ls.mu.Lock()
-	defer ls.mu.Unlock()
-	for l := range ls.open {
-		if l.state.CompareAndSwap(connIdle, connClosed) {
-			ls.drop(l)
+func (s *connSet) closeIdle() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.open {
+		if c.state.CompareAndSwap(connIdle, connClosed) {
+			s.drop(c)
 		}
 	}
-	return len(ls.open)
+	return len(s.open)
+}
+
+// entrance is how a connection came in, which holds for every request on it.
+type entrance struct {
+	// upstream is set on an upstream's own listener.
+	upstream string
+	// tunnel is true inside a CONNECT, which has shown the token and given the user name.
+	tunnel bool
+	user   string
+	// origin and authority are those that the CONNECT named, unless it was for the sidecar itself.
+	origin    wire.Origin
+	authority string
+	// serverName is the host for which TLS was opened, if it was.
+	serverName string
+}
+
+// requestConn is what requests are read from: a line, or what is inside its tunnel or its TLS.
+type requestConn struct {
+	net.Conn
+	client *clientConn
+	entrance
 }

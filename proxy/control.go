@@ -42,15 +42,14 @@ func (x *exchange) serveControl() error {
 	case "GET healthz":
 		return x.writeJSON(http.StatusOK, map[string]string{"status": "alive"})
 	case "GET readyz":
-		if err := x.server.Ledger.Probe(); err != nil {
+		if err := x.server.Ready(); err != nil {
 			return err
 		}
 		return x.writeJSON(http.StatusOK, map[string]string{"status": "ready"})
 	case "GET upstreams":
 		return x.listUpstreams(query)
 	case "GET ca":
-		x.writeHead(http.StatusOK, wire.Header{{Name: "Content-Type", Value: "application/x-pem-file"}})
-		x.ctx.Response.SetBodyRaw(x.server.Authority.PEM())
+		x.writeContent(http.StatusOK, "application/x-pem-file", x.server.Authority.PEM())
 		return nil
 	case "GET tally":
 		values, _ := url.ParseQuery(query)
@@ -62,9 +61,9 @@ func (x *exchange) serveControl() error {
 		}
 		return x.writeJSON(http.StatusOK, report)
 	case "POST runs/{run}/commit":
-		return x.endRun(run, query, (*compensation.Runs).Commit)
+		return x.endRun(run, query, Runs.Commit)
 	case "POST runs/{run}/abort":
-		return x.endRun(run, query, (*compensation.Runs).Abort)
+		return x.endRun(run, query, Runs.Abort)
 	}
 	x.controlRoute = ""
 	return problem.New(problem.NotFound,
@@ -80,7 +79,7 @@ func (x *exchange) listUpstreams(query string) error {
 		Port   json.Number `json:"port"`
 	}
 	stale, digest := x.server.AwaitReload() // whoever asks is about to start a program, perhaps just after an edit
-	x.policy = x.server.Policy()
+	x.policy = x.server.engine.Policy()
 	entries, mode := []entry{}, "enforce"
 	for _, u := range x.policy.Upstreams() {
 		host, port, _ := net.SplitHostPort(u.Origin.Address)
@@ -101,20 +100,21 @@ func (x *exchange) listUpstreams(query string) error {
 	return x.writeJSON(http.StatusOK, setup)
 }
 
-func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string, lifecycle.Decision) error) error {
+func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.Decision) error) error {
 	// Any web page can make a browser post to a loopback address.
 	if _, fromPage := x.header.Lookup("Origin"); fromPage {
 		return problem.New(problem.Unauthorized, "A web page may not commit or abort a run. Send this from the agent, without an Origin header.")
 	}
 	var wait time.Duration
 	for p := range payload.Params(query) {
-		var err error
 		if p.Name != "wait" { // a mistaken dry_run, for one, must not undo anything
 			return problem.New(problem.BadRequest, "The only parameter here is wait. Nothing was done.")
 		}
-		if wait, err = compensation.ParseWait(p.Value); err != nil {
+		parsed, err := compensation.ParseWait(p.Value)
+		if err != nil {
 			return err
 		}
+		wait = parsed
 	}
 	x.request = new(wire.Request)
 	if err := x.readBody(); err != nil { // a request that is cut off has not asked for anything
@@ -145,10 +145,12 @@ func (x *exchange) endRun(run, query string, end func(*compensation.Runs, string
 
 func (x *exchange) writeJSON(status int, value any) error {
 	body, err := json.Marshal(value)
-	if err != nil {
-		return err
+	if err == nil {
+		x.writeContent(status, "application/json", append(body, '\n'))
 	}
-	x.writeHead(status, wire.Header{{Name: "Content-Type", Value: "application/json"}})
-	x.ctx.Response.SetBodyRaw(append(body, '\n'))
-	return nil
+	return err
+}
+
+func (x *exchange) writeContent(status int, contentType string, body []byte) {
+	x.write(&wire.Response{Status: status, Header: wire.Header{{Name: "Content-Type", Value: contentType}}, Body: body})
 }

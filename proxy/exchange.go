@@ -2,12 +2,15 @@ package proxy
 
 import (
 	"errors"
+	"fmt"
+	"io"
+	"net"
 	"net/http"
+	"runtime/debug"
 	"time"
 
-	"github.com/valyala/fasthttp"
-
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -16,19 +19,45 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// exchange is one request and its answer. It copies what it takes from ctx, whose buffers are reused.
+// framing is what an exchange needs from the HTTP version that carries it. http1 implements it.
+type framing interface {
+	// host is the authority that the client addressed.
+	host() string
+	wantsUpgrade() bool
+	body() io.Reader
+	// trailer is valid once the body has been read to its end.
+	trailer() wire.Header
+
+	// resetHead starts the response's head afresh. reason and date may be empty.
+	resetHead(status int, reason, date string)
+	// addHeader keeps the case of the name.
+	addHeader(name, value string)
+	setBody(body []byte)
+	// setStream sends each piece as it arrives. If body fails, the client sees an error and not a clean end.
+	setStream(body io.ReadCloser, size int64)
+	// withTrailer wraps an upstream's body, so that its trailer reaches the client too.
+	withTrailer(answer *upstream.Answer) io.ReadCloser
+	// startBody sends the head now, and returns a writer for the body. Closing it closes the connection.
+	startBody() io.WriteCloser
+	disableKeepAlive()
+	// hijack writes head in place of a response, and passes the connection to use, which must close it.
+	hijack(head []byte, use func(net.Conn))
+}
+
+// exchange is one request and its response.
 type exchange struct {
-	server *Server
-	policy *policy.Policy // the one in force when it began
-	ctx    *fasthttp.RequestCtx
-	conn   *requestConn
-	start  time.Time
-	span   *tracing.Span // nil if tracing is off
+	server  *Server
+	policy  *policy.Policy // the policy in force when the request arrived
+	framing framing
+	conn    *requestConn
+	start   time.Time
+	span    *tracing.Span // nil if tracing is off
 
 	// As the caller wrote them.
 	method, target string
 	header         wire.Header
 	user           string
+	contentLength  int // -1 if the body is chunked
 	// probe is true if it was let in without the token.
 	probe bool
 
@@ -41,6 +70,7 @@ type exchange struct {
 	bodyMemory, reserved int64
 
 	// For the log, the trace and the tally.
+	status      int
 	kind        string
 	engineStart time.Time // when the engine got it, if it did
 	call        *policy.Call
@@ -48,21 +78,51 @@ type exchange struct {
 	would       *dedupe.Explanation // only in observe mode
 }
 
-func (s *Server) begin(ctx *fasthttp.RequestCtx) *exchange {
-	x := &exchange{server: s, policy: s.Policy(), ctx: ctx, conn: ctx.Conn().(*requestConn), start: time.Now(), kind: refused}
-	x.user = x.conn.user
-	x.conn.client.writeTimeout.Store(0)
-	return x
+func (s *Server) newExchange(f framing, conn *requestConn) *exchange {
+	conn.client.writeTimeout.Store(0)
+	return &exchange{server: s, policy: s.engine.Policy(), framing: f, conn: conn, user: conn.user, start: time.Now(), status: http.StatusOK, kind: refused}
 }
 
-func (s *Server) read(ctx *fasthttp.RequestCtx) *exchange {
-	x, h := s.begin(ctx), &ctx.Request.Header
-	x.method, x.target = string(h.Method()), string(h.RequestURI())
-	// fasthttp needs names normalised to find its own headers, and the upstream must get them as they were.
-	h.DisableNormalizing()
-	x.header = wire.Collect(h.AllInOrder())
-	h.EnableNormalizing()
-	return x
+// handle answers the request, whatever happens, and then logs and counts it.
+func (x *exchange) handle() {
+	if !x.conn.client.setState(connActive) { // it has been evicted, so nobody would get the response
+		x.framing.disableKeepAlive()
+		return
+	}
+	x.startSpan()
+	defer x.finish()
+	defer func() {
+		if r := recover(); r != nil {
+			x.server.Log.Error("a call failed", "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
+			x.framing.disableKeepAlive()
+			x.refuse(problem.New(problem.OutcomeUnknown, "The sidecar failed while it handled this call, which may have been sent.").
+				WithStatus(http.StatusBadGateway))
+		}
+	}()
+	if err := x.serve(); err != nil {
+		x.refuse(err)
+	}
+	if x.server.conns.closing.Load() {
+		x.framing.disableKeepAlive()
+	}
+}
+
+// expectContinue returns the status for `Expect: 100-continue`, so that a client need not send a body that will be refused.
+func (x *exchange) expectContinue() int {
+	err := x.admit()
+	if err == nil && x.method != http.MethodConnect {
+		err = x.locate()
+	}
+	if err == nil && len(x.candidates) > 0 && !x.policy.Observe && !x.candidates[0].Route.Read {
+		x.call, err = x.candidates[0], x.checkLength()
+	}
+	if err == nil {
+		return http.StatusContinue
+	}
+	x.startSpan()
+	x.refuse(err)
+	x.finish()
+	return x.status
 }
 
 // serve is the one path that every way in takes.
@@ -131,17 +191,17 @@ func (x *exchange) match() error {
 	return nil
 }
 
-// decide takes one of the places for calls only now, so that a caller with a slow body holds none. via may be nil.
-func (x *exchange) decide(via upstream.Sender) dedupe.Result {
-	s, l := x.server, x.conn.client
+// decide takes one of the places for calls only now, so that a caller with a slow body holds none. sender may be nil.
+func (x *exchange) decide(sender upstream.Sender) dedupe.Result {
+	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)
-	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !l.setState(connPinned) {
+	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !client.setState(connPinned) {
 		return dedupe.Refusal(problem.New(problem.Overloaded, "Too many calls are under way. Try again shortly."))
 	}
-	defer l.setState(connActive)
+	defer client.setState(connActive)
 	s.stats.begin(x.user)
 	x.engineStart = time.Now()
-	return s.engine.Handle(x.span, x.call, via)
+	return s.engine.Handle(x.span, x.call, sender)
 }
 
 func (x *exchange) chooseRoute(run, step string) (*policy.Call, error) {
@@ -156,35 +216,25 @@ func (x *exchange) chooseRoute(run, step string) (*policy.Call, error) {
 	return call, err
 }
 
-func (x *exchange) refuse(err error) {
-	x.ctx.Response.ResetBody()
-	x.respond(dedupe.Refusal(err))
-	if !x.bodyRead && (x.method == "" || x.ctx.Request.Header.ContentLength() > 0 || x.isChunked()) {
-		x.closeAfterResponse()
+// playTape answers any call from the tape, whether or not a route matches it.
+func (x *exchange) playTape() error {
+	run, step, err := dedupe.RunAndStep(x.header, x.user)
+	if err == nil {
+		err = x.readBody()
 	}
-}
-
-// closeAfterResponse ends the connection after the answer, because the rest of the request will not be read.
-func (x *exchange) closeAfterResponse() {
-	x.ctx.SetConnectionClose()
-	x.conn.client.linger.Store(true)
-}
-
-func (x *exchange) respond(r dedupe.Result) {
-	x.result = r
-	answer := r.Answer
-	if r.Problem != nil {
-		answer = r.Problem.ResponseTo(x.header)
+	if err == nil && len(x.candidates) > 0 {
+		x.call, err = x.chooseRoute(run, step)
 	}
-	x.writeHead(answer.Status, answer.Header)
-	if answer.Status == http.StatusProxyAuthRequired && r.Problem != nil {
-		x.ctx.Response.Header.Add("Proxy-Authenticate", `Basic realm="sidecar"`)
+	if err == nil && x.call != nil { // a call that it refused was not recorded
+		err = x.call.CheckRequire()
 	}
-	if r.Stream != nil {
-		// A caller that stalls is dropped while there is still time to read the rest, and record it.
-		x.conn.client.writeTimeout.Store(int64(x.call.Route.Timeout / 2))
-		x.writeStream(r.Stream, r.StreamSize)
-	} else {
-		x.ctx.Response.SetBodyRaw(answer.Body)
+	if err != nil {
+		return err
 	}
+	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: run, Step: step, Matched: x.call})
+	if err == nil {
+		x.kind = guarded
+		x.respond(result)
+	}
+	return err
 }

@@ -27,11 +27,11 @@ func (x *exchange) startSpan() {
 func (x *exchange) finish() {
 	x.server.bodyBytes.Add(-x.reserved)
 	x.count()
-	status, r := x.ctx.Response.StatusCode(), x.result
-	facts := make([]slog.Attr, 0, 14)
+	r := x.result
+	attrs := make([]slog.Attr, 0, 14)
 	add := func(name, value string) {
 		if value != "" {
-			facts = append(facts, slog.String(name, value))
+			attrs = append(attrs, slog.String(name, value))
 		}
 	}
 	if x.call != nil {
@@ -48,7 +48,7 @@ func (x *exchange) finish() {
 		add("would", x.would.Summary())
 	}
 	if x.span != nil {
-		x.endSpan(status, facts)
+		x.endSpan(attrs)
 		add("trace_id", x.span.TraceID())
 	}
 	if r.Outcome == "" && r.Problem == nil && x.would == nil { // it passed through, or was for the sidecar itself
@@ -59,7 +59,8 @@ func (x *exchange) finish() {
 	if r.Outcome == dedupe.Unknown {
 		level = slog.LevelWarn
 	}
-	if add("method", x.method); x.call != nil {
+	add("method", x.method)
+	if x.call != nil {
 		add("path", x.call.ShownPath())
 	} else {
 		add("host", x.origin.Address)
@@ -67,16 +68,18 @@ func (x *exchange) finish() {
 	if x.would != nil {
 		add("why", x.would.Reason)
 	}
-	if add("reason", r.Reason); r.Problem != nil && !r.Problem.Quotes {
-		if add("reason", r.Problem.Detail); r.Problem.Cause != nil {
+	add("reason", r.Reason)
+	if r.Problem != nil && !r.Problem.Quotes {
+		add("reason", r.Problem.Detail)
+		if r.Problem.Cause != nil {
 			level = slog.LevelError
 			add("error", r.Problem.Cause.Error())
 		}
 	}
-	facts = append(facts, slog.Int("status", status), slog.Float64("ms", float64(time.Since(x.start).Microseconds())/1000))
+	attrs = append(attrs, slog.Int("status", x.status), slog.Float64("ms", float64(time.Since(x.start).Microseconds())/1000))
 	// This goes to the handler itself, because the logger would look up its caller first.
 	record := slog.NewRecord(time.Now(), level, "call", 0)
-	record.AddAttrs(facts...)
+	record.AddAttrs(attrs...)
 	if h := x.server.Log.Handler(); h.Enabled(context.Background(), level) {
 		_ = h.Handle(context.Background(), record)
 	}
@@ -119,7 +122,7 @@ func (x *exchange) count() {
 	x.server.Metrics.Count(measured, added)
 }
 
-func (x *exchange) endSpan(status int, facts []slog.Attr) {
+func (x *exchange) endSpan(attrs []slog.Attr) {
 	defer x.span.End()
 	if !x.span.Recording() {
 		return
@@ -135,17 +138,17 @@ func (x *exchange) endSpan(status int, facts []slog.Attr) {
 		route = controlPrefix + "/" + x.controlRoute
 	}
 	pairs := append(make([]string, 0, 24), "http.request.method", method, "url.scheme", scheme, "http.route", route, "url.path", path, "server.address", x.origin.Host())
-	for _, f := range facts {
+	for _, f := range attrs {
 		pairs = append(pairs, "sidecar."+f.Key, f.Value.String())
 	}
 	name := strings.TrimSpace(method + " " + route)
 	if x.call != nil && x.call.Route.Upstream.Tools != nil {
 		name, pairs = "tools/call "+route, append(pairs, "mcp.method.name", "tools/call", "gen_ai.tool.name", wire.ToolOf(x.call.Request))
 	}
-	x.span.Set(pairs...).Served(name, status)
+	x.span.Set(pairs...).Served(name, x.status)
 	if x.result.Outcome == dedupe.Unknown {
 		x.span.Fail("outcome-unknown")
-	} else if status >= http.StatusInternalServerError {
-		x.span.Fail(strconv.Itoa(status))
+	} else if x.status >= http.StatusInternalServerError {
+		x.span.Fail(strconv.Itoa(x.status))
 	}
 }

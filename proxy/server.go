@@ -3,31 +3,34 @@
 package proxy
 
 import (
+	"context"
 	"errors"
-	"fmt"
+	"io"
 	"log/slog"
-	"net/http"
-	"runtime/debug"
+	"net"
+	"net/netip"
 	"sync/atomic"
 	"time"
 
-	"github.com/valyala/fasthttp"
-
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 const (
 	// stallTimeout ends a caller that has begun a request or an answer, and then moves no bytes.
 	stallTimeout = time.Minute
 	idleTimeout  = 10 * time.Minute
+	// maxConns limits the open client connections.
+	maxConns = 10_000
 	// maxCalls bounds the guarded calls under way, waiting duplicates among them.
 	maxCalls = 8192
 	// minBodyBudget bounds their request bodies together, unless three of the largest need more.
@@ -38,113 +41,137 @@ const (
 	minBodyRate = 32 << 10
 )
 
+// Engine decides the calls that a route matches. *dedupe.Engine implements it.
+type Engine interface {
+	Policy() *policy.Policy
+	Handle(span *tracing.Span, call *policy.Call, sender upstream.Sender) dedupe.Result
+	IsSending() bool
+}
+
+// Runs is what an agent may do with its run. *compensation.Runs implements it.
+type Runs interface {
+	Report(run string) (*compensation.Report, error)
+	Await(run string, timeout time.Duration) (*compensation.Report, error)
+	Commit(run string, d lifecycle.Decision) error
+	Abort(run string, d lifecycle.Decision) error
+}
+
 // Options is what a server needs besides the engine.
 type Options struct {
 	Listeners []Listener
-	// Client dials for the engine's sender, which is Tools.
+	// Tools sends every request. Client is the HTTP client beneath it, which also dials tunnels.
 	Client    *upstream.Client
 	Tools     *mcp.Client
 	Authority *ca.Authority
-	// Token, unless empty, is needed for every call.
+	// Token, unless empty, is required of every call.
 	Token string
-	// AwaitReload returns once an edit to the config has been put in force, or refused. It reports
-	// whether the file is now one that was refused, and its digest, which is empty if it has none.
+	// Ready returns an error while the ledger cannot be used.
+	Ready func() error
+	// AwaitReload returns once an edit to the config has been applied or refused. stale is true if
+	// it was refused. digest is the file's digest, or empty if it has none.
 	AwaitReload func() (stale bool, digest string)
 	// Tape, unless nil, answers every call.
 	Tape    *tape.Tape
 	Metrics *telemetry.Metrics
-	Journal *journal.Journal
+	Journal interface {
+		Note(*policy.Call, dedupe.Result)
+	}
+	Tracer *tracing.Tracer // nil if tracing is off
+	Log    *slog.Logger
 }
 
 // Server serves the `listen` addresses.
 type Server struct {
-	dedupe.Parts
 	Options
-	engine   *dedupe.Engine
-	runs     *compensation.Runs
-	observer atomic.Pointer[observer]
-	http     *fasthttp.Server
-	conns    connSet
-	stats    callStats
+	engine     Engine
+	runs       Runs
+	observer   atomic.Pointer[observer]
+	serveHTTP1 func(net.Conn) error
+	conns      connSet
+	stats      callStats
 
 	calls, bodyBytes atomic.Int64
-	// decompressSlots admits the few bodies that are decompressed at once, since their size is known only afterwards.
+	// decompressSlots limits how many bodies are decompressed at once, since their size is known only afterwards.
 	decompressSlots chan struct{}
 }
 
 // New makes a server.
-func New(front Options, engine *dedupe.Engine, runs *compensation.Runs) *Server {
+func New(options Options, engine Engine, runs Runs) *Server {
 	s := &Server{
-		Parts: engine.Parts, Options: front, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
+		Options: options, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
 		conns: connSet{limit: connLimit(), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[string]*userStats{}},
 	}
-	s.http = &fasthttp.Server{
-		Handler: s.handle, ErrorHandler: s.malformed, ExpectHandler: s.expect, ConnState: s.connChanged, Logger: quietLogger{s.Log},
-		ReadBufferSize: int(s.Policy().Limits.Headers), ReadTimeout: stallTimeout, IdleTimeout: idleTimeout,
-		// Bodies are read by the handler, which knows whether they are to be kept or passed on.
-		StreamRequestBody: true, DisablePreParseMultipartForm: true,
-		NoDefaultServerHeader: true, NoDefaultDate: true, NoDefaultContentType: true,
-		SecureErrorLogMessage: true, KeepHijackedConns: true,
-	}
+	s.serveHTTP1 = s.newHTTP1Server().ServeConn
 	return s
 }
 
-func (s *Server) handle(ctx *fasthttp.RequestCtx) {
-	x := s.read(ctx)
-	if !x.conn.client.setState(connActive) { // nobody would get the answer
-		ctx.SetConnectionClose()
+// Listener is an address on which calls come in.
+type Listener struct {
+	net.Listener
+	// Upstream is the upstream whose own `listen` this is, or empty.
+	Upstream string
+}
+
+// AddrPort is the address that it came to.
+func (l Listener) AddrPort() netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
+
+// Serve returns when the server is shut down.
+func (s *Server) Serve() error {
+	ended := make(chan error, len(s.Listeners))
+	for _, l := range s.Listeners {
+		go func() { ended <- s.accept(l) }()
+	}
+	return <-ended
+}
+
+func (s *Server) accept(listener Listener) error {
+	for {
+		c, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return err
+		} else if err != nil { // most likely it is out of files
+			s.Log.Warn("a connection cannot be taken yet", "error", err)
+			s.conns.evictOne()
+			time.Sleep(20 * time.Millisecond)
+		} else if l := s.conns.add(c); l == nil {
+			_ = c.Close()
+		} else {
+			go s.serveConn(&requestConn{l, l, entrance{upstream: listener.Upstream}})
+		}
+	}
+}
+
+// serveConn tells TLS from plain HTTP by the first byte.
+func (s *Server) serveConn(c *requestConn) {
+	const tlsHandshake = 0x16
+	var first [1]byte
+	_ = c.SetReadDeadline(time.Now().Add(stallTimeout))
+	if _, err := io.ReadFull(c, first[:]); err != nil {
+		_ = c.Close()
 		return
 	}
-	x.startSpan()
-	defer x.finish()
-	defer func() {
-		if r := recover(); r != nil {
-			s.Log.Error("a call failed", "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
-			ctx.SetConnectionClose()
-			x.refuse(problem.New(problem.OutcomeUnknown, "The sidecar failed while it handled this call, which may have been sent.").
-				WithStatus(http.StatusBadGateway))
+	if c.Conn = wire.PrependBytes(c.Conn, first[:]); first[0] == tlsHandshake && !s.openTLS(c) {
+		_ = c.client.Close()
+		return
+	}
+	_ = s.serveHTTP1(c) // a failure concerns only this caller
+}
+
+// Shutdown stops taking requests, and waits for those under way until ctx ends.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.conns.closing.Store(true)
+	for _, l := range s.Listeners {
+		_ = l.Close()
+	}
+	for s.conns.closeIdle() > 0 {
+		if s.calls.Load() == 0 && !s.engine.IsSending() {
+			s.Tools.Bridges.Close()
 		}
-	}()
-	if err := x.serve(); err != nil {
-		x.refuse(err)
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(10 * time.Millisecond):
+		}
 	}
-	if s.conns.closing.Load() {
-		ctx.SetConnectionClose()
-	}
+	return nil
 }
-
-// expect spares a caller that asks first the sending of a body that will be refused.
-func (s *Server) expect(ctx *fasthttp.RequestCtx) int {
-	x := s.read(ctx)
-	err := x.admit()
-	if err == nil && x.method != http.MethodConnect {
-		err = x.locate()
-	}
-	if err == nil && len(x.candidates) > 0 && !x.policy.Observe && !x.candidates[0].Route.Read {
-		x.call, err = x.candidates[0], x.checkLength()
-	}
-	if err == nil {
-		return http.StatusContinue
-	}
-	x.startSpan()
-	x.refuse(err)
-	x.finish()
-	return ctx.Response.StatusCode()
-}
-
-// malformed does not repeat fasthttp's error, which can quote a header.
-func (s *Server) malformed(ctx *fasthttp.RequestCtx, err error) {
-	p := problem.New(problem.BadRequest, "The request is not valid HTTP/1.1, or it was cut off. Nothing was sent.")
-	if _, tooLong := errors.AsType[*fasthttp.ErrSmallBuffer](err); tooLong {
-		p = problem.New(problem.TooLarge, "The request's headers are larger than %s. Send less, or raise limits.headers.", s.Policy().Limits.Headers).
-			WithStatus(http.StatusRequestHeaderFieldsTooLarge)
-	}
-	x := s.begin(ctx)
-	x.refuse(p)
-	x.finish()
-}
-
-// quietLogger takes fasthttp's complaints about single connections, which are their callers' business.
-type quietLogger struct{ log *slog.Logger }
-
-func (l quietLogger) Printf(format string, _ ...any) { l.log.Debug("http", "message", format) }

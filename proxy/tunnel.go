@@ -1,7 +1,6 @@
 package proxy
 
 import (
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -40,7 +39,7 @@ func (x *exchange) connect() error {
 	} else {
 		peer, err := s.Client.Tunnel(origin.Address, x.policy.Link, x.header.Values("Via"))
 		if err != nil {
-			x.ctx.SetConnectionClose()
+			x.framing.disableKeepAlive()
 			return x.forwardFailure(err)
 		}
 		x.kind = tunnelled
@@ -48,43 +47,30 @@ func (x *exchange) connect() error {
 		return nil
 	}
 	x.kind = uncounted
-	l := x.conn.client
-	x.hijack([]byte(established), func(c net.Conn) {
-		l.setState(connIdle)
-		s.serveConn(&requestConn{c, l, inner})
+	x.framing.hijack([]byte(established), func(c net.Conn) {
+		x.conn.client.setState(connIdle)
+		s.serveConn(&requestConn{c, x.conn.client, inner})
 	})
 	return nil
 }
 
-// hijack takes the connection from fasthttp, and writes head on it. Use must close it.
-func (x *exchange) hijack(head []byte, use func(net.Conn)) {
-	x.ctx.HijackSetNoResponse(true)
-	x.ctx.Hijack(func(c net.Conn) {
-		if _, err := c.Write(head); err != nil {
-			_ = c.Close()
-			return
-		}
-		use(c)
-	})
-}
-
 // tunnelTo copies bytes both ways, and passes each side's end on to the other.
 func (x *exchange) tunnelTo(head []byte, peer net.Conn) {
-	out, l := x.conn.Conn, x.conn.client
-	l.setPeer(peer)
-	x.hijack(head, func(in net.Conn) {
+	out, client := x.conn.Conn, x.conn.client
+	client.setPeer(peer)
+	x.framing.hijack(head, func(in net.Conn) {
 		sent := make(chan struct{})
 		go func() {
 			defer close(sent)
 			if !copyAndCloseWrite(peer, in) {
-				_ = l.Close()
+				_ = client.Close()
 			}
 		}()
 		if copyAndCloseWrite(out, peer) {
-			_ = l.SetReadDeadline(time.Now().Add(stallTimeout))
+			_ = client.SetReadDeadline(time.Now().Add(stallTimeout))
 			<-sent
 		}
-		_ = l.Close()
+		_ = client.Close()
 	})
 }
 
@@ -97,7 +83,7 @@ func copyAndCloseWrite(to, from net.Conn) bool {
 // upgrade is the protocols to which a request that passes through may switch.
 func (x *exchange) upgrade() string {
 	asked := x.header.Get("Upgrade")
-	if asked == "" || !x.ctx.Request.Header.ConnectionUpgrade() {
+	if asked == "" || !x.framing.wantsUpgrade() {
 		return ""
 	}
 	// An upstream's calls could go on unguarded in HTTP/2 or TLS.
@@ -112,7 +98,7 @@ func (x *exchange) switchProtocols(answer *upstream.Answer) {
 	for _, f := range answer.Header {
 		head = f.Append(head)
 	}
-	x.ctx.SetStatusCode(http.StatusSwitchingProtocols) // for the trace
+	x.status = http.StatusSwitchingProtocols
 	x.tunnelTo(append(head, "\r\n"...), answer.Switched)
 }
 
@@ -126,11 +112,4 @@ func (s *Server) listenerAt(origin wire.Origin) (Listener, bool) {
 		}
 	}
 	return Listener{}, false
-}
-
-func forbidden(err error) error {
-	if errors.Is(err, upstream.ErrForbidden) {
-		return problem.New(problem.BadRequest, "The sidecar does not forward requests to its own addresses.")
-	}
-	return nil
 }

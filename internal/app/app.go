@@ -47,6 +47,8 @@ type Sidecar struct {
 	admin   *http.Server
 	failed  chan error
 	source  atomic.Pointer[Source] // nil unless a file is followed
+	// observing is true once the engine of `mode: observe` has been started.
+	observing bool
 	// unfollow returns once no reload is under way, and none will be.
 	unfollow func()
 	closers  []func() error // in the order of opening
@@ -91,6 +93,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 		return nil, err
 	}
 	front := proxy.Options{Token: proxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
+	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
 	if front.Authority, err = ca.Open(dir); err != nil {
 		return nil, err
 	}
@@ -146,6 +149,23 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	}
 	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", place.String(), "routes", len(compiled.Routes))
 	return s, nil
+}
+
+// startObserver starts the engine of `mode: observe`, unless it is running.
+func (s *Sidecar) startObserver() error {
+	if s.observing {
+		return nil
+	}
+	engine, err := s.engine.Observer()
+	if err != nil {
+		return err
+	}
+	runs := compensation.New(engine)
+	engine.Start()
+	runs.Start()
+	s.proxy.SetObserver(engine, runs)
+	s.observing = true
+	return nil
 }
 
 // Run serves until ctx ends or a listener fails, and then stops.

@@ -147,7 +147,7 @@ func (s *Sidecar) prepareFor(p *policy.Policy) error {
 		return nil
 	}
 	s.engine.Log.Warn("this is observe mode: every call is sent, retries too, and nothing is undone")
-	return s.proxy.StartObserver()
+	return s.startObserver()
 }
 
 func (s *Sidecar) needRestart(cfg *config.Config) (settings []string) {

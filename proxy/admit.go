@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -50,7 +52,12 @@ func (x *exchange) admit() error {
 	if x.server.Client.HasSent(x.header) {
 		return problem.New(problem.BadRequest, "This request has come back to the sidecar that sent it. Check the upstream's url and dial, `proxy`, and any redirection of the sidecar's own connections.")
 	}
-	return checkHeaderNames(x.header)
+	for _, f := range x.header {
+		if !httpguts.ValidHeaderFieldName(f.Name) { // fasthttp accepts a space in a name, and servers disagree on its meaning
+			return problem.New(problem.BadRequest, "A header's name has a space or another character that HTTP does not allow there. Nothing was sent.")
+		}
+	}
+	return nil
 }
 
 // isProbe is true for what an orchestrator asks, which has no token. Such a request goes nowhere else.

@@ -48,7 +48,7 @@ func (s *Server) openTLS(c *requestConn) bool {
 func (s *Server) tlsConfigFor(c *requestConn, hello *tls.ClientHelloInfo) (*tls.Config, error) {
 	if c.serverName = c.origin.Host(); c.authority == "" {
 		c.serverName = strings.ToLower(hello.ServerName)
-		if !slices.ContainsFunc(s.Policy().Upstreams(), func(u *policy.Upstream) bool { return u.Origin.TLS && u.Origin.Host() == c.serverName }) {
+		if !slices.ContainsFunc(s.engine.Policy().Upstreams(), func(u *policy.Upstream) bool { return u.Origin.TLS && u.Origin.Host() == c.serverName }) {
 			return nil, errors.New("no https upstream has this host; the sidecar's own address takes http://")
 		}
 	}

@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
+	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
@@ -70,7 +72,7 @@ func (x *toolExchange) decodedBody() ([]byte, error) {
 // pass leaves a stdio server's message to its bridge.
 func (x *toolExchange) pass(kind string) error {
 	if x.call, x.kind = nil, kind; x.up.Tools.Stdio {
-		x.writeHead(http.StatusNoContent, nil)
+		x.writeHead(http.StatusNoContent, "", nil)
 		return nil
 	}
 	return x.passThrough()
@@ -149,4 +151,26 @@ func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
 
 func (x *toolExchange) upstreamRequest(req *wire.Request) upstream.Request {
 	return upstream.Request{Origin: x.up.Origin, Link: x.up.Link, Tools: x.up.Tools, Message: req}
+}
+
+// attachBridge takes the connection of a `sidecar mcp`.
+func (x *exchange) attachBridge(name string) error {
+	up, bridge, server := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge), x.header.Get(wire.HeaderServer)
+	switch {
+	case !strings.EqualFold(x.header.Get("Upgrade"), mcp.Protocol) || bridge == "" || server == "":
+		return problem.New(problem.BadRequest, "Only `sidecar mcp` of this version attaches here.")
+	case x.server.Tape != nil:
+		return problem.New(problem.NotOnTape, "The sidecar is playing a tape, and tapes do not cover MCP.")
+	case up == nil || up.Tools == nil || !up.Tools.Stdio:
+		return problem.New(problem.NoUpstream, "The config has no upstream of that name with `protocol: mcp` and no url.")
+	}
+	x.status = http.StatusSwitchingProtocols
+	x.framing.hijack([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+mcp.Protocol+"\r\n\r\n"), func(conn net.Conn) {
+		x.conn.client.setState(connPinned)
+		x.conn.client.writeTimeout.Store(int64(stallTimeout))
+		x.server.Log.Info("a stdio server is attached", "upstream", name, "server", server)
+		x.server.Tools.Bridges.Serve(name, bridge, server, conn)
+		_ = x.conn.client.Close()
+	})
+	return nil
 }

@@ -42,7 +42,7 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 
 // observe sends the call whatever the decision.
 func (x *toolExchange) observe(caller *mcp.Caller) {
-	o := x.server.observer.Load().engine.Observe(x.call)
+	o := x.server.observer.Load().Observe(x.call)
 	x.would = &o.Explanation
 	x.conn.client.setState(connPinned)
 	defer x.conn.client.setState(connActive)
@@ -85,8 +85,8 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 func (x *toolExchange) relay(header wire.Header, message []byte) {
 	if x.events == nil {
 		x.conn.client.writeTimeout.Store(int64(min(x.call.Route.Timeout/4, 10*time.Second)))
-		x.writeHead(http.StatusOK, mcp.JSONHeader(header).With("Content-Type", "text/event-stream"))
-		x.events = x.takeOver()
+		x.writeHead(http.StatusOK, "", mcp.JSONHeader(header).With("Content-Type", "text/event-stream"))
+		x.events = x.framing.startBody()
 	}
 	event := []byte(":\n\n")
 	if message != nil {
@@ -97,8 +97,7 @@ func (x *toolExchange) relay(header wire.Header, message []byte) {
 
 func (x *toolExchange) answer(answer *wire.Response) {
 	if x.events == nil {
-		x.writeHead(answer.Status, answer.Header)
-		x.ctx.Response.SetBodyRaw(answer.Body)
+		x.write(answer)
 		return
 	}
 	x.relay(nil, answer.Body)

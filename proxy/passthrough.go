@@ -1,9 +1,9 @@
 package proxy
 
 import (
+	"errors"
 	"io"
 	"net/http"
-	"strings"
 	"syscall"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -18,8 +18,14 @@ func (x *exchange) passThrough() error {
 	} else if x.kind != passed {
 		x.kind = unguarded
 	}
-	if err := x.readShortBody(); err != nil {
-		return err
+	// A short body has already arrived, and is sent from memory. A longer one is streamed.
+	if !x.bodyRead && x.hasBody() {
+		if source := x.bodyReader(); x.stream == nil {
+			x.request.Body, x.bodyRead = make([]byte, x.contentLength), true
+			if _, err := io.ReadFull(source, x.request.Body); err != nil {
+				return problem.New(problem.BadRequest, "The request's body was cut off. Nothing was sent.")
+			}
+		}
 	}
 	answer, err := x.send()
 	if err != nil {
@@ -28,27 +34,10 @@ func (x *exchange) passThrough() error {
 	return x.forwardResponse(answer)
 }
 
-// readShortBody reads a body that has already arrived. A longer one is left to be streamed.
-func (x *exchange) readShortBody() error {
-	size := x.ctx.Request.Header.ContentLength()
-	if x.bodyRead || size <= 0 && !x.isChunked() {
-		return nil
-	}
-	source := x.bodyReader()
-	if x.stream != nil {
-		return nil
-	}
-	x.request.Body, x.bodyRead = make([]byte, size), true
-	if _, err := io.ReadFull(source, x.request.Body); err != nil {
-		return problem.New(problem.BadRequest, "The request's body was cut off. Nothing was sent.")
-	}
-	return nil
-}
-
 func (x *exchange) send() (*upstream.Answer, error) {
 	req := upstream.Request{Origin: x.origin, Link: x.link(), Message: x.request, Upgrade: x.upgrade(), Caller: x.conn.client.Conn.(syscall.Conn)}
 	if x.stream != nil && !x.bodyRead {
-		req.Stream, req.StreamSize, req.Trailer = x.stream, int64(x.ctx.Request.Header.ContentLength()), x.trailer
+		req.Stream, req.StreamSize, req.Trailer = x.stream, int64(x.contentLength), x.framing.trailer
 		if begun := x.request.Body; len(begun) > 0 { // observe mode has given up on keeping it
 			req.Stream = prependBytes(begun, x.stream)
 		}
@@ -56,7 +45,7 @@ func (x *exchange) send() (*upstream.Answer, error) {
 			x.request.Header = append(x.request.Header, wire.Field{Name: "Trailer", Value: names})
 		}
 	}
-	return x.server.Sender.Send(req)
+	return x.server.Tools.Send(req)
 }
 
 // link is that of the closest upstream.
@@ -67,16 +56,7 @@ func (x *exchange) link() *wire.Link {
 	return x.upstreams[0].Link
 }
 
-// trailer is the fields that followed the request's body.
-func (x *exchange) trailer() (fields wire.Header) {
-	for line := range strings.Lines(string(x.ctx.Request.Header.TrailerHeader())) {
-		if name, value, ok := strings.Cut(line, ":"); ok && !wire.IsOwnHop(name) {
-			fields = append(fields, wire.Field{Name: name, Value: strings.TrimSpace(value)})
-		}
-	}
-	return fields
-}
-
+// forwardResponse keeps the reason phrase after the status, which is where some servers say what is wrong.
 func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 	if answer.Switched != nil {
 		x.switchProtocols(answer)
@@ -86,30 +66,24 @@ func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 		x.closeAfterResponse() // the upstream has answered early, and may never take the rest
 	}
 	if !answer.Arrived {
-		x.passHead(answer)
-		x.writeStream(x.withTrailer(answer), answer.Size)
+		x.writeHead(answer.Status, answer.Reason, answer.Header)
+		x.framing.setStream(x.framing.withTrailer(answer), answer.Size)
 		return nil
 	}
 	body, _, err := answer.ReadUpTo(answer.Size)
 	if _ = answer.Body.Close(); err != nil {
 		return x.forwardFailure(err)
 	}
-	x.passHead(answer)
-	x.ctx.Response.SetBodyRaw(body)
+	x.writeHead(answer.Status, answer.Reason, answer.Header)
+	x.framing.setBody(body)
 	return nil
-}
-
-// passHead keeps the text after the status, which is where some servers say what is wrong.
-func (x *exchange) passHead(answer *upstream.Answer) {
-	x.writeHead(answer.Status, answer.Header)
-	x.ctx.Response.Header.SetStatusMessage([]byte(answer.Reason))
 }
 
 // forwardFailure gives no hint to retry, and none not to: the caller decides, as it would without the sidecar.
 func (x *exchange) forwardFailure(err error) error {
-	if refusal := forbidden(err); refusal != nil {
+	if errors.Is(err, upstream.ErrForbidden) {
 		x.kind = refused
-		return refusal
+		return problem.New(problem.BadRequest, "The sidecar does not forward requests to its own addresses.")
 	}
 	p := problem.New(problem.UpstreamFailed, "The call was passed on, but %s.", upstream.Describe(err))
 	if upstream.IsNotSent(err) {
@@ -119,9 +93,7 @@ func (x *exchange) forwardFailure(err error) error {
 		p.Status = http.StatusGatewayTimeout
 	}
 	x.result.Problem = p
-	answer := p.BareResponseTo(x.header)
-	x.writeHead(answer.Status, answer.Header)
-	x.ctx.Response.SetBodyRaw(answer.Body)
+	x.write(p.BareResponseTo(x.header))
 	if x.stream != nil && !x.bodyRead {
 		x.closeAfterResponse()
 	}

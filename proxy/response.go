@@ -1,0 +1,96 @@
+package proxy
+
+import (
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// respond turns the engine's result into the response.
+func (x *exchange) respond(r dedupe.Result) {
+	x.result = r
+	answer := r.Answer
+	if r.Problem != nil {
+		answer = r.Problem.ResponseTo(x.header)
+	}
+	x.writeHead(answer.Status, "", answer.Header)
+	if answer.Status == http.StatusProxyAuthRequired && r.Problem != nil {
+		x.framing.addHeader("Proxy-Authenticate", `Basic realm="sidecar"`)
+	}
+	if r.Stream != nil {
+		// Drop a stalled client while there is still time to read the rest of the body and record it.
+		x.conn.client.writeTimeout.Store(int64(x.call.Route.Timeout / 2))
+		x.framing.setStream(r.Stream, r.StreamSize)
+	} else {
+		x.framing.setBody(answer.Body)
+	}
+}
+
+func (x *exchange) refuse(err error) {
+	x.respond(dedupe.Refusal(err))
+	if !x.bodyRead && (x.method == "" || x.hasBody()) {
+		x.closeAfterResponse()
+	}
+}
+
+// closeAfterResponse is for a request whose rest will not be read.
+func (x *exchange) closeAfterResponse() {
+	x.framing.disableKeepAlive()
+	x.conn.client.linger.Store(true)
+}
+
+func (x *exchange) write(answer *wire.Response) {
+	x.writeHead(answer.Status, "", answer.Header)
+	x.framing.setBody(answer.Body)
+}
+
+// writeHead sets the status and the header, and adds the sidecar's own fields. reason may be empty.
+func (x *exchange) writeHead(status int, reason string, header wire.Header) {
+	x.status = status
+	x.framing.resetHead(status, reason, header.Get("Date"))
+	for _, f := range header {
+		if status >= 300 && status < 400 && wire.SameName(f.Name, "Location") {
+			f.Value = x.rewriteLocation(f.Value)
+		}
+		x.framing.addHeader(f.Name, f.Value)
+	}
+	if x.result.Outcome != "" {
+		x.framing.addHeader(wire.HeaderOutcome, string(x.result.Outcome))
+	}
+	if x.result.Effect != "" {
+		x.framing.addHeader(wire.HeaderEffect, x.result.Effect)
+	}
+	if x.would != nil {
+		x.framing.addHeader(wire.HeaderWould, x.would.Summary())
+	}
+}
+
+// rewriteLocation brings a base-URL caller that follows a redirect back through the sidecar.
+func (x *exchange) rewriteLocation(location string) string {
+	up := x.baseUpstream
+	if up == nil {
+		return location
+	}
+	from, err := url.Parse(up.Origin.Scheme() + "://" + up.Host + x.request.Target)
+	if err != nil {
+		return location
+	}
+	to, err := from.Parse(location)
+	if err != nil {
+		return location
+	}
+	if origin, err := wire.ParseOrigin(to.Scheme, to.Host); err != nil || origin != up.Origin {
+		return to.String()
+	}
+	rest, below := strings.CutPrefix(to.EscapedPath(), up.BasePath)
+	if !below || rest != "" && rest[0] != '/' {
+		return to.String()
+	}
+	to.Scheme, to.Host, to.User = "http", x.framing.host(), nil
+	to.RawPath = withLeadingSlash(x.prefix + rest)
+	to.Path = wire.Unescape(to.RawPath)
+	return to.String()
+}
