@@ -83,8 +83,8 @@ func Run(ctx context.Context, o Options, status io.Writer) (_ *report.Report, er
 	if err != nil {
 		return nil, err
 	}
-	b := &bench{Options: o, batch: strings.ToLower(rand.Text()[:8]), progress: terminal.Progress{Out: status}, report: report.New()}
-	if b.peers, err = findPeers(o.Peers); err != nil {
+	peers, err := findPeers(o.Peers)
+	if err != nil {
 		return nil, err
 	}
 	root, err := os.MkdirTemp(o.Dir, "sidecar-bench")
@@ -92,10 +92,12 @@ func Run(ctx context.Context, o Options, status io.Writer) (_ *report.Report, er
 		return nil, fmt.Errorf("--dir cannot be used: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(root)) }()
-	if b.dir, err = filepath.Abs(root); err != nil {
-		return nil, err
+	b := &bench{Options: o, peers: peers, batch: strings.ToLower(rand.Text()[:8]), progress: terminal.Progress{Out: status}, report: report.New()}
+	b.dir, err = filepath.Abs(root)
+	if err == nil {
+		b.upstream, err = startUpstream(o.upstreamAddress(), b.batch, b.dir)
 	}
-	if b.upstream, err = startUpstream(o.upstreamAddress(), b.batch, b.dir); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	defer b.upstream.stop()
@@ -105,7 +107,8 @@ func Run(ctx context.Context, o Options, status io.Writer) (_ *report.Report, er
 		}
 	}
 	b.report.Notes = slices.Concat(b.peers.notes, diskNotes(b.dir))
-	if err = b.runAll(ctx, chosen); err != nil {
+	err = b.runAll(ctx, chosen)
+	if err != nil {
 		b.report.Failure = err.Error()
 	}
 	return b.report, err
@@ -124,7 +127,7 @@ func (b *bench) runAll(ctx context.Context, chosen []scenario) error {
 		}
 		var broken error // a duplicate matters more than whatever else went wrong
 		b.report.Answered, broken = b.upstream.counter.verify()
-		if err = errors.Join(broken, err); err != nil {
+		if err := errors.Join(broken, err); err != nil {
 			return fmt.Errorf("%s: %w", s.name, err)
 		}
 	}

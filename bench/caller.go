@@ -28,6 +28,8 @@ type endpoint struct {
 	// issuer, if set, is the file of the only certificate that is trusted, and TLS is used.
 	issuer string
 	token  string
+	// sidecarPID is the process whose CPU and memory are measured. It is zero for a peer, and for the user's sidecar.
+	sidecarPID int
 	// passThrough is true if the calls are to match no route.
 	passThrough bool
 }
@@ -69,7 +71,8 @@ func (e endpoint) dial() (_ *caller, err error) {
 	if e.tunnel != "" {
 		c.answer.SkipBody = true
 		err = c.exchange(fmt.Appendf(nil, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\n\r\n", e.tunnel))
-		if c.answer.SkipBody = false; err == nil && c.answer.StatusCode() != http.StatusOK {
+		c.answer.SkipBody = false
+		if err == nil && c.answer.StatusCode() != http.StatusOK {
 			err = fmt.Errorf("CONNECT was answered with %d", c.answer.StatusCode())
 		}
 	}

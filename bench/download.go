@@ -36,7 +36,8 @@ func (b *bench) download(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if setups[way] = (sidecarConfig{url: "http://" + listener.Addr().String()}); way == "TLS" {
+		setups[way] = sidecarConfig{url: "http://" + listener.Addr().String()}
+		if way == "TLS" {
 			setups[way] = sidecarConfig{url: "https://" + listener.Addr().String(), ca: b.upstream.certificate.file}
 			listener = tls.NewListener(listener, b.upstream.certificate.config)
 		}
@@ -83,7 +84,7 @@ func (b *bench) downloadThrough(ctx context.Context, proxy string, how sidecarCo
 		return 0, 0, err
 	}
 	defer sidecar.remove()
-	return b.measureDownload(sidecar.endpoint, sidecar.pid(), block)
+	return b.measureDownload(sidecar.endpoint, sidecar.sidecarPID, block)
 }
 
 // measureDownload takes the peak from the kernel, which misses no moment as sampling would.

@@ -33,7 +33,7 @@ func (b *bench) growth(ctx context.Context) error {
 			return err
 		}
 		defer sidecar.remove()
-		peak := watchMemory(ctx, sidecar.pid())
+		peak := watchMemory(ctx, sidecar.sidecarPID)
 		curve, err = b.fill(ctx, "growth", sidecar, s, records)
 		memory := peak()
 		if err != nil {
@@ -45,7 +45,7 @@ func (b *bench) growth(ctx context.Context) error {
 		}
 		name := humanize.Comma(int64(records)) + " records"
 		notes = append(notes, fmt.Sprintf("%s took %.0f MiB of disk, and at most %.0f MiB of anonymous memory to make.", name, size, memory))
-		entries = append(entries, &entry{name: name, sidecar: sidecar, load: func() load {
+		entries = append(entries, &entry{name: name, load: func() load {
 			l := b.measure(sidecar.endpoint, s, newKeys("executed"))
 			l.calls = min(l.calls, perRound)
 			return l
@@ -57,7 +57,7 @@ func (b *bench) growth(ctx context.Context) error {
 		return err
 	}
 	defer third.remove()
-	entries = append(entries, b.firstCalls("a new ledger, bodies of "+humanize.Bytes(uint64(larger.body)), third.endpoint, larger, "executed").of(third))
+	entries = append(entries, b.firstCalls("a new ledger, bodies of "+humanize.Bytes(uint64(larger.body)), third.endpoint, larger, "executed"))
 	section, err := b.interleave(ctx, "growth", "first calls; "+s.String(), entries)
 	if err != nil {
 		return err
@@ -84,6 +84,6 @@ func (b *bench) fill(ctx context.Context, scenario string, sidecar *sidecar, s s
 		curve.Add(float64(to), m.rate())
 		b.progress.Add(1)
 	}
-	awaitQuiet(ctx, sidecar.pid())
+	awaitQuiet(ctx, sidecar.sidecarPID)
 	return curve, nil
 }

@@ -82,7 +82,8 @@ func (b *bench) run(ctx context.Context, l load) (measurement, error) {
 		if err != nil {
 			return measurement{}, err
 		}
-		if c.counter = &b.upstream.counter; l.shape.body > 0 {
+		c.counter = &b.upstream.counter
+		if l.shape.body > 0 {
 			c.order = newOrder(c.to, l.shape, b.batch)
 		}
 		callers = append(callers, c)
@@ -100,7 +101,8 @@ func (l load) drive(ctx context.Context, callers []*caller) (m measurement, err 
 	errs, latencies, start := make([]error, len(callers)), make([][]float32, len(callers)), time.Now()
 	for i, c := range callers {
 		running.Go(func() {
-			if latencies[i], errs[i] = l.repeat(ctx, c, &begun, start); errs[i] != nil {
+			latencies[i], errs[i] = l.repeat(ctx, c, &begun, start)
+			if errs[i] != nil {
 				stop()
 			}
 		})

@@ -67,7 +67,7 @@ func (o *Options) check() ([]scenario, error) {
 		return nil, errors.New("--tls needs a sidecar that the bench starts; leave out --sidecar")
 	}
 	_, err := o.combinations()
-	if err = errors.Join(err, checkLoopback("--sidecar", o.Sidecar), checkLoopback("--upstream", o.Upstream)); err != nil {
+	if err := errors.Join(err, checkLoopback("--sidecar", o.Sidecar), checkLoopback("--upstream", o.Upstream)); err != nil {
 		return nil, err
 	}
 	return o.chosen()

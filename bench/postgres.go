@@ -33,7 +33,7 @@ func (b *bench) postgres(ctx context.Context) error {
 		return err
 	}
 	defer local.remove()
-	entries := b.firstCallsAndReplays(badgerRow, "Badger, replays", local.endpoint, s, "executed", "replayed", local)
+	entries := b.firstCallsAndReplays(badgerRow, "Badger, replays", local.endpoint, s, "executed", "replayed")
 	for _, name := range []string{"1 replica", "3 replicas"} {
 		how, database := b.configFor(s), "fleet_"+name[:1]
 		how.env = []string{"SIDECAR_STORE_URL=" + db.URL(db.Addr, database), "SIDECAR_SECRET=" + rand.Text()}
@@ -49,11 +49,11 @@ func (b *bench) postgres(ctx context.Context) error {
 			defer replica.remove()
 			fleet = append(fleet, replica.endpoint)
 		}
-		for _, e := range b.firstCallsAndReplays(name+", first calls", name+", replays", fleet[0], s, "executed", "replayed", nil) {
+		for _, e := range b.firstCallsAndReplays(name+", first calls", name+", replays", fleet[0], s, "executed", "replayed") {
 			alone := e.load
 			e.load = func() load {
 				l := alone()
-				l.also = fleet[1:]
+				l.also, l.to.sidecarPID = fleet[1:], 0 // one replica's CPU time would leave out the database's
 				return l
 			}
 			entries = append(entries, e)

@@ -23,13 +23,6 @@ type entry struct {
 	// prepare, unless nil, comes before each measurement.
 	prepare func() error
 	load    func() load
-	// sidecar is nil for a peer.
-	sidecar *sidecar
-}
-
-func (e *entry) of(s *sidecar) *entry {
-	e.sidecar = s
-	return e
 }
 
 // interleave measures the entries in turn, round after round, so that a slow spell of the machine
@@ -62,11 +55,9 @@ func (b *bench) measureEntry(ctx context.Context, e *entry, into *report.Section
 			return err
 		}
 	}
-	var pid int
-	if e.sidecar != nil {
-		pid = e.sidecar.pid()
-	}
-	before, l := cpuTime(pid), e.load()
+	l := e.load()
+	pid := l.to.sidecarPID
+	before := cpuTime(pid)
 	m, err := b.run(ctx, l)
 	if err != nil {
 		return err

@@ -59,17 +59,18 @@ type sidecar struct {
 }
 
 // newSidecar gives one that must be removed.
-func (b *bench) newSidecar(ctx context.Context, how sidecarConfig) (_ *sidecar, err error) {
+func (b *bench) newSidecar(ctx context.Context, how sidecarConfig) (*sidecar, error) {
 	if b.Sidecar != "" {
 		return &sidecar{endpoint: b.attached()}, nil
 	}
-	s := &sidecar{setup: how}
-	if s.dir, err = os.MkdirTemp(b.dir, "sidecar"); err != nil {
+	dir, err := os.MkdirTemp(b.dir, "sidecar")
+	if err == nil {
+		err = os.WriteFile(filepath.Join(dir, "sidecar.yaml"), how.config(), 0o600)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if err := os.WriteFile(filepath.Join(s.dir, "sidecar.yaml"), how.config(), 0o600); err != nil {
-		return nil, err
-	}
+	s := &sidecar{setup: how, dir: dir}
 	return s, b.start(ctx, s)
 }
 
@@ -81,7 +82,8 @@ func (b *bench) start(ctx context.Context, s *sidecar) error {
 	if err != nil {
 		return err
 	}
-	if s.process, s.addr = process, process.Listen; s.setup.ca != "" {
+	s.process, s.addr, s.sidecarPID = process, process.Listen, process.PID()
+	if s.setup.ca != "" {
 		// The caller trusts the local CA alone, so TLS cannot be merely tunnelled.
 		s.tunnel, s.issuer = s.setup.url[len("https://"):], filepath.Join(s.dataDir(), "ca.pem")
 	}
@@ -89,14 +91,6 @@ func (b *bench) start(ctx context.Context, s *sidecar) error {
 }
 
 func (s *sidecar) dataDir() string { return filepath.Join(s.dir, "sidecar-data") }
-
-// pid is zero for the user's sidecar.
-func (s *sidecar) pid() int {
-	if s.process == nil {
-		return 0
-	}
-	return s.process.PID()
-}
 
 func (s *sidecar) remove() {
 	if s.process != nil {
@@ -116,7 +110,8 @@ func (b *bench) checkAttached() error {
 		return fmt.Errorf("no sidecar answers at %s: %w", b.Sidecar, err)
 	}
 	defer c.close()
-	if err = c.sendWithoutBody(c.to.head("GET", batchPath)); err == nil && string(c.answer.Body()) != b.batch {
+	err = c.sendWithoutBody(c.to.head("GET", batchPath))
+	if err == nil && string(c.answer.Body()) != b.batch {
 		err = errors.New(c.lastResponse())
 	}
 	if err != nil {

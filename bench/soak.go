@@ -48,7 +48,7 @@ func (b *bench) soak(ctx context.Context) error {
 			stop(err)
 		}
 		disk.Add(time.Since(start).Seconds(), size)
-		memory.Add(time.Since(start).Seconds(), anonymousMiB(sidecar.pid()))
+		memory.Add(time.Since(start).Seconds(), anonymousMiB(sidecar.sidecarPID))
 		b.progress.Add(1)
 	}
 	m := <-ended

@@ -24,7 +24,7 @@ func (b *bench) storm(ctx context.Context) error {
 			return l
 		}}
 	}
-	entries := []*entry{crowds("sidecar", sidecar.endpoint, true).of(sidecar)}
+	entries := []*entry{crowds("sidecar", sidecar.endpoint, true)}
 	if b.peers.fiber != "" && !s.derived && !s.inRun {
 		fiber, err := b.startFiber(ctx, s.tls)
 		if err != nil {

@@ -63,8 +63,8 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 	passing := sidecar.endpoint
 	passing.passThrough = true
 	entries := slices.Concat(
-		[]*entry{b.firstCalls(passedRow, passing, s, "").of(sidecar)},
-		b.firstCallsAndReplays(firstRow, replaysRow, sidecar.endpoint, s, "executed", "replayed", sidecar))
+		[]*entry{b.firstCalls(passedRow, passing, s, "")},
+		b.firstCallsAndReplays(firstRow, replaysRow, sidecar.endpoint, s, "executed", "replayed"))
 	if b.peers.nginx != "" {
 		nginx, err := b.startNginx(ctx, nginxWorkers, b.upstream.url(s.tls))
 		if err != nil {
@@ -79,7 +79,7 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 			return err
 		}
 		defer fiber.remove()
-		pair := b.firstCallsAndReplays(fiberFirstRow, fiberReplaysRow, fiber.endpoint, s, "", "", nil)
+		pair := b.firstCallsAndReplays(fiberFirstRow, fiberReplaysRow, fiber.endpoint, s, "", "")
 		pair[0].prepare = fiber.flushRedis
 		entries = append(entries, pair...)
 	}
@@ -89,7 +89,7 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 		title += fmt.Sprintf(", %d calls due a second", b.Rate)
 	}
 	sleep(ctx, min(b.duration, 2*time.Second)) // its background work has begun by then
-	idle, peak := anonymousMiB(sidecar.pid()), watchMemory(ctx, sidecar.pid())
+	idle, peak := anonymousMiB(sidecar.sidecarPID), watchMemory(ctx, sidecar.sidecarPID)
 	section, err := b.interleave(ctx, scenario, title, entries)
 	loaded := peak()
 	if err != nil {
@@ -114,14 +114,14 @@ func (b *bench) firstCalls(name string, to endpoint, s shape, outcome string) *e
 }
 
 // firstCallsAndReplays replays all the keys of the round's first calls, from the oldest.
-func (b *bench) firstCallsAndReplays(firstName, replaysName string, to endpoint, s shape, executed, replayed string, of *sidecar) []*entry {
+func (b *bench) firstCallsAndReplays(firstName, replaysName string, to endpoint, s shape, executed, replayed string) []*entry {
 	var from int
 	first := &entry{name: firstName, load: func() load {
 		from = b.upstream.counter.issued()
 		return b.measure(to, s, newKeys(executed))
 	}}
 	replays := &entry{name: replaysName, load: func() load { return b.measure(to, s, oldKeys(from, b.upstream.counter.issued(), replayed)) }}
-	return []*entry{first.of(of), replays.of(of)}
+	return []*entry{first, replays}
 }
 
 func setTargets(section *report.Section, s shape) {

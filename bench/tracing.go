@@ -23,25 +23,26 @@ func (b *bench) tracing(ctx context.Context) error {
 	defer func() { _ = collector.Shutdown() }()
 
 	s := b.firstShape()
-	var entries []*entry
-	var traced *sidecar
-	for _, name := range []string{"without tracing", "with every call traced"} {
-		how := b.configFor(s)
-		if len(entries) > 0 {
-			how.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + listener.Addr().String()}
-		}
-		if traced, err = b.newSidecar(ctx, how); err != nil {
-			return err
-		}
-		defer traced.remove()
-		entries = append(entries, b.firstCalls(name, traced.endpoint, s, "executed").of(traced))
+	plain, err := b.newSidecar(ctx, b.configFor(s))
+	if err != nil {
+		return err
 	}
+	defer plain.remove()
+	how := b.configFor(s)
+	how.env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=http://" + listener.Addr().String()}
+	traced, err := b.newSidecar(ctx, how)
+	if err != nil {
+		return err
+	}
+	defer traced.remove()
 	var calls atomic.Int64
-	entries[1].load = func() load {
-		return b.measure(traced.endpoint, s, func(c *caller, n int) error {
-			calls.Add(1)
-			return newKeys("executed")(c, n)
-		})
+	countedCall := func(c *caller, n int) error {
+		calls.Add(1)
+		return newKeys("executed")(c, n)
+	}
+	entries := []*entry{
+		b.firstCalls("without tracing", plain.endpoint, s, "executed"),
+		{name: "with every call traced", load: func() load { return b.measure(traced.endpoint, s, countedCall) }},
 	}
 	section, err := b.interleave(ctx, "tracing", "first calls; "+s.String(), entries)
 	if err != nil {

@@ -99,7 +99,8 @@ func (t *travel) act(method string, step, number int) (status int, late bool) {
 	case method == http.MethodPost:
 		if step == hotel {
 			trip.hotelCalls++
-			if late = trip.slow && trip.hotelCalls == 1; late && !trip.books {
+			late = trip.slow && trip.hotelCalls == 1
+			if late && !trip.books {
 				return http.StatusGatewayTimeout, true
 			}
 		}

@@ -76,7 +76,8 @@ func (x *exchange) reserve(size int) error {
 		return nil
 	}
 	more := x.bodyMemory - x.reserved
-	if x.reserved = x.bodyMemory; more > 0 && x.server.bodyBytes.Add(more) > max(minBodyBudget, 3*int64(x.policy.Limits.RequestBody)) {
+	x.reserved = x.bodyMemory
+	if more > 0 && x.server.bodyBytes.Add(more) > max(minBodyBudget, 3*int64(x.policy.Limits.RequestBody)) {
 		return problem.New(problem.Overloaded, "Too many large requests are under way. Try again shortly.")
 	}
 	return nil

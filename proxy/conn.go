@@ -87,7 +87,8 @@ func (c *clientConn) reset() {
 func (c *clientConn) setPeer(peer net.Conn) {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
-	if c.peer = peer; c.state.Load() == connClosed {
+	c.peer = peer
+	if c.state.Load() == connClosed {
 		c.set.drop(c)
 	}
 }

@@ -132,7 +132,8 @@ func (f http1) writeUntilClose(body io.ReadCloser) {
 	if err == nil {
 		_, err = io.Copy(conn, body)
 	}
-	if _ = body.Close(); err != nil {
+	_ = body.Close()
+	if err != nil {
 		conn.client.reset() // a close would say that the body is whole
 	}
 	_ = conn.Close()

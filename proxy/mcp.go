@@ -31,7 +31,8 @@ func (x *toolExchange) serve() error {
 	if x.up.Tools.Stdio && (x.header.Get(mcp.HeaderBridge) == "" || x.method != http.MethodPost) {
 		return problem.New(problem.BadRequest, "Upstream %q is a stdio server. Start it with `sidecar mcp --upstream %[1]s -- COMMAND`.", x.up.Name)
 	}
-	if x.candidates = nil; wire.IsRead(x.method) || x.method == http.MethodDelete {
+	x.candidates = nil
+	if wire.IsRead(x.method) || x.method == http.MethodDelete {
 		return x.pass(passed)
 	}
 	err := x.readBody()
@@ -71,7 +72,8 @@ func (x *toolExchange) decodedBody() ([]byte, error) {
 
 // pass leaves a stdio server's message to its bridge.
 func (x *toolExchange) pass(kind string) error {
-	if x.call, x.kind = nil, kind; x.up.Tools.Stdio {
+	x.call, x.kind = nil, kind
+	if x.up.Tools.Stdio {
 		x.writeHead(http.StatusNoContent, "", nil)
 		return nil
 	}

@@ -32,7 +32,8 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 	case x.policy.Observe:
 		x.observe(caller)
 	default:
-		if x.result = x.decide(caller); x.result.Pass {
+		x.result = x.decide(caller)
+		if x.result.Pass {
 			return x.pass(passed)
 		}
 	}
@@ -59,7 +60,8 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 	r := &x.result
 	if r.Stream != nil { // the result is past the limit, and is recorded as it is read
 		_, err := io.Copy(io.Discard, r.Stream)
-		if _ = r.Stream.Close(); err != nil {
+		_ = r.Stream.Close()
+		if err != nil {
 			*r = dedupe.Refusal(problem.New(problem.OutcomeUnknown, "The call was sent, but its result cannot be written to the ledger yet.").About(r.Effect))
 		}
 	}
@@ -73,7 +75,8 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 	case fresh && caller.Reply(mcp.ResultMeta{}) != nil && (x.events == nil || caller.Reply(mcp.ResultMeta{}).Status == http.StatusOK):
 		answer = caller.Reply(mark)
 	default:
-		if answer.Body = m.Answer(r.Answer, mark); !fresh && r.Outcome != dedupe.Deferred {
+		answer.Body = m.Answer(r.Answer, mark)
+		if !fresh && r.Outcome != dedupe.Deferred {
 			answer.Header = answer.Header.With(wire.HeaderReplayed, "true")
 		}
 	}

@@ -50,7 +50,8 @@ func (x *exchange) observe() error {
 			end(nil, err)
 			return x.forwardFailure(err)
 		}
-		if answer.Body = prependBytes(prefix, answer.Body); whole {
+		answer.Body = prependBytes(prefix, answer.Body)
+		if whole {
 			response.Body = prefix
 		}
 	}

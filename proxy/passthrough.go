@@ -71,7 +71,8 @@ func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 		return nil
 	}
 	body, _, err := answer.ReadUpTo(answer.Size)
-	if _ = answer.Body.Close(); err != nil {
+	_ = answer.Body.Close()
+	if err != nil {
 		return x.forwardFailure(err)
 	}
 	x.writeHead(answer.Status, answer.Reason, answer.Header)

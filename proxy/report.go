@@ -115,7 +115,8 @@ func (x *exchange) count() {
 
 	measured, added := telemetry.Call{Outcome: cmp.Or(call.Outcome, x.kind), Code: call.Code}, time.Duration(-1)
 	if x.call != nil {
-		if measured.Route = call.Name; !x.engineStart.IsZero() && call.Code == "" {
+		measured.Route = call.Name
+		if !x.engineStart.IsZero() && call.Code == "" {
 			added = max(time.Since(x.engineStart)-x.result.Waited, 0)
 		}
 	}

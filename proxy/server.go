@@ -150,7 +150,8 @@ func (s *Server) serveConn(c *requestConn) {
 		_ = c.Close()
 		return
 	}
-	if c.Conn = wire.PrependBytes(c.Conn, first[:]); first[0] == tlsHandshake && !s.openTLS(c) {
+	c.Conn = wire.PrependBytes(c.Conn, first[:])
+	if first[0] == tlsHandshake && !s.openTLS(c) {
 		_ = c.client.Close()
 		return
 	}

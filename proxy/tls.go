@@ -18,7 +18,8 @@ func (s *Server) openTLS(c *requestConn) bool {
 	offered := false
 	secure := tls.Server(c.Conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
 		config, err := s.tlsConfigFor(c, hello)
-		if offered = err == nil; err != nil {
+		offered = err == nil
+		if err != nil {
 			s.Log.Warn("a TLS connection was refused", "host", c.serverName, "reason", err.Error())
 			s.stats.add(c.user, callLabels{Kind: refused, Name: c.serverName}, false)
 		}
@@ -46,7 +47,8 @@ func (s *Server) openTLS(c *requestConn) bool {
 }
 
 func (s *Server) tlsConfigFor(c *requestConn, hello *tls.ClientHelloInfo) (*tls.Config, error) {
-	if c.serverName = c.origin.Host(); c.authority == "" {
+	c.serverName = c.origin.Host()
+	if c.authority == "" {
 		c.serverName = strings.ToLower(hello.ServerName)
 		if !slices.ContainsFunc(s.engine.Policy().Upstreams(), func(u *policy.Upstream) bool { return u.Origin.TLS && u.Origin.Host() == c.serverName }) {
 			return nil, errors.New("no https upstream has this host; the sidecar's own address takes http://")

@@ -33,7 +33,8 @@ func (x *exchange) connect() error {
 	} else if own, ok := s.listenerAt(origin); ok {
 		inner.upstream = own.Upstream
 	} else if s.Tape != nil {
-		if inner.origin, inner.authority = origin, x.target; !s.Tape.Has(origin.Address) {
+		inner.origin, inner.authority = origin, x.target
+		if !s.Tape.Has(origin.Address) {
 			return problem.New(problem.NotOnTape, "The tape has no call to %s, and nothing is sent while it plays.", origin.Address)
 		}
 	} else {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -17,7 +18,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/notify"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
@@ -133,9 +136,14 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err := s.prepareFor(compiled); err != nil {
 		return nil, err
 	}
-	desk := admin.Options{Token: token, Metrics: s.metrics.Handler, Journal: s.journal, TraceURL: cfg.Admin.TraceURL.Value, Servers: front.Tools.Bridges.Servers}
+	api := admin.Handler(admin.Options{
+		Ledger: parts.Ledger, Engine: s.engine, Runs: s.runs, Journal: s.journal, Metrics: s.metrics.Handler, Tasks: parts.Tasks, Log: log,
+		Token: token, TraceURL: cfg.Admin.TraceURL.Value, Explain: explain.Live(s.engine, front.Tools.Bridges.Servers),
+		ExportTape: func(run string) (*tape.HAR, error) { return tape.Export(s.engine, run) },
+		Backup:     func(w io.Writer) error { return backup.Write(w, parts.Ledger.Store()) },
+	})
 	s.admin = &http.Server{
-		Handler: admin.Handler(s.engine, s.runs, desk), ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		Handler: api, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 	}
 	s.engine.Start()

@@ -5,14 +5,13 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 func (a *api) backup(*http.Request) (int, any, error) {
 	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/octet-stream")
-		if err := backup.Write(backupWriter{w, a.Tasks}, a.Ledger.Store()); err != nil {
+		if err := a.Backup(backupWriter{w, a.Tasks}); err != nil {
 			a.Log.Error("a backup failed", "error", err)
 			panic(http.ErrAbortHandler)
 		}

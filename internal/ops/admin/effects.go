@@ -33,7 +33,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 	query, page := r.URL.Query(), EffectPage{Effects: []Effect{}}
 	route, text, cursor := query.Get("route"), strings.ToLower(query.Get("q")), query.Get("cursor")
 	err = a.Ledger.View(func(v *ledger.View) error {
-		for sifted := 0; sifted < maxScanned; {
+		for scanned := 0; scanned < maxScanned; {
 			batch, err := candidates(v, state, query.Get("run"), cursor, limit+1)
 			if err != nil || len(batch) == 0 {
 				return err
@@ -50,7 +50,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 					}
 					page.Effects = append(page.Effects, effectOf(e))
 				}
-				cursor, sifted = c.cursor, sifted+1
+				cursor, scanned = c.cursor, scanned+1
 			}
 		}
 		page.Next = &cursor
@@ -85,21 +85,24 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 }
 
 func (a *api) showEffect(r *http.Request) (int, any, error) {
-	var w ledger.Loaded
+	var loaded ledger.Loaded
 	err := a.Ledger.View(func(v *ledger.View) error {
 		e, err := dedupe.ExistingEffect(v.Reader, r.PathValue("id"))
 		if err == nil {
-			w, err = v.WithMessages(e)
+			loaded, err = v.WithMessages(e)
 		}
 		return err
 	})
 	if err != nil {
 		return 0, nil, err
 	}
-	shown := []Effect{effectOf(w.Effect)}
+	shown := []Effect{effectOf(loaded.Effect)}
 	a.prepareForDisplay(shown)
-	detail := EffectDetail{Effect: shown[0], KeySource: explain.KeySourceOf(a.engine, w)}
-	if err := a.addMessages(&detail, w); err != nil {
+	detail := EffectDetail{Effect: shown[0]}
+	if route, err := a.Engine.Route(loaded.Effect); err == nil {
+		detail.KeySource = explain.KeySourceOf(route, loaded)
+	}
+	if err := a.addMessages(&detail, loaded); err != nil {
 		return 0, nil, err
 	}
 	if detail.TraceID != "" {
@@ -108,12 +111,18 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 	return http.StatusOK, detail, nil
 }
 
-func (a *api) resolve(r *http.Request) (int, any, error) {
-	var body Resolution
-	if err := readBody(r, &body); err != nil {
+func (a *api) explain(r *http.Request) (int, any, error) {
+	var request explain.Request
+	if err := readBody(r, &request); err != nil {
 		return 0, nil, err
 	}
-	decision, err := body.check()
+	report, err := a.Explain(request)
+	return http.StatusOK, report, err
+}
+
+func (a *api) resolve(r *http.Request) (int, any, error) {
+	var body Resolution
+	decision, err := readDecision(r, &body)
 	if err != nil {
 		return 0, nil, err
 	}
@@ -129,7 +138,7 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 		err = problem.New(problem.BadRequest, "`as` must be done, rejected, undone or kept.")
 	}
 	if err == nil {
-		err = a.engine.Resolve(r.PathValue("id"), resolution)
+		err = a.Engine.Resolve(r.PathValue("id"), resolution)
 	}
 	if err != nil {
 		return 0, nil, err
@@ -140,12 +149,9 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 func (a *api) decideApproval(approve bool) endpoint {
 	return func(r *http.Request) (int, any, error) {
 		var body ApprovalDecision
-		if err := readBody(r, &body); err != nil {
-			return 0, nil, err
-		}
-		decision, err := body.check()
+		decision, err := readDecision(r, &body)
 		if err == nil {
-			err = a.engine.DecideApproval(r.PathValue("id"), dedupe.ApprovalDecision{Decision: decision, Approve: approve, Version: body.Version})
+			err = a.Engine.DecideApproval(r.PathValue("id"), dedupe.ApprovalDecision{Decision: decision, Approve: approve, Version: body.Version})
 		}
 		if err != nil {
 			return 0, nil, err

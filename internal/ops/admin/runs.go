@@ -5,13 +5,11 @@ import (
 	"encoding/base64"
 	"net/http"
 	"strconv"
-	"time"
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -30,53 +28,54 @@ func (a *api) listRuns(r *http.Request) (int, any, error) {
 	if err != nil {
 		return 0, nil, badCursor()
 	}
-	glance, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("glance"), "false"))
+	withEffects, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("glance"), "false"))
 	if err != nil {
 		return 0, nil, problem.New(problem.BadRequest, "glance must be true or false.")
 	}
-	page := RunPage{Runs: []Run{}}
-	err = a.Ledger.View(func(v *ledger.View) error {
-		items, err := v.Runs(states, true, string(cursor), limit+1)
-		if len(items) > limit {
-			items = items[:limit]
-			page.Next = new(base64.RawURLEncoding.EncodeToString([]byte(items[limit-1].Cursor())))
-		}
-		if err == nil {
-			page.Runs, err = runsOf(v, items, glance)
-		}
+	var page RunPage
+	err = a.Ledger.View(func(v *ledger.View) (err error) {
+		page.Runs, page.Next, err = pageOfRuns(v, states, string(cursor), limit, withEffects)
 		return err
 	})
 	return http.StatusOK, page, err
 }
 
-const maxSummaries = 8
-
-func runsOf(v *ledger.View, items []ledger.Item, glance bool) ([]Run, error) {
+// pageOfRuns returns a nil cursor with the last page.
+func pageOfRuns(v *ledger.View, states []lifecycle.Label, after string, limit int, withEffects bool) (_ []Run, next *string, _ error) {
+	items, err := v.Runs(states, true, after, limit+1)
+	if len(items) > limit {
+		items, next = items[:limit], new(base64.RawURLEncoding.EncodeToString([]byte(items[limit-1].Cursor())))
+	}
 	runs := make([]Run, len(items))
 	for i, item := range items {
 		run, err := v.NeedRun(item.ID)
-		if err != nil {
-			return nil, err
+		if err == nil {
+			runs[i], err = summarizeRun(v, run, withEffects)
 		}
-		if runs[i] = runOf(run); glance {
-			if runs[i].Glance, err = summarizeEffects(v, run); err != nil {
-				return nil, err
-			}
+		if err != nil {
+			return nil, nil, err
 		}
 	}
-	return runs, nil
+	return runs, next, err
 }
 
-func summarizeEffects(v *ledger.View, run *ledger.Run) (glance []EffectSummary, err error) {
+const maxSummaries = 8
+
+// summarizeRun gives a run as a list shows it, and with withEffects adds the first of its effects.
+func summarizeRun(v *ledger.View, run *ledger.Run, withEffects bool) (Run, error) {
+	shown := runOf(run)
+	if !withEffects {
+		return shown, nil
+	}
 	entries, err := v.Entries(run.ID, 0, maxSummaries)
 	for _, entry := range entries {
 		if e, err := v.EffectAt(run, entry); err != nil {
-			return nil, err
+			return shown, err
 		} else if e != nil {
-			glance = append(glance, EffectSummary{e.Route, e.State.Label()})
+			shown.Glance = append(shown.Glance, EffectSummary{e.Route, e.State.Label()})
 		}
 	}
-	return glance, err
+	return shown, err
 }
 
 func (a *api) showRun(r *http.Request) (int, any, error) {
@@ -85,7 +84,7 @@ func (a *api) showRun(r *http.Request) (int, any, error) {
 }
 
 func (a *api) exportTape(r *http.Request) (int, any, error) {
-	har, err := tape.Export(a.engine, r.PathValue("run"))
+	har, err := a.ExportTape(r.PathValue("run"))
 	return http.StatusOK, har, err
 }
 
@@ -103,8 +102,7 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 }
 
 func (a *api) commit(r *http.Request) (int, any, error) {
-	var body Decision
-	return a.decideRun(r, &body, &body, a.runs.Commit)
+	return a.decideRun(r, new(Decision), a.Runs.Commit)
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {
@@ -114,41 +112,37 @@ func (a *api) abort(r *http.Request) (int, any, error) {
 			return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
 		}
 		if dry {
-			plan, err := a.runs.DryRun(r.PathValue("run"))
+			plan, err := a.Runs.DryRun(r.PathValue("run"))
 			return http.StatusOK, DryRun{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
 		}
 	}
-	var body Decision
-	return a.decideRun(r, &body, &body, a.runs.Abort)
+	return a.decideRun(r, new(Decision), a.Runs.Abort)
 }
 
 func (a *api) retry(r *http.Request) (int, any, error) {
 	var body Retry
-	return a.decideRun(r, &body, &body.Decision, func(id string, d lifecycle.Decision) error { return a.runs.Retry(id, body.Force, d) })
+	return a.decideRun(r, &body, func(id string, d lifecycle.Decision) error { return a.Runs.Retry(id, body.Force, d) })
 }
 
 // decideRun reads the request into body, of which who is a part, acts, and answers with the run.
-func (a *api) decideRun(r *http.Request, body any, who *Decision, act func(string, lifecycle.Decision) error) (int, any, error) {
+func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lifecycle.Decision) error) (int, any, error) {
 	id := r.PathValue("run")
 	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
 		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", ledger.MaxRunLength)
 	}
-	var wait time.Duration
-	if query := r.URL.Query(); query.Has("wait") {
-		var err error
-		if wait, err = compensation.ParseWait(query.Get("wait")); err != nil {
-			return 0, nil, err
-		}
-	}
-	if err := readBody(r, body); err != nil {
+	query := r.URL.Query()
+	wait, err := compensation.ParseWait(query.Get("wait"))
+	if !query.Has("wait") {
+		wait = 0
+	} else if err != nil {
 		return 0, nil, err
 	}
-	decision, err := who.check()
+	decision, err := readDecision(r, body)
 	if err == nil {
 		err = act(id, decision)
 	}
 	if err == nil && wait > 0 {
-		_, err = a.runs.Await(id, wait)
+		_, err = a.Runs.Await(id, wait)
 	}
 	if err != nil {
 		return 0, nil, err

@@ -27,9 +27,11 @@ func (a *api) search(r *http.Request) (int, any, error) {
 			return err
 		}
 		if run != nil {
-			if found.Runs, err = runsOf(v, []ledger.Item{{ID: text}}, true); err != nil {
+			shown, err := summarizeRun(v, run, true)
+			if err != nil {
 				return err
 			}
+			found.Runs = append(found.Runs, shown)
 		}
 		e, err := v.Effect(text)
 		if err != nil {
@@ -38,7 +40,7 @@ func (a *api) search(r *http.Request) (int, any, error) {
 		if e != nil && !e.Expired(v.Now) {
 			found.Effects = append(found.Effects, effectOf(e))
 		}
-		keyed, err := a.engine.WithKey(v.Reader, text)
+		keyed, err := a.Engine.WithKey(v.Reader, text)
 		for _, e := range keyed {
 			found.Effects = append(found.Effects, effectOf(e))
 		}

@@ -3,20 +3,30 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	_ "embed" // for the OpenAPI file
 	"encoding/json"
 	"errors"
 	"io"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/console"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -24,27 +34,54 @@ import (
 var openAPI []byte
 
 const (
-	defaultLimit = 100
+	defaultLimit = "100"
 	// MaxLimit is the most that one page holds.
 	MaxLimit = 1000
 )
 
-// Options is what the API needs besides the engine.
+// Ledger is a read-only view of the ledger. The API writes only through Engine and Runs.
+type Ledger interface {
+	View(func(*ledger.View) error) error
+}
+
+// Engine is what the API needs of *dedupe.Engine: two decisions on an effect, and help to find and show it.
+type Engine interface {
+	Resolve(effect string, r dedupe.Resolution) error
+	DecideApproval(effect string, d dedupe.ApprovalDecision) error
+	Policy() *policy.Policy
+	Route(e *ledger.Effect) (*policy.Route, error)
+	WithKey(r ledger.Reader, key string) ([]*ledger.Effect, error)
+	AddSecrets(s *scrub.Scrubber, e ledger.Loaded) error
+}
+
+// Runs is what an operator may do with a run. *compensation.Runs implements it.
+type Runs interface {
+	Commit(run string, d lifecycle.Decision) error
+	Abort(run string, d lifecycle.Decision) error
+	Retry(run string, force bool, d lifecycle.Decision) error
+	DryRun(run string) ([]compensation.PlannedAction, error)
+	Await(run string, timeout time.Duration) (*compensation.Report, error)
+}
+
+// Options is everything that the API uses.
 type Options struct {
-	Token   string
-	Metrics http.Handler
-	Journal *journal.Journal
+	Ledger     Ledger
+	Engine     Engine
+	Runs       Runs
+	Journal    *journal.Journal
+	Explain    func(explain.Request) (explain.Report, error)
+	ExportTape func(run string) (*tape.HAR, error)
+	Backup     func(io.Writer) error
+	Metrics    http.Handler
+	Tasks      *sched.Group
+	Log        *slog.Logger
+	Token      string
 	// TraceURL is `admin.trace_url`.
 	TraceURL string
-	// Servers lists the stdio servers that are attached for an upstream.
-	Servers func(upstream string) []string
 }
 
 type api struct {
-	dedupe.Parts
 	Options
-	engine      *dedupe.Engine
-	runs        *compensation.Runs
 	credentials credentialStore
 	origins     http.CrossOriginProtection
 }
@@ -53,11 +90,11 @@ type api struct {
 type endpoint func(*http.Request) (int, any, error)
 
 // Handler is the API. Every request but those for the OpenAPI file, the metrics and the console's files needs the token or a session.
-func Handler(engine *dedupe.Engine, runs *compensation.Runs, desk Options) http.Handler {
-	a := &api{Parts: engine.Parts, Options: desk, engine: engine, runs: runs, credentials: credentialStore{token: sha256.Sum256([]byte(desk.Token)), issued: map[[32]byte]credential{}}}
+func Handler(o Options) http.Handler {
+	a := &api{Options: o, credentials: credentialStore{token: sha256.Sum256([]byte(o.Token)), issued: map[[32]byte]credential{}}}
 	mux := http.NewServeMux()
 	console.Mount(mux)
-	mux.Handle("GET /metrics", a.refuseRebinding(desk.Metrics))
+	mux.Handle("GET /metrics", a.refuseRebinding(o.Metrics))
 	mux.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)
@@ -96,41 +133,40 @@ func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) htt
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		limits := a.Policy().Limits
-		longest := int64(limits.ResponseBody)
+		limits := a.Engine.Policy().Limits
+		maxBody := int64(limits.ResponseBody)
 		if r.URL.Path == "/v1/explain" { // a whole request, with its body in base64
-			longest = int64(limits.RequestBody)/3*4 + int64(limits.Headers)
+			maxBody = int64(limits.RequestBody)/3*4 + int64(limits.Headers)
 		}
-		r.Body = http.MaxBytesReader(w, r.Body, longest+64<<10)
-		err := a.authorize(r, allowed, parameters)
-		if err == nil {
-			var status int
-			var value any
-			status, value, err = handle(r)
-			if stream, ok := value.(http.HandlerFunc); ok && err == nil {
-				stream(w, r)
-				return
-			} else if err == nil {
-				w.Header().Set("Content-Type", "application/json")
-				w.WriteHeader(status)
-				_ = json.NewEncoder(w).Encode(value) // it fails only if the client is gone
-				return
-			}
+		r.Body = http.MaxBytesReader(w, r.Body, maxBody+64<<10)
+		if err := a.authorize(r, allowed, parameters); err != nil {
+			a.writeProblem(w, err)
+		} else if status, value, err := handle(r); err != nil {
+			a.writeProblem(w, err)
+		} else if stream, ok := value.(http.HandlerFunc); ok {
+			stream(w, r)
+		} else {
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(status)
+			_ = json.NewEncoder(w).Encode(value) // it fails only if the client is gone
 		}
-		p := problem.From(err)
-		if p.Cause != nil {
-			a.Log.Error("an admin call failed", "error", p.Cause)
-		}
-		answer := p.Response()
-		for _, f := range answer.Header {
-			w.Header().Set(f.Name, f.Value)
-		}
-		if p.Code == problem.Unauthorized {
-			w.Header().Set("WWW-Authenticate", "Bearer")
-		}
-		w.WriteHeader(answer.Status)
-		_, _ = w.Write(answer.Body)
 	}
+}
+
+func (a *api) writeProblem(w http.ResponseWriter, err error) {
+	p := problem.From(err)
+	if p.Cause != nil {
+		a.Log.Error("an admin call failed", "error", p.Cause)
+	}
+	answer := p.Response()
+	for _, f := range answer.Header {
+		w.Header().Set(f.Name, f.Value)
+	}
+	if p.Code == problem.Unauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	w.WriteHeader(answer.Status)
+	_, _ = w.Write(answer.Body)
 }
 
 func (a *api) authorize(r *http.Request, allowed access, parameters []string) error {
@@ -158,7 +194,8 @@ func readBody(r *http.Request, into any) error {
 	if err == nil && len(content) > 0 {
 		dec := json.NewDecoder(bytes.NewReader(content))
 		dec.DisallowUnknownFields()
-		if err = dec.Decode(into); err == nil && dec.InputOffset() != int64(len(content)) {
+		err = dec.Decode(into)
+		if err == nil && dec.InputOffset() != int64(len(content)) {
 			err = errors.New("more follows the first value")
 		}
 	}
@@ -168,12 +205,20 @@ func readBody(r *http.Request, into any) error {
 	return nil
 }
 
-func limitOf(r *http.Request) (int, error) {
-	text := r.URL.Query().Get("limit")
-	if text == "" {
-		return defaultLimit, nil
+// decisionBody points to a Decision, or to a struct that embeds one.
+type decisionBody interface {
+	check() (lifecycle.Decision, error)
+}
+
+func readDecision(r *http.Request, body decisionBody) (lifecycle.Decision, error) {
+	if err := readBody(r, body); err != nil {
+		return lifecycle.Decision{}, err
 	}
-	limit, err := strconv.Atoi(text)
+	return body.check()
+}
+
+func limitOf(r *http.Request) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), defaultLimit))
 	if err != nil || limit < 1 || limit > MaxLimit {
 		return 0, problem.New(problem.BadRequest, "limit must be a number from 1 to %d.", MaxLimit)
 	}

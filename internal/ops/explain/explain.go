@@ -4,7 +4,6 @@ package explain
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -49,18 +48,23 @@ type Route struct {
 	Guards    string `json:"guards"`
 }
 
-// Key is what makes another call the same effect.
-type Key struct {
-	Keying lifecycle.KeyKind `json:"keying"`
-	// Values are the caller's key, or the values of a business key.
-	Values []string `json:"values,omitempty"`
-	// Fingerprint is the start of the hash of what the call asks for.
-	Fingerprint string `json:"fingerprint"`
+// Live returns a function that explains requests by a running sidecar's policy and ledger.
+// servers lists the stdio servers that are attached for an upstream.
+func Live(engine *dedupe.Engine, servers func(upstream string) []string) func(Request) (Report, error) {
+	return func(request Request) (Report, error) {
+		if !engine.Policy().Observe {
+			return explain(engine, request, servers)
+		}
+		observer, err := engine.Observer()
+		if err != nil {
+			return Report{}, err
+		}
+		return explain(observer, request, servers)
+	}
 }
 
-// Of explains a request by an engine's policy and ledger. It fails only for what is no HTTP request.
-// servers lists the stdio servers that are attached for an upstream.
-func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []string) (Report, error) {
+// explain fails only if the request is not valid HTTP. A refusal is part of the report.
+func explain(engine *dedupe.Engine, request Request, servers func(string) []string) (Report, error) {
 	header, body, err := request.parse()
 	if err != nil {
 		return Report{}, err
@@ -79,7 +83,8 @@ func Of(engine *dedupe.Engine, request Request, servers func(upstream string) []
 }
 
 func (r *Report) setDecision(x dedupe.Explanation) {
-	if r.Decision, r.Effect, r.Reason = string(x.Outcome), x.Effect, x.Reason; x.Problem != nil {
+	r.Decision, r.Effect, r.Reason = string(x.Outcome), x.Effect, x.Reason
+	if x.Problem != nil {
 		r.Code = x.Problem.Code
 	}
 }
@@ -87,16 +92,17 @@ func (r *Report) setDecision(x dedupe.Explanation) {
 func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
 	var tool *mcp.Message
 	if up := policy.ToolServerAmong(upstreams); up != nil && !wire.SameName(message.Method, wire.MethodTool) {
-		var err error
-		if tool, err = toolCallIn(message); err != nil {
+		found, err := toolCallIn(message)
+		if err != nil {
 			return err
-		} else if tool == nil {
+		} else if found == nil {
 			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is no tool call")
 		}
-		if header, err = tool.WithRunAndStep(header); err != nil {
+		header, err = found.WithRunAndStep(header)
+		if err != nil {
 			return err
 		}
-		upstreams, message = []*policy.Upstream{up}, tool.Request(message)
+		tool, upstreams, message = found, []*policy.Upstream{up}, found.Request(message)
 	}
 	candidates := policy.Candidates(upstreams, message)
 	if len(candidates) == 0 {
@@ -124,7 +130,8 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	}
 	route, s := call.Route, call.Route.Summary
 	if tool != nil {
-		if call.Request.Header, err = tool.WithKey(call.Request.Header, route.KeyHeader); err != nil {
+		call.Request.Header, err = tool.WithKey(call.Request.Header, route.KeyHeader)
+		if err != nil {
 			return err
 		}
 	}
@@ -135,9 +142,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	r.Upstream, r.Run, r.Step = route.Upstream.Name, run, step
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
-	if r.setDecision(x); x.Keying != "" {
-		r.Key = keyOf(call, lifecycle.KeyKind(x.Keying))
-	}
+	r.setDecision(x)
 	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself
 		for word := range strings.FieldsSeq(c.Value) {
 			if len(word) >= 4 {
@@ -146,6 +151,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		}
 	}
 	if x.Keying != "" {
+		r.Key = keyOf(call, lifecycle.KeyKind(x.Keying))
 		r.Reason += serverNote
 	}
 	return nil
@@ -169,7 +175,8 @@ func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
 		why = "It lies under no upstream's url"
 	}
 	for _, u := range upstreams {
-		if r.Upstream = cmp.Or(r.Upstream, u.Name); u.Deny && !wire.IsRead(method) {
+		r.Upstream = cmp.Or(r.Upstream, u.Name)
+		if u.Deny && !wire.IsRead(method) {
 			return problem.New(problem.NoRoute, "%s, and upstream %q has `unmatched: deny`. Add a route for it.", why, u.Name)
 		}
 	}
@@ -179,7 +186,7 @@ func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
 
 // nearMisses says what a request would have had to be.
 func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
-	const few = 8
+	const maxListed = 8
 	lead, list := " Below the upstream's url, its routes match: ", []string(nil)
 	for _, route := range p.Routes {
 		if slices.Contains(upstreams, route.Upstream) && !slices.Contains(list, route.Summary.Match) {
@@ -192,40 +199,10 @@ func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
 			list = append(list, u.Origin.Scheme()+"://"+u.Origin.Address)
 		}
 	}
-	if len(list) > few {
-		list = append(list[:few], "others")
+	if len(list) > maxListed {
+		list = append(list[:maxListed], "others")
 	} else if list == nil {
 		return ""
 	}
 	return lead + strings.Join(list, ", ") + "."
-}
-
-// keyOf takes the values from the call without its credentials, so no expression can carry one out.
-func keyOf(call *policy.Call, keying lifecycle.KeyKind) *Key {
-	sum, _ := call.Fingerprint() // the call has a keying, so this has succeeded before
-	key := &Key{Keying: keying, Fingerprint: fmt.Sprintf("%x", sum[:6])}
-	hidden := call.Credentials()
-	for i := range hidden {
-		hidden[i].Value = scrub.Hidden
-	}
-	shown, err := call.Route.CallFromStored(call.Redacted(), hidden, call.Run, call.Step)
-	switch {
-	case keying != lifecycle.BusinessKey && keying != lifecycle.CallerKey:
-		return key
-	case err != nil:
-	case keying == lifecycle.BusinessKey:
-		key.Values, _ = shown.BusinessKey()
-	default:
-		if _, sent := shown.Keys(); sent != nil {
-			key.Values = []string{policy.UnquoteKey(sent[0])}
-		}
-	}
-	if key.Values == nil {
-		key.Values = []string{scrub.Hidden}
-	}
-	scrubber := call.Scrubber()
-	for i, value := range key.Values {
-		key.Values[i] = scrubber.Text(value)
-	}
-	return key
 }

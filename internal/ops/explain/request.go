@@ -37,10 +37,12 @@ func (r Request) parse() (header wire.Header, body []byte, err error) {
 		}
 		header = append(header, wire.Field{Name: pair[0], Value: strings.Trim(pair[1], " \t")})
 	}
-	if body = []byte(r.Body); r.Base64 {
-		if body, err = base64.StdEncoding.DecodeString(r.Body); err != nil {
-			return nil, nil, problem.New(problem.BadRequest, "The body is not base64.")
-		}
+	if !r.Base64 {
+		return header, []byte(r.Body), nil
+	}
+	body, err = base64.StdEncoding.DecodeString(r.Body)
+	if err != nil {
+		return nil, nil, problem.New(problem.BadRequest, "The body is not base64.")
 	}
 	return header, body, nil
 }

@@ -57,7 +57,8 @@ func (r *Repeats) add(l Line) {
 			return
 		}
 	}
-	if r.Lines = append(r.Lines, l); len(r.Lines) <= maxLines {
+	r.Lines = append(r.Lines, l)
+	if len(r.Lines) <= maxLines {
 		return
 	}
 	kinds, commonest := map[problem.Code]int{}, l.Code

@@ -34,43 +34,41 @@ type notifier struct {
 
 // Start delivers notices until the tasks stop, whenever the config names a URL.
 func Start(parts dedupe.Parts) {
-	c, wake := &notifier{Parts: parts}, sched.NewSignal()
+	n, wake := &notifier{Parts: parts}, sched.NewSignal()
 	parts.Ledger.Watch(wake, ledger.NoticesTopic)
-	parts.Tasks.Loop(wake, c.poll)
+	parts.Tasks.Loop(wake, n.poll)
 }
 
-func (c *notifier) poll() time.Duration {
-	if c.to = c.Policy().NotifyURL; c.to == nil || !c.Ledger.IsLeader() {
+func (n *notifier) poll() time.Duration {
+	n.to = n.Policy().NotifyURL
+	if n.to == nil || !n.Ledger.IsLeader() {
 		return time.Minute
 	}
-	err := c.deliverAll()
+	err := n.deliverAll()
 	if err == nil {
-		c.failures = 0
+		n.failures = 0
 		return time.Hour
 	}
-	c.Log.Warn("a notice cannot be delivered yet", "error", err)
+	n.Log.Warn("a notice cannot be delivered yet", "error", err)
 	// This sleep is not on the wake signal, or new notices would keep a dead receiver under fire.
-	c.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, c.failures, maxBackoff))
-	c.failures++
+	n.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, n.failures, maxBackoff))
+	n.failures++
 	return 0
 }
 
 // deliverAll goes in order. A notice that the receiver refuses does not hold up the ones behind it.
-func (c *notifier) deliverAll() (refusal error) {
+func (n *notifier) deliverAll() (refusal error) {
 	for after := ""; ; {
-		var notices []ledger.Notice
-		if err := c.Ledger.View(func(v *ledger.View) (err error) {
-			notices, err = v.Notices(after, pageSize)
-			return err
-		}); err != nil {
+		notices, err := ledger.Read(n.Ledger, func(v *ledger.View) ([]ledger.Notice, error) { return v.Notices(after, pageSize) })
+		if err != nil {
 			return err
 		}
-		for _, n := range notices {
-			if c.Tasks.Stopping() {
+		for _, notice := range notices {
+			if n.Tasks.Stopping() {
 				return nil
 			}
-			after = n.ID
-			switch status, err := c.deliver(n); {
+			after = notice.ID
+			switch status, err := n.deliver(notice); {
 			case err == nil:
 			case status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity:
 				refusal = err
@@ -84,20 +82,20 @@ func (c *notifier) deliverAll() (refusal error) {
 	}
 }
 
-func (c *notifier) deliver(n ledger.Notice) (status int, err error) {
-	origin, err := wire.ParseOrigin(c.to.Scheme, c.to.Host)
+func (n *notifier) deliver(notice ledger.Notice) (status int, err error) {
+	origin, err := wire.ParseOrigin(n.to.Scheme, n.to.Host)
 	if err != nil {
 		return 0, err
 	}
-	answer, err := upstream.Fetch(c.Sender, upstream.Request{Origin: origin, Link: c.Policy().LinkTo(origin), Message: c.message(n), Timeout: timeout}, 64<<10)
+	answer, err := upstream.Fetch(n.Sender, upstream.Request{Origin: origin, Link: n.Policy().LinkTo(origin), Message: n.message(notice), Timeout: timeout}, 64<<10)
 	if err != nil {
 		return 0, errors.New(upstream.Describe(err))
 	}
 	if !failpoint.On("drop-a-notice-that-was-refused") && !wire.IsSuccess(answer.Status) {
 		return answer.Status, fmt.Errorf("notify.url answered %d", answer.Status)
 	}
-	return answer.Status, c.Ledger.Update(func(tx *ledger.Tx) error {
-		tx.DeleteNotice(n)
+	return answer.Status, n.Ledger.Update(func(tx *ledger.Tx) error {
+		tx.DeleteNotice(notice)
 		return nil
 	})
 }
@@ -114,20 +112,20 @@ func describeEvent(event string) string {
 	return "is " + event
 }
 
-func (c *notifier) message(n ledger.Notice) *wire.Request {
-	n.At = n.At.UTC()
+func (n *notifier) message(notice ledger.Notice) *wire.Request {
+	notice.At = notice.At.UTC()
 	body, _ := json.Marshal(struct { // strings and a time always encode
 		ledger.Notice
 		// Text is what a chat webhook shows. It has nothing that a caller wrote, since chats read markup in it.
 		Text string `json:"text"`
-	}{n, fmt.Sprintf("Effect %s of route %s %s. See: sidecar effects show %s", n.Effect, n.Route, describeEvent(n.Event), n.Effect)})
+	}{notice, fmt.Sprintf("Effect %s of route %s %s. See: sidecar effects show %s", notice.Effect, notice.Route, describeEvent(notice.Event), notice.Effect)})
 	header := wire.Header{
-		{Name: "Host", Value: c.to.Host}, {Name: "User-Agent", Value: "idempotency-sidecar"},
-		{Name: "Content-Type", Value: "application/json"}, {Name: wire.HeaderKey, Value: n.ID},
+		{Name: "Host", Value: n.to.Host}, {Name: "User-Agent", Value: "idempotency-sidecar"},
+		{Name: "Content-Type", Value: "application/json"}, {Name: wire.HeaderKey, Value: notice.ID},
 	}
-	if user := c.to.User; user != nil {
+	if user := n.to.User; user != nil {
 		password, _ := user.Password()
 		header = header.With("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
 	}
-	return &wire.Request{Method: http.MethodPost, Target: c.to.RequestURI(), Header: header, Body: body}
+	return &wire.Request{Method: http.MethodPost, Target: n.to.RequestURI(), Header: header, Body: body}
 }

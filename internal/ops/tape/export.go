@@ -35,26 +35,28 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	limits := engine.Policy().Limits
 	limit := int64(max(limits.RequestBody, limits.ResponseBody))
 	tooLarge := problem.New(problem.TooLarge, "The bodies of run %q are larger than %d MiB together, which is too much for a tape.", run, MaxSize/2>>20)
-	var takes []exportedEffect
+	var effects []exportedEffect
 	s, stored := entryWriter{Scrubber: &scrub.Scrubber{ForSharing: true}, limit: limit}, 0
 	for _, id := range ids {
-		whole, err := engine.Ledger.Load(id)
+		loaded, err := engine.Ledger.Load(id)
 		if err != nil {
 			return nil, err
-		} else if whole.State == lifecycle.New || whole.Approval.Status == lifecycle.ApprovalLapsed && !whole.Deferral.On { // no caller got an answer from it
+		} else if loaded.State == lifecycle.New || loaded.Approval.Status == lifecycle.ApprovalLapsed && !loaded.Deferral.On { // no caller got an answer from it
 			continue
 		}
-		t, err := withCallerResponse(engine, whole)
+		e, err := withCallerResponse(engine, loaded)
 		if err != nil {
 			return nil, err
-		} else if stored += len(t.Request.Body) + len(t.answer.Body); stored > MaxSize/2 {
+		}
+		stored += len(e.Request.Body) + len(e.answer.Body)
+		if stored > MaxSize/2 {
 			return nil, tooLarge
 		}
 		// An agent hands what one answer gave it to later calls, so each effect's secrets are hidden in all entries.
-		if err := engine.AddSecrets(s.Scrubber, whole); err != nil {
+		if err := engine.AddSecrets(s.Scrubber, loaded); err != nil {
 			return nil, err
 		}
-		takes = append(takes, t)
+		effects = append(effects, e)
 	}
 
 	har := &HAR{Log[Entry]{Version: "1.2", Creator: Creator{Name: "idempotency-sidecar"}, Entries: []Entry{}}}
@@ -62,12 +64,13 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		har.Log.Creator.Version = info.Main.Version
 	}
 	size := 0.0
-	for _, t := range takes {
-		entry := s.entry(t)
-		if t.Run != run {
+	for _, e := range effects {
+		entry := s.entry(e)
+		if e.Run != run {
 			entry.Origin.Step = ""
 		}
-		if size += entry.Request.BodySize + entry.Response.Content.Size; size > MaxSize/2 {
+		size += entry.Request.BodySize + entry.Response.Content.Size
+		if size > MaxSize/2 {
 			return nil, tooLarge
 		}
 		har.Log.Entries = append(har.Log.Entries, entry)
@@ -93,21 +96,22 @@ func withCallerResponse(engine *dedupe.Engine, w ledger.Loaded) (exportedEffect,
 	if err != nil {
 		return exportedEffect{}, err
 	}
-	t := exportedEffect{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
+	e := exportedEffect{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
 	switch {
 	case w.Deferral.On:
-		if t.answer, err = scope.Deferred(); err != nil {
-			t.answer = &wire.Response{}
+		e.answer, err = scope.Deferred()
+		if err != nil {
+			e.answer = &wire.Response{}
 		}
 	case w.Approval.Status == lifecycle.ApprovalDenied:
-		t.answer = problem.New(problem.ApprovalDenied, "Nothing was sent: %s.", w.Reason).Response()
-	case t.answer == nil:
-		t.answer, t.comment = &wire.Response{Status: w.Result.Status}, "The effect is "+w.State.String()+", and no body was kept: "+w.Reason
+		e.answer = problem.New(problem.ApprovalDenied, "Nothing was sent: %s.", w.Reason).Response()
+	case e.answer == nil:
+		e.answer, e.comment = &wire.Response{Status: w.Result.Status}, "The effect is "+w.State.String()+", and no body was kept: "+w.Reason
 		if !wire.IsSuccess(w.Result.Status) { // a success whose body was lost must not play as an empty one
-			t.answer.Body = []byte{}
+			e.answer.Body = []byte{}
 		}
 	}
-	return t, nil
+	return e, nil
 }
 
 // entryWriter writes entries with their secrets hidden.
@@ -134,20 +138,20 @@ func (s entryWriter) path(route *policy.Route, written string) string {
 	return strings.Join(segments, "/")
 }
 
-func (s entryWriter) entry(t exportedEffect) Entry {
-	up, path := t.route.Upstream, t.Path
-	if below, ok := strings.CutPrefix(t.Request.Path(), up.BasePath); ok {
+func (s entryWriter) entry(e exportedEffect) Entry {
+	up, path := e.route.Upstream, e.Path
+	if below, ok := strings.CutPrefix(e.Request.Path(), up.BasePath); ok {
 		path = below
 	}
-	path = s.path(t.route, path)
+	path = s.path(e.route, path)
 	entry := Entry{
-		StartedDateTime: t.CreatedAt.UTC().Format(time.RFC3339Nano),
-		Request:         s.request(up.ShownURL()+path, t.Request),
-		Response:        s.response(t.answer),
-		Comment:         s.Text(t.comment),
-		Origin:          Origin{Upstream: up.Name, Path: path, Route: t.Route, Step: t.Step, Deferred: t.Deferral.On},
+		StartedDateTime: e.CreatedAt.UTC().Format(time.RFC3339Nano),
+		Request:         s.request(up.ShownURL()+path, e.Request),
+		Response:        s.response(e.answer),
+		Comment:         s.Text(e.comment),
+		Origin:          Origin{Upstream: up.Name, Path: path, Route: e.Route, Step: e.Step, Deferred: e.Deferral.On},
 	}
-	if took := t.Send.EndedAt.Sub(t.Send.FirstAt); took > 0 {
+	if took := e.Send.EndedAt.Sub(e.Send.FirstAt); took > 0 {
 		entry.Time, entry.Timings.Wait = float64(took.Milliseconds()), float64(took.Milliseconds())
 	}
 	return entry
@@ -181,7 +185,8 @@ func (s entryWriter) request(address string, req *wire.Request) Request {
 		}
 	}
 	data := PostData{MimeType: req.Header.Get("Content-Type")}
-	if r.Headers, data.Text, data.Encoding, r.BodySize = s.message(req.Header, req.Body); r.BodySize > 0 {
+	r.Headers, data.Text, data.Encoding, r.BodySize = s.message(req.Header, req.Body)
+	if r.BodySize > 0 {
 		r.PostData = &data
 	}
 	return r
@@ -193,7 +198,8 @@ func (s entryWriter) response(answer *wire.Response) Response {
 		RedirectURL: s.Text(answer.Header.Get("Location")), HeadersSize: -1, BodySize: -1, Content: Content{MimeType: answer.Header.Get("Content-Type")},
 	}
 	var text string
-	if r.Headers, text, r.Content.Encoding, r.Content.Size = s.message(answer.Header, answer.Body); answer.Body != nil {
+	r.Headers, text, r.Content.Encoding, r.Content.Size = s.message(answer.Header, answer.Body)
+	if answer.Body != nil {
 		r.Content.Text = &text
 	} else {
 		r.Content.Size = -1

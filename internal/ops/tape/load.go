@@ -66,13 +66,7 @@ func parse(content []byte) (*Tape, error) {
 	}
 	t := &Tape{played: map[cursor]int{}}
 	for i, raw := range har.Log.Entries {
-		var entry Entry
-		var next *recording
-		if err = json.Unmarshal(raw, &entry); err == nil {
-			next, err = recordingOf(entry)
-		} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			err = fmt.Errorf("%s cannot be a %s", cmp.Or(wrong.Field, "it"), wrong.Value)
-		}
+		next, err := recordingOf(raw)
 		if err != nil {
 			return nil, fmt.Errorf("entry %d: %w", i+1, err)
 		} else if next != nil {
@@ -103,7 +97,14 @@ func brokenEntry(content []byte) string {
 }
 
 // recordingOf gives nil for what a browser loads that is not HTTP, such as a data: URL.
-func recordingOf(e Entry) (*recording, error) {
+func recordingOf(raw json.RawMessage) (*recording, error) {
+	var e Entry
+	err := json.Unmarshal(raw, &e)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return nil, fmt.Errorf("%s cannot be a %s", cmp.Or(wrong.Field, "it"), wrong.Value)
+	} else if err != nil {
+		return nil, err
+	}
 	address, _, _ := strings.Cut(e.Request.URL, "#")
 	scheme, rest, hasScheme := strings.Cut(address, ":")
 	switch {
@@ -121,7 +122,8 @@ func recordingOf(e Entry) (*recording, error) {
 	}
 	t := &recording{from: e.Origin, origin: origin, request: &wire.Request{Method: e.Request.Method, Target: target, Header: headerOf(e.Request.Headers)}}
 	if data := e.Request.PostData; data != nil {
-		if t.request.Body, err = decode(data.Text, data.Encoding); err != nil {
+		t.request.Body, err = decode(data.Text, data.Encoding)
+		if err != nil {
 			return nil, fmt.Errorf("request.postData: %w", err)
 		}
 		if data.Text == "" {
@@ -143,12 +145,12 @@ func answerOf(method string, r Response) (*wire.Response, error) {
 		return nil, nil
 	}
 	answer := &wire.Response{Status: r.Status, Header: withType(headerOf(r.Headers), r.Content.MimeType), Body: []byte{}}
-	if r.Content.Text == nil {
-		return answer, nil
-	}
-	var err error
-	if answer.Body, err = decode(*r.Content.Text, r.Content.Encoding); err != nil {
-		return nil, fmt.Errorf("response.content: %w", err)
+	if r.Content.Text != nil {
+		body, err := decode(*r.Content.Text, r.Content.Encoding)
+		if err != nil {
+			return nil, fmt.Errorf("response.content: %w", err)
+		}
+		answer.Body = body
 	}
 	return answer, nil
 }

@@ -63,12 +63,12 @@ func (c Call) scrubber() *scrub.Scrubber {
 }
 
 // otherTargets lists the target headers of the call for which an entry has another value, or none.
-func (c Call) otherTargets(s *scrub.Scrubber, tr *recording) (found []fingerprint.Difference) {
+func (c Call) otherTargets(s *scrub.Scrubber, rec *recording) (found []fingerprint.Difference) {
 	asked := new(headers.Rules).Sort(c.Request.Header).Targets
 	if c.Matched != nil {
 		asked = c.Matched.Headers().Targets
 	}
-	recorded := s.Header(new(headers.Rules).Sort(tr.request.Header).Targets)
+	recorded := s.Header(new(headers.Rules).Sort(rec.request.Header).Targets)
 	for _, f := range s.Header(asked) {
 		if was := recorded.Get(f.Name); was != f.Value {
 			found = append(found, fingerprint.NewDifference("header."+f.Name, strconv.Quote(was), strconv.Quote(f.Value)))
@@ -82,14 +82,14 @@ func (t *Tape) Len() int { return len(t.recordings) }
 
 // Has reports whether an entry is for this host and port.
 func (t *Tape) Has(address string) bool {
-	return slices.ContainsFunc(t.recordings, func(tr *recording) bool { return tr.origin.Address == address })
+	return slices.ContainsFunc(t.recordings, func(rec *recording) bool { return rec.origin.Address == address })
 }
 
 // destination is where an entry's request would go under the present config.
-func (tr *recording) destination(p *policy.Policy) (wire.Origin, wire.Path) {
-	origin, raw := tr.origin, tr.request.Path()
-	if up := p.Upstream(tr.from.Upstream); up != nil {
-		origin, raw = up.Origin, up.BasePath+tr.from.Path
+func (rec *recording) destination(p *policy.Policy) (wire.Origin, wire.Path) {
+	origin, raw := rec.origin, rec.request.Path()
+	if up := p.Upstream(rec.from.Upstream); up != nil {
+		origin, raw = up.Origin, up.BasePath+rec.from.Path
 	}
 	path, _ := wire.CleanPath(raw)
 	return origin, path
@@ -121,27 +121,27 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	if err != nil {
 		return dedupe.Result{}, problem.New(problem.TooLarge, "The request's JSON nests deeper than limits.json_depth.")
 	}
-	var alike, same []*recording
-	for _, tr := range t.recordings {
-		if origin, at := tr.destination(p); origin == c.Origin && pathMatches(at, path) && wire.SameName(tr.request.Method, c.Request.Method) {
-			alike = append(alike, tr)
-			s := subjectOf(p, scrubber, tr.request, path)
-			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, tr) == nil {
-				same = append(same, tr)
+	var samePath, same []*recording
+	for _, rec := range t.recordings {
+		if origin, at := rec.destination(p); origin == c.Origin && pathMatches(at, path) && wire.SameName(rec.request.Method, c.Request.Method) {
+			samePath = append(samePath, rec)
+			s := subjectOf(p, scrubber, rec.request, path)
+			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, rec) == nil {
+				same = append(same, rec)
 			}
 		}
 	}
 	if len(same) == 0 {
-		return dedupe.Result{}, t.notOnTape(p, scrubber, c, asked, alike)
+		return dedupe.Result{}, t.notOnTape(p, scrubber, c, asked, samePath)
 	}
-	tr := t.next(c, same)
+	rec := t.next(c, same)
 	switch {
-	case tr.answer == nil:
-		return dedupe.Result{}, problem.New(problem.NotOnTape, "Entry %d of the tape is this call, but it has no answer, or its body was not saved.", tr.number)
-	case tr.from.Deferred:
-		return dedupe.Result{Outcome: dedupe.Deferred, Answer: tr.answer}, nil
+	case rec.answer == nil:
+		return dedupe.Result{}, problem.New(problem.NotOnTape, "Entry %d of the tape is this call, but it has no answer, or its body was not saved.", rec.number)
+	case rec.from.Deferred:
+		return dedupe.Result{Outcome: dedupe.Deferred, Answer: rec.answer}, nil
 	}
-	marked := *tr.answer
+	marked := *rec.answer
 	marked.Header = marked.Header.With(wire.HeaderReplayed, "true")
 	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
 }
@@ -153,14 +153,14 @@ func (t *Tape) next(c Call, same []*recording) *recording {
 	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
 	asked := rules.Sort(c.Request.Header)
 	for _, preferred := range []func(*recording) bool{
-		func(tr *recording) bool { return tr.answer != nil },
-		func(tr *recording) bool { return slices.Equal(rules.Sort(tr.request.Header).Targets, asked.Targets) },
-		func(tr *recording) bool { return slices.Equal(rules.Sort(tr.request.Header).Context, asked.Context) },
-		func(tr *recording) bool { return tr.from.Step == c.Step },
-		func(tr *recording) bool { return tr.request.Header.Get(wire.HeaderKey) == key },
+		func(rec *recording) bool { return rec.answer != nil },
+		func(rec *recording) bool { return slices.Equal(rules.Sort(rec.request.Header).Targets, asked.Targets) },
+		func(rec *recording) bool { return slices.Equal(rules.Sort(rec.request.Header).Context, asked.Context) },
+		func(rec *recording) bool { return rec.from.Step == c.Step },
+		func(rec *recording) bool { return rec.request.Header.Get(wire.HeaderKey) == key },
 	} {
 		if slices.ContainsFunc(same, preferred) {
-			same = slices.DeleteFunc(same, func(tr *recording) bool { return !preferred(tr) })
+			same = slices.DeleteFunc(same, func(rec *recording) bool { return !preferred(rec) })
 		}
 	}
 	if len(same) == 1 {
@@ -178,53 +178,53 @@ func (t *Tape) next(c Call, same []*recording) *recording {
 
 // notOnTape names the nearest entry: the one with the fewest differences among those for the same method
 // and path, or else among those whose own are spelt most like them.
-func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, alike []*recording) error {
+func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, samePath []*recording) error {
 	if len(t.recordings) == 0 {
 		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")
 	}
-	if len(alike) == 0 {
+	if len(samePath) == 0 {
 		line := func(method string, origin wire.Origin, path wire.Path) string {
 			text := method + " " + origin.Address + path.String()
 			return text[:min(len(text), 256)]
 		}
 		least, want := -1, line(c.Request.Method, c.Origin, asked.Path)
-		for _, tr := range t.recordings {
-			origin, path := tr.destination(p)
-			if distance := levenshtein.ComputeDistance(want, line(tr.request.Method, origin, path)); least < 0 || distance < least {
-				least, alike = distance, []*recording{tr}
+		for _, rec := range t.recordings {
+			origin, path := rec.destination(p)
+			if distance := levenshtein.ComputeDistance(want, line(rec.request.Method, origin, path)); least < 0 || distance < least {
+				least, samePath = distance, []*recording{rec}
 			} else if distance == least {
-				alike = append(alike, tr)
+				samePath = append(samePath, rec)
 			}
 		}
 	}
 	var nearest *recording
 	var fewest []fingerprint.Difference
-	for _, tr := range alike[:min(len(alike), maxCompared)] {
-		origin, path := tr.destination(p)
-		was, now := subjectOf(p, scrubber, tr.request, path), asked
+	for _, rec := range samePath[:min(len(samePath), maxCompared)] {
+		origin, path := rec.destination(p)
+		was, now := subjectOf(p, scrubber, rec.request, path), asked
 		was.Path, now.Path = displayPath(scrubber, path), displayPath(scrubber, asked.Path)
 		if pathMatches(path, asked.Path) {
 			now.Path = was.Path
 		}
-		found := append(c.otherTargets(scrubber, tr), fingerprint.Differences(was, now, c.Rules)...)
+		found := append(c.otherTargets(scrubber, rec), fingerprint.Differences(was, now, c.Rules)...)
 		if origin != c.Origin {
 			found = slices.Insert(found, 0, fingerprint.Difference{Place: "host", Was: origin.Scheme() + "://" + origin.Address, Now: c.Origin.Scheme() + "://" + c.Origin.Address})
 		}
 		if nearest == nil || len(found) < len(fewest) {
-			nearest, fewest = tr, found
+			nearest, fewest = rec, found
 		}
 	}
-	var told []string
+	var shown []string
 	for _, d := range fewest[:min(len(fewest), maxShown)] {
-		told = append(told, d.String())
+		shown = append(shown, d.String())
 	}
 	if len(fewest) > maxShown {
-		told = append(told, fmt.Sprintf("and %d more", len(fewest)-maxShown))
+		shown = append(shown, fmt.Sprintf("and %d more", len(fewest)-maxShown))
 	}
 	_, path := nearest.destination(p)
 	miss := problem.New(problem.NotOnTape, "This call is not on the tape, and nothing was sent. The nearest is entry %d, %s %s: %s. "+
 		"Record the run again, or list what may vary in the route's fingerprint.ignore.",
-		nearest.number, nearest.request.Method, displayPath(scrubber, path), cmp.Or(strings.Join(told, "; "), "it differs in what is not shown"))
+		nearest.number, nearest.request.Method, displayPath(scrubber, path), cmp.Or(strings.Join(shown, "; "), "it differs in what is not shown"))
 	miss.Quotes = true
 	return miss
 }

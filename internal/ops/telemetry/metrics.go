@@ -15,6 +15,8 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/exemplar"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
 // Metrics are the sidecar's instruments. Every label's values come from the config or from a fixed list.
@@ -105,4 +107,37 @@ func (m *Metrics) labelsOf(call Call) labels {
 func (m *Metrics) Synced(writes int, took time.Duration) {
 	m.syncs.Record(context.Background(), took.Seconds())
 	m.batches.Record(context.Background(), int64(writes))
+}
+
+// Watch reads from a ledger, at each scrape, what waits in it. While it cannot be read those gauges are absent, not zero.
+func (m *Metrics) Watch(l *ledger.Ledger) error {
+	var errs [5]error
+	var effects, runs, up metric.Int64ObservableGauge
+	var age metric.Float64ObservableGauge
+	effects, errs[0] = m.meter.Int64ObservableGauge("sidecar.effects", metric.WithDescription("Effects that are unknown, held or stuck."))
+	age, errs[1] = m.meter.Float64ObservableGauge("sidecar.effects.oldest_age", metric.WithUnit("s"),
+		metric.WithDescription("The time since the oldest of them was first called."))
+	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, or are being undone or committed."))
+	up, errs[3] = m.meter.Int64ObservableGauge("sidecar.ledger.up", metric.WithDescription("1 if the ledger can be read, and has room for new effects."))
+	_, errs[4] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+		backlog, err := ledger.Read(l, (*ledger.View).Backlog)
+		if err != nil || l.CheckSpace() != nil {
+			o.ObserveInt64(up, 0)
+		} else {
+			o.ObserveInt64(up, 1)
+		}
+		if err != nil {
+			return nil // the other metrics are still served
+		}
+		for state, group := range backlog.Effects {
+			label := metric.WithAttributes(attribute.String("state", string(state)))
+			o.ObserveInt64(effects, int64(group.Count), label)
+			o.ObserveFloat64(age, group.Age.Seconds(), label)
+		}
+		for state, count := range backlog.Runs {
+			o.ObserveInt64(runs, int64(count), metric.WithAttributes(attribute.String("state", string(state))))
+		}
+		return nil
+	}, effects, age, runs, up)
+	return errors.Join(errs[:]...)
 }

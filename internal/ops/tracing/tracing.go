@@ -124,9 +124,10 @@ func (s *Span) Answered(status int, failure string) {
 		return
 	}
 	if status != 0 {
-		if s.span.SetAttributes(attribute.Int("http.response.status_code", status)); status >= 400 {
-			failure = strconv.Itoa(status)
-		}
+		s.span.SetAttributes(attribute.Int("http.response.status_code", status))
+	}
+	if status >= 400 {
+		failure = strconv.Itoa(status)
 	}
 	if failure != "" {
 		s.Fail(failure)

@@ -164,7 +164,8 @@ func (d Decision) check() (lifecycle.Decision, error) {
 func effectOf(e *ledger.Effect) Effect {
 	var approval *Approval
 	if a := e.Approval; a.Status != "" {
-		if approval = (&Approval{a.Status, a.Until.UTC(), "deny"}); a.ApproveOnTimeout {
+		approval = &Approval{a.Status, a.Until.UTC(), "deny"}
+		if a.ApproveOnTimeout {
 			approval.OnTimeout = "approve"
 		}
 	}

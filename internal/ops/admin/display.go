@@ -30,7 +30,7 @@ func (a *api) prepareForDisplay(effects []Effect) {
 // hidePath is for an effect of an earlier format, or one whose route has come to name a credential in its path.
 func (a *api) hidePath(e *Effect) {
 	scrubber, path := new(scrub.Scrubber), wire.Path(strings.Split(strings.TrimPrefix(e.Path, "/"), "/"))
-	if route := a.Policy().Route(e.Route); route != nil {
+	if route := a.Engine.Policy().Route(e.Route); route != nil {
 		route.AddPathSecrets(scrubber, path)
 		path = route.HidePath(path)
 	}
@@ -45,10 +45,10 @@ const maxShownBody = 1 << 20
 // addMessages gives the detail its request and its answers.
 func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 	scrubber := new(scrub.Scrubber)
-	if err := a.engine.AddSecrets(scrubber, w); err != nil {
+	if err := a.Engine.AddSecrets(scrubber, w); err != nil {
 		return err
 	}
-	limit := int64(max(a.Policy().Limits.RequestBody, a.Policy().Limits.ResponseBody))
+	limit := int64(max(a.Engine.Policy().Limits.RequestBody, a.Engine.Policy().Limits.ResponseBody))
 	detail.Request = messageOf(scrubber, w.Request.Header, w.Request.Body, limit)
 	detail.Request.Query = scrubber.Query(w.Request.Query())
 

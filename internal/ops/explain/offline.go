@@ -17,16 +17,16 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	log := slog.New(slog.DiscardHandler)
-	parts := dedupe.Parts{Current: p.AsCurrent(), Tasks: sched.NewGroup(sched.System{}, log), Log: log}
-	if parts.Ledger, err = ledger.Open(emptyStore{}, ledger.Options{Keys: keys, Scheduler: sched.System{}}); err != nil {
-		return Report{}, err
-	}
-	engine, err := dedupe.New(parts)
+	empty, err := ledger.Open(emptyStore{}, ledger.Options{Keys: keys, Scheduler: sched.System{}})
 	if err != nil {
 		return Report{}, err
 	}
-	report, err := Of(engine, request, func(string) []string { return []string{"any"} })
+	log := slog.New(slog.DiscardHandler)
+	engine, err := dedupe.New(dedupe.Parts{Ledger: empty, Current: p.AsCurrent(), Tasks: sched.NewGroup(sched.System{}, log), Log: log})
+	if err != nil {
+		return Report{}, err
+	}
+	report, err := explain(engine, request, func(string) []string { return []string{"any"} })
 	report.Ledger = false
 	return report, err
 }

@@ -5,12 +5,14 @@ import (
 	"crypto/sha256"
 	"crypto/subtle"
 	"maps"
+	"net"
 	"net/http"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // A browser never keeps the admin token. A link has a ticket, which is good for one session, so the
@@ -65,16 +67,16 @@ func bearerOf(r *http.Request) [32]byte {
 }
 
 // lookUp gives the request's pass, which is of no kind if it has none that is good. With spend it is good no longer.
-func (p *credentialStore) lookUp(r *http.Request, now time.Time, spend bool) credential {
+func (s *credentialStore) lookUp(r *http.Request, now time.Time, revoke bool) credential {
 	given := bearerOf(r)
-	if subtle.ConstantTimeCompare(given[:], p.token[:]) == 1 {
+	if subtle.ConstantTimeCompare(given[:], s.token[:]) == 1 {
 		return credential{kind: byToken}
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	found := p.issued[given]
-	if spend {
-		delete(p.issued, given)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	found := s.issued[given]
+	if revoke {
+		delete(s.issued, given)
 	}
 	if !now.Before(found.expires) {
 		return credential{}
@@ -83,21 +85,21 @@ func (p *credentialStore) lookUp(r *http.Request, now time.Time, spend bool) cre
 }
 
 // issue makes room, if it must, by ending the pass that would end first.
-func (p *credentialStore) issue(kind access, by string, now time.Time, life time.Duration) Pass {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if len(p.issued) >= maxCredentials {
+func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.Duration) Pass {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.issued) >= maxCredentials {
 		first := now.Add(sessionTTL)
-		for _, other := range p.issued {
+		for _, other := range s.issued {
 			if other.expires.Before(first) {
 				first = other.expires
 			}
 		}
-		maps.DeleteFunc(p.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first) })
+		maps.DeleteFunc(s.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first) })
 	}
 	token := rand.Text()
-	p.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(life)}
-	return Pass{Token: token, By: by, ExpiresAt: now.Add(life).UTC()}
+	s.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(ttl)}
+	return Pass{Token: token, By: by, ExpiresAt: now.Add(ttl).UTC()}
 }
 
 func unauthorized() error {
@@ -117,14 +119,37 @@ func (a *api) issueTicket(r *http.Request) (int, any, error) {
 }
 
 func (a *api) signIn(r *http.Request) (int, any, error) {
-	shown := a.credentials.lookUp(r, a.Tasks.Now(), true)
-	if shown.kind == 0 { // another request has spent it since this one was admitted
+	given := a.credentials.lookUp(r, a.Tasks.Now(), true)
+	if given.kind == 0 { // another request has spent it since this one was admitted
 		return 0, nil, unauthorized()
 	}
-	return http.StatusOK, a.credentials.issue(bySession, shown.by, a.Tasks.Now(), sessionTTL), nil
+	return http.StatusOK, a.credentials.issue(bySession, given.by, a.Tasks.Now(), sessionTTL), nil
 }
 
 func (a *api) signOut(r *http.Request) (int, any, error) {
 	a.credentials.lookUp(r, a.Tasks.Now(), true)
 	return http.StatusOK, struct{}{}, nil
+}
+
+// refuseRebinding guards a handler that needs no token. A web page whose name has been pointed at
+// loopback could otherwise read its answer, so such a request needs the token after all.
+func (a *api) refuseRebinding(open http.Handler) http.HandlerFunc {
+	withToken := a.serve(func(*http.Request) (int, any, error) { return http.StatusOK, http.HandlerFunc(open.ServeHTTP), nil })
+	return func(w http.ResponseWriter, r *http.Request) {
+		if mayBeRebound(r) {
+			withToken(w, r)
+		} else {
+			open.ServeHTTP(w, r)
+		}
+	}
+}
+
+// mayBeRebound is true of a request that arrived on loopback under a name that anyone could own.
+func mayBeRebound(r *http.Request) bool {
+	local, _ := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
+	if local == nil || !local.IP.IsLoopback() || r.Host == "" {
+		return false
+	}
+	host, err := wire.ParseOrigin("http", r.Host)
+	return err != nil || !host.IsLocal() && net.ParseIP(host.Host()) == nil
 }

@@ -1,11 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 const (
@@ -33,30 +36,22 @@ type Waiting struct {
 }
 
 func (a *api) attention(*http.Request) (int, any, error) {
-	found := Attention{Observing: a.Policy().Observe}
+	found := Attention{Observing: a.Engine.Policy().Observe}
 	err := a.Ledger.View(func(v *ledger.View) error {
 		backlog, err := v.Backlog()
 		if err != nil {
 			return err
 		}
-		if found.Unknown, err = waitingIn(v, lifecycle.LabelUnknown, backlog); err != nil {
-			return err
-		}
-		if found.Stuck, err = waitingIn(v, lifecycle.LabelStuck, backlog); err != nil {
-			return err
-		}
-		if found.Held, err = awaitingApproval(v); err != nil {
-			return err
-		}
-		items, err := v.Runs([]lifecycle.Label{lifecycle.LabelStuck}, true, "", maxWaitingShown)
-		if err == nil {
-			found.StuckRuns, err = runsOf(v, items, false)
-		}
-		return err
+		var errs [4]error
+		found.Unknown, errs[0] = waitingIn(v, lifecycle.LabelUnknown, backlog)
+		found.Stuck, errs[1] = waitingIn(v, lifecycle.LabelStuck, backlog)
+		found.Held, errs[2] = awaitingApproval(v)
+		found.StuckRuns, _, errs[3] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelStuck}, "", maxWaitingShown, false)
+		return cmp.Or(errs[:]...)
 	})
-	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held} {
-		a.prepareForDisplay(w.Effects)
-	}
+	a.prepareForDisplay(found.Unknown.Effects)
+	a.prepareForDisplay(found.Stuck.Effects)
+	a.prepareForDisplay(found.Held.Effects)
 	return http.StatusOK, found, err
 }
 
@@ -92,4 +87,14 @@ func awaitingApproval(v *ledger.View) (Waiting, error) {
 		}
 	}
 	return w, err
+}
+
+func (a *api) duplicates(r *http.Request) (int, any, error) {
+	spans := map[string]time.Duration{"hour": time.Hour, "day": 24 * time.Hour, "week": journal.MaxSpan}
+	span, ok := spans[cmp.Or(r.URL.Query().Get("last"), "hour")]
+	if !ok {
+		return 0, nil, problem.New(problem.BadRequest, "last must be hour, day or week.")
+	}
+	series, err := a.Journal.Counts(span)
+	return http.StatusOK, series, err
 }
