@@ -45,7 +45,7 @@ func scenarios() []scenario {
 
 const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 
-// ignoredFlags has the flags that a scenario leaves aside.
+// ignoredFlags lists, by scenario, the flags that it ignores.
 var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "download": "--rate, " + shapeFlags,
 }
@@ -65,7 +65,7 @@ func Scenarios() string {
 // bench is one benchmark, and what all its scenarios need.
 type bench struct {
 	Options
-	// batch is in every key and body, so that a ledger that has seen an earlier benchmark takes them for new.
+	// batch is in every key and body, so that they are new even to a ledger that has seen an earlier benchmark.
 	batch    string
 	dir      string
 	upstream *upstream
@@ -76,8 +76,8 @@ type bench struct {
 	duration time.Duration
 }
 
-// Run runs the scenarios, and shows its progress on status. It gives a report, with what was
-// measured so far, also when it fails after it has begun.
+// Run runs the scenarios, and writes its progress to status. If a scenario fails, it still returns a report of what
+// was measured.
 func Run(ctx context.Context, o Options, status io.Writer) (_ *report.Report, err error) {
 	chosen, err := o.check()
 	if err != nil {

@@ -20,7 +20,7 @@ const hangTimeout = time.Minute
 
 var errBroken = errors.New("the connection broke")
 
-// endpoint is a way to the upstream through a proxy.
+// endpoint is a proxy through which the upstream is called.
 type endpoint struct {
 	addr string
 	// tunnel, if set, is the address to CONNECT to.
@@ -30,6 +30,8 @@ type endpoint struct {
 	token  string
 	// sidecarPID is the process whose CPU and memory are measured. It is zero for a peer, and for the user's sidecar.
 	sidecarPID int
+	// replicas, if set, take the connections in turn, and the other fields are unused.
+	replicas []endpoint
 	// passThrough is true if the calls are to match no route.
 	passThrough bool
 }
@@ -115,14 +117,14 @@ func (c *caller) exchange(request []byte) error {
 	return nil
 }
 
-// sendWithoutBody ends a head that has no body, and sends it.
+// sendWithoutBody completes a request's head, and sends it.
 func (c *caller) sendWithoutBody(head []byte) error {
 	return c.exchange(append(head, "Content-Length: 0\r\n\r\n"...))
 }
 
 func (c *caller) outcome() []byte { return c.answer.Header.Peek("Sidecar-Outcome") }
 
-// lastResponse is the last answer, for an error.
+// lastResponse formats the last response for an error message.
 func (c *caller) lastResponse() string {
 	body := c.answer.Body()
 	return fmt.Sprintf("%d %q", c.answer.StatusCode(), body[:min(len(body), 400)])

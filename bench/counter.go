@@ -5,7 +5,7 @@ import (
 	"sync"
 )
 
-// effectCounter numbers the keys, and holds what the upstream saw of each beside what its callers were told.
+// effectCounter issues keys. For each, it records the effects at the upstream and whether a caller got a response.
 type effectCounter struct {
 	mu   sync.Mutex
 	keys []keyCount
@@ -64,7 +64,8 @@ func (t *effectCounter) verify() (answered int, err error) {
 			duplicates++
 		}
 		if k.answered {
-			if answered++; k.effects == 0 {
+			answered++
+			if k.effects == 0 {
 				lost++
 			}
 		}

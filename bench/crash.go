@@ -86,8 +86,8 @@ func (b *bench) checkServing(ctx context.Context, sidecar *sidecar, s shape, old
 	return err
 }
 
-// retryFrom repeats the calls of the load that was cut short. One that was answered must be replayed.
-// Any other may end either way, and the tally shows if it happened twice.
+// retryFrom retries the calls of the load that was killed. A call that was answered must be replayed. Any other may
+// end either way, and the counter shows if it took effect twice.
 func (b *bench) retryFrom(ctx context.Context, sidecar *sidecar, s shape, from int) (unknown int, err error) {
 	counts := &b.upstream.counter
 	calls := counts.issued() - from

@@ -58,7 +58,8 @@ func (b *bench) download(ctx context.Context) error {
 					return fmt.Errorf("%s, %s: %w", proxy, way, err)
 				}
 				section.Add(proxy+", "+way, "MiB added at the peak", added)
-				if section.Add(proxy+", "+way, "MB a second", rate); proxy == "sidecar" {
+				section.Add(proxy+", "+way, "MB a second", rate)
+				if proxy == "sidecar" {
 					most = max(most, added)
 				}
 			}

@@ -18,7 +18,8 @@ const (
 func (b *bench) growth(ctx context.Context) error {
 	s := b.firstShape()
 	larger := s
-	if larger.body *= growthFactor; larger.body > maxBody {
+	larger.body *= growthFactor
+	if larger.body > maxBody {
 		return fmt.Errorf("ten times --body is more than %s", humanize.IBytes(maxBody))
 	}
 	var (
@@ -51,7 +52,7 @@ func (b *bench) growth(ctx context.Context) error {
 			return l
 		}})
 	}
-	// These have a ledger of their own, or their bytes would weigh on the first.
+	// The large bodies get their own ledger, or their bytes would slow the first one.
 	third, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err
@@ -71,7 +72,7 @@ func (b *bench) growth(ctx context.Context) error {
 	return nil
 }
 
-// fill makes so many effects with no pause for compaction, and gives the rate along the way.
+// fill makes records effects with no pause for compaction, and returns the rate along the way.
 func (b *bench) fill(ctx context.Context, scenario string, sidecar *sidecar, s shape, records int) (report.Curve, error) {
 	curve, parts := report.Curve{X: "records", Y: "first calls a second, while filling"}, min(fillParts, records)
 	b.progress.Begin(fmt.Sprintf("%s: filling a ledger with %s effects", scenario, humanize.Comma(int64(records))), int64(parts))

@@ -21,16 +21,14 @@ func newKeys(outcome string) action {
 	return func(c *caller, _ int) error { return c.expect(c.counter.issue(), outcome) }
 }
 
-// oldKeys goes round and round the keys in a range.
+// oldKeys cycles through the keys in a range.
 func oldKeys(from, to int, outcome string) action {
 	return func(c *caller, n int) error { return c.expect(from+n%(to-from), outcome) }
 }
 
 // load is an action that every connection repeats, each waiting for its answer.
 type load struct {
-	to endpoint
-	// also are more replicas, which take the connections in turn with it.
-	also  []endpoint
+	to    endpoint
 	shape shape
 	do    action
 	// It ends after so many calls or so much time, whichever of them is set and comes first.
@@ -41,12 +39,11 @@ type load struct {
 	rate int
 }
 
-// measure is a load of the scenario's length.
+// measure makes a load that lasts for the scenario's duration.
 func (b *bench) measure(to endpoint, s shape, do action) load {
 	return load{to: to, shape: s, do: do, calls: maxTraffic / s.body, duration: b.duration, rate: b.Rate}
 }
 
-// measurement is how a load went.
 type measurement struct {
 	calls int
 	took  time.Duration
@@ -76,7 +73,10 @@ func (b *bench) run(ctx context.Context, l load) (measurement, error) {
 			c.close()
 		}
 	}()
-	fleet := append([]endpoint{l.to}, l.also...)
+	fleet := l.to.replicas
+	if fleet == nil {
+		fleet = []endpoint{l.to}
+	}
 	for i := range l.shape.connections {
 		c, err := fleet[i%len(fleet)].dial()
 		if err != nil {

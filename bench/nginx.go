@@ -52,7 +52,7 @@ const (
 	nginxSingleProcess = "master_process off;\nevents {}"
 )
 
-// startNginx starts the ceiling. In front of an https URL it has TLS on both sides.
+// startNginx starts nginx, the upper bound for a proxy. In front of an https URL it uses TLS on both sides.
 func (b *bench) startNginx(ctx context.Context, process, url string) (*server, error) {
 	scheme, upstream, _ := strings.Cut(url, "://")
 	cert, options := b.upstream.certificate, " reuseport"

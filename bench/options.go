@@ -26,7 +26,7 @@ type Options struct {
 	Connections  []int
 	Bodies, Keys []string
 	InRun, TLS   bool
-	// Rate, unless zero, is the calls that fall due each second, however slow the answers are.
+	// Rate, unless zero, is the calls scheduled each second, however slow the responses are.
 	Rate int
 
 	Records, Megabytes int
@@ -44,7 +44,7 @@ type Options struct {
 const (
 	maxConnections = 4096
 	maxBody        = 16 << 20
-	// defaultUpstream is the address that a sidecar of the user's is told of beforehand.
+	// defaultUpstream is fixed, so that the user's own sidecar can be configured with it in advance.
 	defaultUpstream = "127.0.0.1:8790"
 )
 

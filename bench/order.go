@@ -67,7 +67,7 @@ func orderBody(batch string, size int) []byte {
 	return append(append(body, bytes.Repeat([]byte("."), size-len(body)-len(end))...), end...)
 }
 
-// setKey makes it the order of this key.
+// setKey rewrites the request in place for a key.
 func (o *order) setKey(key int) {
 	for _, at := range o.keyAt {
 		strconv.AppendInt(o.request[at:at], int64(firstNumber+key), 10)

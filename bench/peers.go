@@ -86,7 +86,7 @@ func (b *bench) startServer(ctx context.Context, program string, args func(addr,
 	if err != nil {
 		return nil, err
 	}
-	given, err := args(addr, dir)
+	argv, err := args(addr, dir)
 	if err != nil {
 		return nil, err
 	}
@@ -96,7 +96,7 @@ func (b *bench) startServer(ctx context.Context, program string, args func(addr,
 	}
 	defer func() { _ = log.Close() }()
 	ctx, cancel := context.WithCancel(ctx)
-	cmd := exec.CommandContext(ctx, program, given...)
+	cmd := exec.CommandContext(ctx, program, argv...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, log, log, hangTimeout
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) } // a kill would leave nginx's workers
 	if err := cmd.Start(); err != nil {
@@ -116,9 +116,9 @@ func (b *bench) startServer(ctx context.Context, program string, args func(addr,
 	if s.listens(ended) {
 		return s, nil
 	}
-	said, _ := io.ReadAll(io.NewSectionReader(log, 0, 2048))
+	output, _ := io.ReadAll(io.NewSectionReader(log, 0, 2048))
 	s.stop()
-	return nil, fmt.Errorf("%s did not start: %s", program, said)
+	return nil, fmt.Errorf("%s did not start: %s", program, output)
 }
 
 func (s *server) listens(ended <-chan struct{}) bool {

@@ -49,15 +49,7 @@ func (b *bench) postgres(ctx context.Context) error {
 			defer replica.remove()
 			fleet = append(fleet, replica.endpoint)
 		}
-		for _, e := range b.firstCallsAndReplays(name+", first calls", name+", replays", fleet[0], s, "executed", "replayed") {
-			alone := e.load
-			e.load = func() load {
-				l := alone()
-				l.also, l.to.sidecarPID = fleet[1:], 0 // one replica's CPU time would leave out the database's
-				return l
-			}
-			entries = append(entries, e)
-		}
+		entries = append(entries, b.firstCallsAndReplays(name+", first calls", name+", replays", endpoint{replicas: fleet}, s, "executed", "replayed")...)
 	}
 	section, err := b.interleave(ctx, "postgres", s.String(), entries)
 	if err != nil {

@@ -25,8 +25,8 @@ type entry struct {
 	load    func() load
 }
 
-// interleave measures the entries in turn, round after round, so that a slow spell of the machine
-// touches them all. The first round only warms them up.
+// interleave measures the entries in turn in each round, so that a slow period of the machine affects them all. The
+// first round is a warm-up.
 func (b *bench) interleave(ctx context.Context, scenario, title string, entries []*entry) (*report.Section, error) {
 	b.progress.Begin(scenario+": "+title, int64((b.Rounds+1)*len(entries)))
 	section := b.report.Begin(scenario, title)
@@ -48,7 +48,7 @@ func (b *bench) interleave(ctx context.Context, scenario, title string, entries 
 	return section, nil
 }
 
-// measureEntry counts the compactions that a load leaves behind as its processor time.
+// measureEntry includes the compactions that follow a load in its CPU time.
 func (b *bench) measureEntry(ctx context.Context, e *entry, into *report.Section) error {
 	if e.prepare != nil {
 		if err := e.prepare(); err != nil {

@@ -35,7 +35,8 @@ func (b *bench) saga(ctx context.Context) error {
 			return err
 		}
 		releases, err := world.audit(from)
-		if b.progress.Add(1); err != nil {
+		b.progress.Add(1)
+		if err != nil {
 			return err
 		} else if round == 0 {
 			warm = world.count()

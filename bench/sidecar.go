@@ -50,7 +50,7 @@ func (b *bench) configFor(s shape) sidecarConfig {
 	return sidecarConfig{url: b.upstream.url(false)}
 }
 
-// sidecar is one with a ledger of its own, or else the user's, which has no process and no directory.
+// sidecar is a process with its own ledger. For the user's own sidecar, process and dir are unset.
 type sidecar struct {
 	endpoint
 	process *launch.Process
@@ -58,7 +58,7 @@ type sidecar struct {
 	setup   sidecarConfig
 }
 
-// newSidecar gives one that must be removed.
+// newSidecar starts a sidecar, or attaches to the user's. The caller must call remove.
 func (b *bench) newSidecar(ctx context.Context, how sidecarConfig) (*sidecar, error) {
 	if b.Sidecar != "" {
 		return &sidecar{endpoint: b.attached()}, nil
@@ -103,7 +103,7 @@ func (b *bench) attached() endpoint {
 	return endpoint{addr: b.Sidecar, token: os.Getenv("SIDECAR_PROXY_TOKEN")}
 }
 
-// checkAttached shows with a read that the user's sidecar leads here, before any write could reach a real API.
+// checkAttached proves with a read that the user's sidecar forwards to this upstream, before a write could reach a real API.
 func (b *bench) checkAttached() error {
 	c, err := b.attached().dial()
 	if err != nil {

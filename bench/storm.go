@@ -8,7 +8,7 @@ import (
 
 const stormCallers = 50
 
-// storm has a crowd ask for each key at the same moment. All of them must get the one answer.
+// storm has many callers send each key at the same moment. All of them must get the same response.
 func (b *bench) storm(ctx context.Context) error {
 	s := b.firstShape()
 	s.connections = stormCallers
@@ -17,27 +17,27 @@ func (b *bench) storm(ctx context.Context) error {
 		return err
 	}
 	defer sidecar.remove()
-	crowds := func(name string, to endpoint, marks bool) *entry {
+	stormEntry := func(name string, to endpoint, marks bool) *entry {
 		return &entry{name: name, load: func() load {
 			l := b.measure(to, s, sameKeyCalls(marks))
-			l.rate = 0 // a schedule would spread a crowd out
+			l.rate = 0 // a schedule would spread the callers out
 			return l
 		}}
 	}
-	entries := []*entry{crowds("sidecar", sidecar.endpoint, true)}
+	entries := []*entry{stormEntry("sidecar", sidecar.endpoint, true)}
 	if b.peers.fiber != "" && !s.derived && !s.inRun {
 		fiber, err := b.startFiber(ctx, s.tls)
 		if err != nil {
 			return err
 		}
 		defer fiber.remove()
-		entries = append(entries, crowds("Fiber + Redis", fiber.endpoint, false))
+		entries = append(entries, stormEntry("Fiber + Redis", fiber.endpoint, false))
 	}
 	_, err = b.interleave(ctx, "storm", fmt.Sprintf("%d callers a key; %s", stormCallers, s), entries)
 	return err
 }
 
-// sameKeyCalls gives each group of stormCallers calls one key. A proxy that marks its answers must call no more than one of them executed.
+// sameKeyCalls gives each group of stormCallers calls one key. With marks, at most one response may be marked executed.
 func sameKeyCalls(marks bool) action {
 	var (
 		mu       sync.Mutex

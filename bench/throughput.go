@@ -27,7 +27,7 @@ func (b *bench) throughput(ctx context.Context) error {
 	return b.compareEach(ctx, "throughput", shapes)
 }
 
-// shapes changes one thing at a time.
+// shapes measures variations of the default shape, each with one setting changed.
 func (b *bench) shapes(ctx context.Context) error {
 	connections, body := defaultShape.connections, defaultShape.body
 	shapes := []shape{

@@ -38,7 +38,8 @@ type travel struct {
 }
 
 type trip struct {
-	// What is to befall it: the hotel's first answer comes too late, though it may book; the agent then retries or gives up.
+	// The trip's script. slow: the hotel's first response is late. books: it books all the same. retries: the agent
+	// retries, not aborts.
 	slow, books, retries bool
 
 	made, undone      [steps]int
@@ -107,7 +108,8 @@ func (t *travel) act(method string, step, number int) (status int, late bool) {
 		trip.made[step]++
 		return http.StatusCreated, late
 	case method == http.MethodDelete:
-		if trip.undone[step]++; step == freeze && trip.released.IsZero() {
+		trip.undone[step]++
+		if step == freeze && trip.released.IsZero() {
 			trip.released = time.Now()
 		}
 	case trip.made[step] == trip.undone[step]:
@@ -116,7 +118,8 @@ func (t *travel) act(method string, step, number int) (status int, late bool) {
 	return http.StatusOK, false
 }
 
-// audit holds the trips from a number on against what their agents asked for, and gives how long each abort took to release its budget.
+// audit checks the trips from a number on against what their agents asked for. It returns how long each abort took to
+// release its budget.
 func (t *travel) audit(from int) (releases []float32, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -22,7 +22,7 @@ import (
 
 const batchPath = "/batch"
 
-// upstream makes an effect of every order, and does not deduplicate. It listens with and without TLS.
+// upstream counts every order as an effect, and does not deduplicate. It listens with and without TLS.
 type upstream struct {
 	addr, secureAddr string
 	certificate      certificate

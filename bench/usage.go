@@ -69,7 +69,8 @@ func awaitQuiet(ctx context.Context, pid int) {
 	const sample = 100 * time.Millisecond
 	for end := time.Now().Add(hangTimeout); pid != 0 && ctx.Err() == nil && time.Now().Before(end); {
 		before := cpuTime(pid)
-		if sleep(ctx, sample); cpuTime(pid)-before <= sample/10 {
+		sleep(ctx, sample)
+		if cpuTime(pid)-before <= sample/10 {
 			return
 		}
 	}

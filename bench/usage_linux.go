@@ -9,7 +9,7 @@ import (
 
 func allocated(info fs.FileInfo) int64 { return info.Sys().(*syscall.Stat_t).Blocks * 512 }
 
-// diskNotes warns of figures that would flatter.
+// diskNotes warns of a file system that would inflate the figures.
 func diskNotes(dir string) []string {
 	var stat unix.Statfs_t
 	if unix.Statfs(dir, &stat) == nil && stat.Type == unix.TMPFS_MAGIC {

@@ -37,12 +37,12 @@ func isToken(given, token string) bool {
 	return subtle.ConstantTimeCompare([]byte(given), []byte(token)) == 1
 }
 
-// admit refuses a request before anything is looked up or dialled for it.
+// admit checks the token and the header, before anything is looked up or dialled for the request.
 func (x *exchange) admit() error {
 	allowed := x.authenticate()
 	x.probe = !allowed && x.isProbe()
 	if !allowed && !x.probe {
-		x.user = "" // a stranger must not fill the tally
+		x.user = "" // an unauthenticated client must not fill the statistics
 		p := problem.New(problem.Unauthorized, "This sidecar needs the value of its SIDECAR_PROXY_TOKEN, as the proxy password or in the header Sidecar-Token.")
 		if !strings.HasPrefix(x.target, "/") {
 			p.Status = http.StatusProxyAuthRequired
@@ -60,7 +60,7 @@ func (x *exchange) admit() error {
 	return nil
 }
 
-// isProbe is true for what an orchestrator asks, which has no token. Such a request goes nowhere else.
+// isProbe is true for an orchestrator's health check, which has no token. It can reach no other endpoint.
 func (x *exchange) isProbe() bool {
 	return x.conn.entrance == entrance{} && wire.IsRead(x.method) &&
 		slices.Contains([]string{controlPrefix + "/healthz", controlPrefix + "/readyz"}, x.target)

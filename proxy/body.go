@@ -26,11 +26,11 @@ func (x *exchange) checkLength() error {
 	return nil
 }
 
-// errCutOff is the one failure to read a body after which it cannot be passed on either.
+// errCutOff is the only read failure after which the body cannot be passed through either.
 var errCutOff = problem.New(problem.BadRequest, "The request's body was cut off, too slow or malformed. Nothing was sent.")
 
-// readBody reads the whole body into the request, or as much as it has when it gives up. Memory is
-// taken as the bytes arrive, not as they are announced.
+// readBody buffers the body in x.request. On failure, x.request keeps what was read. Memory is reserved as the bytes
+// arrive, not when their length is announced.
 func (x *exchange) readBody() error {
 	if err := x.checkLength(); err != nil {
 		return err
@@ -69,7 +69,7 @@ func (x *exchange) readBody() error {
 	return nil
 }
 
-// reserve takes from the server's budget for bodies, until the exchange ends.
+// reserve charges size bytes to the server's budget for bodies, until the exchange ends.
 func (x *exchange) reserve(size int) error {
 	x.bodyMemory += int64(size)
 	if x.bodyMemory <= smallBody {
@@ -93,12 +93,12 @@ func (x *exchange) bodyReader() io.Reader {
 	return x.stream
 }
 
-// streamedBody is a body that is still arriving. It may take any time, as long as it keeps moving.
+// streamedBody is a request body that is still arriving. It may take any time, as long as it does not stall.
 type streamedBody struct {
 	stream io.Reader
 	conn   net.Conn
 
-	eof atomic.Bool // it has been read to its end
+	eof atomic.Bool
 
 	mu     sync.Mutex
 	closed bool
@@ -119,7 +119,7 @@ func (b *streamedBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Close ends a Read that is under way.
+// Close interrupts a Read that is in progress.
 func (b *streamedBody) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()

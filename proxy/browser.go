@@ -9,9 +9,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Any web page can make its visitor's browser send a request to a loopback address. A page whose
-// name is then pointed at that address (DNS rebinding) can read the answer too. A proxy token stops
-// both, since a page does not have it. These checks stand in for the token where there is none.
+// Any web page can make a browser send a request to a loopback address. With DNS rebinding, the page can read the
+// response too. A proxy token stops both, since the page does not have it. These checks apply when there is no token.
 
 // refuseWebPages checks a request that was sent to one of the sidecar's own addresses.
 func (x *exchange) refuseWebPages() error {
@@ -64,7 +63,7 @@ func isLoopbackURL(url string) bool {
 	return err == nil && origin.IsLoopback()
 }
 
-// hostHeaderMatches reports whether the Host header has an upstream's port as well as its name. Only the
+// hostHeaderMatches reports whether Host has the upstream's port as well as its name. Only a redirection by the
 // network can bring such a request to the sidecar.
 func (x *exchange) hostHeaderMatches(u *policy.Upstream) bool {
 	host, err := wire.ParseOrigin(u.Origin.Scheme(), x.header.Get("Host"))

@@ -11,31 +11,31 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// What a line is doing. When there are too many, one that waits is dropped before one that moves.
+// The states of a clientConn. At the limit, an idle connection is evicted before an active one.
 const (
-	connIdle   int32 = iota // for a request, or for the rest of its head
-	connActive              // a body, an answer or a tunnel's bytes
-	connPinned              // the engine has its call; it is never dropped
+	connIdle   int32 = iota // waiting for a request, or for the rest of its head
+	connActive              // transferring a body or a tunnel's bytes
+	connPinned              // the engine has its call, so it is never evicted
 	connClosed
 )
 
-// clientConn is a caller's TCP connection.
+// clientConn is a client's TCP connection.
 type clientConn struct {
 	net.Conn
 	set *connSet
 
 	state atomic.Int32
-	// lastActive is when it began to wait, or last moved a byte. A head that trickles in does not renew it.
+	// lastActive is when it became idle, or last transferred a byte. A head that trickles in does not renew it.
 	lastActive atomic.Int64
-	// linger is set when a request is refused before it was read to its end. To close on unread
-	// bytes resets the connection, and the caller would never see the refusal.
+	// linger is set when a request is refused before all of it was read. Closing with unread bytes would reset the
+	// connection, and the client would never see the refusal.
 	linger atomic.Bool
 	// writeTimeout, unless zero, is how long a write may stall.
 	writeTimeout atomic.Int64
-	peer         net.Conn // the other end of its tunnel; guarded by lines.mu
+	peer         net.Conn // the other end of its tunnel; guarded by set.mu
 }
 
-// setState reports false if the line has been dropped.
+// setState reports false if the connection is closed.
 func (c *clientConn) setState(state int32) bool {
 	c.lastActive.Store(time.Now().UnixNano())
 	for {
@@ -53,7 +53,7 @@ func (c *clientConn) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// Write gives up on a caller that has stopped reading, which would otherwise hold a send open.
+// Write times out on a client that has stopped reading, which would otherwise keep a send open.
 func (c *clientConn) Write(p []byte) (int, error) {
 	now := time.Now()
 	c.lastActive.Store(now.UnixNano())
@@ -76,14 +76,14 @@ func (c *clientConn) Close() error {
 	return nil
 }
 
-// reset breaks the connection, so that the caller gets an error and not an end.
+// reset sends a TCP reset, so that the client sees an error and not a clean end.
 func (c *clientConn) reset() {
 	c.linger.Store(false)
 	_ = c.Conn.(*net.TCPConn).SetLinger(0)
 	_ = c.Close()
 }
 
-// setPeer has peer closed whenever the line is.
+// setPeer makes closing this connection close peer too.
 func (c *clientConn) setPeer(peer net.Conn) {
 	c.set.mu.Lock()
 	defer c.set.mu.Unlock()
@@ -93,7 +93,7 @@ func (c *clientConn) setPeer(peer net.Conn) {
 	}
 }
 
-// connSet keeps the number of connections bounded, so that slow or idle callers cannot shut others out.
+// connSet limits the open connections, so that slow or idle clients cannot lock others out.
 type connSet struct {
 	limit int
 	// closing is true once no more requests are taken.
@@ -103,7 +103,7 @@ type connSet struct {
 	open map[*clientConn]struct{}
 }
 
-// add gives nil if there is no room, and none can be made.
+// add returns nil during shutdown, or if the set is full and nothing can be evicted.
 func (s *connSet) add(conn net.Conn) *clientConn {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -116,29 +116,30 @@ func (s *connSet) add(conn net.Conn) *clientConn {
 	return c
 }
 
-// evictOne is for when the process has run out of files.
+// evictOne frees a file descriptor when the process has run out.
 func (s *connSet) evictOne() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.evict()
 }
 
-// evict drops the line that has waited longest, or else the one that has been still for longest.
+// evict closes the connection that has been idle longest, or else the active one that has stalled longest.
 func (s *connSet) evict() bool {
-	// One that has only just begun to wait is about to speak, unless most of them do nothing but wait.
-	fresh := time.Now().Add(-time.Second).UnixNano()
+	// A connection that has just become idle is probably about to send. It is spared unless many are idle.
+	recent := time.Now().Add(-time.Second).UnixNano()
 	for {
 		var oldest [connPinned]*clientConn
 		var count [connPinned]int
 		for c := range s.open {
 			if state := c.state.Load(); state < connPinned {
-				if count[state]++; oldest[state] == nil || c.lastActive.Load() < oldest[state].lastActive.Load() {
+				count[state]++
+				if oldest[state] == nil || c.lastActive.Load() < oldest[state].lastActive.Load() {
 					oldest[state] = c
 				}
 			}
 		}
 		state := connIdle
-		if count[connIdle] == 0 || oldest[connIdle].lastActive.Load() > fresh && count[connActive] > 8*count[connIdle] {
+		if count[connIdle] == 0 || oldest[connIdle].lastActive.Load() > recent && count[connActive] > 8*count[connIdle] {
 			state = connActive
 		}
 		if oldest[state] == nil {
@@ -161,7 +162,7 @@ func (s *connSet) drop(c *clientConn) {
 	delete(s.open, c)
 }
 
-// closeIdle reports how many lines are left.
+// closeIdle returns the number of connections that stay open.
 func (s *connSet) closeIdle() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -173,11 +174,11 @@ func (s *connSet) closeIdle() int {
 	return len(s.open)
 }
 
-// entrance is how a connection came in, which holds for every request on it.
+// entrance describes how a connection reached the sidecar. It applies to every request on the connection.
 type entrance struct {
 	// upstream is set on an upstream's own listener.
 	upstream string
-	// tunnel is true inside a CONNECT, which has shown the token and given the user name.
+	// tunnel is true inside a CONNECT, which has already presented the token and the user name.
 	tunnel bool
 	user   string
 	// origin and authority are those that the CONNECT named, unless it was for the sidecar itself.
@@ -187,7 +188,7 @@ type entrance struct {
 	serverName string
 }
 
-// requestConn is what requests are read from: a line, or what is inside its tunnel or its TLS.
+// requestConn is what requests are read from: a clientConn, or the tunnel or TLS session inside it.
 type requestConn struct {
 	net.Conn
 	client *clientConn

@@ -19,7 +19,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// serveControl answers the requests with which an agent steers its run, and the probes.
+// serveControl serves /_sidecar: an agent's requests about its run, and the health checks.
 func (x *exchange) serveControl() error {
 	path, query, _ := strings.Cut(strings.TrimPrefix(x.control, controlPrefix), "?")
 	segments := strings.Split(strings.Trim(path, "/"), "/")
@@ -78,7 +78,7 @@ func (x *exchange) listUpstreams(query string) error {
 		Host   string      `json:"host"`
 		Port   json.Number `json:"port"`
 	}
-	stale, digest := x.server.AwaitReload() // whoever asks is about to start a program, perhaps just after an edit
+	stale, digest := x.server.AwaitReload() // the client is about to start a program, perhaps just after an edit
 	x.policy = x.server.engine.Policy()
 	entries, mode := []entry{}, "enforce"
 	for _, u := range x.policy.Upstreams() {
@@ -90,7 +90,7 @@ func (x *exchange) listUpstreams(query string) error {
 		mode = "observe"
 	}
 	setup := map[string]any{"mode": mode, "stale": stale, "upstreams": entries}
-	// The digest is compared and not told, since the file can hold a password.
+	// The digest is compared but never returned, since the file can hold a password.
 	if values, _ := url.ParseQuery(query); values.Get("config") != "" && digest != "" {
 		setup["other_config"] = values.Get("config") != digest
 	}
@@ -107,7 +107,7 @@ func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.De
 	}
 	var wait time.Duration
 	for p := range payload.Params(query) {
-		if p.Name != "wait" { // a mistaken dry_run, for one, must not undo anything
+		if p.Name != "wait" { // in particular, a mistaken dry_run must not undo anything
 			return problem.New(problem.BadRequest, "The only parameter here is wait. Nothing was done.")
 		}
 		parsed, err := compensation.ParseWait(p.Value)
@@ -117,7 +117,7 @@ func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.De
 		wait = parsed
 	}
 	x.request = new(wire.Request)
-	if err := x.readBody(); err != nil { // a request that is cut off has not asked for anything
+	if err := x.readBody(); err != nil { // a truncated request must do nothing
 		return err
 	}
 	if bytes.Contains(x.request.Body, []byte("dry_run")) {

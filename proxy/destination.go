@@ -17,19 +17,19 @@ const controlPrefix = "/_sidecar"
 type destination struct {
 	// control is the target of a request for the sidecar itself.
 	control string
-	// controlRoute is that target with no id in it.
+	// controlRoute is that target with the run's id replaced by a placeholder.
 	controlRoute string
 
 	origin  wire.Origin
 	request *wire.Request
-	// upstreams are those whose URL the request lies under. A proxied request may have none.
+	// upstreams are those whose URL is a prefix of the request's. A proxied request may have none.
 	upstreams []*policy.Upstream
-	// baseUpstream is set if the caller wrote the sidecar's address, and prefix in place of this upstream's URL.
+	// baseUpstream is set if the client used the sidecar's address, followed by prefix, as this upstream's base URL.
 	baseUpstream *policy.Upstream
 	prefix       string
 }
 
-// locate tells the ways in apart. After it, they are all the same.
+// locate finds the destination. The code after it need not know how the request reached the sidecar.
 func (x *exchange) locate() error {
 	target, in := x.target, x.conn.entrance
 	switch {
@@ -88,8 +88,8 @@ func (x *exchange) isUpstream(origin wire.Origin) bool {
 	return slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin == origin })
 }
 
-// upstreamByHost finds an upstream by the Host header. A plain request may mean an https upstream,
-// but one that came over TLS is never sent on without it.
+// upstreamByHost finds the upstream of a request that the network redirected to the sidecar. A plain request may mean
+// an https upstream, but a request that came over TLS is never forwarded without TLS.
 func (x *exchange) upstreamByHost(secure bool, target string) *policy.Upstream {
 	host := x.header.Get("Host")
 	plain, err := wire.ParseOrigin("http", host)
@@ -108,7 +108,7 @@ func (x *exchange) upstreamByHost(secure bool, target string) *policy.Upstream {
 	}
 	first := firstSegment(target)
 	named := x.policy.Upstream(wire.Unescape(first[1:]))
-	// Loopback is not redirected, so this is a base URL with the Host that its caller has signed.
+	// Loopback is never redirected. This client uses a base URL, and sends the upstream's Host because it signed it.
 	if !secure && slices.Contains(sameHost, named) && named.BasePath == "" && config.Address(plain.Address).IsLoopback() {
 		return nil
 	}
@@ -118,7 +118,7 @@ func (x *exchange) upstreamByHost(secure bool, target string) *policy.Upstream {
 			return sameHost[i]
 		}
 	}
-	// The name alone was redirected, so Host has the sidecar's port. That could as well be a base URL.
+	// Only the name was redirected, so Host has the sidecar's port. Give up if this could also be a base URL.
 	if !secure && (name == "localhost" || net.ParseIP(name) != nil || first == controlPrefix || named != nil) ||
 		slices.ContainsFunc(sameHost, func(u *policy.Upstream) bool { return u.Origin != sameHost[0].Origin }) {
 		return nil
@@ -126,7 +126,7 @@ func (x *exchange) upstreamByHost(secure bool, target string) *policy.Upstream {
 	return sameHost[0]
 }
 
-// firstSegment keeps its slash.
+// firstSegment includes the leading slash.
 func firstSegment(target string) string {
 	first, _ := wire.CutSegment(target[1:])
 	return target[:1+len(first)]
@@ -160,7 +160,7 @@ func (x *exchange) locateByName(target string) error {
 	return x.locateUnderUpstream(name, "/"+name, target[len(first):])
 }
 
-// locateUnderUpstream puts rest after an upstream's URL.
+// locateUnderUpstream appends rest to the named upstream's URL.
 func (x *exchange) locateUnderUpstream(name, prefix, rest string) error {
 	upstreams, target, err := x.policy.ResolveByName(name, rest)
 	if err != nil {
@@ -172,15 +172,15 @@ func (x *exchange) locateUnderUpstream(name, prefix, rest string) error {
 	return nil
 }
 
-// setDirectDestination is for a caller that named the server itself.
+// setDirectDestination is for a client that addressed the upstream server, and not the sidecar.
 func (x *exchange) setDirectDestination(origin wire.Origin, host, target string) {
 	x.buildRequest(origin, host, target)
 	x.upstreams = x.policy.UpstreamsAt(origin, x.request.Path())
 	x.candidates = policy.Candidates(x.upstreams, x.request)
 }
 
-// buildRequest makes the request as it goes on. Its Host is the one that was matched, whatever the
-// caller's header said, or a virtual host's routes could be slipped past.
+// buildRequest makes the request to forward. Its Host is the one that was matched, whatever the client sent. Otherwise
+// a client could bypass a virtual host's routes.
 func (x *exchange) buildRequest(origin wire.Origin, host, target string) {
 	header := x.header.Forwardable()
 	if i := slices.IndexFunc(header, func(f wire.Field) bool { return wire.SameName(f.Name, "Host") }); i < 0 {

@@ -53,12 +53,12 @@ type exchange struct {
 	start   time.Time
 	span    *tracing.Span // nil if tracing is off
 
-	// As the caller wrote them.
+	// These are as the client sent them.
 	method, target string
 	header         wire.Header
 	user           string
 	contentLength  int // -1 if the body is chunked
-	// probe is true if it was let in without the token.
+	// probe is true for a health check that was admitted without the token.
 	probe bool
 
 	destination
@@ -66,13 +66,13 @@ type exchange struct {
 	// stream is nil unless the body was still arriving when it was asked for.
 	stream   *streamedBody
 	bodyRead bool
-	// bodyMemory is the memory that its body takes, and reserved its share of the server's budget.
+	// bodyMemory is the memory that the body uses. reserved is the part charged to the server's budget.
 	bodyMemory, reserved int64
 
-	// For the log, the trace and the tally.
+	// These are for the log, the trace and the statistics.
 	status      int
 	kind        string
-	engineStart time.Time // when the engine got it, if it did
+	engineStart time.Time // zero unless the engine got the call
 	call        *policy.Call
 	result      dedupe.Result
 	would       *dedupe.Explanation // only in observe mode
@@ -125,7 +125,7 @@ func (x *exchange) expectContinue() int {
 	return x.status
 }
 
-// serve is the one path that every way in takes.
+// serve is the one path of every request, however it reached the sidecar.
 func (x *exchange) serve() error {
 	if err := x.admit(); err != nil {
 		return err
@@ -163,12 +163,12 @@ func (x *exchange) serve() error {
 	return x.passThrough()
 }
 
-// match leaves call nil if no route takes the request.
+// match sets x.call to the route's call, or to nil if no route matches.
 func (x *exchange) match() error {
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
 		run, step, err := dedupe.RunAndStep(x.header, x.user)
-		if err == nil && run == "" && x.call.Route.IsPlainRead() { // its body need not be held
+		if err == nil && run == "" && x.call.Route.IsPlainRead() { // its body need not be buffered
 			x.call, x.kind = nil, passed
 			return nil
 		} else if err == nil {
@@ -191,7 +191,8 @@ func (x *exchange) match() error {
 	return nil
 }
 
-// decide takes one of the places for calls only now, so that a caller with a slow body holds none. sender may be nil.
+// decide hands the call to the engine. It counts against maxCalls only now, so a slow upload takes no slot. sender may
+// be nil.
 func (x *exchange) decide(sender upstream.Sender) dedupe.Result {
 	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)
@@ -225,7 +226,7 @@ func (x *exchange) playTape() error {
 	if err == nil && len(x.candidates) > 0 {
 		x.call, err = x.chooseRoute(run, step)
 	}
-	if err == nil && x.call != nil { // a call that it refused was not recorded
+	if err == nil && x.call != nil { // a call that `require` refused was not recorded
 		err = x.call.CheckRequire()
 	}
 	if err != nil {

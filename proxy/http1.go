@@ -94,7 +94,7 @@ var headReaders = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, 4*
 func (f http1) resetHead(status int, reason, date string) {
 	h := &f.ctx.Response.Header
 	h.DisableNormalizing()
-	// fasthttp drops a Date that is set, and keeps one that it has parsed. Parsing also clears the rest.
+	// fasthttp drops a Date that is set, but keeps one that it has parsed. Parsing also clears the other fields.
 	seed := "HTTP/1.1 200 OK\r\nContent-Length: 0\r\n"
 	if date != "" && len(date) <= maxDateLength {
 		seed += "Date: " + date + "\r\n"
@@ -124,7 +124,7 @@ func (f http1) setStream(body io.ReadCloser, size int64) {
 	f.ctx.Response.SetBodyStream(body, int(max(size, -1)))
 }
 
-// writeUntilClose is for HTTP/1.0, whose callers would take fasthttp's chunks for the body.
+// writeUntilClose is for HTTP/1.0, whose clients would read the chunk framing as part of the body.
 func (f http1) writeUntilClose(body io.ReadCloser) {
 	conn := f.ctx.Conn().(*requestConn)
 	f.ctx.SetConnectionClose()
@@ -134,7 +134,7 @@ func (f http1) writeUntilClose(body io.ReadCloser) {
 	}
 	_ = body.Close()
 	if err != nil {
-		conn.client.reset() // a close would say that the body is whole
+		conn.client.reset() // a normal close would mean that the body is complete
 	}
 	_ = conn.Close()
 	f.hijack(nil, func(net.Conn) {})
@@ -162,7 +162,7 @@ func (f http1) hijack(head []byte, use func(net.Conn)) {
 	})
 }
 
-// directBody writes nothing more after a write has failed.
+// directBody writes a body straight to the connection. It stops writing after the first failure.
 type directBody struct {
 	conn    net.Conn
 	chunked bool
@@ -214,8 +214,8 @@ func (s *trailerStream) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// sizedStream goes around fasthttp's buffer, which for a body of known size is flushed only when
-// it is full. The head has been flushed by then, and such a body needs no framing.
+// sizedStream bypasses fasthttp's buffer, which for a body of known size is flushed only when it is full. This is safe
+// because the head has been flushed, and such a body needs no framing.
 type sizedStream struct {
 	io.ReadCloser
 	conn net.Conn

@@ -70,7 +70,7 @@ func (x *toolExchange) decodedBody() ([]byte, error) {
 	return content, x.reserve(len(content))
 }
 
-// pass leaves a stdio server's message to its bridge.
+// pass forwards a message unguarded. For a stdio server it answers 204, and the bridge delivers the message.
 func (x *toolExchange) pass(kind string) error {
 	x.call, x.kind = nil, kind
 	if x.up.Tools.Stdio {
@@ -105,7 +105,7 @@ func (x *toolExchange) serveBatch(messages []*mcp.Message) error {
 	return x.pass(unguarded)
 }
 
-// match leaves call nil if no route takes the tool call, and then says how that counts.
+// match sets x.call, or leaves it nil if no route guards the tool call. kind then says how to count the call.
 func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	req := m.Request(x.request)
 	if x.up.Tools.Stdio {
@@ -121,8 +121,8 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	if unmatched := x.call == nil || x.call.Route.IsUnmatched(); !unmatched || x.call == nil && !x.up.Deny {
 		return unguarded, nil
 	}
-	whose := sha256.Sum256(fmt.Append(nil, x.up.URL(), x.request.Target, x.header.Get(mcp.HeaderBridge), x.up.CredentialsOf(req)))
-	if x.server.Tools.IsReadOnly(x.upstreamRequest(req), string(whose[:]), m.Tool) {
+	cacheKey := sha256.Sum256(fmt.Append(nil, x.up.URL(), x.request.Target, x.header.Get(mcp.HeaderBridge), x.up.CredentialsOf(req)))
+	if x.server.Tools.IsReadOnly(x.upstreamRequest(req), string(cacheKey[:]), m.Tool) {
 		x.call = nil
 	} else if x.call == nil {
 		return "", problem.New(problem.NoRoute, "No route matches this tool, and upstream %q has `unmatched: deny`. Add a route for it.", x.up.Name)
@@ -155,7 +155,7 @@ func (x *toolExchange) upstreamRequest(req *wire.Request) upstream.Request {
 	return upstream.Request{Origin: x.up.Origin, Link: x.up.Link, Tools: x.up.Tools, Message: req}
 }
 
-// attachBridge takes the connection of a `sidecar mcp`.
+// attachBridge upgrades the connection of a `sidecar mcp` process, which fronts a stdio server.
 func (x *exchange) attachBridge(name string) error {
 	up, bridge, server := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge), x.header.Get(wire.HeaderServer)
 	switch {

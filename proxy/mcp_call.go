@@ -13,11 +13,10 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// This file has the engine decide one tool call, and gives its result back as MCP.
-
+// serveCall has the engine decide one tool call, and returns the result as MCP.
 func (x *toolExchange) serveCall(m *mcp.Message) error {
 	if parent := m.Traceparent(); parent != "" && x.span != nil && x.header.Get("traceparent") == "" {
-		x.span = x.server.Tracer.Serve(x.method, wire.Header{{Name: "traceparent", Value: parent}}) // the first is never ended, so it is dropped
+		x.span = x.server.Tracer.Serve(x.method, wire.Header{{Name: "traceparent", Value: parent}}) // the first span is never ended, so it is not exported
 	}
 	caller := &mcp.Caller{Client: x.server.Tools, Message: m, Carrier: x.request, Bridge: x.header.Get(mcp.HeaderBridge), Relay: x.relay}
 	kind, err := x.match(m)
@@ -43,7 +42,7 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 
 // observe sends the call whatever the decision.
 func (x *toolExchange) observe(caller *mcp.Caller) {
-	o := x.server.observer.Load().Observe(x.call)
+	o := x.server.observer.Load().observe(x.call)
 	x.would = &o.Explanation
 	x.conn.client.setState(connPinned)
 	defer x.conn.client.setState(connActive)
@@ -65,17 +64,17 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 			*r = dedupe.Refusal(problem.New(problem.OutcomeUnknown, "The call was sent, but its result cannot be written to the ledger yet.").About(r.Effect))
 		}
 	}
-	mark, answer := mcp.ResultMeta{Outcome: string(r.Outcome), Effect: r.Effect}, &wire.Response{Status: http.StatusOK, Header: mcp.JSONHeader(nil)}
+	meta, answer := mcp.ResultMeta{Outcome: string(r.Outcome), Effect: r.Effect}, &wire.Response{Status: http.StatusOK, Header: mcp.JSONHeader(nil)}
 	if x.policy.Observe {
-		mark = mcp.ResultMeta{}
+		meta = mcp.ResultMeta{}
 	}
 	switch fresh := slices.Contains([]dedupe.Outcome{dedupe.Executed, dedupe.Rejected, dedupe.Unknown}, r.Outcome); {
 	case r.Problem != nil:
 		answer.Body = m.Refuse(r.Problem, string(r.Outcome))
 	case fresh && caller.Reply(mcp.ResultMeta{}) != nil && (x.events == nil || caller.Reply(mcp.ResultMeta{}).Status == http.StatusOK):
-		answer = caller.Reply(mark)
+		answer = caller.Reply(meta)
 	default:
-		answer.Body = m.Answer(r.Answer, mark)
+		answer.Body = m.Answer(r.Answer, meta)
 		if !fresh && r.Outcome != dedupe.Deferred {
 			answer.Header = answer.Header.With(wire.HeaderReplayed, "true")
 		}
@@ -83,8 +82,8 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 	return answer
 }
 
-// relay passes on what the server says ahead of its response, while the engine still has the call. It
-// writes to the connection itself, since fasthttp would stream only once the handler has returned.
+// relay forwards a message that the server sends ahead of its response, while the engine still has the call. It uses
+// startBody, because a stream would start only after the handler has returned.
 func (x *toolExchange) relay(header wire.Header, message []byte) {
 	if x.events == nil {
 		x.conn.client.writeTimeout.Store(int64(min(x.call.Route.Timeout/4, 10*time.Second)))
@@ -95,7 +94,7 @@ func (x *toolExchange) relay(header wire.Header, message []byte) {
 	if message != nil {
 		event = slices.Concat([]byte("event: message\ndata: "), mcp.OneLine(message), []byte("\n\n"))
 	}
-	_, _ = x.events.Write(event) // a caller that has gone must not cost its retry the result
+	_, _ = x.events.Write(event) // even if the client is gone, the result must be recorded for its retry
 }
 
 func (x *toolExchange) answer(answer *wire.Response) {

@@ -11,22 +11,20 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Observer decides calls in `mode: observe`, on a ledger of its own.
-type Observer interface {
-	Observe(call *policy.Call) *dedupe.Observation
-}
-
+// observer is the engine of `mode: observe`, which has a ledger of its own, and that ledger's runs.
 type observer struct {
-	Observer
-	runs Runs
+	observe func(*policy.Call) *dedupe.Observation
+	runs    Runs
 }
 
 // SetObserver must be called before a policy with `mode: observe` is in force.
-func (s *Server) SetObserver(engine Observer, runs Runs) { s.observer.Store(&observer{engine, runs}) }
+func (s *Server) SetObserver(observe func(*policy.Call) *dedupe.Observation, runs Runs) {
+	s.observer.Store(&observer{observe, runs})
+}
 
-// observe sends a call that a route has taken, and reports what enforce mode would have done with it.
+// observe sends a call that matched a route, and reports what enforce mode would have done with it.
 func (x *exchange) observe() error {
-	o := x.server.observer.Load().Observe(x.call)
+	o := x.server.observer.Load().observe(x.call)
 	x.would = &o.Explanation
 	ended := false
 	end := func(response *wire.Response, err error) {
@@ -59,7 +57,7 @@ func (x *exchange) observe() error {
 	return x.forwardResponse(answer)
 }
 
-// wouldRefuse notes a refusal that observe mode does not make.
+// wouldRefuse records that enforce mode would have refused the call.
 func (x *exchange) wouldRefuse(err error) {
 	would := dedupe.ExplainRefusal(err)
 	x.would = &would
@@ -72,7 +70,7 @@ func prependBytes(prefix []byte, rest io.ReadCloser) io.ReadCloser {
 	}{io.MultiReader(bytes.NewReader(prefix), rest), rest}
 }
 
-// activeRuns gives the runs that an agent sees and steers.
+// activeRuns returns the runs of the current mode.
 func (x *exchange) activeRuns() Runs {
 	if x.policy.Observe {
 		return x.server.observer.Load().runs

@@ -11,7 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// passThrough sends a request that no route matched: once, unchanged, and for as long as its caller waits.
+// passThrough sends a request that matched no route. It is sent once, unchanged, and with no timeout of the sidecar's.
 func (x *exchange) passThrough() error {
 	if wire.IsRead(x.method) {
 		x.kind = passed
@@ -38,8 +38,8 @@ func (x *exchange) send() (*upstream.Answer, error) {
 	req := upstream.Request{Origin: x.origin, Link: x.link(), Message: x.request, Upgrade: x.upgrade(), Caller: x.conn.client.Conn.(syscall.Conn)}
 	if x.stream != nil && !x.bodyRead {
 		req.Stream, req.StreamSize, req.Trailer = x.stream, int64(x.contentLength), x.framing.trailer
-		if begun := x.request.Body; len(begun) > 0 { // observe mode has given up on keeping it
-			req.Stream = prependBytes(begun, x.stream)
+		if prefix := x.request.Body; len(prefix) > 0 { // observe mode buffered a part, and then gave up
+			req.Stream = prependBytes(prefix, x.stream)
 		}
 		for _, names := range x.header.Values("Trailer") {
 			x.request.Header = append(x.request.Header, wire.Field{Name: "Trailer", Value: names})
@@ -48,7 +48,7 @@ func (x *exchange) send() (*upstream.Answer, error) {
 	return x.server.Tools.Send(req)
 }
 
-// link is that of the closest upstream.
+// link returns the connection settings of the most specific upstream.
 func (x *exchange) link() *wire.Link {
 	if len(x.upstreams) == 0 {
 		return x.policy.LinkTo(x.origin)
@@ -80,7 +80,7 @@ func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 	return nil
 }
 
-// forwardFailure gives no hint to retry, and none not to: the caller decides, as it would without the sidecar.
+// forwardFailure reports a failed send with no hint about retries. The client decides, as it would without the sidecar.
 func (x *exchange) forwardFailure(err error) error {
 	if errors.Is(err, upstream.ErrForbidden) {
 		x.kind = refused

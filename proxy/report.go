@@ -16,14 +16,15 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// startSpan opens the call's span within the caller's trace. Probes and polls would drown the rest.
+// startSpan starts the call's span in the client's trace. Health checks and polls get none, as they would flood it.
 func (x *exchange) startSpan() {
 	if x.server.Tracer != nil && (x.method == http.MethodPost || !strings.HasPrefix(x.target, controlPrefix+"/")) {
 		x.span = x.server.Tracer.Serve(x.method, x.header)
 	}
 }
 
-// finish writes the one log line of a decision, and closes the span. Neither has a query, a header or a body.
+// finish releases the body's memory, counts the call, logs the decision and ends the span. Neither the log nor the
+// span gets a query, a header or a body.
 func (x *exchange) finish() {
 	x.server.bodyBytes.Add(-x.reserved)
 	x.count()
@@ -77,7 +78,7 @@ func (x *exchange) finish() {
 		}
 	}
 	attrs = append(attrs, slog.Int("status", x.status), slog.Float64("ms", float64(time.Since(x.start).Microseconds())/1000))
-	// This goes to the handler itself, because the logger would look up its caller first.
+	// Calling the handler directly avoids the logger's lookup of its caller.
 	record := slog.NewRecord(time.Now(), level, "call", 0)
 	record.AddAttrs(attrs...)
 	if h := x.server.Log.Handler(); h.Enabled(context.Background(), level) {
@@ -134,7 +135,7 @@ func (x *exchange) endSpan(attrs []slog.Attr) {
 	}
 	if x.call != nil { // the rest of a path, and the path of any other call, may hold a secret
 		_, route, _ = strings.Cut(x.call.Route.Summary.Match, " ")
-		route, path = new(scrub.Scrubber).Text(route), x.call.ShownPath() // a match can spell out a webhook's token
+		route, path = new(scrub.Scrubber).Text(route), x.call.ShownPath() // a match can contain a webhook's token
 	} else if x.controlRoute != "" {
 		route = controlPrefix + "/" + x.controlRoute
 	}

@@ -68,7 +68,7 @@ func (x *exchange) writeHead(status int, reason string, header wire.Header) {
 	}
 }
 
-// rewriteLocation brings a base-URL caller that follows a redirect back through the sidecar.
+// rewriteLocation points a redirect back at the sidecar, for a client that uses the sidecar as its base URL.
 func (x *exchange) rewriteLocation(location string) string {
 	up := x.baseUpstream
 	if up == nil {

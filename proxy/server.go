@@ -1,5 +1,5 @@
-// Package proxy is the sidecar's HTTP front. It works out where a request is going, hands a call
-// that a route matches to the engine, and passes any other through. It never decides whether to send.
+// Package proxy is the sidecar's HTTP front. It finds a request's destination, hands a call that matches a route to
+// the engine, and passes any other call through. It never decides whether to send.
 package proxy
 
 import (
@@ -26,18 +26,18 @@ import (
 )
 
 const (
-	// stallTimeout ends a caller that has begun a request or an answer, and then moves no bytes.
+	// stallTimeout disconnects a client that stops in the middle of a request or a response.
 	stallTimeout = time.Minute
 	idleTimeout  = 10 * time.Minute
 	// maxConns limits the open client connections.
 	maxConns = 10_000
-	// maxCalls bounds the guarded calls under way, waiting duplicates among them.
+	// maxCalls limits the guarded calls in flight, including duplicates that are waiting.
 	maxCalls = 8192
-	// minBodyBudget bounds their request bodies together, unless three of the largest need more.
+	// minBodyBudget limits the memory of all request bodies together. It is raised to fit three of the largest.
 	minBodyBudget = 256 << 20
-	// smallBody is outside that budget, so that large requests cannot shut ordinary ones out.
+	// A body up to smallBody is outside that budget, so that large requests cannot starve ordinary ones.
 	smallBody = 32 << 10
-	// minBodyRate is the bytes a second at which a body that is kept in memory must arrive, after stallTimeout.
+	// minBodyRate is the slowest that a buffered body may arrive after stallTimeout, in bytes a second.
 	minBodyRate = 32 << 10
 )
 
@@ -95,7 +95,7 @@ type Server struct {
 	decompressSlots chan struct{}
 }
 
-// New makes a server.
+// New makes a server, which accepts no connection until Serve is called.
 func New(options Options, engine Engine, runs Runs) *Server {
 	s := &Server{
 		Options: options, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
@@ -105,14 +105,14 @@ func New(options Options, engine Engine, runs Runs) *Server {
 	return s
 }
 
-// Listener is an address on which calls come in.
+// Listener accepts calls on one address.
 type Listener struct {
 	net.Listener
-	// Upstream is the upstream whose own `listen` this is, or empty.
+	// Upstream names the upstream that has this address as its own `listen`. It is empty for the shared address.
 	Upstream string
 }
 
-// AddrPort is the address that it came to.
+// AddrPort is the address that the listener is bound to.
 func (l Listener) AddrPort() netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
 
 // Serve returns when the server is shut down.
@@ -129,7 +129,7 @@ func (s *Server) accept(listener Listener) error {
 		c, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return err
-		} else if err != nil { // most likely it is out of files
+		} else if err != nil { // most likely it is out of file descriptors
 			s.Log.Warn("a connection cannot be taken yet", "error", err)
 			s.conns.evictOne()
 			time.Sleep(20 * time.Millisecond)
@@ -155,7 +155,7 @@ func (s *Server) serveConn(c *requestConn) {
 		_ = c.client.Close()
 		return
 	}
-	_ = s.serveHTTP1(c) // a failure concerns only this caller
+	_ = s.serveHTTP1(c) // a failure concerns only this client
 }
 
 // Shutdown stops taking requests, and waits for those under way until ctx ends.

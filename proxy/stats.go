@@ -15,7 +15,7 @@ const (
 	guarded    = "guarded"
 	passed     = "passed"    // a read
 	unguarded  = "unguarded" // a write that passed
-	refused    = "refused"   // before any route had it
+	refused    = "refused"   // before a route matched
 	tunnelled  = "tunnelled"
 	distrusted = "distrusted"
 	uncounted  = "-"
@@ -28,7 +28,7 @@ const (
 	maxNameLength = 260
 )
 
-// callLabels is what calls are counted by. Name is a route's, or else a host's.
+// callLabels is what calls are counted by. Name is the route's name, or else the host.
 type callLabels struct {
 	Kind    string `json:"kind"`
 	Name    string `json:"name"`
@@ -44,8 +44,8 @@ type callCount struct {
 	Count int `json:"count"`
 }
 
-// callStats counts calls by proxy user name, for the account that `sidecar run` gives. It is kept in
-// memory, and forgets the user that has been quiet for longest.
+// callStats counts calls by proxy user name, for the summary that `sidecar run` prints. It is kept in memory, and
+// evicts the least recently used users.
 type callStats struct {
 	mu    sync.Mutex
 	users map[string]*userStats
@@ -56,51 +56,51 @@ type userStats struct {
 	counts map[callLabels]int
 	// trusts is true once the user has sent a request over the sidecar's TLS.
 	trusts bool
-	// inFlight is the guarded calls that are not counted yet. Their callers may have left.
+	// inFlight is the number of guarded calls that have not been counted yet. Their clients may have left.
 	inFlight int
 	lastUsed int64
 }
 
-func (t *callStats) forUser(user string) *userStats {
+func (s *callStats) forUser(user string) *userStats {
 	user = user[:min(len(user), maxUserLength)]
-	u := t.users[user]
+	u := s.users[user]
 	if u == nil {
-		if len(t.users) >= maxUsers {
-			t.evict()
+		if len(s.users) >= maxUsers {
+			s.evict()
 		}
 		u = &userStats{counts: map[callLabels]int{}}
-		t.users[strings.Clone(user)] = u
+		s.users[strings.Clone(user)] = u
 	}
-	t.clock++
-	u.lastUsed = t.clock
+	s.clock++
+	u.lastUsed = s.clock
 	return u
 }
 
-// evict drops a quarter, so that its cost is spread over many calls.
-func (t *callStats) evict() {
-	used := make([]int64, 0, len(t.users))
-	for _, u := range t.users {
-		used = append(used, u.lastUsed)
+// evict removes a quarter of the users, so that its cost is spread over many calls.
+func (s *callStats) evict() {
+	times := make([]int64, 0, len(s.users))
+	for _, u := range s.users {
+		times = append(times, u.lastUsed)
 	}
-	slices.Sort(used)
-	for name, u := range t.users {
-		if u.lastUsed <= used[len(used)/4] && u.inFlight == 0 {
-			delete(t.users, name)
+	slices.Sort(times)
+	for name, u := range s.users {
+		if u.lastUsed <= times[len(times)/4] && u.inFlight == 0 {
+			delete(s.users, name)
 		}
 	}
 }
 
-// begin notes a guarded call, which add must then count as begun.
-func (t *callStats) begin(user string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.forUser(user).inFlight++
+// begin records a guarded call in flight. add must follow, with begun set.
+func (s *callStats) begin(user string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forUser(user).inFlight++
 }
 
-func (t *callStats) add(user string, call callLabels, begun bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	u := t.forUser(user)
+func (s *callStats) add(user string, call callLabels, begun bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u := s.forUser(user)
 	if begun {
 		u.inFlight--
 	}
@@ -111,28 +111,28 @@ func (t *callStats) add(user string, call callLabels, begun bool) {
 	counts[call]++
 }
 
-func (t *callStats) noteTrust(user string) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.forUser(user).trusts = true
+func (s *callStats) noteTrust(user string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.forUser(user).trusts = true
 }
 
-func (t *callStats) trusts(user string) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return t.forUser(user).trusts
+func (s *callStats) trusts(user string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.forUser(user).trusts
 }
 
-func (t *callStats) list(user string) any {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+func (s *callStats) list(user string) any {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	counts := []callCount{}
-	for call, n := range t.forUser(user).counts {
+	for call, n := range s.forUser(user).counts {
 		counts = append(counts, callCount{call, n})
 	}
 	slices.SortFunc(counts, func(a, b callCount) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would),
 			cmp.Compare(a.Profiled, b.Profiled))
 	})
-	return map[string]any{"calls": counts, "under_way": t.forUser(user).inFlight}
+	return map[string]any{"calls": counts, "under_way": s.forUser(user).inFlight}
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// openTLS answers a caller's handshake in an upstream's name, and reports whether a request follows.
+// openTLS terminates TLS with a certificate for the upstream's host, and reports whether a request follows.
 func (s *Server) openTLS(c *requestConn) bool {
 	offered := false
 	secure := tls.Server(c.Conn, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
@@ -31,8 +31,8 @@ func (s *Server) openTLS(c *requestConn) bool {
 		}
 		return false
 	}
-	// Node checks the certificate after the handshake, and leaves without a word. So does a client
-	// that only opened a spare connection, but that one has used another.
+	// Node checks the certificate after the handshake, and closes silently if it is not trusted. A client that opened a
+	// spare connection does the same, but it has sent a request on another connection.
 	var first [1]byte
 	opened := time.Now()
 	if _, err := io.ReadFull(secure, first[:]); err != nil {

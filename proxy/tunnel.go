@@ -16,7 +16,7 @@ import (
 
 const established = "HTTP/1.1 200 Connection established\r\n\r\n"
 
-// connect looks inside a tunnel to an upstream or to the sidecar itself, and leaves any other untouched.
+// connect intercepts a tunnel to an upstream or to the sidecar itself. Any other tunnel is relayed untouched.
 func (x *exchange) connect() error {
 	s := x.server
 	if x.conn.tunnel || x.conn.serverName != "" || x.conn.upstream != "" {
@@ -55,7 +55,7 @@ func (x *exchange) connect() error {
 	return nil
 }
 
-// tunnelTo copies bytes both ways, and passes each side's end on to the other.
+// tunnelTo writes head, and then copies bytes both ways. It passes each side's half-close on to the other.
 func (x *exchange) tunnelTo(head []byte, peer net.Conn) {
 	out, client := x.conn.Conn, x.conn.client
 	client.setPeer(peer)
@@ -75,7 +75,7 @@ func (x *exchange) tunnelTo(head []byte, peer net.Conn) {
 	})
 }
 
-// copyAndCloseWrite reports whether from ended cleanly, and to was told.
+// copyAndCloseWrite reports whether from ended cleanly and to was half-closed.
 func copyAndCloseWrite(to, from net.Conn) bool {
 	_, err := io.Copy(to, from)
 	return err == nil && wire.CloseWrite(to) == nil
@@ -87,7 +87,7 @@ func (x *exchange) upgrade() string {
 	if asked == "" || !x.framing.wantsUpgrade() {
 		return ""
 	}
-	// An upstream's calls could go on unguarded in HTTP/2 or TLS.
+	// After a switch to HTTP/2 or TLS, calls to an upstream could continue unguarded.
 	if !strings.EqualFold(asked, "websocket") && (strings.Contains(strings.ToLower(asked), "h2c") || x.isUpstream(x.origin)) {
 		return ""
 	}
@@ -103,7 +103,7 @@ func (x *exchange) switchProtocols(answer *upstream.Answer) {
 	x.tunnelTo(append(head, "\r\n"...), answer.Switched)
 }
 
-// listenerAt knows the sidecar's addresses by any name. The admin address is not among them.
+// listenerAt finds the sidecar's listener at an origin, under any host name. The admin address is not one.
 func (s *Server) listenerAt(origin wire.Origin) (Listener, bool) {
 	if address, own := s.Client.OwnAddress(origin.Address); own && !origin.TLS {
 		for _, l := range s.Listeners {

@@ -171,7 +171,7 @@ func (s *Sidecar) startObserver() error {
 	runs := compensation.New(engine)
 	engine.Start()
 	runs.Start()
-	s.proxy.SetObserver(engine, runs)
+	s.proxy.SetObserver(engine.Observe, runs)
 	s.observing = true
 	return nil
 }

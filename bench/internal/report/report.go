@@ -5,14 +5,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/dustin/go-humanize"
 )
 
-// Report is one benchmark.
 type Report struct {
 	Command  string     `json:"command"`
 	Machine  string     `json:"machine"`
@@ -38,7 +41,6 @@ func New() *Report {
 	return &Report{Machine: machine + ", shared with the load and the upstream", Began: time.Now().UTC().Truncate(time.Second), Sections: []*Section{}}
 }
 
-// Begin adds a section.
 func (r *Report) Begin(scenario, title string) *Section {
 	r.Sections = append(r.Sections, &Section{Scenario: scenario, Title: title})
 	return r.Sections[len(r.Sections)-1]
@@ -75,7 +77,7 @@ type Section struct {
 	Plot    string   `json:"-"`
 }
 
-// Row is the figures of one contestant, by name.
+// Row is the figures of one proxy or setup, by name.
 type Row struct {
 	Name    string            `json:"name"`
 	Figures map[string]Rounds `json:"figures"`
@@ -124,7 +126,6 @@ func (s *Section) Relate(figure, base, name string) {
 	}
 }
 
-// Note adds a sentence.
 func (s *Section) Note(format string, args ...any) {
 	s.Notes = append(s.Notes, fmt.Sprintf(format, args...))
 }
@@ -139,12 +140,10 @@ type Target struct {
 	Met    bool    `json:"met"`
 }
 
-// AtLeast adds a target.
 func (s *Section) AtLeast(what string, value, target float64) {
 	s.Targets = append(s.Targets, Target{what, value, "at least", target, value >= target})
 }
 
-// AtMost adds a target.
 func (s *Section) AtMost(what string, value, target float64) {
 	s.Targets = append(s.Targets, Target{what, value, "at most", target, value <= target})
 }
@@ -165,5 +164,39 @@ type Curve struct {
 	Ys []float64 `json:"ys"`
 }
 
-// Add appends a point.
 func (c *Curve) Add(x, y float64) { c.Xs, c.Ys = append(c.Xs, x), append(c.Ys, y) }
+
+// Rounds are the measurements of one figure.
+type Rounds []float64
+
+// Median needs at least one round.
+func (r Rounds) Median() float64 {
+	sorted := slices.Sorted(slices.Values(r))
+	return (sorted[(len(r)-1)/2] + sorted[len(r)/2]) / 2
+}
+
+// String gives the median and the range.
+func (r Rounds) String() string {
+	switch len(r) {
+	case 0:
+		return ""
+	case 1:
+		return number(r[0])
+	}
+	return fmt.Sprintf("%s (%s to %s)", number(r.Median()), number(slices.Min(r)), number(slices.Max(r)))
+}
+
+func (r Rounds) MarshalJSON() ([]byte, error) {
+	return json.Marshal(map[string]any{"median": r.Median(), "min": slices.Min(r), "max": slices.Max(r), "rounds": []float64(r)})
+}
+
+// number keeps about as many digits as a measurement has.
+func number(value float64) string {
+	switch size := math.Abs(value); {
+	case size >= 20 || value == math.Trunc(value):
+		return humanize.Comma(int64(math.Round(value)))
+	case size >= 2:
+		return strconv.FormatFloat(value, 'f', 1, 64)
+	}
+	return strconv.FormatFloat(value, 'f', 2, 64)
+}

@@ -15,10 +15,10 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// A browser never keeps the admin token. A link has a ticket, which is good for one session, so the
-// copy of the link in the browser's history is worth nothing. Both are kept in memory, by their hashes.
+// A browser never holds the admin token. A sign-in link has a single-use ticket that is exchanged for a session, so
+// the link in the browser's history is worthless. Tickets and sessions are kept in memory, by their hashes.
 
-// access is a set of the things that a caller can show.
+// access is a set of kinds of credential.
 type access int
 
 const (
@@ -66,7 +66,7 @@ func bearerOf(r *http.Request) [32]byte {
 	return [32]byte{}
 }
 
-// lookUp gives the request's pass, which is of no kind if it has none that is good. With spend it is good no longer.
+// lookUp returns the request's credential. Its kind is zero if it is missing or invalid. With revoke, it is also deleted.
 func (s *credentialStore) lookUp(r *http.Request, now time.Time, revoke bool) credential {
 	given := bearerOf(r)
 	if subtle.ConstantTimeCompare(given[:], s.token[:]) == 1 {
@@ -84,7 +84,7 @@ func (s *credentialStore) lookUp(r *http.Request, now time.Time, revoke bool) cr
 	return found
 }
 
-// issue makes room, if it must, by ending the pass that would end first.
+// issue makes a credential. If the store is full, it first deletes the one that expires soonest.
 func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.Duration) Pass {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -120,7 +120,7 @@ func (a *api) issueTicket(r *http.Request) (int, any, error) {
 
 func (a *api) signIn(r *http.Request) (int, any, error) {
 	given := a.credentials.lookUp(r, a.Tasks.Now(), true)
-	if given.kind == 0 { // another request has spent it since this one was admitted
+	if given.kind == 0 { // another request has used the ticket since this one was authorized
 		return 0, nil, unauthorized()
 	}
 	return http.StatusOK, a.credentials.issue(bySession, given.by, a.Tasks.Now(), sessionTTL), nil
@@ -131,8 +131,8 @@ func (a *api) signOut(r *http.Request) (int, any, error) {
 	return http.StatusOK, struct{}{}, nil
 }
 
-// refuseRebinding guards a handler that needs no token. A web page whose name has been pointed at
-// loopback could otherwise read its answer, so such a request needs the token after all.
+// refuseRebinding guards a handler that needs no token. A request that may come from a DNS rebinding attack needs the
+// token after all, or a web page could read the response.
 func (a *api) refuseRebinding(open http.Handler) http.HandlerFunc {
 	withToken := a.serve(func(*http.Request) (int, any, error) { return http.StatusOK, http.HandlerFunc(open.ServeHTTP), nil })
 	return func(w http.ResponseWriter, r *http.Request) {

@@ -19,7 +19,7 @@ func (a *api) backup(*http.Request) (int, any, error) {
 	}), nil
 }
 
-// backupWriter gives up on a client that stalls, and when the sidecar stops, since it holds a snapshot.
+// backupWriter fails when the client stalls or the sidecar stops, because a backup holds a snapshot open.
 type backupWriter struct {
 	http.ResponseWriter
 	tasks *sched.Group

@@ -13,8 +13,8 @@ import (
 
 // This file prepares effects and their messages for people, with their secrets hidden.
 
-// prepareForDisplay adds the effects' repeats, and hides the secrets in their paths. It cannot fail: a decision
-// that was made must be answered, with the repeats or without.
+// prepareForDisplay adds the effects' repeats, and hides the secrets in their paths. It ignores the journal's errors,
+// because a decision that was made must get its response.
 func (a *api) prepareForDisplay(effects []Effect) {
 	ids := make([]string, len(effects))
 	for i, e := range effects {
@@ -27,7 +27,7 @@ func (a *api) prepareForDisplay(effects []Effect) {
 	}
 }
 
-// hidePath is for an effect of an earlier format, or one whose route has come to name a credential in its path.
+// hidePath covers effects stored in an earlier format, and routes that now declare a credential in their path.
 func (a *api) hidePath(e *Effect) {
 	scrubber, path := new(scrub.Scrubber), wire.Path(strings.Split(strings.TrimPrefix(e.Path, "/"), "/"))
 	if route := a.Engine.Policy().Route(e.Route); route != nil {
@@ -42,7 +42,7 @@ func (a *api) hidePath(e *Effect) {
 
 const maxShownBody = 1 << 20
 
-// addMessages gives the detail its request and its answers.
+// addMessages adds the request and the responses to detail, with their secrets hidden.
 func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 	scrubber := new(scrub.Scrubber)
 	if err := a.Engine.AddSecrets(scrubber, w); err != nil {
@@ -52,7 +52,7 @@ func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 	detail.Request = messageOf(scrubber, w.Request.Header, w.Request.Body, limit)
 	detail.Request.Query = scrubber.Query(w.Request.Query())
 
-	// Only the answers lose the copies of the request's secret fields. An approver must see every other field of the request.
+	// Copies of the request's secret fields are hidden only in the responses. An approver must see the rest of the request.
 	sent, _ := payload.Of(w.Request.Header, w.Request.Body, limit) // else it is searched as it is
 	scrubber.LearnQuery(w.Request.Query())
 	scrubber.Learn(nil, sent)

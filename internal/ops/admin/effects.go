@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -15,18 +16,14 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// maxScanned bounds the work of one page. A rare filter can so give a short page that is not the last.
+// maxScanned limits the effects read for one page. A selective filter can therefore give a short page that is not the last.
 const maxScanned = 20_000
 
-// candidate is an effect that a page may hold, and the cursor that goes on after it.
+// candidate is an effect that a page may hold, with the cursor that resumes after it.
 type candidate struct{ id, cursor string }
 
 func (a *api) listEffects(r *http.Request) (int, any, error) {
-	state, err := stateOf(r, lifecycle.EffectLabels())
-	if err != nil {
-		return 0, nil, err
-	}
-	limit, err := limitOf(r)
+	state, limit, err := pageQuery(r, lifecycle.EffectLabels())
 	if err != nil {
 		return 0, nil, err
 	}
@@ -58,6 +55,13 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 	})
 	a.prepareForDisplay(page.Effects)
 	return http.StatusOK, page, err
+}
+
+// matchesText reports whether one of an effect's identifiers contains text, which must be in lower case.
+func matchesText(e *ledger.Effect, text string) bool {
+	return text == "" || slices.ContainsFunc([]string{e.ID, e.Key.Value, e.Run, e.Step, e.Route, e.Path}, func(name string) bool {
+		return strings.Contains(strings.ToLower(name), text)
+	})
 }
 
 // candidates gives a run's effects in the run's order, or all effects from the newest.
@@ -160,7 +164,7 @@ func (a *api) decideApproval(approve bool) endpoint {
 	}
 }
 
-// answer takes a JSON string as the body's text, so that a body need not be JSON.
+// answer builds the response to store. A JSON string is taken as the body's text, so that a body need not be JSON.
 func (r Resolution) answer() (*wire.Response, error) {
 	status := cmp.Or(r.Status, http.StatusOK)
 	if status < 200 || status > 399 {

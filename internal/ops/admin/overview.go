@@ -14,21 +14,21 @@ import (
 const (
 	// maxWaitingShown is how many of each kind an Attention lists.
 	maxWaitingShown = 20
-	// maxApprovalsRead bounds the reading of held effects, since no index tells those that are unanswered.
+	// maxApprovalsRead limits the held effects that are read, since no index lists the undecided ones.
 	maxApprovalsRead = 1000
 )
 
-// Attention is what waits for a person.
+// Attention lists what needs an operator.
 type Attention struct {
 	Unknown Waiting `json:"unknown"`
 	Stuck   Waiting `json:"stuck"`
-	// Held has those that wait for approval, and not those that wait for a commit or a retry.
+	// Held has the effects that wait for approval, but not those that wait for a commit or a retry.
 	Held      Waiting `json:"held"`
 	StuckRuns []Run   `json:"stuck_runs"`
 	Observing bool    `json:"observing"`
 }
 
-// Waiting is the number of effects of one kind, and the first of them. With More, Count is where the counting stopped.
+// Waiting counts the effects of one kind, and lists the first few. If More is set, Count is a lower bound.
 type Waiting struct {
 	Count   int      `json:"count"`
 	More    bool     `json:"more,omitempty"`
@@ -49,13 +49,13 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		found.StuckRuns, _, errs[3] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelStuck}, "", maxWaitingShown, false)
 		return cmp.Or(errs[:]...)
 	})
-	a.prepareForDisplay(found.Unknown.Effects)
-	a.prepareForDisplay(found.Stuck.Effects)
-	a.prepareForDisplay(found.Held.Effects)
+	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held} {
+		a.prepareForDisplay(w.Effects)
+	}
 	return http.StatusOK, found, err
 }
 
-// waitingIn lists from the newest.
+// waitingIn lists the newest first.
 func waitingIn(v *ledger.View, state lifecycle.Label, backlog ledger.Backlog) (Waiting, error) {
 	count := backlog.Effects[state].Count
 	w := Waiting{Count: count, More: count >= ledger.MaxCounted, Effects: []Effect{}}
@@ -70,7 +70,7 @@ func waitingIn(v *ledger.View, state lifecycle.Label, backlog ledger.Backlog) (W
 	return w, err
 }
 
-// awaitingApproval lists from the one that runs out first.
+// awaitingApproval lists the earliest deadline first.
 func awaitingApproval(v *ledger.View) (Waiting, error) {
 	items, err := v.Queued(ledger.ApprovalQueue, "", time.Unix(1<<40, 0), maxApprovalsRead)
 	w := Waiting{More: len(items) == maxApprovalsRead, Effects: []Effect{}}
@@ -82,7 +82,8 @@ func awaitingApproval(v *ledger.View) (Waiting, error) {
 		if e.State != lifecycle.AwaitingApproval {
 			continue
 		}
-		if w.Count++; w.Count <= maxWaitingShown {
+		w.Count++
+		if w.Count <= maxWaitingShown {
 			w.Effects = append(w.Effects, effectOf(e))
 		}
 	}
@@ -97,4 +98,45 @@ func (a *api) duplicates(r *http.Request) (int, any, error) {
 	}
 	series, err := a.Journal.Counts(span)
 	return http.StatusOK, series, err
+}
+
+// Found lists the runs and effects whose id or key equals the query.
+type Found struct {
+	Runs    []Run    `json:"runs"`
+	Effects []Effect `json:"effects"`
+}
+
+// search reads only indexes, so it takes the same time in a ledger of any size.
+func (a *api) search(r *http.Request) (int, any, error) {
+	text, found := r.URL.Query().Get("q"), Found{Runs: []Run{}, Effects: []Effect{}}
+	if text == "" {
+		return 0, nil, problem.New(problem.BadRequest, "q must be a run's id, an effect's id or a key.")
+	}
+	err := a.Ledger.View(func(v *ledger.View) error {
+		run, err := v.Run(text)
+		if err != nil {
+			return err
+		}
+		if run != nil {
+			shown, err := summarizeRun(v, run, true)
+			if err != nil {
+				return err
+			}
+			found.Runs = append(found.Runs, shown)
+		}
+		e, err := v.Effect(text)
+		if err != nil {
+			return err
+		}
+		if e != nil && !e.Expired(v.Now) {
+			found.Effects = append(found.Effects, effectOf(e))
+		}
+		keyed, err := a.Engine.WithKey(v.Reader, text)
+		for _, e := range keyed {
+			found.Effects = append(found.Effects, effectOf(e))
+		}
+		return err
+	})
+	a.prepareForDisplay(found.Effects)
+	return http.StatusOK, found, err
 }

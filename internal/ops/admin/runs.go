@@ -15,14 +15,11 @@ import (
 
 func (a *api) listRuns(r *http.Request) (int, any, error) {
 	states := lifecycle.RunLabels()
-	if state, err := stateOf(r, states); err != nil {
+	state, limit, err := pageQuery(r, states)
+	if err != nil {
 		return 0, nil, err
 	} else if state != "" {
 		states = []lifecycle.Label{state}
-	}
-	limit, err := limitOf(r)
-	if err != nil {
-		return 0, nil, err
 	}
 	cursor, err := base64.RawURLEncoding.DecodeString(r.URL.Query().Get("cursor"))
 	if err != nil {
@@ -124,7 +121,7 @@ func (a *api) retry(r *http.Request) (int, any, error) {
 	return a.decideRun(r, &body, func(id string, d lifecycle.Decision) error { return a.Runs.Retry(id, body.Force, d) })
 }
 
-// decideRun reads the request into body, of which who is a part, acts, and answers with the run.
+// decideRun reads the request into body, calls act, and responds with the run.
 func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lifecycle.Decision) error) (int, any, error) {
 	id := r.PathValue("run")
 	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {

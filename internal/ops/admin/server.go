@@ -35,7 +35,7 @@ var openAPI []byte
 
 const (
 	defaultLimit = "100"
-	// MaxLimit is the most that one page holds.
+	// MaxLimit is the largest page size.
 	MaxLimit = 1000
 )
 
@@ -86,10 +86,11 @@ type api struct {
 	origins     http.CrossOriginProtection
 }
 
-// endpoint gives a status and a value to send as JSON, or else an http.HandlerFunc that writes the answer.
+// endpoint returns a status and a value to send as JSON. The value may instead be an http.HandlerFunc that writes the
+// response.
 type endpoint func(*http.Request) (int, any, error)
 
-// Handler is the API. Every request but those for the OpenAPI file, the metrics and the console's files needs the token or a session.
+// Handler returns the API. Only the OpenAPI file, the metrics and the console's files need no token or session.
 func Handler(o Options) http.Handler {
 	a := &api{Options: o, credentials: credentialStore{token: sha256.Sum256([]byte(o.Token)), issued: map[[32]byte]credential{}}}
 	mux := http.NewServeMux()
@@ -217,20 +218,17 @@ func readDecision(r *http.Request, body decisionBody) (lifecycle.Decision, error
 	return body.check()
 }
 
-func limitOf(r *http.Request) (int, error) {
-	limit, err := strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), defaultLimit))
-	if err != nil || limit < 1 || limit > MaxLimit {
-		return 0, problem.New(problem.BadRequest, "limit must be a number from 1 to %d.", MaxLimit)
-	}
-	return limit, nil
-}
-
-func stateOf[S ~string](r *http.Request, known []S) (S, error) {
-	state := S(r.URL.Query().Get("state"))
+// pageQuery reads the parameters that every list takes. state is empty if the list is not filtered.
+func pageQuery(r *http.Request, known []lifecycle.Label) (state lifecycle.Label, limit int, err error) {
+	state = lifecycle.Label(r.URL.Query().Get("state"))
 	if state != "" && !slices.Contains(known, state) {
-		return "", problem.New(problem.BadRequest, "state must be one of %q.", known)
+		return "", 0, problem.New(problem.BadRequest, "state must be one of %q.", known)
 	}
-	return state, nil
+	limit, err = strconv.Atoi(cmp.Or(r.URL.Query().Get("limit"), defaultLimit))
+	if err != nil || limit < 1 || limit > MaxLimit {
+		return "", 0, problem.New(problem.BadRequest, "limit must be a number from 1 to %d.", MaxLimit)
+	}
+	return state, limit, nil
 }
 
 func badCursor() error {

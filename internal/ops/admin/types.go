@@ -38,7 +38,7 @@ type Effect struct {
 	Deferred bool    `json:"deferred,omitempty"`
 	Read     bool    `json:"read,omitempty"`
 	History  []Event `json:"history"`
-	// Runs are those that still hold it.
+	// Runs are the runs that the effect still belongs to.
 	Runs    []string         `json:"runs,omitempty"`
 	Repeats *journal.Repeats `json:"repeats,omitempty"`
 }
@@ -51,7 +51,6 @@ type Approval struct {
 	OnTimeout string `json:"on_timeout"`
 }
 
-// EffectDetail is an effect with its messages.
 type EffectDetail struct {
 	Effect
 	Request   *Message           `json:"request"`
@@ -97,17 +96,17 @@ type Run struct {
 	History  []Event         `json:"history"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted bool `json:"aborted,omitempty"`
-	// Glance is the first of its effects, if a list was asked for them.
+	// Glance lists the run's first effects, if the request asked for them.
 	Glance []EffectSummary `json:"glance,omitempty"`
 }
 
-// EffectSummary is an effect in two words.
+// EffectSummary is an effect's route and state.
 type EffectSummary struct {
 	Route string          `json:"route"`
 	State lifecycle.Label `json:"state"`
 }
 
-// RunDetail is a run with its effects, in order.
+// RunDetail has the run's effects in order.
 type RunDetail struct {
 	Run
 	Effects   []Effect                 `json:"effects"`
@@ -133,19 +132,16 @@ type Decision struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Retry is the body of a retry.
 type Retry struct {
 	Decision
 	Force bool `json:"force,omitempty"`
 }
 
-// ApprovalDecision is the body of an approval or a denial.
 type ApprovalDecision struct {
 	Decision
 	Version int `json:"version,omitempty"`
 }
 
-// Resolution is the body of a resolve.
 type Resolution struct {
 	Decision
 	As      lifecycle.Label `json:"as"`

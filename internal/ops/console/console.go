@@ -11,11 +11,11 @@ import (
 //go:embed static
 var static embed.FS
 
-// policy lets the page load and call its own origin alone, be framed by nobody, and turn no text into markup.
+// policy limits the page to its own origin, forbids framing it, and forbids turning strings into markup.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// The system's table of types is not asked, since some have a wrong one for scripts.
+// The system's MIME table is not used, since some systems have a wrong type for scripts.
 var types = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }

@@ -1,5 +1,5 @@
-// Package explain says what the sidecar would do with a request, and neither sends nor writes.
-// The decision is the engine's own, made on a running sidecar's ledger or on an empty one.
+// Package explain says what the sidecar would do with a request, and neither sends nor writes. The real engine
+// decides, on a running sidecar's ledger or on an empty one.
 package explain
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Passed is the decision for a request that no route takes.
+// Passed is the decision for a request that matches no route.
 const Passed = "passed"
 
 // Report never holds a credential. It quotes no path or query either, since a token can be part of one.
@@ -28,7 +28,7 @@ type Report struct {
 	Reason   string       `json:"reason"`
 	// Observing is true if the decision would only be reported, and the call sent.
 	Observing bool `json:"observing"`
-	// Ledger is false if the call was taken for a first one.
+	// Ledger is false if no ledger was read, so that the call was treated as new.
 	Ledger bool `json:"ledger"`
 
 	Upstream string `json:"upstream,omitempty"`
@@ -38,7 +38,7 @@ type Report struct {
 	Key      *Key   `json:"key,omitempty"`
 }
 
-// Route is the route that takes the call, in the words of `sidecar check`.
+// Route is the route that matches, as `sidecar check` describes it.
 type Route struct {
 	Name      string `json:"name"`
 	Match     string `json:"match"`
@@ -46,21 +46,6 @@ type Route struct {
 	IfUnknown string `json:"if_unknown"`
 	Undo      string `json:"undo"`
 	Guards    string `json:"guards"`
-}
-
-// Live returns a function that explains requests by a running sidecar's policy and ledger.
-// servers lists the stdio servers that are attached for an upstream.
-func Live(engine *dedupe.Engine, servers func(upstream string) []string) func(Request) (Report, error) {
-	return func(request Request) (Report, error) {
-		if !engine.Policy().Observe {
-			return explain(engine, request, servers)
-		}
-		observer, err := engine.Observer()
-		if err != nil {
-			return Report{}, err
-		}
-		return explain(observer, request, servers)
-	}
 }
 
 // explain fails only if the request is not valid HTTP. A refusal is part of the report.
@@ -157,7 +142,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	return nil
 }
 
-// selectServer takes the call for one to the newest attached server, and says so if that is not the only choice.
+// selectServer addresses the call to the newest attached server. It returns a note unless exactly one is attached.
 func selectServer(call *policy.Call, attached []string) (note string) {
 	if len(attached) == 0 {
 		return " No server is attached, so it was not compared with the effects that belong to one."
@@ -184,7 +169,7 @@ func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
 	return nil
 }
 
-// nearMisses says what a request would have had to be.
+// nearMisses lists the routes or the upstreams that the request could have been meant for.
 func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
 	const maxListed = 8
 	lead, list := " Below the upstream's url, its routes match: ", []string(nil)

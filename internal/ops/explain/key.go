@@ -9,7 +9,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 )
 
-// Key is what makes another call the same effect.
+// Key is what identifies the call's effect.
 type Key struct {
 	Keying lifecycle.KeyKind `json:"keying"`
 	// Values are the caller's key, or the values of a business key.
@@ -36,7 +36,7 @@ func KeySourceOf(route *policy.Route, w ledger.Loaded) *KeySource {
 	return source
 }
 
-// keyOf takes the values from the call without its credentials, so no expression can carry one out.
+// keyOf evaluates the key on the call without its credentials, so that no expression can leak one.
 func keyOf(call *policy.Call, keying lifecycle.KeyKind) *Key {
 	sum, _ := call.Fingerprint() // the call has a keying, so this has succeeded before
 	key := &Key{Keying: keying, Fingerprint: fmt.Sprintf("%x", sum[:6])}

@@ -13,7 +13,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Request is the call to explain.
 type Request struct {
 	Method string `json:"method"`
 	// URL is the upstream's own, or /<upstream name>/<path>.
@@ -47,7 +46,7 @@ func (r Request) parse() (header wire.Header, body []byte, err error) {
 	return header, body, nil
 }
 
-// locate gives the request as its upstream would get it, and the upstreams that it lies under.
+// locate returns the request as its upstream would get it, and the upstreams whose URL is a prefix of its own.
 func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*policy.Upstream, error) {
 	target, _, _ := strings.Cut(r.URL, "#") // no client sends a fragment
 	message := func(host, target string) *wire.Request {

@@ -17,14 +17,14 @@ const (
 	maxDifferences  = 10
 )
 
-// keyReuse is a call that got key-reused, with its line.
+// keyReuse is a call that was refused with key-reused, and its line in the journal.
 type keyReuse struct {
 	effect string
 	call   *policy.Call
 	line   Line
 }
 
-// compareLater reports whether it took the call. If not, its line is to go without differences.
+// compareLater reports whether it queued the call. If not, the line is recorded without differences.
 func (j *Journal) compareLater(r keyReuse) bool {
 	if max(len(r.call.Request.Body), r.call.DecompressedSize()) > maxComparedBody {
 		return false
@@ -50,7 +50,7 @@ func (j *Journal) compareWaiting() {
 	}
 }
 
-// compare gives nothing if a request is not all there.
+// compare returns nil if either request is incomplete.
 func (j *Journal) compare(r keyReuse) []fingerprint.Difference {
 	whole, err := j.parts.Ledger.Load(r.effect)
 	if err != nil || whole.Request == nil {

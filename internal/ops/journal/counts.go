@@ -10,7 +10,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// Count is calls by what they got. Refused has only those that were refused as repeats of an effect.
+// Count counts calls by outcome. Refused counts only those that were refused as repeats of an effect.
 type Count struct {
 	Executed int `json:"executed"`
 	Replayed int `json:"replayed"`
@@ -26,8 +26,8 @@ type routeMinute struct {
 	route  string
 }
 
-// ring is a fixed number of memos, each with the counts of one step of time. A new step takes the
-// place of the oldest, so nothing needs to be swept.
+// ring is a ring buffer of memos, each with the counts of one interval. A new interval overwrites the oldest, so
+// nothing needs to be swept.
 type ring struct{ step, slots int64 }
 
 var (
@@ -44,7 +44,7 @@ func (r ring) start(at int64) int64 { return at - at%r.step }
 
 func (r ring) name(at int64) string { return fmt.Sprintf("counts/%d/%d", r.step, at/r.step%r.slots) }
 
-// read gives the slot for a time, which is empty if it was last used for another.
+// read returns the slot for a time. The slot is empty if it still holds an older interval.
 func (r ring) read(from ledger.Reader, at int64) slot {
 	if s := readMemo[slot](from, r.name(at)); s.Start == r.start(at) && s.Routes != nil {
 		return s
@@ -77,12 +77,12 @@ func (j *Journal) writeCounts(counts map[routeMinute]Count) error {
 // MaxSpan is how far back the counts go.
 const MaxSpan = 7 * 24 * time.Hour
 
-// Series is each route's counts in steps of time, of which the last is not over.
+// Series is each route's counts per interval. The last interval is still in progress.
 type Series struct {
 	From        time.Time `json:"from"`
 	StepSeconds int64     `json:"step_seconds"`
 	Steps       int       `json:"steps"`
-	// Routes begins with the one that had most calls stopped.
+	// Routes is sorted by replayed plus refused calls, highest first.
 	Routes []RouteSeries `json:"routes"`
 }
 
@@ -93,7 +93,7 @@ type RouteSeries struct {
 	Steps []Count `json:"steps"`
 }
 
-// Counts gives the latest span: by the minute up to an hour, and beyond that by the hour.
+// Counts covers the latest span of time: by the minute for up to an hour, and otherwise by the hour.
 func (j *Journal) Counts(span time.Duration) (Series, error) {
 	r := hours
 	if span <= time.Hour {

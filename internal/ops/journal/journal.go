@@ -1,6 +1,6 @@
-// Package journal remembers the calls that were not sent, for people to look at: what became of
-// each effect's repeats, and how many each route had over time. It is best effort. A call only
-// leaves a note in memory, the notes are written every few seconds, and what does not fit is dropped.
+// Package journal records the calls that were not sent, for the console: each effect's repeats, and each route's
+// counts over time. It is best effort. Calls are batched in memory and written every few seconds. What does not fit is
+// dropped.
 package journal
 
 import (
@@ -17,7 +17,7 @@ import (
 
 const (
 	flushInterval = 2 * time.Second
-	// maxPending bounds the lines that wait for one flush, and so its work. The counts are never dropped for this.
+	// maxPending limits the lines in one batch, and so the work of a flush. It does not apply to the counts.
 	maxPending = 1024
 )
 
@@ -28,7 +28,7 @@ type Journal struct {
 	// reused holds the calls that wait to be compared with their effects' requests.
 	reused chan keyReuse
 
-	// flushing keeps a reader from missing the notes that are on their way to the ledger. No call takes it.
+	// flushing keeps a reader from missing a batch that is being written. Note never takes it.
 	flushing sync.RWMutex
 	mu       sync.Mutex
 	pending  batch
@@ -45,12 +45,12 @@ func newBatch() batch {
 	return batch{repeats: map[string]*Repeats{}, counts: map[routeMinute]Count{}}
 }
 
-// New makes a journal that lies in the ledger of these parts.
+// New makes a journal that is stored in parts.Ledger.
 func New(parts dedupe.Parts) *Journal {
 	return &Journal{parts: parts, wake: sched.NewSignal(), reused: make(chan keyReuse, maxWaitingReuses), pending: newBatch()}
 }
 
-// Start writes the notes in the background, until the tasks stop. Flush writes the last of them.
+// Start flushes in the background until the tasks stop. Call Flush afterwards for the last batch.
 func (j *Journal) Start() {
 	j.parts.Tasks.Loop(j.wake, func() time.Duration {
 		j.compareWaiting()
@@ -62,7 +62,7 @@ func (j *Journal) Start() {
 	})
 }
 
-// Note records what a call got. It never waits for the ledger. The call must not change afterwards.
+// Note records a call's result. It never waits for the ledger. The call must not be modified afterwards.
 func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 	count, repeat := classify(result)
 	if count == (Count{}) && !repeat {
@@ -100,7 +100,7 @@ func classify(r dedupe.Result) (count Count, repeat bool) {
 	switch r.Problem.Code {
 	case problem.KeyReused, problem.KeyChanged, problem.PossibleDuplicate, problem.CredentialsChanged, problem.InFlight, problem.ResultTooLarge:
 		return Count{Refused: 1}, true
-	case problem.OutcomeUnknown: // with another status it is the send itself
+	case problem.OutcomeUnknown: // with another status, this call was the one that was sent
 		if r.Problem.Status == http.StatusConflict {
 			return Count{Refused: 1}, true
 		}
@@ -126,7 +126,7 @@ func (n *batch) add(effect string, line Line) {
 	n.lines += len(repeats.Lines) - before
 }
 
-// Flush writes the notes. They are lost if it fails, and while the disk's room is needed for results.
+// Flush writes the batch. The batch is lost if the write fails, or if the disk is so full that results need the space.
 func (j *Journal) Flush() {
 	j.flushing.Lock()
 	defer j.flushing.Unlock()

@@ -14,20 +14,20 @@ import (
 
 const (
 	maxLines = 16
-	// mergeWindow is how long like calls share a line.
+	// mergeWindow is how long identical calls share one line.
 	mergeWindow = time.Second
 	// effectsPerUpdate keeps a flush from holding up the claims that queue behind it.
 	effectsPerUpdate = 32
 )
 
-// Repeats is the calls that meant an effect and were not sent. Lines has the latest of them.
+// Repeats counts the calls that matched an effect and were not sent. Lines has the latest of them.
 type Repeats struct {
 	Replayed int    `json:"replayed"`
 	Refused  int    `json:"refused"`
 	Lines    []Line `json:"lines"`
 }
 
-// Line is Count like calls, from At to Last.
+// Line stands for Count identical calls, made between At and Last.
 type Line struct {
 	At      time.Time      `json:"at"`
 	Last    time.Time      `json:"last"`
@@ -35,7 +35,7 @@ type Line struct {
 	Outcome dedupe.Outcome `json:"outcome"`
 	Code    problem.Code   `json:"code,omitempty"`
 	Run     string         `json:"run,omitempty"`
-	// Differences says, of a key-reused or a possible-duplicate, how the call differed from the first. More counts those left out.
+	// Differences says how a key-reused or possible-duplicate call differed from the first. More counts those left out.
 	Differences []fingerprint.Difference `json:"differences,omitempty"`
 	More        int                      `json:"more,omitempty"`
 }
@@ -48,7 +48,7 @@ func (r *Repeats) count(l Line) {
 	}
 }
 
-// add makes room by dropping a line of the commonest kind, so that a storm of replays cannot push out the one refusal.
+// add drops a line of the commonest kind when it is full, so that many replays cannot push out one refusal.
 func (r *Repeats) add(l Line) {
 	if len(r.Lines) > 0 {
 		last := &r.Lines[len(r.Lines)-1]
@@ -63,7 +63,8 @@ func (r *Repeats) add(l Line) {
 	}
 	kinds, commonest := map[problem.Code]int{}, l.Code
 	for _, line := range r.Lines {
-		if kinds[line.Code]++; kinds[line.Code] > kinds[commonest] {
+		kinds[line.Code]++
+		if kinds[line.Code] > kinds[commonest] {
 			commonest = line.Code
 		}
 	}
@@ -78,7 +79,7 @@ func (r *Repeats) merge(later *Repeats) {
 	}
 }
 
-// readMemo takes a memo that cannot be read for none. The next flush replaces it.
+// readMemo treats an unreadable memo as empty. The next flush replaces it.
 func readMemo[T any](r ledger.Reader, name string) (value T) {
 	if content, err := r.Memo(name); err != nil || json.Unmarshal(content, &value) != nil {
 		return *new(T)
@@ -116,7 +117,7 @@ func (j *Journal) writeRepeats(repeats map[string]*Repeats) error {
 	return nil
 }
 
-// Of gives the repeats of those of the effects that have had any.
+// Of returns the repeats by effect. An effect with none is left out.
 func (j *Journal) Of(effects ...string) (map[string]*Repeats, error) {
 	j.flushing.RLock()
 	defer j.flushing.RUnlock()

@@ -50,13 +50,13 @@ func (n *notifier) poll() time.Duration {
 		return time.Hour
 	}
 	n.Log.Warn("a notice cannot be delivered yet", "error", err)
-	// This sleep is not on the wake signal, or new notices would keep a dead receiver under fire.
+	// This sleep ignores the wake signal, or each new notice would cut the backoff short.
 	n.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, n.failures, maxBackoff))
 	n.failures++
 	return 0
 }
 
-// deliverAll goes in order. A notice that the receiver refuses does not hold up the ones behind it.
+// deliverAll sends the notices in order. A notice that the receiver refuses does not block the later ones.
 func (n *notifier) deliverAll() (refusal error) {
 	for after := ""; ; {
 		notices, err := ledger.Read(n.Ledger, func(v *ledger.View) ([]ledger.Notice, error) { return v.Notices(after, pageSize) })

@@ -52,7 +52,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		if stored > MaxSize/2 {
 			return nil, tooLarge
 		}
-		// An agent hands what one answer gave it to later calls, so each effect's secrets are hidden in all entries.
+		// An agent passes values from one response to later calls, so each effect's secrets are hidden in all entries.
 		if err := engine.AddSecrets(s.Scrubber, loaded); err != nil {
 			return nil, err
 		}

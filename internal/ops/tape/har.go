@@ -6,20 +6,17 @@ type HAR struct {
 	Log Log[Entry] `json:"log"`
 }
 
-// Log is all that a HAR holds.
 type Log[E any] struct {
 	Version string  `json:"version"`
 	Creator Creator `json:"creator"`
 	Entries []E     `json:"entries"`
 }
 
-// Creator is the program that wrote a HAR.
 type Creator struct {
 	Name    string `json:"name"`
 	Version string `json:"version"`
 }
 
-// Entry is a request and its answer.
 type Entry struct {
 	StartedDateTime string   `json:"startedDateTime"`
 	Time            float64  `json:"time"`
@@ -34,7 +31,7 @@ type Entry struct {
 // Origin says which effect an entry was.
 type Origin struct {
 	Upstream string `json:"upstream"`
-	// Path lies below the upstream's URL, so a tape still plays when that has changed.
+	// Path is relative to the upstream's URL, so a tape still plays when that URL has changed.
 	Path     string `json:"path"`
 	Route    string `json:"route"`
 	Step     string `json:"step,omitempty"`
@@ -54,7 +51,6 @@ type Pair struct {
 	Value string `json:"value"`
 }
 
-// Request is an entry's request.
 type Request struct {
 	Method      string    `json:"method"`
 	URL         string    `json:"url"`

@@ -28,7 +28,7 @@ type Tape struct {
 	played map[cursor]int
 }
 
-// cursor is a run's place among the entries for one request, of which first is the earliest.
+// cursor identifies one run's progress through the entries for one request. first is the number of the earliest entry.
 type cursor struct {
 	run   string
 	first int
@@ -41,14 +41,13 @@ const (
 	maxShown    = 5
 )
 
-// Call is a request to answer.
 type Call struct {
 	Origin  wire.Origin
 	Request *wire.Request
-	// Rules are those of its route, so that what a retry may change, a replay of the tape may too.
+	// Rules are its route's fingerprint rules. Whatever may vary in a retry may also vary from the tape.
 	Rules     *fingerprint.Rules
 	Run, Step string
-	// Matched is nil if no route takes it.
+	// Matched is nil if no route matches.
 	Matched *policy.Call
 }
 
@@ -95,7 +94,7 @@ func (rec *recording) destination(p *policy.Policy) (wire.Origin, wire.Path) {
 	return origin, path
 }
 
-// pathMatches reports whether a call's path is an entry's, in which a hidden value stands for any.
+// pathMatches reports whether a call's path matches an entry's. A hidden value in the entry matches anything.
 func pathMatches(entry, call wire.Path) bool {
 	return slices.EqualFunc(entry, call, func(recorded, asked string) bool {
 		before, after, hidden := strings.Cut(recorded, scrub.Hidden)
@@ -146,8 +145,8 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
 }
 
-// next chooses among the entries for one request: by the target headers, the context headers, the step and
-// the key, and then in order. The last is repeated.
+// next chooses among the entries for one request: by target headers, context headers, step and key, and then in order.
+// The last entry repeats.
 func (t *Tape) next(c Call, same []*recording) *recording {
 	key := c.Request.Header.Get(wire.HeaderKey)
 	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
@@ -176,8 +175,8 @@ func (t *Tape) next(c Call, same []*recording) *recording {
 	return same[min(t.played[head], len(same))-1]
 }
 
-// notOnTape names the nearest entry: the one with the fewest differences among those for the same method
-// and path, or else among those whose own are spelt most like them.
+// notOnTape names the nearest entry, which is the one with the fewest differences. It looks among the entries with the
+// same method and path, or else among those at the smallest edit distance.
 func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, samePath []*recording) error {
 	if len(t.recordings) == 0 {
 		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")

@@ -37,13 +37,12 @@ type Metrics struct {
 // Call is what calls are counted by. Route and Code may be empty.
 type Call struct{ Route, Outcome, Code string }
 
-// labels are made once, since that costs more than to count.
+// labels are cached, because building them costs more than counting.
 type labels struct {
 	count []metric.AddOption
 	time  []metric.RecordOption
 }
 
-// NewMetrics makes the instruments.
 func NewMetrics() (*Metrics, error) {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -69,10 +68,11 @@ func NewMetrics() (*Metrics, error) {
 	return m, errors.Join(errs[:]...)
 }
 
-// Count notes a call. Added is negative if it has no meaning for this one.
+// Count records a call. added is the latency that the sidecar added, or negative if that does not apply.
 func (m *Metrics) Count(call Call, added time.Duration) {
 	l := m.labelsOf(call)
-	if m.calls.Add(context.Background(), 1, l.count...); added >= 0 {
+	m.calls.Add(context.Background(), 1, l.count...)
+	if added >= 0 {
 		m.added.Record(context.Background(), added.Seconds(), l.time...)
 	}
 }
@@ -82,7 +82,7 @@ func (m *Metrics) CountUnmatchedWrite(upstream string) {
 	m.unmatched.Add(context.Background(), 1, metric.WithAttributes(attribute.String("upstream", upstream)))
 }
 
-// InitCounter shows a kind of call as zero, so that the first of them is seen as an increase.
+// InitCounter exports a counter as zero, so that its first call shows as an increase.
 func (m *Metrics) InitCounter(call Call) {
 	m.calls.Add(context.Background(), 0, m.labelsOf(call).count...)
 }
@@ -109,7 +109,7 @@ func (m *Metrics) Synced(writes int, took time.Duration) {
 	m.batches.Record(context.Background(), int64(writes))
 }
 
-// Watch reads from a ledger, at each scrape, what waits in it. While it cannot be read those gauges are absent, not zero.
+// Watch exports gauges of the ledger's backlog, read at each scrape. While it is unreadable they are absent, not zero.
 func (m *Metrics) Watch(l *ledger.Ledger) error {
 	var errs [5]error
 	var effects, runs, up metric.Int64ObservableGauge

@@ -1,5 +1,5 @@
-// Package tracing is how the sidecar makes spans. A nil *Tracer or *Span is one that does nothing,
-// so tracing costs nothing while it is off. No span is given a body, a query or a credential.
+// Package tracing makes the sidecar's spans. A nil *Tracer or *Span does nothing, so tracing costs nothing while it is
+// off. No span is given a body, a query or a credential.
 package tracing
 
 import (
@@ -28,7 +28,7 @@ const (
 	Reason  = "sidecar.reason"
 )
 
-// Ref names a span in a form to store: its trace's id and then its own. The zero Ref names none.
+// Ref is a stored reference to a span: the trace id followed by the span id. The zero Ref refers to no span.
 type Ref string
 
 const traceIDSize = len(trace.TraceID{})
@@ -42,13 +42,10 @@ func (r Ref) context() trace.SpanContext {
 	return trace.NewSpanContext(config)
 }
 
-// Tracer begins traces.
 type Tracer struct{ tracer trace.Tracer }
 
-// New wraps a tracer.
 func New(tracer trace.Tracer) *Tracer { return &Tracer{tracer} }
 
-// Span is one that has begun.
 type Span struct {
 	tracer trace.Tracer
 	span   trace.Span
@@ -77,7 +74,7 @@ func (t *Tracer) Serve(method string, h wire.Header) *Span {
 	return start(ctx, t.tracer, Method(method), server...)
 }
 
-// Resume begins a span for work that no caller waits for, under a stored one if there is any.
+// Resume starts a span for background work, as a child of parent if that is set.
 func (t *Tracer) Resume(name string, parent Ref) *Span {
 	if t == nil {
 		return nil
@@ -85,7 +82,7 @@ func (t *Tracer) Resume(name string, parent Ref) *Span {
 	return start(trace.ContextWithSpanContext(context.Background(), parent.context()), t.tracer, name)
 }
 
-// Method keeps the names of spans few, as the HTTP conventions ask.
+// Method maps an unusual method to _OTHER, as the HTTP semantic conventions ask.
 func Method(method string) string {
 	switch method {
 	case "GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "CONNECT", "TRACE", "QUERY":
@@ -94,7 +91,7 @@ func Method(method string) string {
 	return "_OTHER"
 }
 
-// Recording reports whether it is worth telling the span anything.
+// Recording reports whether the span keeps what is set on it.
 func (s *Span) Recording() bool { return s != nil && s.span.IsRecording() }
 
 // Child begins a span inside this one.
@@ -105,7 +102,7 @@ func (s *Span) Child(name string) *Span {
 	return start(s.ctx, s.tracer, name)
 }
 
-// Request begins the span of a request that goes out. Its path is left out, since an undo's or a lookup's is made from a body.
+// Request starts the span of an outgoing request. It omits the path, since an undo or a lookup builds its path from a body.
 func (s *Span) Request(method string, origin wire.Origin) *Span {
 	if !s.Recording() {
 		return nil
@@ -191,7 +188,7 @@ func (s *Span) Served(name string, status int) {
 	s.span.SetAttributes(attribute.Int("http.response.status_code", status))
 }
 
-// Fail marks the span with a kind of error, which must be one of few.
+// Fail marks the span with an error type, which must have low cardinality.
 func (s *Span) Fail(kind string) {
 	if s.Recording() {
 		s.span.SetAttributes(attribute.String("error.type", kind))
@@ -199,7 +196,6 @@ func (s *Span) Fail(kind string) {
 	}
 }
 
-// End ends the span.
 func (s *Span) End() {
 	if s != nil {
 		s.span.End()

@@ -11,6 +11,21 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
+// Live returns a function that explains requests by a running sidecar's policy and ledger.
+// servers lists the stdio servers that are attached for an upstream.
+func Live(engine *dedupe.Engine, servers func(upstream string) []string) func(Request) (Report, error) {
+	return func(request Request) (Report, error) {
+		if !engine.Policy().Observe {
+			return explain(engine, request, servers)
+		}
+		observer, err := engine.Observer()
+		if err != nil {
+			return Report{}, err
+		}
+		return explain(observer, request, servers)
+	}
+}
+
 // AsFirst explains a request from a config alone, as the first call that a new sidecar gets.
 func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	keys, err := secret.NewKeyring(rand.Text())
@@ -31,7 +46,7 @@ func AsFirst(p *policy.Policy, request Request) (Report, error) {
 	return report, err
 }
 
-// emptyStore is a store that holds nothing, and keeps nothing.
+// emptyStore is always empty, and discards writes.
 type emptyStore struct{}
 
 func (e emptyStore) View(fn func(ledger.Snapshot) error) error        { return fn(e) }
