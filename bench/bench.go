@@ -76,8 +76,7 @@ type bench struct {
 	duration time.Duration
 }
 
-// Run runs the scenarios, and writes its progress to status. If a scenario fails, it still returns a report of what
-// was measured.
+// Run runs the scenarios, and writes its progress to status. After a failure, the report has what was measured.
 func Run(ctx context.Context, o Options, status io.Writer) (_ *report.Report, err error) {
 	chosen, err := o.check()
 	if err != nil {
@@ -118,7 +117,7 @@ func (b *bench) runAll(ctx context.Context, chosen []scenario) error {
 	defer b.progress.End()
 	for _, s := range chosen {
 		b.duration = cmp.Or(b.Duration, s.duration)
-		if own := ignoredFlags[s.name]; own != "" && (b.Rate > 0 || b.firstShape() != defaultShape) {
+		if own := ignoredFlags[s.name]; own != "" && (b.Rate > 0 || b.combinations[0] != defaultShape) {
 			b.report.Notes = append(b.report.Notes, fmt.Sprintf("The scenario %s does not follow %s.", s.name, own))
 		}
 		err := s.run(b, ctx)

@@ -12,7 +12,7 @@ import (
 
 // crash times the start of a sidecar with a full ledger, after a kill -9 under load.
 func (b *bench) crash(ctx context.Context) error {
-	s := b.firstShape()
+	s := b.combinations[0]
 	sidecar, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err

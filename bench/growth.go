@@ -16,7 +16,7 @@ const (
 
 // growth measures a ledger beside one with ten times its records, and beside itself with ten times the body.
 func (b *bench) growth(ctx context.Context) error {
-	s := b.firstShape()
+	s := b.combinations[0]
 	larger := s
 	larger.body *= growthFactor
 	if larger.body > maxBody {

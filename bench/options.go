@@ -26,6 +26,7 @@ type Options struct {
 	Connections  []int
 	Bodies, Keys []string
 	InRun, TLS   bool
+	combinations []shape // set by check
 	// Rate, unless zero, is the calls scheduled each second, however slow the responses are.
 	Rate int
 
@@ -66,8 +67,7 @@ func (o *Options) check() ([]scenario, error) {
 	case o.TLS && o.Sidecar != "":
 		return nil, errors.New("--tls needs a sidecar that the bench starts; leave out --sidecar")
 	}
-	_, err := o.combinations()
-	if err := errors.Join(err, checkLoopback("--sidecar", o.Sidecar), checkLoopback("--upstream", o.Upstream)); err != nil {
+	if err := errors.Join(o.combineShapes(), checkLoopback("--sidecar", o.Sidecar), checkLoopback("--upstream", o.Upstream)); err != nil {
 		return nil, err
 	}
 	return o.chosen()
@@ -134,31 +134,26 @@ func (s shape) String() string {
 	return strings.Join(words, ", ")
 }
 
-func (o Options) combinations() (shapes []shape, err error) {
+func (o *Options) combineShapes() error {
 	for _, connections := range o.Connections {
 		if connections < 1 || connections > maxConnections {
-			return nil, fmt.Errorf("--connections is %d, and must be from 1 to %d", connections, maxConnections)
+			return fmt.Errorf("--connections is %d, and must be from 1 to %d", connections, maxConnections)
 		}
 		for _, body := range o.Bodies {
 			size, err := humanize.ParseBytes(body)
 			if err != nil || size < uint64(defaultShape.body) || size > maxBody {
-				return nil, fmt.Errorf("--body is %q, and must be a size from 250B to 16MiB", body)
+				return fmt.Errorf("--body is %q, and must be a size from 250B to 16MiB", body)
 			}
 			for _, key := range o.Keys {
 				if key != "caller" && key != "derived" {
-					return nil, fmt.Errorf("--key is %q, and must be caller or derived", key)
+					return fmt.Errorf("--key is %q, and must be caller or derived", key)
 				}
-				shapes = append(shapes, shape{connections, int(size), key == "derived", o.InRun, o.TLS})
+				o.combinations = append(o.combinations, shape{connections, int(size), key == "derived", o.InRun, o.TLS})
 			}
 		}
 	}
-	if shapes == nil {
-		return nil, errors.New("--connections, --body and --key each need a value")
+	if o.combinations == nil {
+		return errors.New("--connections, --body and --key each need a value")
 	}
-	return shapes, nil
-}
-
-func (o Options) firstShape() shape {
-	shapes, _ := o.combinations() // they have been checked
-	return shapes[0]
+	return nil
 }

@@ -27,7 +27,7 @@ func (b *bench) postgres(ctx context.Context) error {
 		return err
 	}
 	defer db.Remove()
-	s := b.firstShape()
+	s := b.combinations[0]
 	local, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err

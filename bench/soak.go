@@ -18,7 +18,7 @@ const (
 
 // soak samples the ledger's size and the sidecar's memory under a steady load of effects that soon expire.
 func (b *bench) soak(ctx context.Context) error {
-	s, rate := b.firstShape(), cmp.Or(b.Rate, soakRate)
+	s, rate := b.combinations[0], cmp.Or(b.Rate, soakRate)
 	s.inRun = false // an open run keeps its effects
 	how := b.configFor(s)
 	how.ttl = b.TTL

@@ -10,7 +10,7 @@ const stormCallers = 50
 
 // storm has many callers send each key at the same moment. All of them must get the same response.
 func (b *bench) storm(ctx context.Context) error {
-	s := b.firstShape()
+	s := b.combinations[0]
 	s.connections = stormCallers
 	sidecar, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
@@ -26,11 +26,12 @@ func (b *bench) storm(ctx context.Context) error {
 	}
 	entries := []*entry{stormEntry("sidecar", sidecar.endpoint, true)}
 	if b.peers.fiber != "" && !s.derived && !s.inRun {
-		fiber, err := b.startFiber(ctx, s.tls)
+		fiber, redis, err := b.startFiber(ctx, s.tls)
 		if err != nil {
 			return err
 		}
-		defer fiber.remove()
+		defer redis.stop()
+		defer fiber.stop()
 		entries = append(entries, stormEntry("Fiber + Redis", fiber.endpoint, false))
 	}
 	_, err = b.interleave(ctx, "storm", fmt.Sprintf("%d callers a key; %s", stormCallers, s), entries)

@@ -20,11 +20,7 @@ const (
 )
 
 func (b *bench) throughput(ctx context.Context) error {
-	shapes, err := b.combinations()
-	if err != nil {
-		return err
-	}
-	return b.compareEach(ctx, "throughput", shapes)
+	return b.compareEach(ctx, "throughput", b.combinations)
 }
 
 // shapes measures variations of the default shape, each with one setting changed.
@@ -74,13 +70,14 @@ func (b *bench) compare(ctx context.Context, scenario string, s shape) error {
 		entries = slices.Insert(entries, 0, b.firstCalls(nginxRow, nginx.endpoint, s, ""))
 	}
 	if b.peers.fiber != "" && !s.derived && !s.inRun { // it can do neither
-		fiber, err := b.startFiber(ctx, s.tls)
+		fiber, redis, err := b.startFiber(ctx, s.tls)
 		if err != nil {
 			return err
 		}
-		defer fiber.remove()
+		defer redis.stop()
+		defer fiber.stop()
 		pair := b.firstCallsAndReplays(fiberFirstRow, fiberReplaysRow, fiber.endpoint, s, "", "")
-		pair[0].prepare = fiber.flushRedis
+		pair[0].prepare = redis.flushRedis
 		entries = append(entries, pair...)
 	}
 

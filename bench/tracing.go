@@ -22,7 +22,7 @@ func (b *bench) tracing(ctx context.Context) error {
 	go func() { _ = collector.Serve(listener) }()
 	defer func() { _ = collector.Shutdown() }()
 
-	s := b.firstShape()
+	s := b.combinations[0]
 	plain, err := b.newSidecar(ctx, b.configFor(s))
 	if err != nil {
 		return err

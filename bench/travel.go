@@ -38,8 +38,7 @@ type travel struct {
 }
 
 type trip struct {
-	// The trip's script. slow: the hotel's first response is late. books: it books all the same. retries: the agent
-	// retries, not aborts.
+	// The hotel's first response may be slow, and it may book all the same. The agent then retries or aborts.
 	slow, books, retries bool
 
 	made, undone      [steps]int

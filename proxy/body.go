@@ -29,8 +29,8 @@ func (x *exchange) checkLength() error {
 // errCutOff is the only read failure after which the body cannot be passed through either.
 var errCutOff = problem.New(problem.BadRequest, "The request's body was cut off, too slow or malformed. Nothing was sent.")
 
-// readBody buffers the body in x.request. On failure, x.request keeps what was read. Memory is reserved as the bytes
-// arrive, not when their length is announced.
+// readBody buffers the body in x.request, or on failure the part that was read. It reserves memory as bytes arrive,
+// not as they are announced.
 func (x *exchange) readBody() error {
 	if err := x.checkLength(); err != nil {
 		return err

@@ -19,7 +19,7 @@ const (
 	connClosed
 )
 
-// clientConn is a client's TCP connection.
+// clientConn is a client's TCP connection, with the state by which connSet evicts it.
 type clientConn struct {
 	net.Conn
 	set *connSet

@@ -148,7 +148,7 @@ func (x *exchange) serve() error {
 	}
 	switch err := x.match(); {
 	case err != nil && x.policy.Observe && !errors.Is(err, errCutOff):
-		x.wouldRefuse(err)
+		x.would = new(dedupe.ExplainRefusal(err))
 	case err != nil:
 		return err
 	case x.call != nil && x.policy.Observe:
@@ -191,8 +191,8 @@ func (x *exchange) match() error {
 	return nil
 }
 
-// decide hands the call to the engine. It counts against maxCalls only now, so a slow upload takes no slot. sender may
-// be nil.
+// decide hands the call to the engine. Only now does it count against maxCalls, so a slow upload takes no slot.
+// sender may be nil.
 func (x *exchange) decide(sender upstream.Sender) dedupe.Result {
 	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)

@@ -126,18 +126,13 @@ func (f http1) setStream(body io.ReadCloser, size int64) {
 
 // writeUntilClose is for HTTP/1.0, whose clients would read the chunk framing as part of the body.
 func (f http1) writeUntilClose(body io.ReadCloser) {
-	conn := f.ctx.Conn().(*requestConn)
-	f.ctx.SetConnectionClose()
-	_, err := conn.Write(f.ctx.Response.Header.Header())
-	if err == nil {
-		_, err = io.Copy(conn, body)
-	}
+	out := f.startBody()
+	_, err := io.Copy(out, body)
 	_ = body.Close()
 	if err != nil {
-		conn.client.reset() // a normal close would mean that the body is complete
+		f.ctx.Conn().(*requestConn).client.reset() // a normal close would mean that the body is complete
 	}
-	_ = conn.Close()
-	f.hijack(nil, func(net.Conn) {})
+	_ = out.Close()
 }
 
 func (f http1) startBody() io.WriteCloser {

@@ -83,7 +83,7 @@ func (x *toolExchange) pass(kind string) error {
 // refuseMessage answers with a JSON-RPC error.
 func (x *toolExchange) refuseMessage(err error, status int, answer []byte) error {
 	if x.policy.Observe && !errors.Is(err, errCutOff) {
-		x.wouldRefuse(err)
+		x.would = new(dedupe.ExplainRefusal(err))
 		return x.pass(unguarded)
 	}
 	x.refuse(err)

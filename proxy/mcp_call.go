@@ -22,7 +22,7 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 	kind, err := x.match(m)
 	switch {
 	case err != nil && x.policy.Observe:
-		x.wouldRefuse(err)
+		x.would = new(dedupe.ExplainRefusal(err))
 		return x.pass(unguarded)
 	case err != nil:
 		x.result = dedupe.Refusal(err)

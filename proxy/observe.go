@@ -57,12 +57,6 @@ func (x *exchange) observe() error {
 	return x.forwardResponse(answer)
 }
 
-// wouldRefuse records that enforce mode would have refused the call.
-func (x *exchange) wouldRefuse(err error) {
-	would := dedupe.ExplainRefusal(err)
-	x.would = &would
-}
-
 func prependBytes(prefix []byte, rest io.ReadCloser) io.ReadCloser {
 	return struct {
 		io.Reader

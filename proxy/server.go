@@ -80,7 +80,6 @@ type Options struct {
 	Log    *slog.Logger
 }
 
-// Server serves the `listen` addresses.
 type Server struct {
 	Options
 	engine     Engine
@@ -105,14 +104,12 @@ func New(options Options, engine Engine, runs Runs) *Server {
 	return s
 }
 
-// Listener accepts calls on one address.
 type Listener struct {
 	net.Listener
 	// Upstream names the upstream that has this address as its own `listen`. It is empty for the shared address.
 	Upstream string
 }
 
-// AddrPort is the address that the listener is bound to.
 func (l Listener) AddrPort() netip.AddrPort { return l.Addr().(*net.TCPAddr).AddrPort() }
 
 // Serve returns when the server is shut down.

@@ -46,7 +46,6 @@ func (r *Report) Begin(scenario, title string) *Section {
 	return r.Sections[len(r.Sections)-1]
 }
 
-// Verdict says whether the checks held.
 func (r *Report) Verdict() string {
 	switch {
 	case r.Failure != "":
@@ -64,7 +63,7 @@ func (r *Report) WriteJSON(w io.Writer) error {
 	return out.Encode(r)
 }
 
-// Section is one table, and what goes with it.
+// Section is one table, with its curves, notes and targets.
 type Section struct {
 	Scenario string   `json:"scenario"`
 	Title    string   `json:"title"`

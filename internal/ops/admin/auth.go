@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -89,23 +90,16 @@ func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.issued) >= maxCredentials {
-		first := now.Add(sessionTTL)
-		for _, other := range s.issued {
-			if other.expires.Before(first) {
-				first = other.expires
-			}
-		}
-		maps.DeleteFunc(s.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first) })
+		first := slices.MinFunc(slices.Collect(maps.Values(s.issued)), func(a, b credential) int { return a.expires.Compare(b.expires) })
+		maps.DeleteFunc(s.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first.expires) })
 	}
 	token := rand.Text()
 	s.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(ttl)}
 	return Pass{Token: token, By: by, ExpiresAt: now.Add(ttl).UTC()}
 }
 
-func unauthorized() error {
-	return problem.New(problem.Unauthorized,
-		"Send `Authorization: Bearer <token>`, with SIDECAR_ADMIN_TOKEN or the content of admin-token in the data directory.")
-}
+var errUnauthorized = problem.New(problem.Unauthorized,
+	"Send `Authorization: Bearer <token>`, with SIDECAR_ADMIN_TOKEN or the content of admin-token in the data directory.")
 
 func (a *api) issueTicket(r *http.Request) (int, any, error) {
 	var body Visitor
@@ -121,7 +115,7 @@ func (a *api) issueTicket(r *http.Request) (int, any, error) {
 func (a *api) signIn(r *http.Request) (int, any, error) {
 	given := a.credentials.lookUp(r, a.Tasks.Now(), true)
 	if given.kind == 0 { // another request has used the ticket since this one was authorized
-		return 0, nil, unauthorized()
+		return 0, nil, errUnauthorized
 	}
 	return http.StatusOK, a.credentials.issue(bySession, given.by, a.Tasks.Now(), sessionTTL), nil
 }

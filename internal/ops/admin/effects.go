@@ -69,7 +69,7 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 	limit = max(limit, 128)
 	if run == "" {
 		if cursor != "" && !ledger.IsID(cursor) {
-			return nil, badCursor()
+			return nil, errBadCursor
 		}
 		ids, err := v.EffectIDs(state, cursor, limit)
 		for _, id := range ids {
@@ -79,7 +79,7 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 	}
 	after, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 31)
 	if err != nil {
-		return nil, badCursor()
+		return nil, errBadCursor
 	}
 	entries, err := v.Entries(run, int(after), limit)
 	for _, entry := range entries {

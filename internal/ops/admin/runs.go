@@ -23,7 +23,7 @@ func (a *api) listRuns(r *http.Request) (int, any, error) {
 	}
 	cursor, err := base64.RawURLEncoding.DecodeString(r.URL.Query().Get("cursor"))
 	if err != nil {
-		return 0, nil, badCursor()
+		return 0, nil, errBadCursor
 	}
 	withEffects, err := strconv.ParseBool(cmp.Or(r.URL.Query().Get("glance"), "false"))
 	if err != nil {
@@ -103,17 +103,15 @@ func (a *api) commit(r *http.Request) (int, any, error) {
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {
-	if query := r.URL.Query(); query.Has("dry_run") {
-		dry, err := strconv.ParseBool(query.Get("dry_run"))
-		if err != nil {
-			return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
-		}
-		if dry {
-			plan, err := a.Runs.DryRun(r.PathValue("run"))
-			return http.StatusOK, DryRun{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
-		}
+	query := r.URL.Query()
+	dry, err := strconv.ParseBool(query.Get("dry_run"))
+	if err != nil && query.Has("dry_run") {
+		return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
+	} else if !dry {
+		return a.decideRun(r, new(Decision), a.Runs.Abort)
 	}
-	return a.decideRun(r, new(Decision), a.Runs.Abort)
+	plan, err := a.Runs.DryRun(r.PathValue("run"))
+	return http.StatusOK, DryRun{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
 }
 
 func (a *api) retry(r *http.Request) (int, any, error) {
@@ -129,9 +127,7 @@ func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lif
 	}
 	query := r.URL.Query()
 	wait, err := compensation.ParseWait(query.Get("wait"))
-	if !query.Has("wait") {
-		wait = 0
-	} else if err != nil {
+	if err != nil && query.Has("wait") {
 		return 0, nil, err
 	}
 	decision, err := readDecision(r, body)

@@ -63,7 +63,6 @@ type Runs interface {
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 }
 
-// Options is everything that the API uses.
 type Options struct {
 	Ledger     Ledger
 	Engine     Engine
@@ -86,8 +85,7 @@ type api struct {
 	origins     http.CrossOriginProtection
 }
 
-// endpoint returns a status and a value to send as JSON. The value may instead be an http.HandlerFunc that writes the
-// response.
+// endpoint returns a status and a value to send as JSON, or an http.HandlerFunc that writes the response.
 type endpoint func(*http.Request) (int, any, error)
 
 // Handler returns the API. Only the OpenAPI file, the metrics and the console's files need no token or session.
@@ -172,7 +170,7 @@ func (a *api) writeProblem(w http.ResponseWriter, err error) {
 
 func (a *api) authorize(r *http.Request, allowed access, parameters []string) error {
 	if a.credentials.lookUp(r, a.Tasks.Now(), false).kind&allowed == 0 {
-		return unauthorized()
+		return errUnauthorized
 	}
 	if a.origins.Check(r) != nil {
 		return problem.New(problem.Unauthorized, "A page of another site cannot decide anything. Use the console at this address.")
@@ -231,6 +229,4 @@ func pageQuery(r *http.Request, known []lifecycle.Label) (state lifecycle.Label,
 	return state, limit, nil
 }
 
-func badCursor() error {
-	return problem.New(problem.BadRequest, "cursor must be the `next` of an earlier answer to the same query.")
-}
+var errBadCursor = problem.New(problem.BadRequest, "cursor must be the `next` of an earlier answer to the same query.")

@@ -100,7 +100,6 @@ type Run struct {
 	Glance []EffectSummary `json:"glance,omitempty"`
 }
 
-// EffectSummary is an effect's route and state.
 type EffectSummary struct {
 	Route string          `json:"route"`
 	State lifecycle.Label `json:"state"`

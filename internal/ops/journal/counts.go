@@ -74,7 +74,7 @@ func (j *Journal) writeCounts(counts map[routeMinute]Count) error {
 	})
 }
 
-// MaxSpan is how far back the counts go.
+// MaxSpan is how far back the counts are kept.
 const MaxSpan = 7 * 24 * time.Hour
 
 // Series is each route's counts per interval. The last interval is still in progress.

@@ -1,6 +1,5 @@
-// Package journal records the calls that were not sent, for the console: each effect's repeats, and each route's
-// counts over time. It is best effort. Calls are batched in memory and written every few seconds. What does not fit is
-// dropped.
+// Package journal records, for the console, the calls that were not sent: each effect's repeats and each route's
+// counts. It is best effort. Calls are written in batches every few seconds, and what does not fit is dropped.
 package journal
 
 import (

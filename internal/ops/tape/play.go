@@ -76,7 +76,6 @@ func (c Call) otherTargets(s *scrub.Scrubber, rec *recording) (found []fingerpri
 	return found
 }
 
-// Len is the number of entries.
 func (t *Tape) Len() int { return len(t.recordings) }
 
 // Has reports whether an entry is for this host and port.
@@ -111,7 +110,6 @@ func subjectOf(p *policy.Policy, s *scrub.Scrubber, req *wire.Request, path wire
 	return fingerprint.Subject{Request: hidden, Path: path, Body: s.Body(body)}
 }
 
-// Play gives the answer that the tape has for a call.
 func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	path, _ := wire.CleanPath(c.Request.Path())
 	scrubber := c.scrubber()

@@ -94,7 +94,6 @@ func Method(method string) string {
 // Recording reports whether the span keeps what is set on it.
 func (s *Span) Recording() bool { return s != nil && s.span.IsRecording() }
 
-// Child begins a span inside this one.
 func (s *Span) Child(name string) *Span {
 	if !s.Recording() {
 		return nil
@@ -155,7 +154,7 @@ func (s *Span) TraceID() string {
 	return s.span.SpanContext().TraceID().String()
 }
 
-// Link points to another span, if there is one.
+// Link does nothing for the zero Ref.
 func (s *Span) Link(to Ref) *Span {
 	if to != "" && s.Recording() {
 		s.span.AddLink(trace.Link{SpanContext: to.context()})
