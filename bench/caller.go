@@ -30,7 +30,7 @@ type endpoint struct {
 	token  string
 	// sidecarPID is the process whose CPU and memory are measured. It is zero for a peer, and for the user's sidecar.
 	sidecarPID int
-	// replicas, if set, take the connections in turn, and the other fields are unused.
+	// replicas, if set, take the connections in turn. The other fields are then unused.
 	replicas []endpoint
 	// passThrough is true if the calls are to match no route.
 	passThrough bool

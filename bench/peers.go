@@ -78,12 +78,9 @@ type server struct {
 // startServer runs a program in a directory of its own, and returns when it listens on the address
 // that its arguments were given. The peers cannot be asked for a free port.
 func (b *bench) startServer(ctx context.Context, program string, args func(addr, dir string) ([]string, error)) (*server, error) {
-	dir, err := os.MkdirTemp(b.dir, "peer")
-	if err != nil {
-		return nil, err
-	}
-	addr, err := launch.FreeAddress()
-	if err != nil {
+	dir, dirErr := os.MkdirTemp(b.dir, "peer")
+	addr, addrErr := launch.FreeAddress()
+	if err := errors.Join(dirErr, addrErr); err != nil {
 		return nil, err
 	}
 	argv, err := args(addr, dir)
