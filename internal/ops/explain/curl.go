@@ -50,7 +50,8 @@ func (c Curl) Request(stdin io.Reader) (Request, error) {
 	for i, line := range c.Headers {
 		name, value, found := strings.Cut(line, ":")
 		if !found { // "Name;" sends an empty value, and "Name:" none
-			if name, found = strings.CutSuffix(line, ";"); !found {
+			name, found = strings.CutSuffix(line, ";")
+			if !found {
 				return r, fmt.Errorf("header %d has no colon; write -H 'Name: value'", i+1)
 			}
 			r.Headers = append(r.Headers, []string{name, ""})
