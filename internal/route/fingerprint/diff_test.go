@@ -32,3 +32,29 @@ func TestDifferencesNameWhatTheFingerprintSees(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestDifferencesAreEmptyOnlyIfTheFingerprintsAreEqual(t *testing.T) {
+	var subjects []fingerprint.Subject
+	many := strings.Repeat("1,", 21_000)
+	for contentType, bodies := range map[string][]string{
+		jsonType:  {``, `{"a":{"b":1}}`, `{"a.b":1}`, `{"a.b":1.0}`, `{"0":1}`, `[1]`, `{"a":"1"}`, `{"a`, "[" + many + "1]", "[" + many + "1.0]"},
+		formType:  {"a=1", "a=%31", "a=1&a=2", "a=2&a=1"},
+		partsType: {formPart("a", "1") + "--b--", formPart("a", "1") + formPart("b", "2") + "--b--", formPart("b", "2") + formPart("a", "1") + "--b--"},
+	} {
+		for _, text := range bodies {
+			req := &wire.Request{Method: "POST", Target: "/", Header: wire.Header{{Name: "Content-Type", Value: contentType}}}
+			body, _ := payload.Of(req.Header, []byte(text), 1<<20)
+			subjects = append(subjects, fingerprint.Subject{Request: req, Body: body})
+		}
+	}
+	rules := &fingerprint.Rules{MaxDepth: maxDepth}
+	for i, a := range subjects {
+		for _, b := range subjects[i:] {
+			sumA, _ := fingerprint.Of(a.Request, a.Path, a.Body, rules)
+			sumB, _ := fingerprint.Of(b.Request, b.Path, b.Body, rules)
+			if found := fingerprint.Differences(a, b, rules); (sumA == sumB) != (len(found) == 0) {
+				t.Errorf("%.40q and %.40q: equal fingerprints is %v, and the differences are %v", a.Body.Content, b.Body.Content, sumA == sumB, found)
+			}
+		}
+	}
+}

@@ -12,6 +12,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -29,54 +30,93 @@ type Rules struct {
 	MaxDepth      int
 }
 
-// The buffers for a body up to this size are used again.
-const longestPooled = 64 << 10
+const (
+	// maxPooledBody is the size of the largest body whose buffers are reused.
+	maxPooledBody = 64 << 10
+	// maxFormFields bounds a form that is sorted, which takes many times its size. A longer form is compared byte for byte.
+	maxFormFields = 100_000
+)
 
-var canonicals = sync.Pool{New: func() any { return new(canonical) }}
+// encoder writes a request in its canonical form. Of hashes that form, and Differences compares it field by field.
+type encoder struct {
+	scanner
+	recorder
+	out, scratch []byte
+	members      []member // of every open JSON object, innermost last
+	depthLeft    int      // how many more levels of JSON may open
+}
+
+var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
 // Of hashes a request, given its cleaned path and its decoded body. Its only error is payload.ErrTooDeep.
 func Of(req *wire.Request, path wire.Path, body payload.Body, rules *Rules) ([32]byte, error) {
-	c := canonicals.Get().(*canonical)
-	if len(body.Content) <= longestPooled {
-		defer canonicals.Put(c)
+	e := encoders.Get().(*encoder)
+	if len(body.Content) <= maxPooledBody {
+		defer encoders.Put(e)
 	}
-	out := appendText(slices.Grow(c.out[:0], len(body.Content)+512), strings.ToUpper(req.Method))
-	out = appendTexts(out, path)
-	out = appendParams(out, req.Query(), rules.IgnoreQuery)
-	for _, name := range rules.Headers {
-		out = appendTexts(appendText(out, name), req.Header.Values(name))
-	}
-	out, err := c.appendBody(append(out, '.'), body, rules)
-	if c.out = out; err != nil {
+	e.out = slices.Grow(e.out[:0], len(body.Content)+512)
+	e.head(req, path, rules)
+	if err := e.body(body, rules); err != nil {
 		return [32]byte{}, err
 	}
-	return sha256.Sum256(out), nil
+	return sha256.Sum256(e.out), nil
 }
 
-// maxFields bounds a form that is sorted, which takes many times its bytes. A longer one is compared byte for byte.
-const maxFields = 100_000
-
-func (c *canonical) appendBody(out []byte, body payload.Body, rules *Rules) ([]byte, error) {
-	switch {
-	case len(body.Content) == 0:
-		return out, nil
-	case body.Kind == payload.JSON:
-		written, err := c.appendJSON(append(out, 'j'), body.Content, rules)
-		if err == nil || errors.Is(err, payload.ErrTooDeep) {
-			return written, err
-		}
-	case body.Kind == payload.Form && bytes.Count(body.Content, []byte("&")) < maxFields:
-		return appendParams(append(out, 'f'), string(body.Content), rules.IgnoreBody), nil
-	case body.Kind == payload.Multipart:
-		if parts, err := body.Parts(); err == nil {
-			return appendParts(append(out, 'm'), parts, rules), nil
+// head writes everything but the body.
+func (e *encoder) head(req *wire.Request, path wire.Path, rules *Rules) {
+	method := strings.ToUpper(req.Method)
+	e.out = appendText(e.out, method)
+	e.record("method", method, e.out)
+	start := len(e.out)
+	e.out = appendTexts(e.out, path)
+	if e.recording {
+		e.record("path", path.String(), e.out[start:])
+	}
+	e.params("query.", req.Query(), rules.IgnoreQuery)
+	for _, name := range rules.Headers {
+		values := req.Header.Values(name)
+		e.out = binary.AppendUvarint(appendText(e.out, name), uint64(len(values)))
+		for _, value := range values {
+			start := len(e.out)
+			e.out = appendText(e.out, value)
+			if e.recording {
+				e.record("header."+name, strconv.Quote(value), e.out[start:])
+			}
 		}
 	}
-	return appendDigest(append(out, 'b'), body.Content), nil
+	e.out = append(e.out, '.')
 }
 
-// appendParams sorts by name alone: the order of a repeated name's values is often a list's order.
-func appendParams(out []byte, encoded string, ignore []string) []byte {
+// body writes a body by its fields. A body that is malformed, or has no fields, is written as its digest.
+func (e *encoder) body(body payload.Body, rules *Rules) error {
+	start := len(e.out)
+	switch {
+	case len(body.Content) == 0:
+		return nil
+	case body.Kind == payload.JSON:
+		e.out = append(e.out, 'j')
+		if err := e.json("body", body.Content, rules); !errors.Is(err, errMalformed) {
+			return err
+		}
+	case body.Kind == payload.Form && bytes.Count(body.Content, []byte("&")) < maxFormFields:
+		e.out = append(e.out, 'f')
+		e.params("body.", string(body.Content), rules.IgnoreBody)
+		return nil
+	case body.Kind == payload.Multipart:
+		if parts, err := body.Parts(); err == nil {
+			e.out = append(e.out, 'm')
+			for _, p := range parts {
+				e.part(p, rules)
+			}
+			return nil
+		}
+	}
+	e.out, e.recording = appendDigest(append(e.out[:start], 'b'), body.Content), false
+	return nil
+}
+
+// params writes a query or a form. It sorts by name alone, because a repeated name is often an ordered list.
+func (e *encoder) params(placePrefix, encoded string, ignore []string) {
 	var params []payload.Param
 	for p := range payload.Params(encoded) {
 		if !slices.Contains(ignore, p.Name) {
@@ -85,35 +125,42 @@ func appendParams(out []byte, encoded string, ignore []string) []byte {
 	}
 	slices.SortStableFunc(params, func(a, b payload.Param) int { return cmp.Compare(a.Name, b.Name) })
 	for _, p := range params {
+		start := len(e.out)
 		if p.Bare {
-			out = appendText(append(out, '?'), p.Name)
+			e.out = appendText(append(e.out, '?'), p.Name)
 		} else {
-			out = appendText(appendText(append(out, '='), p.Name), p.Value)
+			e.out = appendText(appendText(append(e.out, '='), p.Name), p.Value)
+		}
+		if e.recording {
+			e.record(placePrefix+p.Name, showParam(p), e.out[start:])
 		}
 	}
-	return append(out, '.')
+	e.out = append(e.out, '.')
 }
 
-func appendParts(out []byte, parts []payload.Part, rules *Rules) []byte {
-	for _, p := range parts {
-		if slices.Contains(rules.IgnoreBody, p.Name) {
-			continue
-		}
-		content, header := p.Content, p.Header
-		if inner := rules.inPart(p); inner != nil {
-			if written, err := new(canonical).appendJSON([]byte{0}, content, inner); err == nil { // else it is compared byte for byte
-				content = written
-				header = header.Without(func(name string) bool { return wire.SameName(name, "Content-Length") })
-			}
-		}
-		lines := make([]string, len(header))
-		for i, f := range header {
-			lines[i] = strings.ToLower(f.Name) + ":" + f.Value
-		}
-		slices.Sort(lines)
-		out = appendDigest(appendTexts(out, lines), content)
+// part writes one part of a multipart body: its header lines, and the digest of its content.
+func (e *encoder) part(p payload.Part, rules *Rules) {
+	if slices.Contains(rules.IgnoreBody, p.Name) {
+		return
 	}
-	return out
+	start, content, header, isJSON := len(e.out), p.Content, p.Header, false
+	if inner := rules.inPart(p); inner != nil {
+		e.out = append(e.out, 0)
+		isJSON = e.json(strings.TrimSuffix("body."+p.Name, "."), p.Content, inner) == nil // else it is compared byte for byte
+	}
+	if isJSON {
+		content, header = e.out[start:], header.WithoutNames("Content-Length")
+	}
+	sum := sha256.Sum256(content)
+	if e.recording && !isJSON {
+		e.record("body."+p.Name, showPart(content), sum[:])
+	}
+	lines := make([]string, len(header))
+	for i, f := range header {
+		lines[i] = strings.ToLower(f.Name) + ":" + f.Value
+	}
+	slices.Sort(lines)
+	e.out = append(appendTexts(e.out[:start], lines), sum[:]...)
 }
 
 // inPart gives the rules by which a part is compared as JSON, or nil if it is compared byte for byte.

@@ -8,66 +8,92 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // An object longer than this is replaced by its hash, so that sorting the objects around it does
 // not copy it again at every level.
 const longObject = 1024
 
-// canonical writes JSON in a form that is the same for equal values, without building a tree.
-type canonical struct {
-	scanner
-	out, scratch []byte
-	members      []member // of every open object, innermost last
-	// depthLeft is how many more levels may open.
-	depthLeft int
-}
+// member is the span of a name and its value in the output. An ignored member keeps its name, to detect duplicates.
+type member struct{ start, nameEnd, end int }
 
-// member is the span of a name and its value. An ignored one has only its name, which may still be a duplicate.
-type member struct {
-	start, named, end int
-}
-
-// appendJSON refuses duplicate keys, on which parsers disagree.
-func (c *canonical) appendJSON(out, content []byte, rules *Rules) ([]byte, error) {
-	c.rest, c.out, c.members, c.depthLeft = bytes.TrimPrefix(content, []byte("\ufeff")), out, c.members[:0], rules.MaxDepth
-	err := c.value(rules.IgnoreBody)
-	if c.peek(); err == nil && len(c.rest) > 0 {
+// json writes a form that is the same for equal values, without building a tree. It refuses
+// duplicate keys, because parsers disagree about them.
+func (e *encoder) json(place string, content []byte, rules *Rules) error {
+	e.rest, e.members, e.depthLeft, e.place = bom.Trim(content), e.members[:0], rules.MaxDepth, append(e.place[:0], place...)
+	recorded := len(e.fields)
+	err := e.value(rules.IgnoreBody)
+	if e.peek(); err == nil && len(e.rest) > 0 {
 		err = errMalformed
 	}
-	c.rest = nil
-	return c.out, err
+	if err != nil {
+		e.fields = e.fields[:recorded]
+	}
+	e.rest = nil
+	return err
 }
 
 // value writes the next value. ignore holds the paths to leave out below it.
-func (c *canonical) value(ignore []string) (err error) {
-	switch kind := c.peek(); {
+func (e *encoder) value(ignore []string) error {
+	kind := e.peek()
+	source, start := e.rest, len(e.out)
+	switch {
 	case kind == '{' || kind == '[':
-		if c.rest, c.depthLeft = c.rest[1:], c.depthLeft-1; c.depthLeft < 0 {
-			return payload.ErrTooDeep
-		} else if kind == '{' {
-			err = c.object(ignore)
-		} else {
-			err = c.array(ignore)
-		}
-		c.depthLeft++
-		return err
+		return e.container(kind, ignore)
 	case kind == '"':
-		content, ok := c.text()
+		content, ok := e.text()
 		if !ok {
 			return errMalformed
 		}
-		c.out = appendText(append(c.out, '"'), content)
-	case kind >= 'f' && (c.word("true") || c.word("false") || c.word("null")):
-		c.out = append(c.out, kind)
+		e.out = appendText(append(e.out, '"'), content)
+	case kind >= 'f' && (e.word("true") || e.word("false") || e.word("null")):
+		e.out = append(e.out, kind)
 	default:
-		written, ok := c.number()
+		written, ok := e.number()
 		if !ok {
 			return errMalformed
 		}
-		c.out = appendNumber(c.out, string(written))
+		e.out = appendNumber(e.out, string(written))
+	}
+	if e.recording {
+		e.record(string(e.place), showScalar(source[:len(source)-len(e.rest)]), e.out[start:])
 	}
 	return nil
+}
+
+// container writes an object or an array. It counts as a field of its own only if it has no fields inside.
+func (e *encoder) container(kind byte, ignore []string) (err error) {
+	if e.depthLeft <= 0 {
+		return payload.ErrTooDeep
+	}
+	e.rest, e.depthLeft = e.rest[1:], e.depthLeft-1
+	recorded, empty := len(e.fields), "{}"
+	if kind == '{' {
+		err = e.object(ignore)
+	} else {
+		empty, err = "[]", e.array(ignore)
+	}
+	e.depthLeft++
+	if e.recording && len(e.fields) == recorded {
+		e.record(string(e.place), empty, []byte(empty))
+	}
+	return err
+}
+
+// child writes the value under a key or an index, or nothing if it is ignored.
+func (e *encoder) child(name string, ignore []string) error {
+	below, ignored := descend(ignore, name)
+	start, parent := len(e.out), e.recorder
+	if e.recording {
+		e.place = append(append(e.place, '.'), name...)
+	}
+	err := e.value(below)
+	e.place = e.place[:len(parent.place)]
+	if ignored {
+		e.out, e.recorder = e.out[:start], parent
+	}
+	return err
 }
 
 func appendNumber(out []byte, text string) []byte {
@@ -82,71 +108,65 @@ func appendNumber(out []byte, text string) []byte {
 	return binary.AppendVarint(appendText(append(out, sign), d.Digits), d.Exponent)
 }
 
-func (c *canonical) array(ignore []string) error {
-	c.out = append(c.out, '[')
-	for i := 0; !c.take(']'); i++ {
-		if i > 0 && !c.take(',') {
+func (e *encoder) array(ignore []string) (err error) {
+	e.out = append(e.out, '[')
+	for i := 0; err == nil && !e.take(']'); i++ {
+		start := len(e.out)
+		switch {
+		case i > 0 && !e.take(','):
 			return errMalformed
+		case len(ignore) == 0 && !e.recording:
+			err = e.value(nil)
+		default:
+			err = e.child(strconv.Itoa(i), ignore)
 		}
-		var below []string
-		var skip bool
-		if len(ignore) > 0 {
-			below, skip = descend(ignore, strconv.Itoa(i))
-		}
-		start := len(c.out)
-		if err := c.value(below); err != nil {
-			return err
-		}
-		if skip {
-			c.out = append(c.out[:start], '_') // keeps the later items at their indexes
+		if len(e.out) == start {
+			e.out = append(e.out, '_') // an ignored item keeps the later items at their indexes
 		}
 	}
-	c.out = append(c.out, ']')
-	return nil
+	e.out = append(e.out, ']')
+	return err
 }
 
-func (c *canonical) object(ignore []string) error {
-	start, first := len(c.out), len(c.members)
-	for !c.take('}') {
-		if len(c.members) > first && !c.take(',') {
+func (e *encoder) object(ignore []string) (err error) {
+	start, first := len(e.out), len(e.members)
+	for !e.take('}') {
+		if len(e.members) > first && !e.take(',') {
 			return errMalformed
 		}
-		name, ok := c.text()
-		if !ok || !c.take(':') {
+		name, ok := e.text()
+		if !ok || !e.take(':') {
 			return errMalformed
 		}
-		var below []string
-		var skip bool
-		if len(ignore) > 0 {
-			below, skip = descend(ignore, string(name))
+		m := member{start: len(e.out)}
+		e.out = appendText(append(e.out, ':'), name)
+		m.nameEnd = len(e.out)
+		if len(ignore) == 0 && !e.recording {
+			err = e.value(nil)
+		} else {
+			err = e.child(string(name), ignore)
 		}
-		m := member{start: len(c.out)}
-		c.out = appendText(append(c.out, ':'), name)
-		m.named = len(c.out)
-		if err := c.value(below); err != nil {
+		if err != nil {
 			return err
 		}
-		if skip {
-			c.out = c.out[:m.named]
-		}
-		m.end = len(c.out)
-		c.members = append(c.members, m)
+		m.end = len(e.out)
+		e.members = append(e.members, m)
 	}
-	members, out := c.members[first:], c.out
-	order := func(a, b member) int { return bytes.Compare(out[a.start:a.named], out[b.start:b.named]) }
+	members, out := e.members[first:], e.out
+	order := func(a, b member) int { return bytes.Compare(out[a.start:a.nameEnd], out[b.start:b.nameEnd]) }
 	slices.SortFunc(members, order)
-	c.scratch, c.members = c.scratch[:0], c.members[:first]
+	e.scratch, e.members = e.scratch[:0], e.members[:first]
 	for i, m := range members {
 		if i > 0 && order(members[i-1], m) == 0 {
 			return errMalformed
-		} else if m.end > m.named {
-			c.scratch = append(c.scratch, out[m.start:m.end]...)
+		} else if m.end > m.nameEnd {
+			e.scratch = append(e.scratch, out[m.start:m.end]...)
 		}
 	}
-	if len(c.scratch) > longObject {
-		c.out = appendDigest(append(out[:start], '#'), c.scratch)
+	if len(e.scratch) > longObject {
+		e.out = appendDigest(append(out[:start], '#'), e.scratch)
 	} else {
-		c.out = append(append(append(out[:start], '{'), c.scratch...), '}')
+		e.out = append(append(append(out[:start], '{'), e.scratch...), '}')
 	}
 	return nil
 }

@@ -87,7 +87,12 @@ func (h Header) Values(name string) []string {
 
 // With returns a copy in which name has value and no other.
 func (h Header) With(name, value string) Header {
-	return append(h.Without(func(n string) bool { return SameName(n, name) }), Field{name, value})
+	return append(h.WithoutNames(name), Field{name, value})
+}
+
+// WithoutNames returns a copy that lacks the fields with these names.
+func (h Header) WithoutNames(names ...string) Header {
+	return h.Without(func(name string) bool { return NameIn(name, names) })
 }
 
 // Without returns a copy that lacks the fields whose names drop accepts.
