@@ -10,7 +10,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // Kind is the YAML type of a Node.
@@ -109,13 +110,8 @@ var misplacedNoBreak = regexp.MustCompile(`^[ -]*([\w.-]+: *)?\x{a0}`)
 
 // toUTF8 reads a file as editors save it: with a BOM, as UTF-16, with any line ending.
 func toUTF8(file string, content []byte) (string, error) {
-	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
-		var err error
-		if content, err = unicode.UTF16(unicode.LittleEndian, unicode.ExpectBOM).NewDecoder().Bytes(content); err != nil {
-			return "", Pos{file, 1}.Errorf("the file is not valid UTF-16: %w", err)
-		}
-	}
-	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(content), "\ufeff"))
+	content, _ = io.ReadAll(bom.NewReader(bytes.NewReader(content))) // broken UTF-16 is replaced, and is not an error
+	text := strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(content))
 	for i, line := range strings.Split(text, "\n") {
 		if !utf8.ValidString(line) || strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' }) {
 			return "", Pos{file, i + 1}.Errorf("this line is not UTF-8 text; save the file as UTF-8")

@@ -9,6 +9,7 @@ import (
 	"mime"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -57,7 +58,7 @@ func Of(h wire.Header, raw []byte, limit int64) (Body, error) {
 
 // LooksLikeJSON reports whether the content opens as a JSON object or array, whatever its label.
 func (b Body) LooksLikeJSON() bool {
-	s := bytes.TrimLeft(trimBOM(b.Content), " \t\r\n")
+	s := bytes.TrimLeft(bom.Trim(b.Content), " \t\r\n")
 	return len(s) > 0 && (s[0] == '{' || s[0] == '[')
 }
 

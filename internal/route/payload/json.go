@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // ErrTooDeep says that JSON nests past its limit.
@@ -29,7 +31,7 @@ func ReadJSON(content []byte, read func(*jsontext.Decoder) error) error {
 		dec.Reset(new(bytes.Buffer)) // let go of content
 		decoders.Put(dec)
 	}()
-	dec.Reset(bytes.NewBuffer(trimBOM(content)))
+	dec.Reset(bytes.NewBuffer(bom.Trim(content)))
 	if err := read(dec); err != nil {
 		return jsonError(err)
 	}
@@ -52,8 +54,6 @@ func jsonError(err error) error {
 	}
 	return err
 }
-
-func trimBOM(b []byte) []byte { return bytes.TrimPrefix(b, []byte("\xef\xbb\xbf")) }
 
 // Quote writes s as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 func Quote(s string) []byte {
@@ -102,7 +102,7 @@ func locate(content []byte, path []string) (place, error) {
 		return place{}, err
 	}
 	// The text is valid, so the decoder's errors below cannot occur.
-	text := trimBOM(content)
+	text := bom.Trim(content)
 	dec := jsontext.NewDecoder(bytes.NewBuffer(text))
 	offset := func() int { return len(content) - len(text) + int(dec.InputOffset()) }
 	for depth, name := range path {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // Body hides the secrets in a decoded body, and keeps all its other bytes.
@@ -54,7 +55,7 @@ func (s *Scrubber) document(text string) string {
 			lines[i] = s.json(line)
 		}
 		return strings.Join(lines, "")
-	case strings.HasPrefix(strings.TrimLeft(text, "\ufeff \t\r\n"), "<"):
+	case strings.HasPrefix(strings.TrimLeft(text, bom.Mark+" \t\r\n"), "<"):
 		text = s.namedValues(xmlField, s.namedValues(xmlElement, text))
 	}
 	if s.ForSharing {
@@ -83,7 +84,7 @@ func (s *Scrubber) value(text string) string {
 }
 
 func isJSON(text string) bool {
-	text = strings.TrimLeft(text, "\ufeff \t\r\n")
+	text = strings.TrimLeft(text, bom.Mark+" \t\r\n")
 	return text != "" && (text[0] == '{' || text[0] == '[') && json.Valid([]byte(text))
 }
 

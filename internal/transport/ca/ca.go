@@ -24,6 +24,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/store/datadir"
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 const (
@@ -60,7 +61,7 @@ func open(dir string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	content = bytes.TrimPrefix(content, []byte("\uFEFF"))
+	content = bom.Trim(content)
 	own, err := tls.X509KeyPair(content, content)
 	if err == nil && !own.Leaf.IsCA {
 		err = errors.New("its certificate is not a CA's")

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -110,7 +111,7 @@ func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
 	var data []byte
 	id, kind := e.lastID, ""
 	for lines.Scan() {
-		field, value, _ := bytes.Cut(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")), []byte(":"))
+		field, value, _ := bytes.Cut(bom.Trim(lines.Bytes()), []byte(":"))
 		switch value = bytes.TrimPrefix(value, []byte(" ")); string(field) {
 		case "data":
 			if data = append(append(data, value...), '\n'); len(data) > LongestMessage {

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -74,7 +75,7 @@ func errorAnswer(id jsontext.Value, code int, detail string) []byte {
 
 // Parse reads one message, or a batch of them.
 func Parse(content []byte) (messages []*Message, batch bool, fault *ParseError) {
-	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
+	content = bytes.TrimSpace(bom.Trim(content))
 	if !jsontext.Value(content).IsValid(jsontext.AllowInvalidUTF8(true)) {
 		return nil, false, &ParseError{code: parseError, detail: "The message is not JSON, or has a duplicate key. Nothing was sent."}
 	}

@@ -7,7 +7,6 @@
 package upstream
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"io"
@@ -17,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -136,7 +136,7 @@ func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
 func (a *Answer) isBrokenJSON(body []byte) bool {
 	media, _, _ := strings.Cut(strings.ToLower(a.Header.Get("Content-Type")), ";")
 	isJSON := strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json")
-	return isJSON && a.Header.Get("Content-Encoding") == "" && len(body) > 0 && !json.Valid(bytes.TrimPrefix(body, []byte("\ufeff")))
+	return isJSON && a.Header.Get("Content-Encoding") == "" && len(body) > 0 && !json.Valid(bom.Trim(body))
 }
 
 // Fetch sends a request and reads the answer. The Body of one that is longer than limit is nil.
