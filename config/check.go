@@ -55,7 +55,8 @@ func (d *decoder) check(c *Config, root *Node) {
 			d.fail(n.Pos, "a route needs a name and a match, such as `match: POST /orders`")
 			continue
 		}
-		if d.unique(names, "name", r.Name); r.ID.IsZero() {
+		d.unique(names, "name", r.Name)
+		if r.ID.IsZero() {
 			r.ID = r.Name
 		}
 		if r.ID != r.Name || names[r.Name.Value] == r.Name.Pos {
@@ -106,7 +107,8 @@ func (d *decoder) checkUpstream(name Text, u *Upstream) {
 		d.fail(name.Pos, "upstream %q needs a url", name.Value)
 		return
 	}
-	if d.oneOf("protocol", u.Protocol, "http", "mcp"); u.URL.IsZero() && u.Protocol.Value == "http" {
+	d.oneOf("protocol", u.Protocol, "http", "mcp")
+	if u.URL.IsZero() && u.Protocol.Value == "http" {
 		d.fail(name.Pos, "upstream %q needs a url", name.Value)
 	} else if u.URL.IsZero() && (u.Listen != "" || u.Dial != "" || u.Headers != nil || u.TLS != TLS{} || !u.Proxy.IsZero()) {
 		d.fail(name.Pos, "upstream %q has no url, so it is a stdio server, and takes no listen, dial, headers, tls or proxy", name.Value)
@@ -139,10 +141,8 @@ func (d *decoder) checkSettings(r *Route, n *Node) {
 			d.fail(n.at("upstream_key", "quoted"), "upstream_key.quoted applies to a header, and cannot be used with field")
 		}
 	}
-	if s := r.SafeResend; s != nil {
-		if s.When.IsZero() || s.TTL <= 0 {
-			d.fail(n.at("safe_resend"), "safe_resend needs when and ttl")
-		}
+	if s := r.SafeResend; s != nil && (s.When.IsZero() || s.TTL <= 0) {
+		d.fail(n.at("safe_resend"), "safe_resend needs when and ttl")
 	}
 	if l := r.Lookup; l != nil {
 		if l.Line() == "" || l.Found.IsZero() {

@@ -40,10 +40,8 @@ func (d *decoder) decode(v reflect.Value, n *Node, name string) {
 		*target = n
 	case *Key:
 		d.key(target, n)
-	case **Approval:
-		switched(d, target, n, name, func(a *Approval) { d.settings(reflect.ValueOf(a).Elem(), n, name) })
-	case **Defer:
-		switched(d, target, n, name, func(l *Defer) { d.settings(reflect.ValueOf(l).Elem(), n, name) })
+	case **Approval, **Defer:
+		d.switched(v, n, name)
 	case namedMap:
 		d.named(v, n, name)
 	default:
@@ -87,7 +85,8 @@ func parseScalar(target any, n *Node) (err error) {
 	case scalar:
 		return target.decodeScalar(n)
 	case *int:
-		if *target, err = strconv.Atoi(n.Text); err != nil {
+		*target, err = strconv.Atoi(n.Text)
+		if err != nil {
 			return fmt.Errorf("%q is not a whole number", n.Text)
 		}
 	case *bool:
@@ -101,10 +100,13 @@ func parseScalar(target any, n *Node) (err error) {
 }
 
 func (d *decoder) key(k *Key, n *Node) {
-	if n.Kind != List {
+	switch {
+	case n.Kind != List:
 		d.scalar(&k.Mode, n, "key")
-	} else if d.list(reflect.ValueOf(&k.Parts).Elem(), n, "key"); len(n.Items) == 0 {
+	case len(n.Items) == 0:
 		d.fail(n.Pos, "key: the list is empty; name at least one expression")
+	default:
+		d.list(reflect.ValueOf(&k.Parts).Elem(), n, "key")
 	}
 }
 

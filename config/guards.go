@@ -1,6 +1,9 @@
 package config
 
-import "time"
+import (
+	"reflect"
+	"time"
+)
 
 // Approval holds an effect until a person decides.
 type Approval struct {
@@ -21,10 +24,7 @@ type Defer struct {
 func (d *Defer) setDefaults() { d.Status, d.Attempts = 202, 10 }
 
 // switched reads true as a guard with its defaults, and false as none.
-func switched[T any, P interface {
-	*T
-	defaulted
-}](d *decoder, target *P, n *Node, name string, settings func(P)) {
+func (d *decoder) switched(v reflect.Value, n *Node, name string) {
 	on := n.Kind == Map
 	switch {
 	case n.Kind == Null && n.Text == "": // whoever wrote the name and no more wanted the guard
@@ -33,10 +33,8 @@ func switched[T any, P interface {
 		d.scalar(&on, n, name)
 	}
 	if on {
-		*target = new(T)
-		if (*target).setDefaults(); n.Kind == Map {
-			settings(*target)
-		}
+		v.Set(reflect.New(v.Type().Elem()))
+		d.settings(v.Elem(), n.only(), name) // true has no fields, and so gives the defaults
 	}
 }
 
@@ -52,12 +50,10 @@ func (d *decoder) checkGuards(r *Route, n *Node) {
 		within(d, n.at("defer", "status"), "status", later.Status, 200, 299)
 		within(d, n.at("defer", "attempts"), "attempts", later.Attempts, 1, 1000)
 	}
-	for _, s := range []struct {
-		name string
-		set  bool
-	}{{"approval", r.Approval != nil}, {"defer", r.Defer != nil}, {"lock", !r.Lock.IsZero()}, {"undo", r.Undo != nil}, {"lookup", r.Lookup != nil}} {
-		if r.Read && s.set {
-			d.fail(n.at("read"), "a route with `read: true` changes nothing, so it cannot have `%s`", s.name)
+	set := map[string]bool{"approval": r.Approval != nil, "defer": r.Defer != nil, "lock": !r.Lock.IsZero(), "undo": r.Undo != nil, "lookup": r.Lookup != nil}
+	for _, name := range []string{"approval", "defer", "lock", "undo", "lookup"} {
+		if r.Read && set[name] {
+			d.fail(n.at("read"), "a route with `read: true` changes nothing, so it cannot have `%s`", name)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -29,10 +30,7 @@ func Load(file string, flags *pflag.FlagSet) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	if flags == nil {
-		flags = new(pflag.FlagSet)
-	}
-	return parse(file, content, flags)
+	return parse(file, content, cmp.Or(flags, new(pflag.FlagSet)))
 }
 
 // Parse reads a config from memory, with no overrides. File names it in errors, and places its paths.
@@ -58,7 +56,8 @@ func parse(file string, content []byte, flags *pflag.FlagSet) (*Config, error) {
 	c := &Config{Dir: filepath.Dir(file)}
 	c.Store.Dir = Path(filepath.Join(c.Dir, "sidecar-data"))
 	d := &decoder{seen: map[string]bool{}}
-	if d.decode(reflect.ValueOf(c).Elem(), root, "the file"); len(d.errs) == 0 {
+	d.decode(reflect.ValueOf(c).Elem(), root, "the file")
+	if len(d.errs) == 0 {
 		d.check(c, root)
 	}
 	if len(d.errs) > 0 {

@@ -2,6 +2,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"regexp"
@@ -149,7 +150,8 @@ func (p *parser) syntaxError(err error) error {
 
 func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 	n := &Node{Pos: Pos{p.file, y.Line}}
-	if p.nodes++; p.nodes > maxNodes || depth > maxNesting {
+	p.nodes++
+	if p.nodes > maxNodes || depth > maxNesting {
 		return nil, n.Pos.Errorf("the file nests more than %d deep, or its aliases expand to more than %d values", maxNesting, maxNodes)
 	}
 	if y.Kind == yaml.AliasNode {
@@ -172,21 +174,10 @@ func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 			n.Items = append(n.Items, child)
 		}
 	default:
-		n.Text, n.Kind = y.Value, scalarKind(y.ShortTag())
+		kinds := map[string]Kind{"!!null": Null, "!!bool": Bool, "!!int": Number, "!!float": Number}
+		n.Text, n.Kind = y.Value, cmp.Or(kinds[y.ShortTag()], String)
 	}
 	return n, nil
-}
-
-func scalarKind(tag string) Kind {
-	switch tag {
-	case "!!null":
-		return Null
-	case "!!bool":
-		return Bool
-	case "!!int", "!!float":
-		return Number
-	}
-	return String
 }
 
 var leadingTag = regexp.MustCompile(`^(&\S+\s+)?!`)

@@ -106,7 +106,8 @@ func mergeRoutes(own, offered []*Node, defaults *Node) []*Node {
 			continue
 		}
 		if above != nil && above.get("match") == nil {
-			route = changed(route, above.without("name", "id", "when"))
+			shared := above.filter(func(name string) bool { return name != "name" && name != "id" && name != "when" })
+			route = changed(route, shared)
 		}
 		if change != nil {
 			route, used[change] = changed(route, change), true
@@ -143,7 +144,6 @@ func misnamed(own, offered []*Node) error {
 // changed is a copy of route with the settings of change.
 func changed(route, change *Node) *Node {
 	merged := change.only()
-	merged.Pos = change.Pos
 	// Without the profile's headers, a call for one account would be replayed for another.
 	if own, given := merged.get("fingerprint"), route.get("fingerprint"); own != nil && given != nil {
 		if own.Kind == Null {
@@ -176,24 +176,19 @@ func find(routes []*Node, name string) *Node {
 
 func (n *Node) says(name, text string) bool { return n.get(name) != nil && n.get(name).Text == text }
 
-func (n *Node) without(names ...string) *Node {
-	kept := &Node{Kind: Map, Pos: n.Pos}
-	for _, f := range n.Fields {
-		if !slices.Contains(names, f.Name.Value) {
-			kept.add(f.Name, f.Value)
-		}
-	}
-	return kept
+// only returns a map with these fields of n, or with all if none is named. n may be nil.
+func (n *Node) only(names ...string) *Node {
+	return n.filter(func(name string) bool { return len(names) == 0 || slices.Contains(names, name) })
 }
 
-// only is a map with these fields of n, or with all if none is named. n may be nil.
-func (n *Node) only(names ...string) *Node {
+func (n *Node) filter(keep func(name string) bool) *Node {
 	kept := &Node{Kind: Map}
 	if n == nil {
 		return kept
 	}
+	kept.Pos = n.Pos
 	for _, f := range n.Fields {
-		if len(names) == 0 || slices.Contains(names, f.Name.Value) {
+		if keep(f.Name.Value) {
 			kept.add(f.Name, f.Value)
 		}
 	}

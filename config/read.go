@@ -44,7 +44,10 @@ func (r *Read) UnmarshalJSON(content []byte) error {
 func (d *decoder) read(r *Read, n *Node, name string) {
 	if n.Kind != Map {
 		d.scalar(&r.Line, n, name)
-	} else if d.settings(reflect.ValueOf(&r.Call).Elem(), n, name); r.Call.Tool.IsZero() {
+		return
+	}
+	d.settings(reflect.ValueOf(&r.Call).Elem(), n, name)
+	if r.Call.Tool.IsZero() {
 		d.fail(n.Pos, "%s is a request's line, such as GET /orders/1, or else a map with tool and arguments", name)
 	}
 }

@@ -34,7 +34,8 @@ func (c *capture) Read(p []byte) (int, error) {
 		return 0, c.final
 	}
 	n, err := c.source.Read(p)
-	if c.seen += int64(n); c.seen > c.limit {
+	c.seen += int64(n)
+	if c.seen > c.limit {
 		c.kept = nil
 	} else {
 		c.kept = append(c.kept, p[:n]...)
@@ -45,7 +46,8 @@ func (c *capture) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	_ = c.answer.Body.Close()
-	if c.final = errors.Join(c.end(c.kept, err), err); c.final != nil {
+	c.final = errors.Join(c.end(c.kept, err), err)
+	if c.final != nil {
 		return 0, c.final
 	}
 	c.final = io.EOF

@@ -4,6 +4,7 @@ package replay
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,8 +14,7 @@ import (
 
 // Storable is what is kept of an answer. A cookie is its first caller's alone.
 func Storable(answer *wire.Response) *wire.Response {
-	header := answer.Header.Without(func(name string) bool { return wire.SameName(name, "Set-Cookie") })
-	return &wire.Response{Status: answer.Status, Header: header, Body: answer.Body}
+	return &wire.Response{Status: answer.Status, Header: answer.Header.WithoutNames("Set-Cookie"), Body: answer.Body}
 }
 
 // For gives a stored answer as a retry with this header can read it. It reports false if the body
@@ -27,19 +27,15 @@ func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response,
 	if stored.Status == http.StatusPartialContent { // its Content-Range counts the encoded bytes
 		return answer, true
 	}
-	for _, coding := range payload.Encodings(stored.Header) {
-		if accepts(retry, coding) {
-			continue
-		}
-		body, err := payload.Decode(stored.Header, stored.Body, limit)
-		if errors.Is(err, payload.ErrTooLarge) {
-			return nil, false
-		}
-		if err == nil { // else the retry gets what the first caller got
-			answer.Body = body
-			answer.Header = payload.DecodedHeader(answer.Header)
-		}
-		break
+	if !slices.ContainsFunc(payload.Encodings(stored.Header), func(coding string) bool { return !accepts(retry, coding) }) {
+		return answer, true
+	}
+	body, err := payload.Decode(stored.Header, stored.Body, limit)
+	if errors.Is(err, payload.ErrTooLarge) {
+		return nil, false
+	}
+	if err == nil { // else the retry gets what the first caller got
+		answer.Header, answer.Body = payload.DecodedHeader(answer.Header), body
 	}
 	return answer, true
 }

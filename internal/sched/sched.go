@@ -45,13 +45,14 @@ func (System) Random(into []byte) { _, _ = rand.Read(into) }
 func (System) Go(task func()) { go task() }
 
 // Wait implements Scheduler.
-func (System) Wait(s Signal, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
+func (System) Wait(s Signal, d time.Duration) bool { return !SleepUnless(s, d) }
+
+// SleepUnless sleeps for d in real time, and reports true. It reports false as soon as it receives from interrupt.
+func SleepUnless(interrupt <-chan struct{}, d time.Duration) bool {
 	select {
-	case <-s:
-		return true
-	case <-timer.C:
+	case <-interrupt:
 		return false
+	case <-time.After(d):
+		return true
 	}
 }

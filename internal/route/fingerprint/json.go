@@ -24,7 +24,8 @@ func (e *encoder) json(place string, content []byte, rules *Rules) error {
 	e.rest, e.members, e.depthLeft, e.place = bom.Trim(content), e.members[:0], rules.MaxDepth, append(e.place[:0], place...)
 	recorded := len(e.fields)
 	err := e.value(rules.IgnoreBody)
-	if e.peek(); err == nil && len(e.rest) > 0 {
+	e.peek() // skips trailing white space
+	if err == nil && len(e.rest) > 0 {
 		err = errMalformed
 	}
 	if err != nil {
@@ -84,14 +85,15 @@ func (e *encoder) container(kind byte, ignore []string) (err error) {
 // child writes the value under a key or an index, or nothing if it is ignored.
 func (e *encoder) child(name string, ignore []string) error {
 	below, ignored := descend(ignore, name)
-	start, parent := len(e.out), e.recorder
+	start, parent, wasRecording := len(e.out), len(e.place), e.recording
+	e.recording = wasRecording && !ignored
 	if e.recording {
 		e.place = append(append(e.place, '.'), name...)
 	}
 	err := e.value(below)
-	e.place = e.place[:len(parent.place)]
+	e.place = e.place[:parent]
 	if ignored {
-		e.out, e.recorder = e.out[:start], parent
+		e.out, e.recording = e.out[:start], wasRecording
 	}
 	return err
 }

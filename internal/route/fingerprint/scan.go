@@ -49,13 +49,13 @@ func (s *scanner) text() (content []byte, ok bool) {
 	plain, rest := true, s.rest
 	for i := 1; i < len(rest); i++ {
 		switch c := rest[i]; {
+		case c == '"' && plain:
+			s.rest = rest[i+1:]
+			return rest[1:i], true
 		case c == '"':
-			if s.rest = rest[i+1:]; plain {
-				return rest[1:i], true
-			}
-			var err error
-			s.unquoted, err = jsontext.AppendUnquote(s.unquoted[:0], rest[:i+1])
-			return s.unquoted, err == nil
+			unquoted, err := jsontext.AppendUnquote(s.unquoted[:0], rest[:i+1])
+			s.rest, s.unquoted = rest[i+1:], unquoted
+			return unquoted, err == nil
 		case c == '\\':
 			plain = false
 			i++

@@ -55,11 +55,9 @@ func classOf(name string) class {
 	if known, ok := classOfKnown(name); ok {
 		return known
 	}
-	words := strings.FieldsFunc(name, func(r rune) bool { return r == '-' || r == '_' || r == '.' })
-	if len(words) == 0 {
+	switch words := strings.FieldsFunc(name, func(r rune) bool { return r == '-' || r == '_' || r == '.' }); {
+	case len(words) == 0:
 		return plainContext
-	}
-	switch {
 	case containsAny(name, "idempoten", "repeatability", "deduplication", "dedupe"), hasAnyPrefix(name, "if-"):
 		return requestContext
 	case hasAnyPrefix(name, "mcp-"): // they repeat the message, or name its session
@@ -80,8 +78,7 @@ func classOf(name string) class {
 		return accountTarget
 	case isOperation(words):
 		return requestTarget
-	}
-	if hasAnyPrefix(name, "content-", "upload-", "x-upload-", "x-goog-upload-") {
+	case hasAnyPrefix(name, "content-", "upload-", "x-upload-", "x-goog-upload-"):
 		return requestContext
 	}
 	return plainContext
@@ -163,11 +160,9 @@ func isPageToken(words []string) bool {
 }
 
 func isCredential(words []string) bool {
-	for _, word := range words {
-		if isAny(word, "auth", "authorization", "authentication", "credential", "credentials", "jwt", "bearer", "pat", "pass", "passwd", "pwd", "passphrase", "passcode", "passkey") ||
-			hasAnySuffix(word, "token", "secret", "password") {
-			return true
-		}
+	if hasWord(words, "auth", "authorization", "authentication", "credential", "credentials", "jwt", "bearer", "pat", "pass", "passwd", "pwd", "passphrase", "passcode", "passkey") ||
+		slices.ContainsFunc(words, func(word string) bool { return hasAnySuffix(word, "token", "secret", "password") }) {
+		return true
 	}
 	noun, qualifier := headNoun(words, "id")
 	switch noun {
@@ -185,9 +180,7 @@ func isTelemetry(name string, words []string) bool {
 		containsAny(name, "traceparent", "tracestate", "telemetry", "user-agent", "useragent") {
 		return true
 	}
-	if slices.ContainsFunc(words, func(word string) bool {
-		return isAny(word, "trace", "traceid", "spanid", "try", "retry", "retries", "attempt", "attempts")
-	}) {
+	if hasWord(words, "trace", "traceid", "spanid", "try", "retry", "retries", "attempt", "attempts") {
 		return true
 	}
 	last, qualifier := lastTwo(words)
@@ -248,6 +241,10 @@ func lastTwo(words []string) (last, before string) {
 }
 
 func isAny(word string, choices ...string) bool { return slices.Contains(choices, word) }
+
+func hasWord(words []string, choices ...string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return isAny(word, choices...) })
+}
 
 func containsAny(text string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(text, part) })

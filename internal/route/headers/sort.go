@@ -76,8 +76,7 @@ func contextValue(name, value string) (compared string, matters bool) {
 	case "accept-language":
 		return strings.ReplaceAll(value, " ", ""), value != "*"
 	case "content-type":
-		media, _, _ := strings.Cut(strings.ToLower(value), ";")
-		media = strings.TrimSpace(media)
+		media := wire.MediaType(value)
 		isJSON := strings.Contains(media, "json") && !strings.Contains(media, "patch") // the kinds of patch read one body differently
 		return media, !isJSON && media != "application/x-www-form-urlencoded" && media != "multipart/form-data"
 	}

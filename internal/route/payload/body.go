@@ -40,8 +40,7 @@ func Of(h wire.Header, raw []byte, limit int64) (Body, error) {
 	}
 	b := Body{Content: content}
 	contentType := h.Get("Content-Type")
-	media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	switch media = strings.TrimSpace(media); {
+	switch media := wire.MediaType(contentType); {
 	case strings.Contains(media, "json"):
 		b.Kind = JSON
 	// curl and urllib label whatever they are given as a form. Read as one, the JSON strings

@@ -29,11 +29,9 @@ const (
 // Encodings lists the content codings of a message, in the order they were applied.
 func Encodings(h wire.Header) []string {
 	var codings []string
-	for _, v := range h.Values("Content-Encoding") {
-		for c := range strings.SplitSeq(v, ",") {
-			if c = strings.ToLower(strings.TrimSpace(c)); c != "" && c != "identity" {
-				codings = append(codings, c)
-			}
+	for _, item := range h.List("Content-Encoding") {
+		if coding := strings.ToLower(item); coding != "" && coding != "identity" {
+			codings = append(codings, coding)
 		}
 	}
 	return codings
@@ -50,13 +48,12 @@ func Decode(h wire.Header, body []byte, limit int64) ([]byte, error) {
 	}
 	for _, coding := range slices.Backward(codings) {
 		r, err := decoder(coding, body)
-		if err != nil {
-			return nil, fmt.Errorf("the %q body cannot be decoded: %w", coding, err)
-		}
-		body, err = io.ReadAll(io.LimitReader(r, limit+1))
-		_ = r.Close()
-		if int64(len(body)) > limit {
-			return nil, ErrTooLarge
+		if err == nil {
+			body, err = io.ReadAll(io.LimitReader(r, limit+1))
+			_ = r.Close()
+			if int64(len(body)) > limit {
+				return nil, ErrTooLarge
+			}
 		}
 		if err != nil {
 			return nil, fmt.Errorf("the %q body cannot be decoded: %w", coding, err)

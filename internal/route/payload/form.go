@@ -41,19 +41,17 @@ func FormGet(encoded, name string) (string, bool) {
 
 // FormSet gives every parameter of this name in a form or a query the value, or adds one.
 func FormSet(encoded, name, value string) string {
-	var pairs []string
-	if encoded != "" {
-		pairs = strings.Split(encoded, "&")
-	}
-	found := false
+	pairs, found := strings.Split(encoded, "&"), false
 	for i, pair := range pairs {
 		if pair != "" && decodeParam(pair).Name == name {
 			written, _, _ := strings.Cut(pair, "=")
 			pairs[i], found = written+"="+wire.Escape(value), true
 		}
 	}
-	if !found {
-		pairs = append(pairs, wire.Escape(name)+"="+wire.Escape(value))
+	if found {
+		return strings.Join(pairs, "&")
+	} else if encoded != "" {
+		encoded += "&"
 	}
-	return strings.Join(pairs, "&")
+	return encoded + wire.Escape(name) + "=" + wire.Escape(value)
 }

@@ -125,11 +125,11 @@ func (b Body) multipartSet(name, value string) ([]byte, error) {
 			content, found = slices.Concat(content[:p.start], []byte(value), content[p.start+len(p.Content):]), true
 		}
 	}
-	if !found && strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
+	if found {
+		return content, nil
+	} else if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return nil, errors.New("a part's name cannot have a control character")
-	} else if !found {
-		part := fmt.Sprintf("--%s\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n", b.boundary, name, value)
-		content = slices.Concat(content[:closing], []byte(part), content[closing:])
 	}
-	return content, nil
+	part := fmt.Sprintf("--%s\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n", b.boundary, name, value)
+	return slices.Concat(content[:closing], []byte(part), content[closing:]), nil
 }

@@ -116,17 +116,6 @@ func (c *Call) Redacted() *wire.Request {
 	return &req
 }
 
-// restore is the reverse of Redacted, with credentials that may be another call's.
-func restore(stored *wire.Request, cs Credentials) (*wire.Request, error) {
-	req := *stored
-	err := cs.addTo(&req)
-	req.Header = slices.DeleteFunc(slices.Clone(req.Header), func(f wire.Field) bool {
-		_, given := wire.Header(cs).Lookup(location{inHeader, f.Name}.String())
-		return f.Value == scrub.Hidden && !given
-	})
-	return &req, err
-}
-
 // credentialsHint explains a refusal of the sidecar's own request if that had nothing to show.
 func (s *Scope) credentialsHint(answer *wire.Response) string {
 	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -12,6 +13,7 @@ import (
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/common/types/traits"
 	"cel.dev/cel-go/ext"
 
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -39,22 +41,6 @@ func fieldsOf(variable string) []string {
 	return nil
 }
 
-func fieldType(field string) *cel.Type {
-	switch field {
-	case "status":
-		return cel.IntType
-	case "sent_at":
-		return cel.TimestampType
-	case "body":
-		return cel.DynType
-	case "params", "headers":
-		return cel.MapType(cel.StringType, cel.StringType)
-	case "query":
-		return cel.MapType(cel.StringType, cel.DynType)
-	}
-	return cel.StringType
-}
-
 // newEnv declares each field as a variable of its own, such as "request.body". That gives it a
 // type, and lets a body go unparsed until an expression asks for it.
 func newEnv(world Environment) (*cel.Env, error) {
@@ -73,10 +59,15 @@ func newEnv(world Environment) (*cel.Env, error) {
 		cel.Function("json", cel.Overload("json_string", []*cel.Type{cel.StringType}, cel.DynType, cel.UnaryBinding(parseJSON))),
 		cel.Function("omit", cel.Overload("omit", nil, cel.DynType, cel.FunctionBinding(func(...ref.Val) ref.Val { return types.WrapErr(errOmitted) }))),
 	}
+	texts := cel.MapType(cel.StringType, cel.StringType)
+	fieldTypes := map[string]*cel.Type{ // any other field is a string
+		"status": cel.IntType, "sent_at": cel.TimestampType, "body": cel.DynType,
+		"params": texts, "headers": texts, "query": cel.MapType(cel.StringType, cel.DynType),
+	}
 	for _, variable := range []string{"request", "response", "lookup", "before", "current", "undo", "effect"} {
 		options = append(options, cel.Variable(variable, cel.MapType(cel.StringType, cel.DynType)))
 		for _, field := range fieldsOf(variable) {
-			options = append(options, cel.Variable(variable+"."+field, fieldType(field)))
+			options = append(options, cel.Variable(variable+"."+field, cmp.Or(fieldTypes[field], cel.StringType)))
 		}
 	}
 	return cel.NewEnv(options...)
@@ -139,15 +130,6 @@ func (c *compiler) condition(t config.Text, visible sees) *expr {
 	return e
 }
 
-// chooser compiles a route's `when`. It is not strict: a text body is for the next route, and not one that asks about a field.
-func (c *compiler) chooser(t config.Text) *expr {
-	e := c.condition(t, callVariables())
-	if e != nil {
-		e.strict = nil
-	}
-	return e
-}
-
 func (c *compiler) checked(t config.Text, visible sees) (*expr, *cel.Ast) {
 	if t.IsZero() {
 		return nil, nil
@@ -162,7 +144,7 @@ func (c *compiler) checked(t config.Text, visible sees) (*expr, *cel.Ast) {
 		return nil, nil
 	}
 	program, err := c.env.Program(checked, cel.CostLimit(costLimit))
-	if err = errors.Join(err, checkNames(checked, visible)); err != nil {
+	if err := errors.Join(err, checkNames(checked, visible)); err != nil {
 		c.fail(t.Pos, "`%s`: %w", t.Value, err)
 		return nil, nil
 	}
@@ -216,7 +198,8 @@ func headerNamed(e ast.Expr) string {
 		headers, name = e.AsSelect().Operand(), e.AsSelect().FieldName()
 	case e.Kind() == ast.CallKind && slices.Contains([]string{operators.Index, operators.OptIndex, operators.OptSelect, operators.In}, e.AsCall().FunctionName()):
 		key := e.AsCall().Args()[1]
-		if headers = e.AsCall().Args()[0]; e.AsCall().FunctionName() == operators.In {
+		headers = e.AsCall().Args()[0]
+		if e.AsCall().FunctionName() == operators.In {
 			headers, key = key, headers
 		}
 		text, _ := key.AsLiteral().(types.String)
@@ -235,7 +218,8 @@ func (e *expr) eval(s *Scope) (ref.Val, error) {
 		return nil, errOmitted
 	}
 	if err == nil && s.readText && e.strict != nil {
-		if value, _, err = e.strict.Eval(s); err != nil {
+		value, _, err = e.strict.Eval(s)
+		if err != nil {
 			err = fmt.Errorf("the body is neither JSON nor a form: %w", err)
 		}
 	}
@@ -267,14 +251,21 @@ func (e *expr) holds(s *Scope) (bool, error) {
 	return bool(truth), nil
 }
 
-// identity gives a value as text that can tell effects or tenants apart. 7, 7.0 and "7" are one.
-func (e *expr) identity(s *Scope) (string, error) {
-	value, err := e.eval(s)
-	if err != nil {
-		return "", err
+// identities evaluates expressions to texts that tell effects or tenants apart. 7, 7.0 and "7" give the same text.
+func (c *Call) identities(expressions []*expr) ([]string, error) {
+	s, texts := c.Scope(), make([]string, len(expressions))
+	for i, e := range expressions {
+		value, err := e.eval(s)
+		if err != nil {
+			return nil, err
+		}
+		if sized, ok := value.(traits.Sizer); value == types.NullValue || ok && sized.Size() == types.IntZero {
+			return nil, fmt.Errorf("`%s` is null or empty", e.text)
+		}
+		texts[i], err = textOf(value)
+		if err != nil {
+			return nil, err
+		}
 	}
-	if isEmpty(value) {
-		return "", fmt.Errorf("`%s` is null or empty", e.text)
-	}
-	return textOf(value)
+	return texts, nil
 }

@@ -6,12 +6,14 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
+	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) fingerprint.Rules {
+// rules compiles a route's `fingerprint`, which says both what is hashed and how headers are classified.
+func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) (fingerprint.Rules, headers.Rules) {
 	rules := fingerprint.Rules{MaxDepth: maxDepth}
 	for _, t := range r.Fingerprint.Headers {
 		if up.isCredential(t.Value) || wire.NameIn(t.Value, []string{"traceparent", "tracestate", "baggage"}) {
@@ -20,25 +22,25 @@ func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) fingerprin
 		rules.Headers = append(rules.Headers, strings.ToLower(c.headerName(t)))
 	}
 	slices.Sort(rules.Headers)
-	ignored := slices.Clone(up.credentials)
+	var ignored []location
 	for _, t := range r.Fingerprint.Ignore {
-		l := c.location(t)
-		ignored = append(ignored, l)
-		if l.part == inBody {
-			rules.IgnoreInParts = append(rules.IgnoreInParts, l.name)
-		}
+		ignored = append(ignored, c.location(t))
 	}
-	for _, l := range ignored {
-		switch l.part {
-		case inQuery:
-			rules.IgnoreQuery = append(rules.IgnoreQuery, l.name)
-		case inBody:
-			rules.IgnoreBody = append(rules.IgnoreBody, l.name)
-		case inHeader:
-			rules.Headers = slices.DeleteFunc(rules.Headers, func(name string) bool { return wire.SameName(name, l.name) })
-		}
+	omitted := slices.Concat(up.credentials, ignored)
+	rules.IgnoreQuery, rules.IgnoreBody, rules.IgnoreInParts = namesIn(inQuery, omitted), namesIn(inBody, omitted), namesIn(inBody, ignored)
+	rules.Headers = slices.DeleteFunc(rules.Headers, func(name string) bool { return wire.NameIn(name, namesIn(inHeader, omitted)) })
+
+	byKind := headers.Rules{
+		Keys: []string{r.KeyHeader.Value}, Credentials: namesIn(inHeader, up.credentials),
+		Fingerprinted: rules.Headers, Ignored: namesIn(inHeader, ignored),
 	}
-	return rules
+	if k := r.UpstreamKey; k != nil && !k.Header.IsZero() {
+		byKind.Keys = append(byKind.Keys, k.Header.Value)
+	}
+	if up.Tools != nil { // MCP prescribes its value
+		byKind.Ignored = append(byKind.Ignored, "Accept")
+	}
+	return rules, byKind
 }
 
 // RulesFor gives the fingerprint's rules for a call, which may be nil, under these upstreams.
@@ -48,7 +50,7 @@ func (p *Policy) RulesFor(call *Call, upstreams []*Upstream) *fingerprint.Rules 
 	}
 	rules := fingerprint.Rules{MaxDepth: p.Limits.JSONDepth}
 	if len(upstreams) > 0 {
-		rules = new(compiler).rules(new(config.Route), upstreams[0], p.Limits.JSONDepth)
+		rules, _ = new(compiler).rules(new(config.Route), upstreams[0], p.Limits.JSONDepth)
 	}
 	return &rules
 }

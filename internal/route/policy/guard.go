@@ -45,7 +45,8 @@ func (c *compiler) guards(r *config.Route) Guards {
 		g.Approval = &Approval{Timeout: a.Timeout.Std(), ByDefault: a.OnTimeout.Value == "approve", when: c.condition(a.When, callVariables())}
 	}
 	if d := r.Defer; d != nil {
-		if g.Defer = (&Defer{Attempts: d.Attempts, status: d.Status}); d.Body != nil {
+		g.Defer = &Defer{Attempts: d.Attempts, status: d.Status}
+		if d.Body != nil {
 			g.Defer.body = c.jsonTemplate(d.Body, callVariables().and("effect"))
 		}
 	}
@@ -159,7 +160,8 @@ func (s *Scope) Deferred() (*wire.Response, error) {
 		return answer, nil
 	}
 	var err error
-	if answer.Status = d.status; wire.HasNoBody("", d.status) {
+	answer.Status = d.status
+	if wire.HasNoBody("", d.status) {
 		answer.Header, answer.Body = nil, []byte{}
 	} else if d.body != nil {
 		answer.Body, err = d.body.render(s)

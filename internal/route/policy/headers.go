@@ -6,41 +6,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
-
-// This file applies a route's settings to the sorting of headers.
-
-func headerRulesOf(r *config.Route, up *Upstream, fingerprinted []string) headers.Rules {
-	rules := headers.Rules{Keys: []string{r.KeyHeader.Value}, Credentials: up.credentialHeaders(), Fingerprinted: fingerprinted}
-	if k := r.UpstreamKey; k != nil && !k.Header.IsZero() {
-		rules.Keys = append(rules.Keys, k.Header.Value)
-	}
-	for _, t := range r.Fingerprint.Ignore {
-		if l := parseLocation(t.Value); l.part == inHeader {
-			rules.Ignored = append(rules.Ignored, l.name)
-		}
-	}
-	if up.Tools != nil { // the protocol fixes it
-		rules.Ignored = append(rules.Ignored, "Accept")
-	}
-	return rules
-}
-
-// credentialHeaders are those that the upstream lists.
-func (u *Upstream) credentialHeaders() (names []string) {
-	for _, l := range u.credentials {
-		if l.part == inHeader {
-			names = append(names, l.name)
-		}
-	}
-	return names
-}
 
 // Headers is the call's headers by kind.
 func (c *Call) Headers() *headers.Sorted {

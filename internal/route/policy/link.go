@@ -29,15 +29,20 @@ func (c *compiler) proxyURL(p *Policy, t config.Text, otherwise *url.URL) *url.U
 	if !ok || text == "none" {
 		return nil
 	}
-	proxy, err := url.Parse(text)
-	if err == nil {
-		_, err = wire.ParseOrigin(proxy.Scheme, proxy.Host)
-	}
+	proxy, err := parseHTTPURL(text)
 	if err != nil || strings.Trim(proxy.Path, "/") != "" {
 		c.fail(t.Pos, "proxy must be `none` or the URL of an HTTP proxy, such as http://proxy.example:3128; percent-encode a password in it")
 		return nil
 	}
 	return proxy
+}
+
+func parseHTTPURL(text string) (*url.URL, error) {
+	parsed, err := url.Parse(text)
+	if err == nil {
+		_, err = wire.ParseOrigin(parsed.Scheme, parsed.Host)
+	}
+	return parsed, err
 }
 
 func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
@@ -55,7 +60,8 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 	}
 	var roots *x509.CertPool
 	if content, ok := c.pemFile(p, "tls.ca", u.TLS.CA); ok {
-		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(content) {
+		roots = x509.NewCertPool()
+		if !roots.AppendCertsFromPEM(content) {
 			c.fail(u.TLS.CA.Pos, "tls.ca: %s has no certificate in PEM form", u.TLS.CA.Value)
 		}
 	}

@@ -30,6 +30,20 @@ func parseLocation(text string) location {
 
 func (l location) String() string { return l.part + "." + l.name }
 
+func (l location) equals(other location) bool {
+	return l == other || l.part == inHeader && other.part == inHeader && wire.SameName(l.name, other.name)
+}
+
+// namesIn returns the names of the locations that are in this part of a request.
+func namesIn(part string, locations []location) (names []string) {
+	for _, l := range locations {
+		if l.part == part {
+			names = append(names, l.name)
+		}
+	}
+	return names
+}
+
 func (c *compiler) location(t config.Text) location {
 	l := parseLocation(t.Value)
 	switch {
@@ -57,11 +71,11 @@ func (l location) set(req *wire.Request, text string, literal []byte) error {
 		if err != nil {
 			return errors.Join(fmt.Errorf("%s cannot be set", l), err)
 		}
-		if body, err = body.Set(l.name, text, literal); err != nil {
+		body, err = body.Set(l.name, text, literal)
+		if err != nil {
 			return err
 		}
-		req.Header = req.Header.Without(func(name string) bool { return wire.SameName(name, "Content-Encoding") })
-		req.Body = body.Content
+		req.Header, req.Body = req.Header.WithoutNames("Content-Encoding"), body.Content
 	}
 	return nil
 }

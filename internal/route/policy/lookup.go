@@ -73,14 +73,8 @@ func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
 		return nil, err
 	}
 	next := *last
-	for _, parameter := range l.nextQuery {
-		value, err := parameter.value.render(s, nil)
-		if err == nil {
-			err = location{inQuery, parameter.name}.set(&next, value, nil)
-		}
-		if err != nil {
-			return nil, err
-		}
+	if err := setAll(&next, inQuery, l.nextQuery, s); err != nil {
+		return nil, err
 	}
 	return &next, nil
 }
@@ -105,10 +99,8 @@ func (l *Lookup) judge(s *Scope) (*wire.Response, error) {
 		return nil, errors.New("the call was sent without its mark, so the lookup cannot show that it is absent")
 	case absent:
 		return nil, nil
-	case foundErr != nil:
-		return nil, fmt.Errorf("%s, and %w", answered, foundErr)
-	case absentErr != nil:
-		return nil, fmt.Errorf("%s, and %w", answered, absentErr)
+	case foundErr != nil || absentErr != nil:
+		return nil, fmt.Errorf("%s, and %w", answered, cmp.Or(foundErr, absentErr))
 	}
 	return nil, fmt.Errorf("%s, and neither found nor absent is true", answered)
 }

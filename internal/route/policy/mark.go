@@ -42,7 +42,3 @@ func (s *Scope) omitsMark() bool {
 		return errors.Is(err, errOmitted)
 	})
 }
-
-func (l location) equals(other location) bool {
-	return l == other || l.part == inHeader && other.part == inHeader && wire.SameName(l.name, other.name)
-}

@@ -77,12 +77,9 @@ func (p pattern) match(method string, path wire.Path) (params map[string]string,
 		switch {
 		case s.rest:
 			value, path = strings.Join(path[i:], "/"), path[:i]
-		case i >= len(path):
+		case i >= len(path), s.param == "" && path[i] != s.prefix:
 			return nil, false
 		case s.param == "":
-			if path[i] != s.prefix {
-				return nil, false
-			}
 			continue
 		default:
 			value = path[i]
@@ -172,7 +169,8 @@ func (r *Route) match(req *wire.Request, readings []wire.Path) *Call {
 // call that such a doubt would take past the guards of a later one. The request must have its body by now.
 func Choose(candidates []*Call, run, step string) (*Call, error) {
 	first := candidates[0]
-	if first.readBody(); errors.Is(first.bodyErr, payload.ErrTooLarge) {
+	first.readBody()
+	if errors.Is(first.bodyErr, payload.ErrTooLarge) {
 		return nil, problem.New(problem.TooLarge, "The request's body is larger than %s once it is decompressed. Send less, or raise limits.request_body.",
 			first.Route.policy.Limits.RequestBody)
 	}
@@ -217,30 +215,25 @@ func (c *Call) DecompressedSize() int {
 
 // CallFromStored makes a call of a request that the ledger kept, with these credentials in it.
 func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {
-	req, err := restore(stored, credentials)
-	if err != nil {
+	req := new(*stored)
+	if err := credentials.addTo(req); err != nil {
 		return nil, err
 	}
+	req.Header = slices.DeleteFunc(slices.Clone(req.Header), func(f wire.Field) bool {
+		_, given := wire.Header(credentials).Lookup(location{inHeader, f.Name}.String())
+		return f.Value == scrub.Hidden && !given
+	})
 	call := r.match(req, r.Upstream.below(req.Path()))
 	if call == nil { // the route has changed since, so its parameters have no values
 		call = &Call{Route: r, Request: req}
 	}
 	call.Run, call.Step = run, step
-	if call.readBody(); stored.Body == nil {
+	call.readBody()
+	if stored.Body == nil {
 		call.bodyErr = errors.New("the request's body was not kept, because a credential could not be picked out of it")
 	}
 	return call, nil
 }
 
 // BusinessKey is the values of the expressions in the route's `key`.
-func (c *Call) BusinessKey() ([]string, error) {
-	s := c.Scope()
-	values := make([]string, len(c.Route.keyParts))
-	for i, part := range c.Route.keyParts {
-		var err error
-		if values[i], err = part.identity(s); err != nil {
-			return nil, err
-		}
-	}
-	return values, nil
-}
+func (c *Call) BusinessKey() ([]string, error) { return c.identities(c.Route.keyParts) }

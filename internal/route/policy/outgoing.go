@@ -13,14 +13,13 @@ import (
 // its key where that takes it, and to overwrite it there would lose the deduplication that it had.
 func (c *Call) Keys() (place string, values []string) {
 	at := location{inHeader, c.Route.KeyHeader}
-	if values = c.valuesAt(at); values == nil && c.Route.UpstreamKey != nil {
+	if c.Route.UpstreamKey != nil && c.valuesAt(at) == nil {
 		at = c.Route.UpstreamKey.at
-		values = c.valuesAt(at)
 	}
 	if at.part == inBody {
-		return "field " + at.name, values
+		return "field " + at.name, c.valuesAt(at)
 	}
-	return "header " + at.name, values
+	return "header " + at.name, c.valuesAt(at)
 }
 
 func (c *Call) valuesAt(l location) []string {
@@ -40,13 +39,10 @@ func (s *Scope) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
 	k := route.UpstreamKey
 	for _, m := range route.marks {
 		err := m.write(s, &req)
-		switch {
-		case errors.Is(err, errOmitted):
-			if k != nil && k.at.equals(m.at) { // the place stays as the caller wrote it
-				k = nil
-			}
-		case err != nil:
+		if err != nil && !errors.Is(err, errOmitted) {
 			return nil, err
+		} else if err != nil && k != nil && k.at.equals(m.at) { // an omitted mark leaves its place as the caller wrote it
+			k = nil
 		}
 	}
 	_, hasKey := req.Header.Lookup(route.KeyHeader)
@@ -69,16 +65,11 @@ func (s *Scope) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	return req, setHeaders(req, s.Call.Route.Upstream.headers, s)
+	return req, setAll(req, inHeader, s.Call.Route.Upstream.headers, s)
 }
 
 // BeforeRequest is the route's `before`, or nil.
-func (s *Scope) BeforeRequest() (*wire.Request, error) {
-	if s.Call.Route.before == nil {
-		return nil, nil
-	}
-	return s.Call.Route.before.render(s)
-}
+func (s *Scope) BeforeRequest() (*wire.Request, error) { return s.Call.Route.before.render(s) }
 
 // UnquoteKey reads a key that may be written as a structured-field string.
 func UnquoteKey(key string) string {

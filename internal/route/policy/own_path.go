@@ -52,7 +52,8 @@ func (c *Call) asWritten(segments wire.Path) string {
 			written = slices.Clone(segments)
 			break
 		}
-		if written = slices.Insert(written, 0, wire.Unescape(raw[len(raw)-1])); written[0] != "" {
+		written = slices.Insert(written, 0, wire.Unescape(raw[len(raw)-1]))
+		if written[0] != "" {
 			left--
 		}
 	}

@@ -63,11 +63,11 @@ func Compile(cfg *config.Config, world Environment) (*Policy, error) {
 	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
 	for _, named := range cfg.Upstreams {
 		u := *named.Value
-		var ok bool
-		if u.URL.Value, ok = c.constant(p, u.URL); ok && u.URL.Value == "" && !named.Value.URL.IsZero() {
-			u.URL.Value = "empty" // and not a stdio server's
-		} else if !ok {
+		switch text, ok := c.constant(p, u.URL); {
+		case !ok:
 			u.URL.Value = "https://invalid" // the cause is reported; go on to find other mistakes
+		case !u.URL.IsZero():
+			u.URL.Value = cmp.Or(text, "empty") // a url that comes out empty must not mean a stdio server
 		}
 		up := c.upstream(named.Name.Value, u)
 		c.link(p, up, &u)
@@ -92,9 +92,7 @@ func Compile(cfg *config.Config, world Environment) (*Policy, error) {
 	}
 	slices.SortStableFunc(p.upstreams, func(a, b *Upstream) int { return cmp.Compare(len(b.base), len(a.base)) })
 	if text, ok := c.constant(p, cfg.Notify.URL); ok && !cfg.Notify.URL.IsZero() {
-		if p.NotifyURL, err = url.Parse(text); err == nil {
-			_, err = wire.ParseOrigin(p.NotifyURL.Scheme, p.NotifyURL.Host)
-		}
+		p.NotifyURL, err = parseHTTPURL(text)
 		if err != nil {
 			c.fail(cfg.Notify.URL.Pos, "notify.url must begin with http:// or https:// and a host")
 		}

@@ -67,8 +67,8 @@ func (c *compiler) request(r config.Request, visible sees) *requestTemplate {
 	t := &requestTemplate{method: method, headers: c.headers(r.Headers, visible), form: c.named(r.Form, visible)}
 	t.splitTarget(c.template(config.Text{Value: target, Pos: r.Request.Pos}, visible))
 	if r.Body != nil {
-		t.bodyIsText = r.Body.Kind == config.String
-		if t.body = c.jsonTemplate(r.Body, visible); r.Form != nil {
+		t.body, t.bodyIsText = c.jsonTemplate(r.Body, visible), r.Body.Kind == config.String
+		if r.Form != nil {
 			c.fail(r.Body.Pos, "a request has a body or a form, not both")
 		}
 	}
@@ -147,12 +147,9 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if text == "" || text == "." || text == ".." {
-			for _, p := range segment {
-				if p.expr != nil {
-					return "", fmt.Errorf("`%s` gives the path segment %q, which would address something else", p.expr.text, text)
-				}
-			}
+		computed := slices.IndexFunc(segment, func(p piece) bool { return p.expr != nil })
+		if computed >= 0 && (text == "" || text == "." || text == "..") {
+			return "", fmt.Errorf("`%s` gives the path segment %q, which would address something else", segment[computed].expr.text, text)
 		}
 		segments[i] = text
 	}
@@ -167,6 +164,9 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 // render builds the request with the call's credentials, targets and context. The template's own
 // headers replace those, and the upstream's replace all.
 func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
+	if t == nil {
+		return nil, nil
+	}
 	up := s.Call.Route.Upstream
 	target, err := t.target(s)
 	if err != nil {
@@ -182,10 +182,10 @@ func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	if err := s.Call.carryTo(req); err != nil {
 		return nil, err
 	}
-	if err := setHeaders(req, t.headers, s); err != nil {
+	if err := setAll(req, inHeader, t.headers, s); err != nil {
 		return nil, err
 	}
-	return req, setHeaders(req, up.headers, s)
+	return req, setAll(req, inHeader, up.headers, s)
 }
 
 func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) error {
@@ -226,11 +226,12 @@ func (t *requestTemplate) contentType(s *Scope) (string, error) {
 	return "application/json", nil
 }
 
-func setHeaders(req *wire.Request, headers []namedTemplate, s *Scope) error {
-	for _, h := range headers {
-		value, err := h.value.render(s, nil)
+// setAll renders each value, and sets it in this part of the request.
+func setAll(req *wire.Request, part string, values []namedTemplate, s *Scope) error {
+	for _, v := range values {
+		value, err := v.value.render(s, nil)
 		if err == nil {
-			err = location{inHeader, h.name}.set(req, value, nil)
+			err = location{part, v.name}.set(req, value, nil)
 		}
 		if err != nil {
 			return err

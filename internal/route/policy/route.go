@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -60,19 +61,20 @@ func callVariables() sees { return sees{"request", "run", "step"} }
 func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	route := &Route{
 		Name: r.Name.Value, ID: r.ID.Value, Upstream: up, policy: p,
-		KeyMode: KeyMode(r.Key.Mode.Value), KeyHeader: c.headerName(r.KeyHeader),
+		KeyMode: cmp.Or(KeyMode(r.Key.Mode.Value), Auto), KeyHeader: c.headerName(r.KeyHeader),
 		ReplayOnChange: r.OnChange.Value == "replay", ReplayRejections: r.ReplayRejections, RetryUnknown: r.OnUnknown.Value == "retry",
 		TTL: r.TTL.Std(), Window: r.Window.Std(), Timeout: r.Timeout.Std(), Wait: r.Wait.Std(),
-		pattern: c.pattern(up, r.Match), when: c.chooser(r.When), rules: c.rules(r, up, p.Limits.JSONDepth),
+		pattern: c.pattern(up, r.Match), when: c.condition(r.When, callVariables()),
 	}
-	route.headerRules = headerRulesOf(r, up, route.rules.Headers)
+	if route.when != nil { // a text body fails no `when` that asks about a field, and goes on to the next route
+		route.when.strict = nil
+	}
+	route.rules, route.headerRules = c.rules(r, up, p.Limits.JSONDepth)
 	for _, part := range r.Key.Parts {
 		route.KeyMode, route.keyParts = Business, append(route.keyParts, c.expr(part, callVariables()))
 	}
-	if route.KeyMode == "" {
-		route.KeyMode = Auto
-	}
-	if route.Guards = c.guards(r); r.Read && route.KeyMode == Auto { // a key that an SDK makes up says nothing about a read
+	route.Guards = c.guards(r)
+	if r.Read && route.KeyMode == Auto { // a key that an SDK makes up says nothing about a read
 		route.KeyMode = Derived
 	}
 
@@ -89,7 +91,8 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	if s := r.SafeResend; s != nil {
 		route.SafeResend = &SafeResend{TTL: s.TTL.Std(), when: c.condition(s.When, callVariables())}
 	}
-	if route.before = c.request(r.Before.AsRequest(), claimed); !r.Before.IsZero() {
+	route.before = c.request(r.Before.AsRequest(), claimed)
+	if !r.Before.IsZero() {
 		claimed = claimed.and("before")
 	}
 	answered := claimed.and("response")

@@ -74,24 +74,12 @@ func (s *Scope) field(variable, field string) any {
 }
 
 func (s *Scope) valueOf(variable, field string) any {
-	var answer *wire.Response
-	switch variable {
-	case "request":
-		return s.Call.field(field)
-	case "effect":
-		return map[string]any{"id": s.Effect.ID, "key": s.Effect.Key, "sent_at": s.Effect.SentAt.UTC()}[field]
-	case "response":
-		answer = s.Response
-	case "lookup":
-		answer = s.Lookup
-	case "before":
-		answer = s.Before
-	case "current":
-		answer = s.Current
-	case "undo":
-		answer = s.Undo
-	}
+	answer := map[string]*wire.Response{"response": s.Response, "lookup": s.Lookup, "before": s.Before, "current": s.Current, "undo": s.Undo}[variable]
 	switch {
+	case variable == "request":
+		return s.Call.field(field)
+	case variable == "effect":
+		return map[string]any{"id": s.Effect.ID, "key": s.Effect.Key, "sent_at": s.Effect.SentAt.UTC()}[field]
 	case answer == nil:
 		return types.NewErr("%s is not on record", variable)
 	case field == "status":

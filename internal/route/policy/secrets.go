@@ -83,18 +83,17 @@ func (r *Route) pathSecrets(path wire.Path) (secrets []string) {
 // AddListedSecrets tells a scrubber the values that an answer has in the places which the upstream lists as credentials.
 func (u *Upstream) AddListedSecrets(s *scrub.Scrubber, header wire.Header, body payload.Body) {
 	var found Credentials
-	for _, l := range u.credentials {
-		switch l.part {
-		case inHeader:
-			found = append(found, wire.Field{Value: strings.Join(header.Values(l.name), " ")})
-		case inBody:
-			value, _, _ := body.Get(l.name)
-			found = append(found, wire.Field{Value: value})
-		case inQuery:
-			for name, value := range scrub.LinkParameters(header.Get("Location") + " " + header.Get("Link") + " " + string(body.Content)) {
-				if name == l.name {
-					found = append(found, wire.Field{Value: value})
-				}
+	for _, name := range namesIn(inHeader, u.credentials) {
+		found = append(found, wire.Field{Value: strings.Join(header.Values(name), " ")})
+	}
+	for _, name := range namesIn(inBody, u.credentials) {
+		value, _, _ := body.Get(name)
+		found = append(found, wire.Field{Value: value})
+	}
+	if listed := namesIn(inQuery, u.credentials); listed != nil {
+		for name, value := range scrub.LinkParameters(header.Get("Location") + " " + header.Get("Link") + " " + string(body.Content)) {
+			if slices.Contains(listed, name) {
+				found = append(found, wire.Field{Value: value})
 			}
 		}
 	}
@@ -147,11 +146,10 @@ func (s *Scope) Line(req *wire.Request) string {
 
 // scrubber knows the secrets in all that an expression can read.
 func (s *Scope) scrubber() *scrub.Scrubber {
-	scrubber := new(scrub.Scrubber)
 	if s.Call == nil {
-		return scrubber
+		return new(scrub.Scrubber)
 	}
-	s.Call.AddSecrets(scrubber)
+	scrubber := s.Call.Scrubber()
 	scrubber.LearnQuery(s.Call.Request.Query())
 	scrubber.Learn(nil, s.Call.body)
 	for _, answer := range []*wire.Response{s.Response, s.Lookup, s.Before, s.Current, s.Undo} {

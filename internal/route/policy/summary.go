@@ -3,6 +3,7 @@ package policy
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -14,7 +15,7 @@ type Summary struct{ Match, Key, IfUnknown, Undo, Guards string }
 
 func summaryOf(r *config.Route, compiled pattern) Summary {
 	_, path, _ := strings.Cut(r.Match.Value, "/")
-	s := Summary{Match: compiled.method + " /" + path, Key: cmp.Or(r.Key.Mode.Value, string(Auto)), Undo: "none"}
+	s := Summary{Match: compiled.method + " /" + path, Key: cmp.Or(r.Key.Mode.Value, string(Auto)), Undo: "none", Guards: guardsInWords(r)}
 	if compiled.tool != nil {
 		s.Match = "tool " + strings.Fields(r.Match.Value)[1]
 	}
@@ -38,23 +39,18 @@ func summaryOf(r *config.Route, compiled pattern) Summary {
 	if u := r.Undo; u != nil {
 		s.Undo = cmp.Or(strings.TrimSpace(u.Line()), fmt.Sprintf("%d steps", len(u.Steps)))
 	}
-	if s.Guards = guardsInWords(r); r.Read {
+	if r.Read {
 		s.IfUnknown = "ask again"
 	}
 	return s
 }
 
 func guardsInWords(r *config.Route) string {
-	var words []string
-	for word, set := range map[string]bool{
+	guards := map[string]bool{
 		"require": !r.Require.IsZero(), "limit": r.Limit != nil, "lock": !r.Lock.IsZero(), "approval": r.Approval != nil, "defer": r.Defer != nil, "read": r.Read,
-	} {
-		if set {
-			words = append(words, word)
-		}
 	}
-	slices.Sort(words)
-	return cmp.Or(strings.Join(words, ", "), "none")
+	maps.DeleteFunc(guards, func(_ string, set bool) bool { return !set })
+	return cmp.Or(strings.Join(slices.Sorted(maps.Keys(guards)), ", "), "none")
 }
 
 // HasProfile reports whether the upstream takes routes from a built-in profile.

@@ -52,18 +52,17 @@ func closingBrace(s string) int {
 		switch c := s[i]; {
 		case quote != 0 && c == '\\':
 			i++
+		case quote != 0 && c == quote:
+			quote = 0
 		case quote != 0:
-			if c == quote {
-				quote = 0
-			}
 		case c == '"' || c == '\'':
 			quote = c
 		case c == '{':
 			depth++
+		case c == '}' && depth == 0:
+			return i
 		case c == '}':
-			if depth--; depth < 0 {
-				return i
-			}
+			depth--
 		}
 	}
 	return -1
@@ -109,12 +108,13 @@ func (t template) json(s *Scope) ([]byte, error) {
 	return payload.Quote(text), err
 }
 
-// jsonTemplate is a JSON body as a run of fragments: fixed bytes, each followed by a template's value.
+// jsonTemplate is a JSON body as a list of fragments.
 type jsonTemplate []fragment
 
+// fragment is fixed JSON text, or else a template for one value.
 type fragment struct {
 	fixed string
-	value template // nil for none
+	value template
 }
 
 func (c *compiler) jsonTemplate(n *config.Node, visible sees) (out jsonTemplate) {
@@ -140,12 +140,7 @@ func (c *compiler) jsonTemplate(n *config.Node, visible sees) (out jsonTemplate)
 		}
 		fixed("]")
 	case config.String:
-		// The empty piece keeps the template of "" from being nil.
-		t := c.template(config.Text{Value: n.Text, Pos: n.Pos}, visible)
-		if t == nil {
-			t = template{{}}
-		}
-		out = append(out, fragment{value: t})
+		out = append(out, fragment{value: c.template(config.Text{Value: n.Text, Pos: n.Pos}, visible)})
 	case config.Null:
 		fixed("null")
 	default:
@@ -161,7 +156,7 @@ func (t jsonTemplate) render(s *Scope) ([]byte, error) {
 	var out []byte
 	for _, f := range t {
 		out = append(out, f.fixed...)
-		if f.value != nil {
+		if f.fixed == "" {
 			value, err := f.value.json(s)
 			if err != nil {
 				return nil, err

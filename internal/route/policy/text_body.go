@@ -15,10 +15,10 @@ var inert = regexp.MustCompile(`^[\w.:@+-]*$`)
 // renderText builds a `body` that is one string and is not sent as JSON. Each value is escaped for
 // the content type. A template that is one whole ${…} gives the body itself, as an undo that puts back `before.body` needs.
 func (t template) renderText(s *Scope, contentType string) ([]byte, error) {
-	media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
+	media := wire.MediaType(contentType)
 	var escape func(string) string
 	var unsafe bool
-	switch media = strings.TrimSpace(media); {
+	switch {
 	case len(t) == 1, media == "text/plain", media == "text/markdown":
 	case strings.HasSuffix(media, "xml"), media == "text/html":
 		escape = func(value string) string {

@@ -46,7 +46,7 @@ func (u *Upstream) IsEndpoint(rawPath string) bool {
 
 // CredentialsOf finds those in a request's head.
 func (u *Upstream) CredentialsOf(req *wire.Request) Credentials {
-	return (&Call{Route: &Route{Upstream: u, headerRules: headers.Rules{Credentials: u.credentialHeaders()}}, Request: req}).Credentials()
+	return (&Call{Route: &Route{Upstream: u, headerRules: headers.Rules{Credentials: namesIn(inHeader, u.credentials)}}, Request: req}).Credentials()
 }
 
 // IsUnmatched is true of the route of `unmatched: guard`.
@@ -79,7 +79,8 @@ func (r *Route) matchTool(req *wire.Request) *Call {
 func (c *compiler) toolRequest(r config.Request, visible sees) *requestTemplate {
 	t := &requestTemplate{method: wire.MethodTool, tool: r.Tool.Value, headers: c.headers(r.Headers, visible), body: jsonTemplate{{fixed: "{}"}}}
 	if r.Arguments != nil && r.Arguments.Kind != config.Null {
-		if t.body = c.jsonTemplate(r.Arguments, visible); r.Arguments.Kind != config.Map {
+		t.body = c.jsonTemplate(r.Arguments, visible)
+		if r.Arguments.Kind != config.Map {
 			c.fail(r.Arguments.Pos, "arguments must be a map of names to values")
 		}
 	}

@@ -18,11 +18,8 @@ func hasCaseTwins(value any, expression string) bool {
 		case map[string]any:
 			for key, member := range v {
 				isTwin := func(word string) bool {
-					if word == key || !strings.EqualFold(word, key) {
-						return false
-					}
 					_, both := v[word]
-					return both
+					return both && word != key && strings.EqualFold(word, key)
 				}
 				if slices.ContainsFunc(words, isTwin) || within(member) {
 					return true

@@ -74,12 +74,7 @@ func (u *Undo) BeginsLike(other *Undo, n int) bool {
 }
 
 // ReadRequest is the undo's `read`, or nil.
-func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) {
-	if u.read == nil {
-		return nil, nil
-	}
-	return u.read.render(s)
-}
+func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) { return u.read.render(s) }
 
 // SkipReason says why the undo does not apply to this effect, or gives "" if it does.
 func (u *Undo) SkipReason(s *Scope) (string, error) {

@@ -38,7 +38,7 @@ type Upstream struct {
 	outside     *wire.Link // for the origin's other paths
 	source      config.Upstream
 	base        wire.Path
-	tenant      template
+	tenant      []*expr
 	credentials []location
 	headers     []namedTemplate
 	carry       []string
@@ -61,7 +61,12 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 	case "single":
 		up.Tenancy = Single
 	default:
-		up.Tenancy, up.tenant = ByExpression, c.template(u.Tenant, callVariables())
+		up.Tenancy = ByExpression
+		for _, p := range c.template(u.Tenant, callVariables()) {
+			if p.expr != nil {
+				up.tenant = append(up.tenant, p.expr)
+			}
+		}
 	}
 	for _, t := range u.Credentials {
 		l := parseLocation(t.Value)
@@ -85,7 +90,7 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 
 // isCredential is true of a header that is a credential by convention or by the config, and not by a guess.
 func (u *Upstream) isCredential(header string) bool {
-	return wire.NameIn(header, append(u.credentialHeaders(), "Authorization", "X-Api-Key", "Api-Key", "Cookie", "X-Amz-Security-Token"))
+	return wire.NameIn(header, append(namesIn(inHeader, u.credentials), "Authorization", "X-Api-Key", "Api-Key", "Cookie", "X-Amz-Security-Token"))
 }
 
 // checkUpstream refuses the settings that would do nothing. A stored route is not held to it, since its effects must still be undone.
@@ -114,7 +119,8 @@ func (u *Upstream) setURL(text string) error {
 	if err != nil {
 		return errors.New("is not a URL, such as https://api.example.com/v1")
 	}
-	if u.Origin, err = wire.ParseOrigin(parsed.Scheme, parsed.Host); err != nil {
+	u.Origin, err = wire.ParseOrigin(parsed.Scheme, parsed.Host)
+	if err != nil {
 		return errors.New("must begin with http:// or https:// and a host")
 	}
 	if parsed.User != nil || parsed.RawQuery != "" || parsed.Fragment != "" {
@@ -148,16 +154,9 @@ func (u *Upstream) below(rawPath string) []wire.Path {
 
 // Tenant is the value of a `tenant` expression for the call.
 func (c *Call) Tenant() (string, error) {
-	s := c.Scope()
-	var parts []string
-	for _, p := range c.Route.Upstream.tenant {
-		if p.expr != nil {
-			value, err := p.expr.identity(s)
-			if err != nil {
-				return "", err
-			}
-			parts = append(parts, wire.Escape(value))
-		}
+	parts, err := c.identities(c.Route.Upstream.tenant)
+	for i, part := range parts {
+		parts[i] = wire.Escape(part)
 	}
-	return strings.Join(parts, "/"), nil
+	return strings.Join(parts, "/"), err
 }

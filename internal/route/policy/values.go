@@ -48,7 +48,7 @@ func bodyValue(body payload.Body, maxDepth int, doubt *string) ref.Val {
 				fields.add(p.Name, string(p.Content))
 			}
 		}
-		return fields.value(doubt)
+		return types.NewStringInterfaceMap(repeatWatch{doubt}, fields)
 	case body.Kind == payload.JSON || body.LooksLikeJSON():
 		var value any
 		err := payload.ReadJSON(body.Content, func(dec *jsontext.Decoder) (err error) {
@@ -77,10 +77,6 @@ func (f formFields) add(name, value string) {
 	default:
 		f[name] = value
 	}
-}
-
-func (f formFields) value(doubt *string) ref.Val {
-	return types.NewStringInterfaceMap(repeatWatch{doubt}, f)
 }
 
 // repeatWatch notes the reading of a repeated name. CEL finds a list unequal to a string with no
@@ -115,12 +111,13 @@ func paramsValue(encoded string, doubt *string) ref.Val {
 	for p := range payload.Params(encoded) {
 		fields.add(p.Name, p.Value)
 	}
-	return fields.value(doubt)
+	return types.NewStringInterfaceMap(repeatWatch{doubt}, fields)
 }
 
 func readValue(dec *jsontext.Decoder, maxDepth int, left *int) (any, error) {
 	token, err := dec.ReadToken()
-	switch *left--; {
+	*left--
+	switch {
 	case err != nil:
 		return nil, err
 	case *left < 0:
@@ -149,11 +146,13 @@ func readValue(dec *jsontext.Decoder, maxDepth int, left *int) (any, error) {
 	case '{':
 		members := map[string]any{}
 		for dec.PeekKind() != '}' {
-			if token, err = dec.ReadToken(); err != nil {
+			key, err := dec.ReadToken()
+			if err != nil {
 				return nil, err
 			}
-			name := token.String()
-			if members[name], err = readValue(dec, maxDepth, left); err != nil {
+			name := key.String()
+			members[name], err = readValue(dec, maxDepth, left)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -161,11 +160,6 @@ func readValue(dec *jsontext.Decoder, maxDepth int, left *int) (any, error) {
 		return members, err
 	}
 	return types.NullValue, nil
-}
-
-func isEmpty(v ref.Val) bool {
-	sized, ok := v.(traits.Sizer)
-	return v == types.NullValue || ok && sized.Size() == types.IntZero
 }
 
 // textOf is a value in a template. A list or a map comes out as JSON.
@@ -229,7 +223,8 @@ func appendMap(out []byte, m traits.Mapper) (_ []byte, err error) {
 		if i > 0 {
 			out = append(out, ',')
 		}
-		if out, err = appendJSON(append(append(out, payload.Quote(name)...), ':'), members[name]); err != nil {
+		out, err = appendJSON(append(append(out, payload.Quote(name)...), ':'), members[name])
+		if err != nil {
 			return nil, err
 		}
 	}

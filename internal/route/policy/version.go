@@ -41,13 +41,12 @@ func planOf(r *config.Route, up *Upstream) RouteVersion {
 	if up.Tenancy == Strict || up.Tenancy == Single { // they differ in a check, not in the key
 		tenant = ""
 	}
-	var keyAt []config.Text
+	var keyAt, otherKeyAt []config.Text
 	if k := r.UpstreamKey; k != nil {
 		keyAt = []config.Text{k.Header, k.Field}
-	}
-	var otherKeyAt []config.Text
-	if keyAt != nil && !wire.SameName(keyAt[0].Value, r.KeyHeader.Value) {
-		otherKeyAt = keyAt
+		if !wire.SameName(k.Header.Value, r.KeyHeader.Value) {
+			otherKeyAt = keyAt
+		}
 	}
 	keyed := r.Fingerprint
 	keyed.Ignore = nil

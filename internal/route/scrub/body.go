@@ -11,20 +11,17 @@ import (
 
 // Body hides the secrets in a decoded body, and keeps all its other bytes.
 func (s *Scrubber) Body(body payload.Body) payload.Body {
-	switch body.Kind {
-	case payload.Form:
+	switch {
+	case body.Kind == payload.Form:
 		body.Content = []byte(s.parameters(string(body.Content), s.isSecretField))
-		return body
-	case payload.Multipart:
+	case body.Kind == payload.JSON:
+		body.Content = []byte(s.json(string(body.Content)))
+	case body.Kind == payload.Multipart && len(body.Content) > 0:
 		if scrubbed, err := body.MapParts(s.part); err == nil {
 			return scrubbed
 		}
-	case payload.JSON:
-		body.Content = []byte(s.json(string(body.Content)))
-		return body
-	case payload.Opaque:
-	}
-	if len(body.Content) > 0 {
+		fallthrough
+	case len(body.Content) > 0:
 		body.Content = []byte(s.document(string(body.Content)))
 	}
 	return body

@@ -31,7 +31,7 @@ type Scrubber struct {
 	// known maps each text that is hidden wherever it appears to its replacement.
 	known    map[string]string
 	replacer *strings.Replacer
-	learning bool
+	addTo    *Scrubber // nil unless this is a learner
 }
 
 // Add has these values hidden wherever they appear, also if they are percent-encoded or escaped as JSON.
@@ -64,36 +64,27 @@ func (s *Scrubber) replace(text, replacement string) {
 
 // Learn adds the values that a message has under the names of secrets, so that their copies are hidden too.
 func (s *Scrubber) Learn(header wire.Header, body payload.Body) {
-	s.learn(func(learner *Scrubber) {
-		learner.Header(header)
-		learner.Body(body)
-	})
+	learner := s.learner()
+	learner.Header(header)
+	learner.Body(body)
 }
 
 // LearnQuery is Learn for a query.
-func (s *Scrubber) LearnQuery(query string) {
-	s.learn(func(learner *Scrubber) { learner.Query(query) })
-}
+func (s *Scrubber) LearnQuery(query string) { s.learner().Query(query) }
 
-// learn adds what a scrubber that knows no values hides.
-func (s *Scrubber) learn(scrub func(*Scrubber)) {
-	learner := &Scrubber{ForSharing: s.ForSharing, learning: true}
-	scrub(learner)
-	for text, replacement := range learner.known {
-		s.replace(text, replacement)
-	}
-}
+// learner returns a scrubber that knows no values, and adds to s each value that it hides.
+func (s *Scrubber) learner() *Scrubber { return &Scrubber{ForSharing: s.ForSharing, addTo: s} }
 
 // hide gives Hidden for a value that was found to be a secret.
 func (s *Scrubber) hide(value string) string {
-	if s.learning {
+	if s.addTo != nil {
 		shortest := CredentialLength
 		if s.ForSharing { // a tape no longer plays if an ordinary word is hidden in it
 			shortest = TokenLength
 		}
 		for _, word := range slices.Concat(strings.Fields(value), strings.Fields(wire.Unescape(value))) {
 			if len(word) >= shortest {
-				s.Add(word)
+				s.addTo.Add(word)
 			}
 		}
 	}
@@ -102,7 +93,7 @@ func (s *Scrubber) hide(value string) string {
 
 // hideKnown tries the longest text first, since one secret can begin with another.
 func (s *Scrubber) hideKnown(text string) string {
-	if len(s.known) == 0 || s.learning {
+	if len(s.known) == 0 {
 		return text
 	}
 	if s.replacer == nil {

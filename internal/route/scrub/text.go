@@ -29,7 +29,7 @@ func (s *Scrubber) Text(text string) string {
 		case len(word) >= TokenLength && strings.EqualFold(previous, "Bearer") && strings.ContainsAny(word, "0123456789-_."):
 			shown = s.hide(word)
 		}
-		if shown = s.hideShapes(shown); shown != word {
+		if shown := s.hideShapes(shown); shown != word {
 			changes.add(start, start+len(word), shown)
 		}
 		previous, previousEnd = word, start+len(word)

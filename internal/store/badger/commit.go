@@ -1,6 +1,7 @@
 package badger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"runtime"
@@ -48,7 +49,8 @@ func (s *Store) Update(fn func(ledger.Txn) error) error {
 		default:
 			return ledger.ErrBusy
 		}
-		if <-u.done; !errors.Is(u.err, errNextBatch) {
+		<-u.done
+		if !errors.Is(u.err, errNextBatch) {
 			return u.err
 		}
 	}
@@ -107,9 +109,7 @@ func (s *Store) commitLoop() {
 		b.updates = append(b.updates, first)
 		err := s.commit(b)
 		for _, u := range b.updates {
-			if err != nil { // even an update that only read may have seen a write that is now lost
-				u.err = err
-			}
+			u.err = cmp.Or(err, u.err) // even an update that only read may have seen a write that is now lost
 			close(u.done)
 		}
 		clear(b.updates)
@@ -120,36 +120,34 @@ func (s *Store) commitLoop() {
 }
 
 func (s *Store) commit(b *batch) error {
-	if err := s.failure.Load(); err != nil {
-		return *err
+	if err := s.failed(); err != nil {
+		return err
 	}
 	b.snapshot = snapshot{store: s, layers: s.layers, writing: true} // only this goroutine changes them
 	room := s.disk.space(0)
 	for i := 0; i < len(b.updates); i++ {
-		if b.updates[i].err = b.stage(b.updates[i].fn, &room); b.size < batchSize && len(s.updates) > 0 {
+		b.updates[i].err = b.stage(b.updates[i].fn, &room)
+		if b.size < batchSize && len(s.updates) > 0 {
 			b.updates = append(b.updates, <-s.updates)
 		}
 	}
 	b.release()
-	if err := s.failure.Load(); err != nil { // an update's read may have found damage
-		return *err
+	if err := s.failed(); err != nil || b.kept == 0 { // an update's read may have found damage
+		return err
 	}
-	if b.kept == 0 {
-		return nil
-	}
-	began, err := time.Now(), error(nil)
-	if b.logged > largestLogged {
-		err = s.writeThrough(b.writes)
-	} else {
-		err = s.writeToLog(b)
-	}
+	began := time.Now()
+	err := s.write(b)
 	if err == nil && s.synced != nil {
 		s.synced(len(b.updates), time.Since(began))
 	}
 	return err
 }
 
-func (s *Store) writeToLog(b *batch) error {
+// write makes a batch durable.
+func (s *Store) write(b *batch) error {
+	if b.logged > largestLogged {
+		return s.writeThrough(b.writes)
+	}
 	if g := s.layers.active.generation; g.size+b.size > largestTransaction || b.logged > s.commits.room(g.number) {
 		if err := s.seal(); err != nil {
 			return err
@@ -159,8 +157,8 @@ func (s *Store) writeToLog(b *batch) error {
 	if err := s.commits.append(now.active.number, b.writes); err != nil {
 		s.fail(fmt.Errorf("a write to the ledger failed: %w", err))
 	}
-	if err := s.failure.Load(); err != nil {
-		return *err
+	if err := s.failed(); err != nil {
+		return err
 	}
 	now.active.add(b.writes)
 	now.active.commits++

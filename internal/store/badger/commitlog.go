@@ -42,29 +42,32 @@ type commitLog struct {
 }
 
 // newCommitLog empties the files, so Badger must have all that they hold.
-func newCommitLog(dir string) (_ *commitLog, err error) {
+func newCommitLog(dir string) (*commitLog, error) {
 	l := &commitLog{}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, l.close())
-		}
-	}()
-	// Page by page, or Linux would cache the file in large pieces, and each sync would walk a whole one.
-	page := make([]byte, 4096)
 	for i := range l.files {
-		if l.files[i], err = os.OpenFile(logName(dir, uint64(i)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600); err != nil {
-			return nil, err
+		f, err := os.OpenFile(logName(dir, uint64(i)), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err == nil {
+			l.files[i], err = f, preallocate(f)
 		}
-		for range logSize / len(page) {
-			if _, err := l.files[i].Write(page); err != nil {
-				return nil, err
-			}
-		}
-		if err := l.files[i].Sync(); err != nil {
-			return nil, err
+		if err != nil {
+			return nil, errors.Join(err, l.close())
 		}
 	}
-	return l, durable.SyncDir(dir)
+	if err := durable.SyncDir(dir); err != nil {
+		return nil, errors.Join(err, l.close())
+	}
+	return l, nil
+}
+
+// preallocate writes page by page, or Linux would cache the file in large pieces, and each sync would walk a whole one.
+func preallocate(f *os.File) error {
+	page := make([]byte, 4096)
+	for range logSize / len(page) {
+		if _, err := f.Write(page); err != nil {
+			return err
+		}
+	}
+	return f.Sync()
 }
 
 func (l *commitLog) close() (err error) {
@@ -94,7 +97,8 @@ func (l *commitLog) append(generation uint64, writes []write) error {
 	}
 	frame := slices.Grow(l.frame[:0], frameHeader)[:frameHeader]
 	for _, w := range writes {
-		if frame = append(binary.AppendUvarint(frame, uint64(len(w.key))), w.key...); w.deleted {
+		frame = append(binary.AppendUvarint(frame, uint64(len(w.key))), w.key...)
+		if w.deleted {
 			frame = append(frame, 0)
 		} else {
 			frame = append(binary.AppendUvarint(frame, uint64(len(w.value))+1), w.value...)
@@ -159,13 +163,12 @@ func frameAt(content []byte) []byte {
 func writesOf(rest []byte) (writes []write, ok bool) {
 	take := func(extra uint64) (taken []byte, none bool) {
 		length, n := binary.Uvarint(rest)
-		if none = length < extra; none {
-			length = extra
+		size := max(length, extra) - extra
+		ok = ok && n > 0 && size <= uint64(len(rest)-n)
+		if ok {
+			taken, rest = rest[n:][:size], rest[n:][size:]
 		}
-		if ok = ok && n > 0 && length-extra <= uint64(len(rest)-n); ok {
-			taken, rest = rest[n:][:length-extra], rest[n:][length-extra:]
-		}
-		return taken, none
+		return taken, length < extra
 	}
 	for ok = true; ok && len(rest) > 0; {
 		key, _ := take(0)

@@ -113,7 +113,8 @@ func (d *directory) prepare() (err error) {
 			}
 		}
 	}
-	if d.head, err = os.OpenFile(d.file(headFile), os.O_WRONLY|os.O_CREATE, 0o600); err != nil {
+	d.head, err = os.OpenFile(d.file(headFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
 		return err
 	}
 	return errors.Join(durable.SyncDir(d.path), durable.SyncDir(filepath.Dir(d.path)))
@@ -158,9 +159,8 @@ func (d *directory) readHead() head {
 }
 
 func (d *directory) release() error {
-	var err error
-	if d.head != nil {
-		err = d.head.Close()
+	if d.head == nil {
+		return d.lock.Unlock()
 	}
-	return errors.Join(err, d.lock.Unlock())
+	return errors.Join(d.head.Close(), d.lock.Unlock())
 }

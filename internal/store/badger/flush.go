@@ -1,6 +1,7 @@
 package badger
 
 import (
+	"cmp"
 	"fmt"
 )
 
@@ -45,17 +46,17 @@ func (s *Store) drain() error {
 }
 
 // empty returns once Badger has every commit, and lets go of the layers.
-func (s *Store) empty() (err error) {
+func (s *Store) empty() error {
 	if s.layers.active.commits > 0 {
-		err = s.seal()
+		if err := s.seal(); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		err = s.drain()
+	if err := s.drain(); err != nil {
+		return err
 	}
-	if err == nil {
-		s.publish(layers{active: s.layers.active, base: s.flushed})
-	}
-	return err
+	s.publish(layers{active: s.layers.active, base: s.flushed})
+	return nil
 }
 
 // settle takes one step towards empty, and waits for no flush that it begins.
@@ -87,12 +88,12 @@ func emptyAfter(base uint64) layers {
 	return layers{active: layer{generation: newGeneration(base+1, 0)}, base: base}
 }
 
+// checkWritable fails if the store has stopped, or if the disk is too full for Badger to write.
+func (s *Store) checkWritable() error { return cmp.Or(s.failed(), s.disk.roomToWrite()) }
+
 // flush makes a generation durable in Badger.
 func (s *Store) flush(g *generation) error {
-	if err := s.failure.Load(); err != nil {
-		return *err
-	}
-	if err := s.disk.roomToWrite(); err != nil {
+	if err := s.checkWritable(); err != nil {
 		return err
 	}
 	txn := s.db.NewTransactionAt(g.number-1, true)
@@ -113,8 +114,8 @@ func (s *Store) flush(g *generation) error {
 	if err != nil {
 		s.fail(fmt.Errorf("a write to the ledger failed: %w", err))
 	}
-	if err := s.failure.Load(); err != nil {
-		return *err
+	if err := s.failed(); err != nil {
+		return err
 	}
 	s.flushed = g.number
 	return nil

@@ -59,7 +59,8 @@ func (g *generation) add(writes []write) {
 	g.commits++
 	for i, w := range writes {
 		v := &versions[i]
-		if *v = (version{w, g.commits, g.newest[w.key]}); v.older != nil {
+		*v = version{w, g.commits, g.newest[w.key]}
+		if v.older != nil {
 			v.fresh = v.older.fresh
 			g.size -= v.older.size()
 		}
@@ -103,7 +104,7 @@ func writesIn(r ledger.Range, layers ...layer) (found []*version) {
 		l.mu.RLock()
 		for key, v := range l.newest {
 			if strings.HasPrefix(key, r.Prefix) && (r.After == "" || before(r, r.After, key)) {
-				if v = l.visible(v); v != nil {
+				if v := l.visible(v); v != nil {
 					found = append(found, v)
 				}
 			}
@@ -111,7 +112,8 @@ func writesIn(r ledger.Range, layers ...layer) (found []*version) {
 		l.mu.RUnlock()
 	}
 	slices.SortStableFunc(found, func(a, b *version) int { return strings.Compare(a.key, b.key) })
-	if found = slices.CompactFunc(found, func(a, b *version) bool { return a.key == b.key }); r.Reverse {
+	found = slices.CompactFunc(found, func(a, b *version) bool { return a.key == b.key })
+	if r.Reverse {
 		slices.Reverse(found)
 	}
 	return found

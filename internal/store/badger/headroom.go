@@ -17,7 +17,8 @@ const (
 // headroomLoop warns while a compaction could fill the disk.
 func (s *Store) headroomLoop() {
 	for wait := time.Duration(0); s.pause(wait); {
-		if wait = headroomEvery; s.warnOfHeadroom() {
+		wait = headroomEvery
+		if s.warnOfHeadroom() {
 			wait = headroomAgain
 		}
 	}

@@ -2,6 +2,7 @@ package badger
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -83,7 +84,8 @@ func (d *directory) inspect(within time.Duration) (unread map[uint64]bool, err e
 			// Badger reads every table's last block as it opens, and panics if that is damaged.
 			first, unread[t.id] = t.index.OffsetsLength()-1, true
 		}
-		if buf, err = t.verify(first, buf); err != nil {
+		buf, err = t.verify(first, buf)
+		if err != nil {
 			return nil, damaged("%v", err)
 		}
 	}
@@ -184,11 +186,11 @@ func transactionsIn(path string) (first, last uint64, err error) {
 		var lengths [3]uint64
 		size := 2
 		for i := range lengths {
-			var n int
-			if lengths[i], n = binary.Uvarint(head[min(size, len(head)):]); n <= 0 {
+			length, n := binary.Uvarint(head[min(size, len(head)):])
+			if n <= 0 {
 				return first, last, nil
 			}
-			size += n
+			lengths[i], size = length, size+n
 		}
 		if lengths[0] == 0 || lengths[0] > longestEntry || lengths[1] > longestEntry {
 			return first, last, nil
@@ -199,9 +201,8 @@ func transactionsIn(path string) (first, last uint64, err error) {
 			return first, last, nil
 		}
 		if entry[0]&endsTransaction != 0 {
-			if last, _ = strconv.ParseUint(string(entry[size-int(lengths[1]):size]), 10, 64); first == 0 {
-				first = last
-			}
+			last, _ = strconv.ParseUint(string(entry[size-int(lengths[1]):size]), 10, 64)
+			first = cmp.Or(first, last)
 		}
 		skip = len(entry)
 	}

@@ -1,6 +1,7 @@
 package badger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -80,14 +81,11 @@ func (s *snapshot) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 	}
 	it := s.badger().NewIterator(badger.IteratorOptions{Prefix: []byte(r.Prefix), Reverse: r.Reverse})
 	defer it.Close()
-	start := r.After
-	if start == "" {
-		if start = first; r.Reverse {
-			start = last
-		}
+	if r.Reverse {
+		first = last
 	}
 	newer := writesIn(r, s.active, s.sealed)
-	it.Seek([]byte(start))
+	it.Seek([]byte(cmp.Or(r.After, first)))
 	for more := true; more && (it.Valid() || len(newer) > 0); {
 		var key string
 		if it.Valid() {

@@ -114,7 +114,8 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 	if err := dir.prepare(); err != nil {
 		return nil, err
 	}
-	if s.db, err = badger.OpenManaged(s.options()); err != nil {
+	s.db, err = badger.OpenManaged(s.options())
+	if err != nil {
 		return nil, err
 	}
 	if err := s.resume(); err != nil {
@@ -162,8 +163,8 @@ func (s *Store) options() badger.Options {
 
 // enter admits a View or an Update, which must then call s.users.Done.
 func (s *Store) enter() error {
-	if err := s.failure.Load(); err != nil {
-		return *err
+	if err := s.failed(); err != nil {
+		return err
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -180,6 +181,14 @@ func (s *Store) fail(err error) {
 	}
 }
 
+// failed returns the error that has stopped the store, or nil.
+func (s *Store) failed() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
 // View implements ledger.Store.
 func (s *Store) View(fn func(ledger.Snapshot) error) error {
 	if err := s.enter(); err != nil {
@@ -194,7 +203,8 @@ func (s *Store) View(fn func(ledger.Snapshot) error) error {
 		view.release()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.readers[at]--; s.readers[at] == 0 {
+		s.readers[at]--
+		if s.readers[at] == 0 {
 			delete(s.readers, at)
 		}
 	}()

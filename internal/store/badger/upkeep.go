@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/dgraph-io/badger/v4"
+
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 const (
@@ -14,14 +16,7 @@ const (
 )
 
 // pause reports false once the store is closing.
-func (s *Store) pause(d time.Duration) bool {
-	select {
-	case <-s.stop:
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
+func (s *Store) pause(d time.Duration) bool { return sched.SleepUnless(s.stop, d) }
 
 // collectLoop lets compaction drop the versions that no snapshot can see, and frees the value log.
 func (s *Store) collectLoop() {
@@ -34,7 +29,8 @@ func (s *Store) collectLoop() {
 		s.mu.Unlock()
 		s.db.SetDiscardTs(oldest)
 
-		if wait = collectEvery; s.failure.Load() != nil || s.disk.roomToWrite() != nil {
+		wait = collectEvery
+		if s.checkWritable() != nil {
 			continue
 		}
 		if err := s.db.RunValueLogGC(garbageShare); err == nil {

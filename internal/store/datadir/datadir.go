@@ -49,12 +49,10 @@ func temporaryFor(name string) string {
 // A directory that holds nothing else is excluded whole. In any other, the sidecar's files are
 // listed by name, after the lines that its .gitignore already has.
 func Prepare(dir string) error {
-	err := os.MkdirAll(dir, 0o700)
-	if err != nil {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("the data directory %s cannot be made or used: %w", dir, err)
 	}
-	err = excludeFromGit(dir)
-	if err != nil {
+	if err := excludeFromGit(dir); err != nil {
 		return fmt.Errorf("the data directory %s cannot be used, because its %s must exclude the sidecar's secrets: %w", dir, ignoreFile, err)
 	}
 	return nil
@@ -64,8 +62,10 @@ func excludeFromGit(dir string) error {
 	file := filepath.Join(dir, ignoreFile)
 	info, err := os.Lstat(file)
 	switch {
+	case errors.Is(err, fs.ErrNotExist) && holdsOnlyOwnFiles(dir, ""):
+		return durable.WritePublicFile(file, []byte(section([]string{everything}))) // git may run as another user
 	case errors.Is(err, fs.ErrNotExist):
-		return create(file, initialRules(dir))
+		return durable.WritePublicFile(file, []byte(section(rulesByName(dir))))
 	case err != nil:
 		return err
 	case !info.Mode().IsRegular():
@@ -80,13 +80,6 @@ func excludeFromGit(dir string) error {
 		return nil
 	}
 	return appendTo(file, "\n"+section(missing))
-}
-
-func initialRules(dir string) []string {
-	if holdsOnlyOwnFiles(dir, "") {
-		return []string{everything}
-	}
-	return rulesByName(dir)
 }
 
 func rulesByName(dir string) (rules []string) {
@@ -141,15 +134,6 @@ func isOwn(dir, name string) bool {
 }
 
 func section(rules []string) string { return heading + "\n" + strings.Join(rules, "\n") + "\n" }
-
-// create lets anyone read the file, since git may run as another user.
-func create(file string, rules []string) error {
-	err := durable.WriteFile(file, []byte(section(rules)))
-	if err != nil {
-		return err
-	}
-	return os.Chmod(file, 0o644)
-}
 
 // appendTo keeps the file's content, owner and mode.
 func appendTo(file, text string) error {

@@ -16,6 +16,14 @@ func WriteFile(path string, content []byte) error {
 	})
 }
 
+// WritePublicFile is WriteFile for a file that anyone may read.
+func WritePublicFile(path string, content []byte) error {
+	if err := WriteFile(path, content); err != nil {
+		return err
+	}
+	return os.Chmod(path, 0o644)
+}
+
 // WriteFileWith is WriteFile with what write puts in the new file. If that fails, the old file stays.
 func WriteFileWith(path string, write func(*os.File) error) error {
 	dir := filepath.Dir(path)
@@ -23,7 +31,8 @@ func WriteFileWith(path string, write func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(write(f), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(write(f), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {

@@ -41,8 +41,6 @@ type cache struct {
 	}
 }
 
-func (c *cache) init() { c.seed = maphash.MakeSeed() }
-
 // tick is taken before a snapshot and after a commit, so that the older never replaces the newer.
 func (c *cache) tick() uint64 {
 	c.mu.Lock()

@@ -42,7 +42,8 @@ func (s *Store) commitLoop() {
 			continue
 		}
 		refused, err := s.commit(b)
-		if waiting = append(refused, waiting...); err != nil {
+		waiting = append(refused, waiting...)
+		if err != nil {
 			err = s.trouble(err)
 			for len(s.updates) > 0 { // they would each wait as long for the same answer
 				waiting = append(waiting, <-s.updates)

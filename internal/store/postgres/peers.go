@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"crypto/rand"
 	"net/url"
 	"strings"
 	"sync"
@@ -10,6 +9,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 // Notifications go in a statement of their own, after the commit: inside it they would make every
@@ -30,14 +31,12 @@ const (
 
 type peers struct {
 	mark  string
-	wake  chan struct{}
+	wake  sched.Signal
 	heard atomic.Int64 // when, since origin
 
 	mu     sync.Mutex
 	untold []string
 }
-
-func (p *peers) init() { p.mark, p.wake = rand.Text()[:8], make(chan struct{}, 1) }
 
 // Publish implements ledger.Peers.
 func (s *Store) Publish(topics []string) {
@@ -47,10 +46,7 @@ func (s *Store) Publish(topics []string) {
 		p.untold = append(p.untold, topics...)
 	}
 	p.mu.Unlock()
-	select {
-	case p.wake <- struct{}{}:
-	default:
-	}
+	p.wake.Raise()
 }
 
 func (p *peers) payloads() []string {
@@ -64,7 +60,8 @@ func (p *peers) payloads() []string {
 	var payloads []string
 	payload := []byte(p.mark)
 	for _, topic := range topics {
-		if topic = url.QueryEscape(topic); len(payload)+len(topic) >= longestPayload {
+		topic = url.QueryEscape(topic)
+		if len(payload)+len(topic) >= longestPayload {
 			payloads, payload = append(payloads, string(payload)), payload[:len(p.mark)]
 		}
 		payload = append(append(payload, ' '), topic...)
@@ -102,14 +99,7 @@ func (s *Store) beat(ctx context.Context, payloads []string) error {
 	return err
 }
 
-func (s *Store) pause(d time.Duration) bool {
-	select {
-	case <-s.ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
-}
+func (s *Store) pause(d time.Duration) bool { return sched.SleepUnless(s.ctx.Done(), d) }
 
 // Listen implements ledger.Peers.
 func (s *Store) Listen(heard func([]string)) {
@@ -144,7 +134,8 @@ func (s *Store) listen(heard func([]string)) error {
 	for {
 		ctx, cancel := context.WithTimeout(s.ctx, 30*beatEvery)
 		n, err := conn.WaitForNotification(ctx)
-		if cancel(); err != nil {
+		cancel()
+		if err != nil {
 			return err
 		}
 		s.peers.heard.Store(int64(time.Since(origin)))

@@ -39,7 +39,8 @@ func (s *Store) openLoop() {
 			}
 			round := gather(first, s.opening)
 			shot := &snapshot{store: s, requests: make(chan *request, len(round)), err: err}
-			if shot.serve(round); shot.err != nil { // they would each wait as long for the same answer
+			shot.serve(round)
+			if shot.err != nil { // they would each wait as long for the same answer
 				for len(s.opening) > 0 {
 					r := <-s.opening
 					r.err = shot.err
@@ -47,7 +48,8 @@ func (s *Store) openLoop() {
 				}
 			}
 			s.tasks.Go(func() {
-				if shot.run(len(round)); err == nil {
+				shot.run(len(round))
+				if err == nil {
 					<-open
 				}
 			})
@@ -111,7 +113,8 @@ func (n *snapshot) read(round []*request) (err error) {
 	var batch pgx.Batch
 	if n.conn == nil {
 		n.began = n.store.cache.tick()
-		if n.conn, err = n.store.pool.Acquire(ctx); err != nil {
+		n.conn, err = n.store.pool.Acquire(ctx)
+		if err != nil {
 			return err
 		}
 		batch.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")

@@ -8,12 +8,16 @@ package postgres
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 const (
@@ -57,12 +61,13 @@ type Options struct {
 // Open connects, and brings the tables up to date. It changes nothing in a database whose schema is newer.
 func Open(ctx context.Context, target *Target, o Options) (_ *Store, err error) {
 	s := &Store{target: target, synced: o.Synced, opening: make(chan *request, maxWaiting), updates: make(chan *update, maxWaiting)}
-	s.cache.init()
-	s.peers.init()
-	if s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), target.config.Copy()); err != nil {
+	s.cache.seed, s.peers.mark, s.peers.wake = maphash.MakeSeed(), rand.Text()[:8], sched.NewSignal()
+	s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), target.config.Copy())
+	if err != nil {
 		return nil, err
 	}
-	if err = s.beat(ctx, nil); err == nil {
+	err = s.beat(ctx, nil)
+	if err == nil {
 		err = s.migrate(ctx, o.MustExist)
 	}
 	if err != nil {

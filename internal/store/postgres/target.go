@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -43,15 +44,11 @@ func Parse(text string) (*Target, error) {
 	config.MaxConns = connections
 	c := config.ConnConfig
 	c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // a pooler may not keep prepared statements
-	if c.ConnectTimeout == 0 {
-		c.ConnectTimeout = patience
-	}
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, patience)
 	if c.ValidateConnect == nil { // a standby's snapshots lag
 		c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
-	if c.RuntimeParams["application_name"] == "" {
-		c.RuntimeParams["application_name"] = "idempotency-sidecar"
-	}
+	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "idempotency-sidecar")
 	return &Target{config}, nil
 }
 

@@ -47,7 +47,8 @@ func (s *Store) Update(fn func(ledger.Txn) error) error {
 		rows: map[string]row{}, reads: map[string]int64{}, writes: map[string][]byte{},
 	}
 	for {
-		if u.run(nil); u.unread != nil {
+		u.run(nil)
+		if u.unread != nil {
 			return u.unread
 		}
 		select {
@@ -87,9 +88,8 @@ func (u *update) run(b *batch) {
 func (u *update) Get(key string) ([]byte, error) {
 	value, written := u.writes[key]
 	if !written && u.batch != nil {
-		var w write
-		if w, written = u.batch.writes[key]; written {
-			value, u.follows = w.value, append(u.follows, w.by)
+		if w, ok := u.batch.writes[key]; ok {
+			value, written, u.follows = w.value, true, append(u.follows, w.by)
 		}
 	}
 	if written && value == nil {
@@ -117,7 +117,8 @@ func (u *update) refresh(key string) (err error) {
 	case u.batch != nil:
 		return errUnread
 	default:
-		if r, err = u.store.fetch(key); err != nil {
+		r, err = u.store.fetch(key)
+		if err != nil {
 			return err
 		}
 	}
@@ -126,9 +127,10 @@ func (u *update) refresh(key string) (err error) {
 }
 
 func (u *update) Put(key string, value []byte) {
-	if u.writes[key] = value; value == nil {
-		u.writes[key] = []byte{}
+	if value == nil { // nil would mean a deletion
+		value = []byte{}
 	}
+	u.writes[key] = value
 }
 
 func (u *update) Insert(key string, value []byte) { u.Put(key, value) }

@@ -1,8 +1,6 @@
 package postgres
 
-import (
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-)
+import "github.com/idempotency-sidecar/sidecar/internal/ledger"
 
 // A scan's pages grow, since most scans stop early.
 const (
@@ -54,7 +52,8 @@ func (v *view) leave() {
 }
 
 func (v *view) ask(r *request) error {
-	if r.done = make(chan struct{}); v.snapshot != nil {
+	r.done = make(chan struct{})
+	if v.snapshot != nil {
 		v.snapshot.requests <- r
 	} else {
 		select {
@@ -98,7 +97,8 @@ func (v *view) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 		}
 		bytes := 0
 		for _, e := range asked.page {
-			if after, bytes = e.key, bytes+len(e.value); !visit(e.key, e.value) {
+			after, bytes = e.key, bytes+len(e.value)
+			if !visit(e.key, e.value) {
 				return nil
 			}
 		}

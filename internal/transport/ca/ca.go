@@ -4,6 +4,7 @@ package ca
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -76,10 +77,7 @@ func open(dir string) (*Authority, error) {
 	if written, _ := os.ReadFile(path); bytes.Equal(written, a.PEM()) {
 		return a, nil
 	}
-	if err := durable.WriteFile(path, a.PEM()); err != nil {
-		return nil, err
-	}
-	return a, os.Chmod(path, 0o644)
+	return a, durable.WritePublicFile(path, a.PEM())
 }
 
 func readOrMake(dir string) ([]byte, error) {
@@ -120,22 +118,32 @@ func keepPrivate(path string) error {
 }
 
 func generate() ([]byte, error) {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
 	template := &x509.Certificate{
 		// Clients find an issuer by its name, so two sidecars' authorities must not share one.
 		Subject:   pkix.Name{Organization: []string{"Idempotency sidecar"}, CommonName: "Idempotency sidecar local CA " + rand.Text()[:8]},
 		NotBefore: time.Now().Add(-skew), NotAfter: time.Now().Add(lifetime),
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign,
 	}
-	cert, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	cert, err := issue(template, template, nil)
 	if err != nil {
 		return nil, err
 	}
-	private, err := x509.MarshalPKCS8PrivateKey(key)
-	return append(encode("PRIVATE KEY", private), encode("CERTIFICATE", cert)...), err
+	private, err := x509.MarshalPKCS8PrivateKey(cert.PrivateKey)
+	return append(encode("PRIVATE KEY", private), encode("CERTIFICATE", cert.Leaf.Raw)...), err
+}
+
+// issue makes a new key and its certificate. With no issuerKey, the certificate is self-signed.
+func issue(template, issuer *x509.Certificate, issuerKey any) (*tls.Certificate, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, issuer, &key.PublicKey, cmp.Or[any](issuerKey, key))
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := x509.ParseCertificate(der)
+	return &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key, Leaf: parsed}, err
 }
 
 func encode(kind string, der []byte) []byte {
@@ -152,10 +160,6 @@ func (a *Authority) Leaf(host string) (*tls.Certificate, error) {
 	if leaf := a.leaves[host]; leaf != nil && time.Until(leaf.Leaf.NotAfter) > leafLifetime/2 {
 		return leaf, nil
 	}
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
 	template := &x509.Certificate{
 		Subject:   pkix.Name{Organization: []string{"Idempotency sidecar"}},
 		NotBefore: time.Now().Add(-skew), NotAfter: time.Now().Add(leafLifetime),
@@ -166,12 +170,8 @@ func (a *Authority) Leaf(host string) (*tls.Certificate, error) {
 	} else {
 		template.DNSNames = []string{host}
 	}
-	der, err := x509.CreateCertificate(rand.Reader, template, a.own.Leaf, &key.PublicKey, a.own.PrivateKey)
+	leaf, err := issue(template, a.own.Leaf, a.own.PrivateKey)
 	if err != nil {
-		return nil, err
-	}
-	leaf := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: key}
-	if leaf.Leaf, err = x509.ParseCertificate(der); err != nil {
 		return nil, err
 	}
 	a.leaves[host] = leaf

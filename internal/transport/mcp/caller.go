@@ -12,9 +12,7 @@ import (
 // Request is a tool call as the engine sees it. It has nothing of the JSON-RPC id, the session, `_meta`, or the
 // input that a server asked for, so a retry and a follow-up are the same request. carrier is how the call came.
 func (m *Message) Request(carrier *wire.Request) *wire.Request {
-	header := carrier.Header.Without(func(name string) bool {
-		return wire.NameIn(name, []string{headerSession, "Content-Length", "Content-Encoding", "Accept-Encoding"})
-	})
+	header := carrier.Header.WithoutNames(headerSession, "Content-Length", "Content-Encoding", "Accept-Encoding")
 	return &wire.Request{Method: wire.MethodTool, Target: wire.ToolTarget(carrier.Path(), m.Tool, carrier.Query()), Header: header.With("Content-Type", "application/json"), Body: m.Arguments()}
 }
 
@@ -38,7 +36,7 @@ func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
 	} else {
 		// A resend has the first call's headers, and this caller may speak another revision.
 		isProtocol := func(name string) bool {
-			return len(name) > 4 && wire.SameName(name[:4], "Mcp-") && !strings.HasPrefix(strings.ToLower(name), "mcp-param-")
+			return isMCPHeader(name) && !strings.HasPrefix(strings.ToLower(name), "mcp-param-")
 		}
 		header := append(req.Message.Header.Without(isProtocol), c.Carrier.Header.Without(func(name string) bool { return !isProtocol(name) })...)
 		req.Message = &wire.Request{Method: http.MethodPost, Target: wire.WithQuery(c.Carrier.Path(), req.Message.Query()), Header: header, Body: body}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -84,10 +85,9 @@ func (c *Client) Send(req upstream.Request) (*upstream.Answer, error) {
 	r, err := s.ask("tools/call", params, named)
 	// The server has not run the tool, and wants some arguments in headers too. Its list says which.
 	if err == nil && s.stateless && r.Status == http.StatusBadRequest && strings.Contains(string(r.Body), "-32020") {
-		if tools, listErr := s.list(); listErr == nil {
-			if mirrored := mirrors(tools[tool].child("inputSchema"), arguments); mirrored != nil {
-				r, err = s.ask("tools/call", params, append(named, mirrored...))
-			}
+		tools, _ := s.list() // without the list, the first reply stands
+		if mirrored := mirrors(tools[tool].child("inputSchema"), arguments); mirrored != nil {
+			r, err = s.ask("tools/call", params, append(named, mirrored...))
 		}
 	}
 	if err != nil {
@@ -113,8 +113,7 @@ func (c *Client) open(req upstream.Request) (*session, error) {
 	if req.Tools.Stdio { // its bridge knows how far the handshake is
 		return s, nil
 	}
-	s.header = req.Message.Header.Without(func(name string) bool { return len(name) > 4 && wire.SameName(name[:4], "Mcp-") }).
-		With("Content-Type", "application/json").With("Accept", "application/json, text/event-stream")
+	s.header = req.Message.Header.Without(isMCPHeader).With("Content-Type", "application/json").With("Accept", "application/json, text/event-stream")
 	r, err := c.post(s.request(http.MethodPost, Initialize().Raw, nil), s.decline)
 	switch {
 	case err != nil:
@@ -144,7 +143,7 @@ func (s *session) request(method string, body []byte, more wire.Header) upstream
 	if strings.TrimRight(endpoint, "/") == strings.TrimRight(req.Tools.Path, "/") {
 		endpoint = req.Tools.Path
 	}
-	req.Message = &wire.Request{Method: method, Target: wire.WithQuery(endpoint, req.Message.Query()), Header: append(s.header[:len(s.header):len(s.header)], more...), Body: body}
+	req.Message = &wire.Request{Method: method, Target: wire.WithQuery(endpoint, req.Message.Query()), Header: slices.Concat(s.header, more), Body: body}
 	return req
 }
 
@@ -173,6 +172,8 @@ func (s *session) close() {
 		go func() { _, _ = upstream.Fetch(s.client.Next, s.request(http.MethodDelete, nil, nil), 64<<10) }() // else it expires
 	}
 }
+
+func isMCPHeader(name string) bool { return len(name) > 4 && wire.SameName(name[:4], "Mcp-") }
 
 // headerValue encodes what cannot stand in a header, as the specification says.
 func headerValue(text string) string {

@@ -3,6 +3,7 @@ package mcp
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"io"
 	"net/http"
@@ -38,22 +39,13 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 	r := &reply{Response: wire.Response{Status: answer.Status, Header: answer.Header}}
 	if !wire.IsSuccess(answer.Status) || !isEventStream(answer) {
 		defer func() { _ = answer.Body.Close() }()
-		var whole bool
-		if r.Body, whole, err = answer.ReadUpTo(LongestMessage); err != nil || !whole {
-			return nil, errors.Join(err, upstream.ErrNoResponse)
-		}
-		if r.message = responseIn(r.Body); !wire.IsSuccess(r.Status) {
-			sent, _ := parseObject(req.Message.Body)
-			r.message, r.asked = nil, (&Message{whole: sent}).ID()
-		} else if r.message == nil {
-			return nil, upstream.ErrNoResponse
-		}
-		return r, nil
+		return r.readBody(answer, req.Message.Body)
 	}
 	stream := &events{pause: time.Second}
 	for {
 		r.message, err = stream.read(answer.Body, func(message []byte) { relay(r.Header, message) })
-		if _ = answer.Body.Close(); r.message != nil {
+		_ = answer.Body.Close()
+		if r.message != nil {
 			return r, nil
 		}
 		// Until 2026-07-28 a server may close a stream that has ids, and expects to be asked for the rest.
@@ -63,10 +55,27 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 			return nil, err
 		}
 		time.Sleep(stream.pause)
-		if answer = c.resume(req, stream.lastID, deadline); answer == nil {
-			return nil, io.ErrUnexpectedEOF // never "not sent": the call itself was
+		answer = c.resume(req, stream.lastID, deadline)
+		if answer == nil {
+			return nil, io.ErrUnexpectedEOF // not a NotSentError, because the call itself was sent
 		}
 	}
+}
+
+// readBody completes a reply from an answer that is not an event stream.
+func (r *reply) readBody(answer *upstream.Answer, request []byte) (*reply, error) {
+	body, whole, err := answer.ReadUpTo(LongestMessage)
+	if err != nil || !whole {
+		return nil, errors.Join(err, upstream.ErrNoResponse)
+	}
+	r.Body, r.message = body, responseIn(body)
+	if !wire.IsSuccess(r.Status) {
+		sent, _ := parseObject(request)
+		r.message, r.asked = nil, (&Message{whole: sent}).ID()
+	} else if r.message == nil {
+		return nil, upstream.ErrNoResponse
+	}
+	return r, nil
 }
 
 func isEventStream(answer *upstream.Answer) bool {
@@ -75,7 +84,7 @@ func isEventStream(answer *upstream.Answer) bool {
 
 // resume gives nil if the server has no more of the stream.
 func (c *Client) resume(req upstream.Request, lastID string, deadline time.Time) *upstream.Answer {
-	header := req.Message.Header.Without(func(name string) bool { return wire.NameIn(name, []string{"Content-Type", "Content-Length"}) })
+	header := req.Message.Header.WithoutNames("Content-Type", "Content-Length")
 	req.Message, req.Check = &wire.Request{Method: http.MethodGet, Target: req.Message.Target, Header: header.With("Last-Event-ID", lastID)}, nil
 	if req.Timeout > 0 {
 		req.Timeout = max(time.Until(deadline), 1)
@@ -112,9 +121,11 @@ func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
 	id, kind := e.lastID, ""
 	for lines.Scan() {
 		field, value, _ := bytes.Cut(bom.Trim(lines.Bytes()), []byte(":"))
-		switch value = bytes.TrimPrefix(value, []byte(" ")); string(field) {
+		value = bytes.TrimPrefix(value, []byte(" "))
+		switch string(field) {
 		case "data":
-			if data = append(append(data, value...), '\n'); len(data) > LongestMessage {
+			data = append(append(data, value...), '\n')
+			if len(data) > LongestMessage {
 				return nil, upstream.ErrNoResponse
 			}
 		case "id":
@@ -130,7 +141,8 @@ func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
 				relay(nil)
 				continue
 			}
-			if e.lastID, data = id, bytes.TrimSpace(data); len(data) > 0 && (kind == "" || kind == "message") {
+			e.lastID, data = id, bytes.TrimSpace(data)
+			if len(data) > 0 && (kind == "" || kind == "message") {
 				if response := responseIn(data); response != nil {
 					return response, nil
 				}
@@ -139,12 +151,10 @@ func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
 			data, kind = nil, ""
 		}
 	}
-	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return nil, upstream.ErrNoResponse
-	} else if err != nil {
-		return nil, err
 	}
-	return nil, io.ErrUnexpectedEOF
+	return nil, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
 }
 
 // eventLines ends a line at CR, LF or both, and never waits to see what follows a CR.
@@ -157,7 +167,8 @@ func eventLines() bufio.SplitFunc {
 		}
 		from := max(start, searched)
 		i := bytes.IndexAny(data[from:], "\r\n")
-		if searched = len(data); i < 0 {
+		if i < 0 {
+			searched = len(data)
 			return 0, nil, nil
 		}
 		afterCR, searched = data[from+i] == '\r', 0

@@ -70,10 +70,10 @@ func (c *Client) IsReadOnly(req upstream.Request, whose, tool string) bool {
 	defer known.mu.Unlock()
 	if time.Now().After(known.until) {
 		req.Timeout = listTimeout
-		if known.tools = c.readOnlyTools(req); known.tools == nil {
+		known.tools = c.readOnlyTools(req)
+		known.until = time.Now().Add(listKept)
+		if known.tools == nil {
 			known.until = time.Now().Add(failureKept)
-		} else {
-			known.until = time.Now().Add(listKept)
 		}
 	}
 	return known.tools[tool]
@@ -91,9 +91,7 @@ func (c *Client) readOnlyTools(req upstream.Request) map[string]bool {
 	}
 	marked := map[string]bool{}
 	for name, tool := range tools {
-		if tool.child("annotations").get("readOnlyHint").Kind() == 't' {
-			marked[name] = true
-		}
+		marked[name] = tool.child("annotations").get("readOnlyHint").Kind() == 't'
 	}
 	return marked
 }

@@ -198,15 +198,15 @@ func (m *Message) WithKey(h wire.Header, name string) (wire.Header, error) {
 // outgoing is the tool call with these arguments, and with nothing that was meant for the sidecar.
 func (m *Message) outgoing(arguments []byte) []byte {
 	params, meta := m.params, slices.DeleteFunc(slices.Clone(m.meta), func(f member) bool { return strings.HasPrefix(f.name, metaPrefix) })
-	changed := !bytes.Equal(arguments, m.Arguments())
-	if changed {
+	sameArguments, sameMeta := bytes.Equal(arguments, m.Arguments()), len(meta) == len(m.meta)
+	if sameArguments && sameMeta {
+		return m.Raw
+	}
+	if !sameArguments {
 		params = params.with("arguments", arguments)
 	}
-	if len(meta) < len(m.meta) {
-		params, changed = params.with("_meta", meta.bytes()), true
-	}
-	if !changed {
-		return m.Raw
+	if !sameMeta {
+		params = params.with("_meta", meta.bytes())
 	}
 	return m.whole.with("params", params.bytes()).bytes()
 }

@@ -34,19 +34,17 @@ func items(raw []byte, kind jsontext.Kind) (values []jsontext.Value, ok bool) {
 		end := int(dec.InputOffset())
 		values = append(values, raw[end-len(value):end:end])
 	}
-	if _, err := dec.ReadToken(); err != nil {
+	_, closeErr := dec.ReadToken()
+	if _, err := dec.ReadToken(); closeErr != nil || !errors.Is(err, io.EOF) {
 		return nil, false
 	}
-	_, err := dec.ReadToken()
-	return values, errors.Is(err, io.EOF)
+	return values, true
 }
 
 func parseObject(raw []byte) (o object, ok bool) {
 	values, ok := items(raw, '{')
 	for pair := range slices.Chunk(values, 2) {
-		if ok {
-			o = append(o, member{textOf(pair[0]), pair[1]})
-		}
+		o = append(o, member{textOf(pair[0]), pair[1]})
 	}
 	return o, ok
 }

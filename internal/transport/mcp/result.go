@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -35,10 +36,11 @@ func precedesTool(failure object) bool {
 // answer is the reply as the engine sees it. A tool's is JSON, with isError, and with that some text, so that an expression
 // can read them. Any other is an HTTP answer that may be a gateway's, and must not look like the tool's own failure.
 func (r *reply) answer() *upstream.Answer {
-	status, header, body := r.Status, JSONHeader(r.Header).With("Content-Type", wire.NotFromTool), r.Body
+	status, header, body := r.Status, payload.DecodedHeader(r.Header).With("Content-Type", wire.NotFromTool), r.Body
 	if m := cmp.Or(r.message, r.reflected()); m != nil {
 		var result object
-		if status, result = resultOf(m); result.get("isError").Kind() != 't' {
+		status, result = resultOf(m)
+		if result.get("isError").Kind() != 't' {
 			result = result.with("isError", []byte("false"))
 		}
 		header, body = JSONHeader(nil), result.bytes()
@@ -60,7 +62,8 @@ func (r *reply) reflected() *Message {
 
 func resultOf(m *Message) (status int, result object) {
 	if failure := m.whole.child("error"); !m.Succeeded() {
-		if result = textResult(textOf(failure.get("message")), true).with("error", failure.bytes()); precedesTool(failure) {
+		result = textResult(textOf(failure.get("message")), true).with("error", failure.bytes())
+		if precedesTool(failure) {
 			return http.StatusBadRequest, result
 		}
 		return http.StatusInternalServerError, result
@@ -84,7 +87,8 @@ type ResultMeta struct{ Outcome, Effect, Code string }
 func (m *Message) respond(result object, mark ResultMeta) []byte {
 	meta := slices.Clone(result.child("_meta"))
 	for _, f := range [][2]string{{metaOutcome, mark.Outcome}, {metaEffect, mark.Effect}, {metaCode, mark.Code}} {
-		if meta = slices.DeleteFunc(meta, func(old member) bool { return old.name == f[0] }); f[1] != "" {
+		meta = slices.DeleteFunc(meta, func(old member) bool { return old.name == f[0] })
+		if f[1] != "" {
 			meta = append(meta, member{f[0], quote(f[1])})
 		}
 	}
@@ -119,7 +123,8 @@ func (m *Message) Answer(stored *wire.Response, mark ResultMeta) []byte {
 	result, isObject := parseObject(stored.Body)
 	wantedTask := result.get("task").Kind() == '{' && m.params.get("task") != nil
 	if result.get("content").Kind() != '[' && result.get("structuredContent") == nil && result.get("resultType") == nil && !wantedTask {
-		if result = textResult(string(stored.Body), stored.Status >= 400); isObject && stored.Status < 400 {
+		result = textResult(string(stored.Body), stored.Status >= 400)
+		if isObject && stored.Status < 400 {
 			result = result.with("structuredContent", stored.Body)
 		}
 	} else if result.get("content") == nil && result.get("structuredContent") != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -71,13 +72,7 @@ type xmlDocument struct {
 }
 
 type xmlDifferences struct {
-	Items []xmlDifference `xml:"i"`
-}
-
-type xmlDifference struct {
-	Place string `xml:"place"`
-	Was   string `xml:"was"`
-	Now   string `xml:"now"`
+	Items []fingerprint.Difference `xml:"i"`
 }
 
 func (p *Problem) xmlResponse() *wire.Response {
@@ -86,10 +81,7 @@ func (p *Problem) xmlResponse() *wire.Response {
 		AWSCode: p.Code, AWSMessage: p.Detail,
 	}
 	if p.Differences != nil {
-		d.Differences = new(xmlDifferences)
-		for _, difference := range p.Differences {
-			d.Differences.Items = append(d.Differences.Items, xmlDifference(difference))
-		}
+		d.Differences = &xmlDifferences{p.Differences}
 	}
 	body, _ := xml.Marshal(d) // strings and numbers always encode
 	return p.response("application/problem+xml", append([]byte(xml.Header), body...))

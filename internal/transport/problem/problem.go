@@ -89,9 +89,9 @@ type Problem struct {
 
 // New makes a problem with its code's usual status. The detail should say what to do next.
 func New(code Code, format string, args ...any) *Problem {
-	p := &Problem{Code: code, Detail: fmt.Sprintf(format, args...)}
-	var retry bool
-	if p.Status, retry = code.usual(); retry {
+	status, retry := code.usual()
+	p := &Problem{Code: code, Status: status, Detail: fmt.Sprintf(format, args...)}
+	if retry {
 		p.RetryAfter = time.Second
 	}
 	return p

@@ -68,17 +68,20 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 	case x.left == 0:
 		return 0, io.EOF
 	case x.chunks != nil:
-		if n, err = x.chunks.Read(p); errors.Is(err, io.EOF) {
-			if err = x.readTrailer(); err == nil {
-				x.left, err = 0, io.EOF
-			}
+		n, err = x.chunks.Read(p)
+		if !errors.Is(err, io.EOF) {
+			return n, err
+		} else if err := x.readTrailer(); err != nil {
+			return n, err
 		}
-		return n, err
+		x.left = 0
+		return n, io.EOF
 	case x.left < 0:
 		return x.conn.reader.Read(p)
 	}
 	n, err = x.conn.reader.Read(p[:min(int64(len(p)), x.left)])
-	if x.left -= int64(n); errors.Is(err, io.EOF) && x.left > 0 {
+	x.left -= int64(n)
+	if errors.Is(err, io.EOF) && x.left > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -94,7 +97,7 @@ func (x *exchange) readTrailer() error {
 		}
 		size += len(line)
 		name, value, _ := strings.Cut(string(line), ":")
-		if value = strings.TrimSpace(value); httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !wire.IsOwnHop(name) {
+		if value := strings.TrimSpace(value); httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !wire.IsOwnHop(name) {
 			x.answer.Trailer = append(x.answer.Trailer, wire.Field{Name: name, Value: value})
 		}
 	}

@@ -64,7 +64,8 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 		if _, own := c.OwnAddress(address); own { // the proxy would connect to it for us
 			return nil, ErrForbidden
 		}
-		if first, err = wire.ParseOrigin(proxy.Scheme, proxy.Host); err != nil {
+		first, err = wire.ParseOrigin(proxy.Scheme, proxy.Host)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -73,13 +74,9 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 	if err != nil {
 		return nil, err
 	}
-	defer func() {
-		if err != nil {
-			_ = tcp.Close()
-		}
-	}()
 	cn := &conn{Conn: tcp, way: w}
-	if cn.raw, err = tcp.(*net.TCPConn).SyscallConn(); err == nil {
+	cn.raw, err = tcp.(*net.TCPConn).SyscallConn()
+	if err == nil {
 		err = tcp.SetDeadline(limit)
 	}
 	if err == nil && first.TLS {
@@ -93,6 +90,9 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 	}
 	if err == nil {
 		err = cn.SetDeadline(deadline)
+	}
+	if err != nil {
+		_ = tcp.Close()
 	}
 	return cn, err
 }

@@ -137,18 +137,26 @@ func (x *exchange) writeLarge(req Request) error {
 	var err error
 	if req.StreamSize >= 0 {
 		_, err = io.CopyN(x.conn, source, req.StreamSize)
-	} else if _, err = io.Copy(httputil.NewChunkedWriter(x.conn), source); err == nil {
-		last := []byte("0\r\n")
-		if req.Trailer != nil {
-			for _, f := range req.Trailer() {
-				last = f.Append(last)
-			}
-		}
-		_, err = x.conn.Write(append(last, "\r\n"...))
+	} else {
+		err = x.writeChunked(source, req.Trailer)
 	}
 	if err != nil && source.ended {
-		_ = x.conn.Close() // the caller broke off, and the upstream would wait for the rest
+		_ = x.conn.Close() // the caller's body was cut off, and the upstream would wait for the rest
 	}
+	return err
+}
+
+func (x *exchange) writeChunked(source io.Reader, trailer func() wire.Header) error {
+	if _, err := io.Copy(httputil.NewChunkedWriter(x.conn), source); err != nil {
+		return err
+	}
+	last := []byte("0\r\n")
+	if trailer != nil {
+		for _, f := range trailer() {
+			last = f.Append(last)
+		}
+	}
+	_, err := x.conn.Write(append(last, "\r\n"...))
 	return err
 }
 

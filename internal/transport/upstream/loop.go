@@ -85,7 +85,8 @@ func (p *piles) add(origin wire.Origin) (mark bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := p.at[origin]
-	if now.size++; now.size >= max(firstSuspicion, 2*now.marked) {
+	now.size++
+	if now.size >= max(firstSuspicion, 2*now.marked) {
 		now.marked, mark = now.size, true
 	}
 	p.at[origin] = now
@@ -96,7 +97,8 @@ func (p *piles) remove(origin wire.Origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := p.at[origin]
-	if now.size--; now.size == 0 {
+	now.size--
+	if now.size == 0 {
 		delete(p.at, origin)
 		return
 	}

@@ -113,14 +113,16 @@ func (c *Client) sweep() {
 			n++
 		}
 		stale = append(stale, conns[:n]...)
-		if c.idle[w] = slices.Delete(conns, 0, n); n == len(conns) {
+		c.idle[w] = slices.Delete(conns, 0, n)
+		if n == len(conns) {
 			delete(c.idle, w)
 		}
 	}
 	if c.sweeper != nil {
 		c.sweeper.Stop()
+		c.sweeper = nil
 	}
-	if c.sweeper = nil; len(c.idle) > 0 {
+	if len(c.idle) > 0 {
 		c.sweeper = time.AfterFunc(maxIdleTime, c.sweep)
 	}
 	c.mu.Unlock()

@@ -26,8 +26,7 @@ func parseHead(h *fasthttp.ResponseHeader, r *bufio.Reader) error {
 		return h.Read(r)
 	}
 	merged := mergeRepeats(string(head))
-	err = h.Read(bufio.NewReaderSize(strings.NewReader(merged), len(merged)))
-	if err != nil {
+	if err := h.Read(bufio.NewReaderSize(strings.NewReader(merged), len(merged))); err != nil {
 		return err
 	}
 	h.SetConnectionClose() // if the framing was misread, the next answer must not begin with the rest

@@ -108,8 +108,7 @@ func Describe(err error) string {
 		return "the upstream did not finish its answer in time"
 	case network, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return "the connection was lost before the answer was complete"
-	}
-	if errors.Is(err, ErrNoResponse) {
+	case errors.Is(err, ErrNoResponse):
 		return ErrNoResponse.Error()
 	}
 	return "the upstream's answer is not valid HTTP"
@@ -127,7 +126,8 @@ func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
 		return body, true, err
 	}
 	body, err = io.ReadAll(io.LimitReader(a.Body, limit+1))
-	if whole = int64(len(body)) <= limit; err == nil && whole && a.unframed && a.isBrokenJSON(body) {
+	whole = int64(len(body)) <= limit
+	if err == nil && whole && a.unframed && a.isBrokenJSON(body) {
 		err = io.ErrUnexpectedEOF
 	}
 	return body, whole, err

@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"io"
 	"net"
 )
 
@@ -11,24 +12,16 @@ func PrependBytes(c net.Conn, early []byte) net.Conn {
 	if len(early) == 0 {
 		return c
 	}
-	return &rewound{c, bytes.Clone(early)}
+	return &prefixedConn{c, io.MultiReader(bytes.NewReader(bytes.Clone(early)), c)}
 }
 
-type rewound struct {
+type prefixedConn struct {
 	net.Conn
-	early []byte
+	reader io.Reader
 }
 
-func (c *rewound) Read(p []byte) (int, error) {
-	if len(c.early) == 0 {
-		return c.Conn.Read(p)
-	}
-	n := copy(p, c.early)
-	c.early = c.early[n:]
-	return n, nil
-}
-
-func (c *rewound) CloseWrite() error { return CloseWrite(c.Conn) }
+func (c *prefixedConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
+func (c *prefixedConn) CloseWrite() error          { return CloseWrite(c.Conn) }
 
 // CloseWrite tells the peer that nothing more will be written.
 func CloseWrite(c net.Conn) error {

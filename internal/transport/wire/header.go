@@ -112,15 +112,24 @@ func (h Header) Forwardable() Header {
 	if !slices.ContainsFunc(h, func(f Field) bool { return IsOwnHop(f.Name) }) {
 		return slices.Clip(h)
 	}
-	var listed []string
-	for _, v := range h.Values("Connection") {
-		for name := range strings.SplitSeq(v, ",") {
-			listed = append(listed, strings.TrimSpace(name))
+	listed := h.List("Connection")
+	return h.Without(func(name string) bool { return IsOwnHop(name) || NameIn(name, listed) })
+}
+
+// List returns the comma-separated items of every field of this name.
+func (h Header) List(name string) (items []string) {
+	for _, value := range h.Values(name) {
+		for item := range strings.SplitSeq(value, ",") {
+			items = append(items, strings.TrimSpace(item))
 		}
 	}
-	return h.Without(func(name string) bool {
-		return IsOwnHop(name) || NameIn(name, listed)
-	})
+	return items
+}
+
+// MediaType returns a Content-Type in lower case, without its parameters.
+func MediaType(contentType string) string {
+	media, _, _ := strings.Cut(strings.ToLower(contentType), ";")
+	return strings.TrimSpace(media)
 }
 
 // IsOwnHop reports whether a header of this name never crosses the sidecar.
@@ -134,12 +143,7 @@ func SameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a
 
 // NameIn reports whether name is among names, without case.
 func NameIn(name string, names []string) bool {
-	for _, n := range names {
-		if SameName(name, n) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(names, func(n string) bool { return SameName(name, n) })
 }
 
 func hasPrefix(name, prefix string) bool {

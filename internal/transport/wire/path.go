@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,17 +20,6 @@ func CleanPath(raw string) (Path, bool) {
 	return clean(segments)
 }
 
-// WithSlashesDecoded is the path as a server reads it that decodes before it splits, so that an encoded slash
-// separates segments. It reports false if that reading climbs above the root.
-func (p Path) WithSlashesDecoded() (Path, bool) {
-	for _, s := range p {
-		if strings.Contains(s, "/") {
-			return clean(strings.Split(p.String(), "/"))
-		}
-	}
-	return p, true
-}
-
 // Interpretations gives the different paths that servers take a written one for, CleanPath's first. Those
 // that decode before they split see an encoded slash as a separator, and some of them have resolved
 // the dot segments by then. It reports false if any reading climbs above the root.
@@ -39,7 +29,7 @@ func Interpretations(raw string) ([]Path, bool) {
 	if !strings.Contains(raw, "%") {
 		return readings, inside
 	}
-	late, lateInside := path.WithSlashesDecoded()
+	late, lateInside := clean(strings.Split(path.String(), "/"))
 	early, earlyInside := clean(strings.Split(Unescape(raw), "/"))
 	for _, p := range []Path{early, late} {
 		if !slices.ContainsFunc(readings, func(known Path) bool { return slices.Equal(known, p) }) {
@@ -97,16 +87,4 @@ func Unescape(s string) string {
 
 // Escape percent-encodes all but the unreserved characters, so that s is one inert value
 // anywhere in a URL or a form.
-func Escape(s string) string {
-	const hex = "0123456789ABCDEF"
-	out := make([]byte, 0, len(s))
-	for i := range len(s) {
-		switch c := s[i]; {
-		case 'a' <= c && c <= 'z', 'A' <= c && c <= 'Z', '0' <= c && c <= '9', c == '-', c == '.', c == '_', c == '~':
-			out = append(out, c)
-		default:
-			out = append(out, '%', hex[c>>4], hex[c&15])
-		}
-	}
-	return string(out)
-}
+func Escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }
