@@ -5,7 +5,10 @@
 // A setting has one name, its json tag, in the file and in the copy of a route that the ledger keeps.
 package config
 
-import "time"
+import (
+	_ "embed"
+	"time"
+)
 
 // Config is a whole configuration, with defaults filled in.
 type Config struct {
@@ -225,3 +228,8 @@ type NotFound struct {
 }
 
 func (u *Undo) setDefaults() { u.Attempts = 10 }
+
+// Schema is the file's JSON Schema, for editors. A test holds it to the types here.
+//
+//go:embed sidecar.schema.json
+var Schema string

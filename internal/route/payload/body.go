@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"mime"
+	"os"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
@@ -102,3 +104,20 @@ func (b Body) Set(path, text string, literal []byte) (Body, error) {
 }
 
 var errNoFields = errors.New("the body is neither JSON nor a form")
+
+const maxFileMiB = 256
+
+// ReadFile reads a body that a person gives a command. A file that is too large is refused unread.
+func ReadFile(r io.Reader) ([]byte, error) {
+	tooLarge := fmt.Errorf("the body is larger than %d MiB, the most that a command takes", maxFileMiB)
+	if f, isFile := r.(*os.File); isFile {
+		if info, err := f.Stat(); err == nil && info.Size() > maxFileMiB<<20 {
+			return nil, tooLarge
+		}
+	}
+	content, err := io.ReadAll(io.LimitReader(r, maxFileMiB<<20+1))
+	if len(content) > maxFileMiB<<20 {
+		return nil, tooLarge
+	}
+	return content, err
+}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -82,4 +83,25 @@ func decoder(coding string, body []byte) (io.ReadCloser, error) {
 		return r.IOReadCloser(), nil
 	}
 	return nil, errors.New("the coding is not known")
+}
+
+var (
+	// checksumName matches Digest, Content-MD5, X-Amz-Checksum-Sha256, X-Amz-Crc32, X-Goog-Hash and the like.
+	// The word "hash" alone is not enough, since it also names commits and transactions.
+	checksumName = regexp.MustCompile(`(?i)(^|-)(digest|checksum|md5|sha-?\d+|crc\d*[a-z]*|(goog|content|body|payload)-hash)(-|$)`)
+	// otherSubject matches the name of a checksum that is not the body's: a key's, or one in user metadata.
+	otherSubject = regexp.MustCompile(`(?i)-(key|meta)-`)
+)
+
+// DecodedHeader is an answer's header without the fields that are true only of its encoded body.
+func DecodedHeader(encoded wire.Header) wire.Header {
+	return slices.DeleteFunc(slices.Clone(encoded), describesEncodedBytes)
+}
+
+func describesEncodedBytes(f wire.Field) bool {
+	if wire.SameName(f.Name, "ETag") { // a weak one holds for every coding
+		return !strings.HasPrefix(f.Value, "W/")
+	}
+	return wire.NameIn(f.Name, []string{"Content-Encoding", "Content-Length"}) ||
+		checksumName.MatchString(f.Name) && !otherSubject.MatchString(f.Name)
 }

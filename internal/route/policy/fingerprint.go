@@ -1,13 +1,16 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -69,4 +72,81 @@ func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
 		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", rules.MaxDepth)
 	}
 	return sum, nil
+}
+
+// Headers is the call's headers by kind.
+func (c *Call) Headers() *headers.Sorted {
+	if c.sorted == nil {
+		c.sorted = new(c.Route.headerRules.Sort(c.Request.Header))
+	}
+	return c.sorted
+}
+
+// Server names the stdio MCP server that the call is for. It is "" on any other upstream.
+func (c *Call) Server() string { return c.Request.Header.Get(wire.HeaderServer) }
+
+// HasTargetsOf reports whether a stored request has the same target headers as the call.
+func (c *Call) HasTargetsOf(stored *wire.Request) bool {
+	return slices.Equal(c.Route.headerRules.Sort(stored.Header).Targets, c.Headers().Targets)
+}
+
+var (
+	standardContext = regexp.MustCompile(`^(?:if-|accept|content-)`)
+	version         = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
+)
+
+// ContextDifferences lists the context headers in which the call differs from a stored request. Both
+// are sorted by the present rules, so a header that the route has come to ignore no longer counts.
+func (c *Call) ContextDifferences(stored *wire.Request) (found []fingerprint.Difference) {
+	first, now := c.Route.headerRules.Sort(stored.Header).Context, c.Headers().Context
+	var names []string
+	for _, f := range slices.Concat(first, now) {
+		if !slices.Equal(first.Values(f.Name), now.Values(f.Name)) {
+			names = append(names, f.Name)
+		}
+	}
+	if names == nil {
+		return nil
+	}
+	scrubber := c.Scrubber()
+	first, now = scrubber.Header(first), scrubber.Header(now)
+	quoted := func(header wire.Header, name string) string {
+		value, sent := header.Lookup(name)
+		if !sent {
+			return ""
+		}
+		// A long value under a name that the sidecar does not know may be another user's credential.
+		if len(value) >= scrub.CredentialLength && !standardContext.MatchString(name) && strings.ContainsAny(value, "0123456789") && !version.MatchString(value) {
+			value = scrub.Hidden
+		}
+		return strconv.Quote(value)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		found = append(found, fingerprint.NewDifference(inHeader+"."+name, quoted(first, name), quoted(now, name)))
+	}
+	return found
+}
+
+// carryTo gives one of the sidecar's own requests what tells the upstream whose it is, and where it applies.
+func (c *Call) carryTo(req *wire.Request) error {
+	req.Header = append(req.Header, c.Headers().Carried...)
+	for _, name := range append(slices.Clip(c.Route.Upstream.carry), wire.HeaderServer) {
+		if values := c.Request.Header.Values(name); values != nil {
+			req.Header = req.Header.With(name, strings.Join(values, ", "))
+		}
+	}
+	for p := range payload.Params(c.Request.Query()) {
+		if _, own := payload.FormGet(req.Query(), p.Name); !own && (isQueryCredential(p) || headers.NamesAccount(scrub.Words(p.Name))) {
+			req.Target = req.Path() + "?" + payload.FormSet(req.Query(), p.Name, p.Value)
+		}
+	}
+	return c.Credentials().addTo(req)
+}
+
+// isQueryCredential is true of a parameter such as access_token, without which a request would be anonymous.
+func isQueryCredential(p payload.Param) bool {
+	secrecy := scrub.SecrecyOf(p.Name)
+	return secrecy == scrub.Secret && !strings.Contains(strings.ToLower(p.Name), "pass") ||
+		(p.Name == "token" || p.Name == "key") && len(p.Value) >= scrub.TokenLength
 }

@@ -2,8 +2,10 @@ package policy
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
@@ -170,4 +172,29 @@ func (s *Scope) Deferred() (*wire.Response, error) {
 		return nil, problem.New(problem.RequirementFailed, "The call was not deferred, because the `defer.body` of route %q cannot be built: %v.", s.Call.Route.Name, err)
 	}
 	return answer, nil
+}
+
+// hasCaseTwins reports whether an object in a JSON value has two keys that differ only in case, and
+// that the expression names. Servers in Go and .NET, for two, take those for one key.
+func hasCaseTwins(value any, expression string) bool {
+	words := strings.FieldsFunc(expression, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-' })
+	var within func(any) bool
+	within = func(value any) bool {
+		switch v := value.(type) {
+		case []any:
+			return slices.ContainsFunc(v, within)
+		case map[string]any:
+			for key, member := range v {
+				isTwin := func(word string) bool {
+					_, both := v[word]
+					return both && word != key && strings.EqualFold(word, key)
+				}
+				if slices.ContainsFunc(words, isTwin) || within(member) {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	return within(value)
 }

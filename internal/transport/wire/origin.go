@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -65,4 +66,38 @@ func (o Origin) Scheme() string {
 		return "https"
 	}
 	return "http"
+}
+
+// IsLoopback reports whether the origin's host always means this machine. RFC 6761 reserves localhost and the names below it.
+func (o Origin) IsLoopback() bool {
+	host := o.Host()
+	return host == "localhost" || strings.HasSuffix(host, ".localhost") || net.ParseIP(host).IsLoopback()
+}
+
+// IsLocal is IsLoopback, and also true of the name by which a container reaches its host's loopback.
+// Nobody on the internet can point one of these names at a server of their own.
+func (o Origin) IsLocal() bool { return o.IsLoopback() || o.Host() == "host.docker.internal" }
+
+// SplitURL leaves the path as it was written, which net/url would not always accept.
+func SplitURL(text string) (scheme, authority, rest string) {
+	scheme, rest, _ = strings.Cut(text, "://")
+	authority, rest = CutSegment(rest)
+	return scheme, authority, rest
+}
+
+// CutSegment cuts before the first slash or question mark, where an authority or an upstream's name ends.
+func CutSegment(text string) (first, rest string) {
+	end := strings.IndexAny(text+"/", "/?")
+	return text[:end], text[end:]
+}
+
+// Link says how to reach an origin. The zero Link dials it directly, and trusts the system's roots.
+// Connections are shared only between requests with the same *Link.
+type Link struct {
+	// Dial, unless empty, is the host:port to connect to in place of the origin's.
+	Dial string
+	// Proxy, unless nil, is an HTTP proxy to go through. It may hold a password.
+	Proxy *url.URL
+	// TLS, unless nil, has the roots to trust and the certificate to show.
+	TLS *tls.Config
 }
