@@ -10,13 +10,13 @@ import (
 
 var traceURL = regexp.MustCompile(`^https?://[^/?#\s{]+[/?#].*\{trace_id\}`)
 
-// IsDatabaseURL tells a store's URL from a directory.
+// IsDatabaseURL reports whether text is a database's URL, and not a directory.
 func IsDatabaseURL(text string) bool {
 	return strings.HasPrefix(text, "postgres://") || strings.HasPrefix(text, "postgresql://")
 }
 
-// check holds the settings to the rules that their types cannot express, and fills in the
-// defaults that depend on other settings.
+// check validates the rules that the settings' types cannot express. It also fills in the defaults that depend on other
+// settings.
 func (d *decoder) check(c *Config, root *Node) {
 	d.checkAddresses(c, root)
 	if link := c.Admin.TraceURL; !link.IsZero() && !traceURL.MatchString(link.Value) {
@@ -26,15 +26,15 @@ func (d *decoder) check(c *Config, root *Node) {
 		d.fail(url.Pos, "store.url must begin with postgres:// or postgresql://. It takes no ${…}; to keep it out of the file, set SIDECAR_STORE_URL")
 	}
 	if lease := c.Store.Lease.Std(); lease < time.Second || lease > 10*time.Minute {
-		d.fail(root.at("store", "lease"), "lease must be from 1s to 10m")
+		d.fail(root.posOf("store", "lease"), "lease must be from 1s to 10m")
 	}
 	d.oneOf("mode", c.Mode, "enforce", "observe")
-	within(d, root.at("limits", "request_body"), "request_body", c.Limits.RequestBody, 1, 1<<30)
-	within(d, root.at("limits", "response_body"), "response_body", c.Limits.ResponseBody, 1, 1<<30)
-	within(d, root.at("limits", "headers"), "headers", c.Limits.Headers, 256, 1<<20)
-	within(d, root.at("limits", "json_depth"), "json_depth", c.Limits.JSONDepth, 1, 5000)
-	d.positive(root.at("runs", "idle"), "idle", c.Runs.Idle)
-	within(d, root.at("runs", "max_effects"), "max_effects", c.Runs.MaxEffects, 1, maxEffects)
+	checkRange(d, root.posOf("limits", "request_body"), "request_body", c.Limits.RequestBody, 1, 1<<30)
+	checkRange(d, root.posOf("limits", "response_body"), "response_body", c.Limits.ResponseBody, 1, 1<<30)
+	checkRange(d, root.posOf("limits", "headers"), "headers", c.Limits.Headers, 256, 1<<20)
+	checkRange(d, root.posOf("limits", "json_depth"), "json_depth", c.Limits.JSONDepth, 1, 5000)
+	d.positive(root.posOf("runs", "idle"), "idle", c.Runs.Idle)
+	checkRange(d, root.posOf("runs", "max_effects"), "max_effects", c.Runs.MaxEffects, 1, maxEffects)
 
 	var upstreams []string
 	for _, u := range c.Upstreams {
@@ -56,9 +56,7 @@ func (d *decoder) check(c *Config, root *Node) {
 			continue
 		}
 		d.unique(names, "name", r.Name)
-		if r.ID.IsZero() {
-			r.ID = r.Name
-		}
+		r.ID = cmp.Or(r.ID, r.Name)
 		if r.ID != r.Name || names[r.Name.Value] == r.Name.Pos {
 			d.unique(ids, "id", r.ID)
 		}
@@ -79,9 +77,9 @@ func (d *decoder) checkAddresses(c *Config, root *Node) {
 	take := func(a Address, path ...string) {
 		setting := strings.Join(path, ".")
 		if other, ok := taken[a]; ok && a != "" && !strings.HasSuffix(string(a), ":0") {
-			pos := root.at(path...)
+			pos := root.posOf(path...)
 			if path[0] == "admin" && root.get("admin").get("listen") == nil {
-				pos = root.at("listen")
+				pos = root.posOf("listen")
 			}
 			d.fail(pos, "%s and %s are both %s; give them different ports", setting, other, a)
 		}
@@ -126,31 +124,31 @@ func (d *decoder) checkSettings(r *Route, n *Node) {
 	d.oneOf("key", r.Key.Mode, "auto", "required", "derived", "none", "[a list of expressions]")
 	d.oneOf("on_change", r.OnChange, "refuse", "replay")
 	d.oneOf("on_unknown", r.OnUnknown, "hold", "retry")
-	d.positive(n.at("ttl"), "ttl", r.TTL)
-	d.positive(n.at("window"), "window", r.Window)
-	d.positive(n.at("timeout"), "timeout", r.Timeout)
+	d.positive(n.posOf("ttl"), "ttl", r.TTL)
+	d.positive(n.posOf("window"), "window", r.Window)
+	d.positive(n.posOf("timeout"), "timeout", r.Timeout)
 	if k := r.UpstreamKey; k != nil {
 		if k.Header.IsZero() == k.Field.IsZero() {
-			d.fail(n.at("upstream_key"), "upstream_key needs either header or field")
+			d.fail(n.posOf("upstream_key"), "upstream_key needs either header or field")
 		}
 		if k.TTL <= r.Timeout {
-			d.fail(n.at("upstream_key", "ttl"), "upstream_key.ttl must be longer than the route's timeout of %s, or no call could be sent again", r.Timeout.Std())
+			d.fail(n.posOf("upstream_key", "ttl"), "upstream_key.ttl must be longer than the route's timeout of %s, or no call could be sent again", r.Timeout.Std())
 		}
 		d.oneOf("on_abort", k.OnAbort, "hold", "resend")
 		if k.Quoted && !k.Field.IsZero() {
-			d.fail(n.at("upstream_key", "quoted"), "upstream_key.quoted applies to a header, and cannot be used with field")
+			d.fail(n.posOf("upstream_key", "quoted"), "upstream_key.quoted applies to a header, and cannot be used with field")
 		}
 	}
 	if s := r.SafeResend; s != nil && (s.When.IsZero() || s.TTL <= 0) {
-		d.fail(n.at("safe_resend"), "safe_resend needs when and ttl")
+		d.fail(n.posOf("safe_resend"), "safe_resend needs when and ttl")
 	}
 	if l := r.Lookup; l != nil {
 		if l.Line() == "" || l.Found.IsZero() {
 			d.fail(l.Pos, "lookup needs a request and found")
 		}
-		within(d, n.at("lookup", "status"), "status", l.Status, 200, 399)
+		checkRange(d, n.posOf("lookup", "status"), "status", l.Status, 200, 399)
 		if next := l.NextPage; next != nil && (next.When.IsZero() || len(next.Query) == 0 || !l.Tool.IsZero()) {
-			d.fail(n.at("lookup", "next_page"), "lookup.next_page needs when and query, and cannot be used with a tool")
+			d.fail(n.posOf("lookup", "next_page"), "lookup.next_page needs when and query, and cannot be used with a tool")
 		}
 	}
 	if r.Undo != nil {
@@ -177,21 +175,21 @@ func (d *decoder) checkUndo(u *Undo, n *Node) {
 		d.fail(u.Require.Pos, "undo.require needs undo.read, which fetches `current`")
 	}
 	if check := u.NotFound; check != nil && (check.Read.Line.IsZero() || check.Gone.IsZero()) {
-		d.fail(n.at("not_found"), "undo.not_found needs read, which is an HTTP request's line, and gone")
+		d.fail(n.posOf("not_found"), "undo.not_found needs read, which is an HTTP request's line, and gone")
 	}
 	d.oneOf("order", u.Order, "reverse", "any")
-	within(d, n.at("attempts"), "attempts", u.Attempts, 1, 1000)
+	checkRange(d, n.posOf("attempts"), "attempts", u.Attempts, 1, 1000)
 }
 
-// at is the position of the setting at path, or of the nearest thing above it that was written.
-func (n *Node) at(path ...string) Pos {
+// posOf returns the position of the setting at path, or else of its nearest parent that the file has.
+func (n *Node) posOf(path ...string) Pos {
 	if n == nil {
 		return Pos{}
 	}
 	if len(path) == 0 || n.get(path[0]) == nil {
 		return n.Pos
 	}
-	return n.get(path[0]).at(path[1:]...)
+	return n.get(path[0]).posOf(path[1:]...)
 }
 
 func (d *decoder) oneOf(name string, t Text, choices ...string) {
@@ -214,7 +212,7 @@ func (d *decoder) positive(pos Pos, name string, v Duration) {
 	}
 }
 
-func within[T Size | int](d *decoder, pos Pos, name string, v, lowest, highest T) {
+func checkRange[T Size | int](d *decoder, pos Pos, name string, v, lowest, highest T) {
 	if v < lowest || v > highest {
 		d.fail(pos, "%s: %v is not between %v and %v", name, v, lowest, highest)
 	}

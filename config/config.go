@@ -163,12 +163,12 @@ type Request struct {
 	Headers Named[Text] `json:"headers,omitzero"`
 	Body    *Node       `json:"body,omitzero"`
 	Form    Named[Text] `json:"form,omitzero"`
-	// Tool and Arguments take the place of those on an MCP upstream.
+	// Tool and Arguments replace the fields above on an MCP upstream.
 	Tool      Text  `json:"tool,omitzero"`
 	Arguments *Node `json:"arguments,omitzero"`
 }
 
-// Line names the request in a few words. It is empty if there is none.
+// Line describes the request in a few words. It is empty if there is no request.
 func (r Request) Line() string {
 	if r.Tool.IsZero() {
 		return r.Request.Value
@@ -229,7 +229,7 @@ type NotFound struct {
 
 func (u *Undo) setDefaults() { u.Attempts = 10 }
 
-// Schema is the file's JSON Schema, for editors. A test holds it to the types here.
+// Schema is the file's JSON Schema, for editors. A test checks it against the types in this package.
 //
 //go:embed sidecar.schema.json
 var Schema string

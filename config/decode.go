@@ -31,7 +31,7 @@ func (d *decoder) fail(pos Pos, format string, args ...any) {
 	}
 }
 
-// decode fills v, which the setting called name holds, from n.
+// decode fills v from n. name is the setting's name, for error messages.
 func (d *decoder) decode(v reflect.Value, n *Node, name string) {
 	switch target := v.Addr().Interface().(type) {
 	case *Read:
@@ -41,7 +41,7 @@ func (d *decoder) decode(v reflect.Value, n *Node, name string) {
 	case *Key:
 		d.key(target, n)
 	case **Approval, **Defer:
-		d.switched(v, n, name)
+		d.toggle(v, n, name)
 	case namedMap:
 		d.named(v, n, name)
 	default:
@@ -162,7 +162,7 @@ func (d *decoder) settings(v reflect.Value, n *Node, name string) {
 			d.decode(v.FieldByIndex(known[i].Index), f.Value, f.Name.Value)
 			continue
 		}
-		meant := ownWordFor(f.Name.Value)
+		meant := settingForAlias(f.Name.Value)
 		nearest := slices.MinFunc(known, func(a, b setting) int {
 			return levenshtein.ComputeDistance(a.name, meant) - levenshtein.ComputeDistance(b.name, meant)
 		})

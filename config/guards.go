@@ -23,11 +23,11 @@ type Defer struct {
 
 func (d *Defer) setDefaults() { d.Status, d.Attempts = 202, 10 }
 
-// switched reads true as a guard with its defaults, and false as none.
-func (d *decoder) switched(v reflect.Value, n *Node, name string) {
+// toggle decodes a guard that may be true (on, with its defaults), false (off), or a map of settings.
+func (d *decoder) toggle(v reflect.Value, n *Node, name string) {
 	on := n.Kind == Map
 	switch {
-	case n.Kind == Null && n.Text == "": // whoever wrote the name and no more wanted the guard
+	case n.Kind == Null && n.Text == "": // a bare name was probably meant to turn the guard on
 		d.fail(n.Pos, "%s: the value is missing; write true, false or its settings", name)
 	case n.Kind != Map && n.Kind != Null:
 		d.scalar(&on, n, name)
@@ -40,20 +40,20 @@ func (d *decoder) switched(v reflect.Value, n *Node, name string) {
 
 func (d *decoder) checkGuards(r *Route, n *Node) {
 	if r.Limit != nil {
-		within(d, n.at("limit"), "limit", *r.Limit, 0, maxEffects)
+		checkRange(d, n.posOf("limit"), "limit", *r.Limit, 0, maxEffects)
 	}
 	if a := r.Approval; a != nil {
-		d.positive(n.at("approval", "timeout"), "timeout", a.Timeout)
+		d.positive(n.posOf("approval", "timeout"), "timeout", a.Timeout)
 		d.oneOf("on_timeout", a.OnTimeout, "deny", "approve")
 	}
 	if later := r.Defer; later != nil {
-		within(d, n.at("defer", "status"), "status", later.Status, 200, 299)
-		within(d, n.at("defer", "attempts"), "attempts", later.Attempts, 1, 1000)
+		checkRange(d, n.posOf("defer", "status"), "status", later.Status, 200, 299)
+		checkRange(d, n.posOf("defer", "attempts"), "attempts", later.Attempts, 1, 1000)
 	}
 	set := map[string]bool{"approval": r.Approval != nil, "defer": r.Defer != nil, "lock": !r.Lock.IsZero(), "undo": r.Undo != nil, "lookup": r.Lookup != nil}
 	for _, name := range []string{"approval", "defer", "lock", "undo", "lookup"} {
 		if r.Read && set[name] {
-			d.fail(n.at("read"), "a route with `read: true` changes nothing, so it cannot have `%s`", name)
+			d.fail(n.posOf("read"), "a route with `read: true` changes nothing, so it cannot have `%s`", name)
 		}
 	}
 }

@@ -13,11 +13,10 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// MaxFileSize is the limit for a config file.
 const MaxFileSize = Size(1 << 20)
 
-// Load reads a config file. Flags, which may be nil, win over variables, and those over the file.
-// The error lists every mistake with its file and line.
+// Load reads a config file. Flags, which may be nil, override environment variables, which override the file. The error
+// lists every mistake with its file and line.
 func Load(file string, flags *pflag.FlagSet) (*Config, error) {
 	f, err := os.Open(file)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -33,7 +32,7 @@ func Load(file string, flags *pflag.FlagSet) (*Config, error) {
 	return parse(file, content, cmp.Or(flags, new(pflag.FlagSet)))
 }
 
-// Parse reads a config from memory, with no overrides. File names it in errors, and places its paths.
+// Parse reads a config from memory, with no overrides. file is used in errors, and as the base of relative paths.
 func Parse(file string, content []byte) (*Config, error) { return parse(file, content, nil) }
 
 func parse(file string, content []byte, flags *pflag.FlagSet) (*Config, error) {

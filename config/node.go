@@ -18,7 +18,6 @@ import (
 // Kind is the YAML type of a Node.
 type Kind string
 
-// The kinds of Node.
 const (
 	Null   Kind = "null"
 	Bool   Kind = "bool"
@@ -106,7 +105,7 @@ func parseYAML(file string, content []byte) (*Node, error) {
 	return root, nil
 }
 
-// YAML takes a no-break space for a letter, so one in an indent or after a name changes the file's shape.
+// YAML treats a no-break space as a letter, so one in an indent or after a name changes the file's structure.
 var misplacedNoBreak = regexp.MustCompile(`^[ -]*([\w.-]+: *)?\x{a0}`)
 
 // toUTF8 reads a file as editors save it: with a BOM, as UTF-16, with any line ending.
@@ -132,7 +131,7 @@ func (p *parser) syntaxError(err error) error {
 		return Pos{Source: p.file}.Errorf("%w", err)
 	}
 	at := min(max(load.Mark.Line, 1), len(p.lines))
-	// An open quote or bracket is noticed far below the line that needs mending.
+	// The parser notices an unclosed quote or bracket far below the line that has the mistake.
 	if from := load.ContextMark.Line; from > 0 && from < at && !strings.Contains(load.ContextMsg, "block") && !strings.Contains(load.Message, "tab") {
 		at = from
 	}
@@ -157,7 +156,7 @@ func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 	if y.Kind == yaml.AliasNode {
 		return p.convert(y.Alias, depth+1)
 	}
-	if p.tagged(y) {
+	if p.hasTag(y) {
 		return nil, n.Pos.Errorf("YAML reads a leading ! as a tag and drops it; quote the value")
 	}
 	switch y.Kind {
@@ -182,8 +181,8 @@ func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 
 var leadingTag = regexp.MustCompile(`^(&\S+\s+)?!`)
 
-// tagged looks at the source too, because the parser leaves no trace of the bare tag in `! has(x)`.
-func (p *parser) tagged(y *yaml.Node) bool {
+// hasTag looks at the source too, because the parser leaves no trace of the bare tag in `! has(x)`.
+func (p *parser) hasTag(y *yaml.Node) bool {
 	if y.Style&yaml.TaggedStyle != 0 || y.Tag == "!" {
 		return true
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/viper"
 )
 
-// override lays variables and flags over the file. store.dir is SIDECAR_STORE_DIR and --store-dir.
+// override applies environment variables and flags to the file. store.dir is SIDECAR_STORE_DIR and --store-dir.
 //
 // Viper does the layering, but not the reading of the file: it would lose the case of keys, the
 // spelling of numbers and the lines.

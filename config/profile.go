@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// Each profile is a whole config with one upstream, whose name is the profile's and begins the name
-// of every route. So a printed profile can serve as a config, under the same route ids.
+// Each profile is a complete config with one upstream. The upstream has the profile's name, and so does the start of
+// every route's name. A printed profile can therefore serve as a config, with the same route ids.
 //
 //go:embed profiles/*.yaml
 var profiles embed.FS

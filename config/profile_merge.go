@@ -9,12 +9,12 @@ import (
 // expand gives each route its defaults, and each upstream the settings and routes of its profile.
 // It leaves a node of the wrong kind alone, for the decoder to report.
 func expand(root *Node) error {
-	var offered []*Node
+	var fromProfiles []*Node
 	var errs []error
 	if upstreams := root.get("upstreams"); upstreams != nil {
 		for _, u := range upstreams.Fields {
 			routes, err := applyProfile(u.Name.Value, u.Value, root.get("defaults"), root.get("routes"))
-			offered, errs = append(offered, routes...), append(errs, err)
+			fromProfiles, errs = append(fromProfiles, routes...), append(errs, err)
 		}
 	}
 	routes := root.get("routes")
@@ -23,8 +23,8 @@ func expand(root *Node) error {
 		root.add(Text{"routes", root.Pos}, routes)
 	}
 	if routes.Kind == List || routes.Kind == Null {
-		errs = append(errs, misnamed(routes.Items, offered))
-		routes.Kind, routes.Items = List, mergeRoutes(routes.Items, offered, root.get("defaults"))
+		errs = append(errs, checkOverrideNames(routes.Items, fromProfiles))
+		routes.Kind, routes.Items = List, mergeRoutes(routes.Items, fromProfiles, root.get("defaults"))
 	}
 	return errors.Join(errs...)
 }
@@ -39,7 +39,7 @@ func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, er
 	if err != nil {
 		return nil, chosen.Pos.Errorf("%w", err)
 	}
-	// A mistake is then placed by the line that chose the profile, and by the profile's own line.
+	// An error then names both the line that chose the profile and the line in the profile.
 	profile, err := parseYAML(chosen.Pos.Errorf("profile %s", chosen.Text).Error(), content)
 	if err != nil {
 		return nil, err
@@ -63,7 +63,7 @@ func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, er
 		// Any other default was written for another API, and could add an undo or change a key.
 		route.inherit(defaults.only("ttl", "window", "timeout", "wait"))
 	}
-	if upstream.says("unmatched", "guard") || upstream.says("unmatched", "deny") {
+	if upstream.hasValue("unmatched", "guard") || upstream.hasValue("unmatched", "deny") {
 		routes = withoutExtendedRoutes(routes, content, ownRoutes)
 	}
 	return routes, nil
@@ -72,9 +72,9 @@ func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, er
 // extendedRoutesHeading is the comment in a profile that its extended routes follow.
 const extendedRoutesHeading = "# Extended routes."
 
-// withoutExtendedRoutes drops the extended routes that the user's config does not name. It is for an
-// upstream that already guards or denies their calls: to take those calls would lose the effects
-// that are stored under its unmatched route, and bypass its guards.
+// withoutExtendedRoutes drops the extended routes that the user's config does not name. It is for an upstream that
+// already guards or denies their calls. If the routes took those calls, the effects that are stored under the
+// upstream's unmatched route would be lost, and its guards bypassed.
 func withoutExtendedRoutes(routes []*Node, profile []byte, ownRoutes *Node) []*Node {
 	before, _, _ := strings.Cut(string(profile), extendedRoutesHeading)
 	headingLine := strings.Count(before, "\n") + 1
@@ -88,29 +88,28 @@ func withoutExtendedRoutes(routes []*Node, profile []byte, ownRoutes *Node) []*N
 	})
 }
 
-// mergeRoutes puts the user's routes before the profiles'. One with the name or id of a profile's
-// route replaces that if it has a match, and otherwise changes it where it stands. Either also holds
-// for the route's variants, or to switch off the undo of stripe.charge would leave that of
-// stripe.charge.keyed.
-func mergeRoutes(own, offered []*Node, defaults *Node) []*Node {
+// mergeRoutes puts the user's routes before the profiles' routes. A user's route with the name or id of a profile's
+// route replaces that route if it has a match. Otherwise it overrides the route's settings in place. Both also apply to
+// the route's variants, so that turning off the undo of stripe.charge turns off that of stripe.charge.keyed too.
+func mergeRoutes(own, fromProfiles []*Node, defaults *Node) []*Node {
 	var kept []*Node
 	used := map[*Node]bool{} // a second change is left over, and is reported as a route with no match
-	for _, route := range offered {
+	for _, route := range fromProfiles {
 		name := route.get("name").Text
-		change, above := find(own, name), find(own, variantOf(name, offered))
-		if above.get("match") != nil && change == nil {
+		change, base := find(own, name), find(own, variantOf(name, fromProfiles))
+		if base.get("match") != nil && change == nil {
 			continue
 		}
 		if change.get("match") != nil {
 			change.inherit(route.only("upstream"))
 			continue
 		}
-		if above != nil && above.get("match") == nil {
-			shared := above.filter(func(name string) bool { return name != "name" && name != "id" && name != "when" })
-			route = changed(route, shared)
+		if base != nil && base.get("match") == nil {
+			shared := base.filter(func(name string) bool { return name != "name" && name != "id" && name != "when" })
+			route = withOverrides(route, shared)
 		}
 		if change != nil {
-			route, used[change] = changed(route, change), true
+			route, used[change] = withOverrides(route, change), true
 		}
 		kept = append(kept, route)
 	}
@@ -121,15 +120,15 @@ func mergeRoutes(own, offered []*Node, defaults *Node) []*Node {
 	return append(own, kept...)
 }
 
-// misnamed reports a route that is meant to change a profile's, and names none.
-func misnamed(own, offered []*Node) error {
+// checkOverrideNames reports a route that is meant to override a profile's route, but names none.
+func checkOverrideNames(own, fromProfiles []*Node) error {
 	for _, route := range own {
 		name := route.get("name")
-		if name == nil || route.get("match") != nil || route.get("id") != nil || find(offered, name.Text) != nil {
+		if name == nil || route.get("match") != nil || route.get("id") != nil || find(fromProfiles, name.Text) != nil {
 			continue
 		}
 		var names []string
-		for _, other := range offered {
+		for _, other := range fromProfiles {
 			if strings.HasPrefix(name.Text, other.get("upstream").Text+".") {
 				names = append(names, other.get("name").Text)
 			}
@@ -141,8 +140,8 @@ func misnamed(own, offered []*Node) error {
 	return nil
 }
 
-// changed is a copy of route with the settings of change.
-func changed(route, change *Node) *Node {
+// withOverrides returns a copy of route with the settings of change.
+func withOverrides(route, change *Node) *Node {
 	merged := change.only()
 	// Without the profile's headers, a call for one account would be replayed for another.
 	if own, given := merged.get("fingerprint"), route.get("fingerprint"); own != nil && given != nil {
@@ -157,9 +156,9 @@ func changed(route, change *Node) *Node {
 }
 
 // variantOf gives stripe.charge for stripe.charge.keyed, and "" for a route that is no variant.
-func variantOf(name string, offered []*Node) string {
-	if above := name[:strings.LastIndex(name, ".")]; find(offered, above) != nil {
-		return above
+func variantOf(name string, fromProfiles []*Node) string {
+	if base := name[:strings.LastIndex(name, ".")]; find(fromProfiles, base) != nil {
+		return base
 	}
 	return ""
 }
@@ -167,14 +166,16 @@ func variantOf(name string, offered []*Node) string {
 // find gives the first route with this name or id, or nil.
 func find(routes []*Node, name string) *Node {
 	for _, route := range routes {
-		if name != "" && (route.says("name", name) || route.says("id", name)) {
+		if name != "" && (route.hasValue("name", name) || route.hasValue("id", name)) {
 			return route
 		}
 	}
 	return nil
 }
 
-func (n *Node) says(name, text string) bool { return n.get(name) != nil && n.get(name).Text == text }
+func (n *Node) hasValue(name, text string) bool {
+	return n.get(name) != nil && n.get(name).Text == text
+}
 
 // only returns a map with these fields of n, or with all if none is named. n may be nil.
 func (n *Node) only(names ...string) *Node {

@@ -45,7 +45,6 @@ func (t Text) IsZero() bool { return t.Value == "" }
 // MarshalText leaves out the position, which is no part of a route.
 func (t Text) MarshalText() ([]byte, error) { return []byte(t.Value), nil }
 
-// UnmarshalText reads what MarshalText wrote.
 func (t *Text) UnmarshalText(b []byte) error {
 	t.Value = string(b)
 	return nil
@@ -73,7 +72,6 @@ type Key struct {
 // Duration is a length of time written with its unit, in which d is 24 hours.
 type Duration time.Duration
 
-// Std converts to the standard type.
 func (d Duration) Std() time.Duration { return time.Duration(d) }
 
 var (
@@ -134,8 +132,8 @@ func (s Size) String() string {
 	return fmt.Sprint(int64(s), "B")
 }
 
-// Path names a file or folder. One from the file is relative to the file's folder; one from a
-// variable or flag, to the working directory.
+// Path names a file or folder. A path in the config file is relative to that file's folder. A path from a variable or a
+// flag is relative to the working directory.
 type Path string
 
 func (p *Path) decodeScalar(n *Node) error {
@@ -173,7 +171,6 @@ type Read struct {
 	Call ToolCall
 }
 
-// ToolCall is a tool's name and arguments.
 type ToolCall struct {
 	Tool      Text  `json:"tool"`
 	Arguments *Node `json:"arguments,omitzero"`
@@ -182,12 +179,12 @@ type ToolCall struct {
 // IsZero reports whether the setting was left out.
 func (r Read) IsZero() bool { return r.Line.IsZero() && r.Call.Tool.IsZero() }
 
-// AsRequest is the read as any other request of the sidecar's.
+// AsRequest converts the read to a request template.
 func (r Read) AsRequest() Request {
 	return Request{Request: r.Line, Tool: r.Call.Tool, Arguments: r.Call.Arguments}
 }
 
-// MarshalJSON writes it as the file has it.
+// MarshalJSON writes a string or an object, as in the config file.
 func (r Read) MarshalJSON() ([]byte, error) {
 	if r.Call.Tool.IsZero() {
 		return json.Marshal(r.Line)
@@ -195,7 +192,6 @@ func (r Read) MarshalJSON() ([]byte, error) {
 	return json.Marshal(r.Call)
 }
 
-// UnmarshalJSON is the reverse.
 func (r *Read) UnmarshalJSON(content []byte) error {
 	if content[0] == '{' {
 		return json.Unmarshal(content, &r.Call)

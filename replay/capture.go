@@ -8,12 +8,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
-// Capture passes an answer's body on as it arrives, and keeps a copy. begun is what was read of it already.
+// Capture streams an answer's body, and keeps a copy. begun is the part of the body that was already read.
 //
-// end is called once, before the reader gives its last bytes, so that the result can be durable
-// before the caller has seen all of it. It gets the body, which is nil if it was past the limit,
-// or the error that cut it off. If end fails, so does the reader. Closing the reader early reads
-// the rest: a caller that hangs up must not cost its retry the answer.
+// end is called once, before the reader returns its last bytes, so that the result can be durable before the caller has
+// all of it. end gets the body, which is nil if it exceeded the limit, or the error that cut it off. If end fails, the
+// reader fails. Close reads the rest, so that a caller that hangs up can still get a replay.
 func Capture(answer *upstream.Answer, begun []byte, limit int64, end func(body []byte, err error) error) io.ReadCloser {
 	return &capture{
 		source: io.MultiReader(bytes.NewReader(begun), answer.Body), answer: answer, limit: limit, kept: []byte{}, end: end,

@@ -12,13 +12,13 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Storable is what is kept of an answer. A cookie is its first caller's alone.
+// Storable returns the part of an answer that is stored. A cookie is only for the first caller, and is left out.
 func Storable(answer *wire.Response) *wire.Response {
 	return &wire.Response{Status: answer.Status, Header: answer.Header.WithoutNames("Set-Cookie"), Body: answer.Body}
 }
 
-// For gives a stored answer as a retry with this header can read it. It reports false if the body
-// was not kept, or is past the limit once it is decoded.
+// For returns a stored answer in an encoding that the retry accepts. It reports false if the body was not kept, or
+// exceeds the limit once it is decoded.
 func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response, bool) {
 	if stored.Body == nil {
 		return nil, false
@@ -40,7 +40,7 @@ func For(retry wire.Header, stored *wire.Response, limit int64) (*wire.Response,
 	return answer, true
 }
 
-// accepts takes a missing Accept-Encoding as "none". HTTP allows any then, but clients that leave it out decode nothing.
+// accepts treats a missing Accept-Encoding as "none". HTTP then allows any, but such clients decode nothing.
 func accepts(h wire.Header, coding string) bool {
 	wildcard := false
 	for item := range strings.SplitSeq(strings.ToLower(strings.Join(h.Values("Accept-Encoding"), ",")), ",") {

@@ -21,7 +21,6 @@ type Group struct {
 	sleepers map[Signal]struct{}
 }
 
-// NewGroup makes an empty group.
 func NewGroup(s Scheduler, log *slog.Logger) *Group {
 	return &Group{Scheduler: s, log: log, idle: NewSignal(), sleepers: map[Signal]struct{}{}}
 }
@@ -57,7 +56,7 @@ func (g *Group) survive(task func()) {
 	task()
 }
 
-// Loop repeats round until the group stops. In between it waits for wake, or for as long as round said.
+// Loop calls round until the group stops. Between calls it waits for wake, or for the time that round returned.
 func (g *Group) Loop(wake Signal, round func() time.Duration) {
 	g.Go(func() {
 		for !g.Stopping() {
@@ -86,7 +85,6 @@ func (g *Group) Sleep(s Signal, d time.Duration) bool {
 	return !g.stopping
 }
 
-// Stopping reports whether Stop was called.
 func (g *Group) Stopping() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -116,7 +114,7 @@ func (g *Group) Join() {
 	}
 }
 
-// Each runs fn on the items side by side, and returns when all have ended.
+// Each runs fn on the items concurrently, and returns when all have ended.
 func Each[T any](g *Group, items []T, fn func(T) error) error {
 	errs, group := make([]error, len(items)), NewGroup(g.Scheduler, g.log)
 	for i, item := range items {

@@ -1,5 +1,5 @@
-// Package sched is how the engine and the unwinder reach time, chance and concurrency. They use
-// no other way, so a simulator can run them one task at a time and repeat any history from a seed.
+// Package sched gives the engine and the unwinder their time, randomness and concurrency. They use no other source, so
+// a simulator can run them one task at a time and repeat any history from a seed.
 package sched
 
 import (
@@ -38,13 +38,10 @@ type System struct{}
 // Now is the wall clock. The times in the ledger outlive the process, so none is monotonic.
 func (System) Now() time.Time { return time.Now().Round(0) }
 
-// Random fills into from the system's source.
 func (System) Random(into []byte) { _, _ = rand.Read(into) }
 
-// Go starts a goroutine.
 func (System) Go(task func()) { go task() }
 
-// Wait implements Scheduler.
 func (System) Wait(s Signal, d time.Duration) bool { return !SleepUnless(s, d) }
 
 // SleepUnless sleeps for d in real time, and reports true. It reports false as soon as it receives from interrupt.

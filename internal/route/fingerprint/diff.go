@@ -17,7 +17,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Subject is what a fingerprint is taken of.
+// Subject is a request with its cleaned path and its decoded body.
 type Subject struct {
 	Request *wire.Request
 	Path    wire.Path

@@ -163,7 +163,7 @@ func (e *encoder) part(p payload.Part, rules *Rules) {
 	e.out = append(appendTexts(e.out[:start], lines), sum[:]...)
 }
 
-// inPart gives the rules by which a part is compared as JSON, or nil if it is compared byte for byte.
+// inPart returns the rules for comparing a part as JSON, or nil if the part is compared byte for byte.
 func (r *Rules) inPart(p payload.Part) *Rules {
 	if len(r.IgnoreInParts) == 0 || !p.IsJSON() {
 		return nil

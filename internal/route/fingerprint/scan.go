@@ -41,7 +41,7 @@ func (s *scanner) word(word string) bool {
 	return true
 }
 
-// text reads a string. Its content lasts until the next one is read. Broken Unicode, on which parsers disagree, is refused.
+// text reads a string, which is valid until the next call. It refuses broken Unicode, since parsers disagree on it.
 func (s *scanner) text() (content []byte, ok bool) {
 	if s.peek() != '"' {
 		return nil, false

@@ -5,10 +5,10 @@ import (
 	"strings"
 )
 
-// This file gives a header its kind by its name alone.
+// This file classifies a header by its name alone.
 //
-// A wrong guess has a different price for each kind. False noise swallows a new call, and a false target
-// sends a retry, so both lists are narrow. A false credential or false context only refuses a call.
+// A wrong guess has a different cost for each kind. If it says noise, a new call is replayed and never sent. If it says
+// target, a retry is sent again. So both lists are narrow. A wrong credential or context only refuses a call.
 //
 // Targets are hashed into stored keys. A name that joins or leaves them needs a new ledger format.
 
@@ -25,8 +25,8 @@ type class struct {
 	kind kind
 	// singleRequest is true of a header that describes only its own request, so no lookup or undo carries it.
 	singleRequest bool
-	// proof is true of noise that is secret.
-	proof bool
+	// secret is true of noise that must be hidden from people.
+	secret bool
 }
 
 var (
@@ -34,7 +34,7 @@ var (
 	requestContext = class{kind: context, singleRequest: true}
 	anyCredential  = class{kind: credential}
 	plainNoise     = class{kind: noise, singleRequest: true}
-	secretNoise    = class{kind: noise, singleRequest: true, proof: true}
+	secretNoise    = class{kind: noise, singleRequest: true, secret: true}
 	accountTarget  = class{kind: target}
 	requestTarget  = class{kind: target, singleRequest: true}
 )
@@ -60,9 +60,9 @@ func classOf(name string) class {
 		return plainContext
 	case containsAny(name, "idempoten", "repeatability", "deduplication", "dedupe"), hasAnyPrefix(name, "if-"):
 		return requestContext
-	case hasAnyPrefix(name, "mcp-"): // they repeat the message, or name its session
+	case hasAnyPrefix(name, "mcp-"): // these repeat the message, or name its session
 		return plainNoise
-	case isProof(name, words):
+	case isRequestProof(name, words):
 		return secretNoise
 	case isSendTime(words):
 		return plainNoise
@@ -74,7 +74,7 @@ func classOf(name string) class {
 		return plainContext
 	case isTelemetry(name, words):
 		return plainNoise
-	case isAccount(words) || isParty(words) || strings.HasSuffix(name, "on-behalf-of"):
+	case isAccount(words) || isSubject(words) || strings.HasSuffix(name, "on-behalf-of"):
 		return accountTarget
 	case isOperation(words):
 		return requestTarget
@@ -128,8 +128,8 @@ func classOfKnown(name string) (class, bool) {
 	return class{}, false
 }
 
-// isProof is true of what a client computes or fetches anew to show that one request is genuine.
-func isProof(name string, words []string) bool {
+// isRequestProof is true of a value that a client makes anew for each request, such as a signature or a CSRF token.
+func isRequestProof(name string, words []string) bool {
 	if containsAny(name, "csrf", "xsrf", "captcha", "requestverification", "authenticity") {
 		return true
 	}
@@ -196,7 +196,7 @@ func isTelemetry(name string, words []string) bool {
 	return false
 }
 
-// subjectOf gives the noun that a name ends in, so X-Org-Id is about an organisation and X-Org-Locale is not.
+// subjectOf returns a name's last noun, so X-Org-Id is about an organisation and X-Org-Locale is not.
 func subjectOf(words []string) string {
 	noun, _ := headNoun(words, "id", "ids", "uuid", "guid", "sid", "name", "slug", "code", "number", "domain", "handle", "alias", "email", "url")
 	return noun
@@ -207,8 +207,8 @@ func isAccount(words []string) bool {
 		"shop", "store", "project", "team", "company", "business", "merchant", "site", "space", "namespace", "realm", "database", "environment")
 }
 
-// isParty is true of a name for whom or what a call acts on within an account.
-func isParty(words []string) bool {
+// isSubject is true of a name that says for whom, or on what, a call acts within an account.
+func isSubject(words []string) bool {
 	return isAny(subjectOf(words), "customer", "seller", "user", "subscription", "schema", "bucket", "path", "file", "filepath", "folder")
 }
 

@@ -18,7 +18,6 @@ import (
 // Kind is the format that a message declares for its body.
 type Kind byte
 
-// The kinds of body.
 const (
 	Opaque Kind = iota
 	JSON
@@ -107,7 +106,7 @@ var errNoFields = errors.New("the body is neither JSON nor a form")
 
 const maxFileMiB = 256
 
-// ReadFile reads a body that a person gives a command. A file that is too large is refused unread.
+// ReadFile reads a body that a user passes to a command. A file that is too large is refused without being read.
 func ReadFile(r io.Reader) ([]byte, error) {
 	tooLarge := fmt.Errorf("the body is larger than %d MiB, the most that a command takes", maxFileMiB)
 	if f, isFile := r.(*os.File); isFile {

@@ -93,13 +93,13 @@ var (
 	otherSubject = regexp.MustCompile(`(?i)-(key|meta)-`)
 )
 
-// DecodedHeader is an answer's header without the fields that are true only of its encoded body.
+// DecodedHeader returns a response's header without the fields that describe only its encoded body.
 func DecodedHeader(encoded wire.Header) wire.Header {
 	return slices.DeleteFunc(slices.Clone(encoded), describesEncodedBytes)
 }
 
 func describesEncodedBytes(f wire.Field) bool {
-	if wire.SameName(f.Name, "ETag") { // a weak one holds for every coding
+	if wire.SameName(f.Name, "ETag") { // a weak ETag is valid for every coding
 		return !strings.HasPrefix(f.Value, "W/")
 	}
 	return wire.NameIn(f.Name, []string{"Content-Encoding", "Content-Length"}) ||

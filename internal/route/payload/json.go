@@ -41,7 +41,7 @@ func ReadJSON(content []byte, read func(*jsontext.Decoder) error) error {
 	return nil
 }
 
-// jsonError words a syntax error without quoting the body, which may hold a credential.
+// jsonError describes a syntax error without quoting the body, which may hold a credential.
 func jsonError(err error) error {
 	var syntax *jsontext.SyntacticError
 	switch {
@@ -90,16 +90,16 @@ func ParseDecimal(number string) (Decimal, bool) {
 	return d, true
 }
 
-// place is where a path leads in a JSON text.
-type place struct {
-	start, end int      // the value's span; or, twice, where a new member can go
+// span is where a path leads in a JSON text.
+type span struct {
+	start, end int      // the value's offsets; if it is absent, both are where a new member can go
 	missing    []string // the part of the path that is absent
 	empty      bool     // the object that lacks it has no members
 }
 
-func locate(content []byte, path []string) (place, error) {
+func locate(content []byte, path []string) (span, error) {
 	if err := ReadJSON(content, (*jsontext.Decoder).SkipValue); err != nil {
-		return place{}, err
+		return span{}, err
 	}
 	// The text is valid, so the decoder's errors below cannot occur.
 	text := bom.Trim(content)
@@ -111,11 +111,11 @@ func locate(content []byte, path []string) (place, error) {
 			continue
 		}
 		if open.Kind() != '{' {
-			return place{}, errNotObject
+			return span{}, errNotObject
 		}
 		for empty := true; ; empty = false {
 			if at := offset(); dec.PeekKind() == '}' {
-				return place{start: at, end: at, missing: path[depth:], empty: empty}, nil
+				return span{start: at, end: at, missing: path[depth:], empty: empty}, nil
 			}
 			if key, _ := dec.ReadToken(); key.String() == name {
 				break
@@ -124,7 +124,7 @@ func locate(content []byte, path []string) (place, error) {
 		}
 	}
 	value, _ := dec.ReadValue()
-	return place{start: offset() - len(value), end: offset()}, nil
+	return span{start: offset() - len(value), end: offset()}, nil
 }
 
 // skipToItem reports whether the array that dec has opened has an item at this index.

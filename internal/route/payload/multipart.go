@@ -46,7 +46,7 @@ func (b Body) split() (parts []Part, closing int, err error) {
 	for len(parts) <= maxParts {
 		rest := b.Content[at:]
 		if after, closes := bytes.CutPrefix(rest, []byte("--")); closes {
-			// With more on its line, some servers read on, and two different calls would look the same.
+			// If text follows the closing delimiter, some servers keep reading. Two different calls would then look the same.
 			if line, _, _ := bytes.Cut(after, []byte("\n")); len(bytes.TrimSpace(line)) > 0 {
 				break
 			}
@@ -81,7 +81,7 @@ func newPart(head string, content []byte, start int) Part {
 	return p
 }
 
-// MapParts gives a Multipart body in which each part has the content that change gives for it.
+// MapParts returns a Multipart body in which each part's content is replaced by the result of change.
 func (b Body) MapParts(change func(Part) []byte) (Body, error) {
 	parts, err := b.Parts()
 	if err != nil {

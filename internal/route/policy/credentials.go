@@ -14,13 +14,12 @@ import (
 // Credentials are a call's secrets, each named by its place, such as header.Authorization.
 type Credentials []wire.Field
 
-// Credentials finds the call's credentials.
 func (c *Call) Credentials() Credentials {
 	found, _ := c.findCredentials()
 	return found
 }
 
-// findCredentials reports false if the body may hold one that it could not pick out.
+// findCredentials reports false if the body may hold a credential that could not be extracted.
 func (c *Call) findCredentials() (found Credentials, complete bool) {
 	for _, f := range c.Headers().Secrets {
 		found = append(found, wire.Field{Name: location{inHeader, spellingIn(c.Request.Header, f.Name)}.String(), Value: f.Value})
@@ -29,7 +28,7 @@ func (c *Call) findCredentials() (found Credentials, complete bool) {
 	return append(found, listed...), complete
 }
 
-// listedCredentials finds those that the upstream lists outside the headers.
+// listedCredentials finds the upstream's listed credentials in the query, the path and the body.
 func (c *Call) listedCredentials() (found Credentials, complete bool) {
 	complete = true
 	for _, l := range c.Route.Upstream.credentials {
@@ -64,7 +63,7 @@ func (c *Call) Principal() (texts []string) {
 	return texts
 }
 
-// Signed reports whether the credentials are a signature, which fits only the request it came with.
+// Signed reports whether the credentials are a signature, which is valid only for the request it came with.
 func (cs Credentials) Signed() bool {
 	return slices.ContainsFunc(cs, func(c wire.Field) bool {
 		l := parseLocation(c.Name)
@@ -72,8 +71,8 @@ func (cs Credentials) Signed() bool {
 	})
 }
 
-// addTo leaves out a credential that belongs in the body of a request that has none. One in the path
-// stays where it is: in the encrypted request, or in a template that names its parameter.
+// addTo writes the credentials into a request. It skips a body credential if the request has no body. It skips a path
+// credential too, which stays in the encrypted request, or in a template that names its parameter.
 func (cs Credentials) addTo(req *wire.Request) error {
 	for _, c := range cs {
 		l := parseLocation(c.Name)
@@ -87,7 +86,7 @@ func (cs Credentials) addTo(req *wire.Request) error {
 	return nil
 }
 
-// spellingIn keeps the case in which the caller wrote a header's name, since some servers mind it.
+// spellingIn returns a header's name in the caller's case, since some servers are case-sensitive.
 func spellingIn(header wire.Header, name string) string {
 	for _, f := range header {
 		if wire.SameName(f.Name, name) {
@@ -117,7 +116,7 @@ func (c *Call) Redacted() *wire.Request {
 	return &req
 }
 
-// credentialsHint explains a refusal of the sidecar's own request if that had nothing to show.
+// credentialsHint explains a 401 or 403 to one of the sidecar's own requests that carried no credentials.
 func (s *Scope) credentialsHint(answer *wire.Response) string {
 	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {
 		return ""
@@ -125,8 +124,8 @@ func (s *Scope) credentialsHint(answer *wire.Response) string {
 	return " (it carried no credentials: for later calls, list their place under the upstream's `credentials`; for this one, set its `headers`)"
 }
 
-// WithCookiesFrom gives the call as a client with a cookie jar repeats it after this answer. It gives nil
-// if that leaves the call's credentials as they are.
+// WithCookiesFrom returns the call as a client with a cookie jar would repeat it after this answer. It returns nil if
+// the call's credentials would stay the same.
 func (c *Call) WithCookiesFrom(answer *wire.Response) *Call {
 	issued := answer.Header.Values("Set-Cookie")
 	if issued == nil {

@@ -22,7 +22,7 @@ import (
 // costLimit stops an expression at about a million steps, whatever body it is given.
 const costLimit = 1_000_000
 
-// Environment is what expressions may read of the machine.
+// Environment is what expressions may read outside the call: environment variables and files.
 type Environment struct {
 	Env      map[string]string
 	ReadFile func(path string) (string, error)
@@ -43,14 +43,14 @@ func fieldsOf(variable string) []string {
 
 // newEnv declares each field as a variable of its own, such as "request.body". That gives it a
 // type, and lets a body go unparsed until an expression asks for it.
-func newEnv(world Environment) (*cel.Env, error) {
+func newEnv(environment Environment) (*cel.Env, error) {
 	options := []cel.EnvOption{
 		ext.Strings(), cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true),
 		cel.Variable("run", cel.StringType), cel.Variable("step", cel.StringType),
 		cel.Variable("env", cel.MapType(cel.StringType, cel.StringType)),
 		cel.Function("file", cel.Overload("file_string", []*cel.Type{cel.StringType}, cel.StringType,
 			cel.UnaryBinding(func(path ref.Val) ref.Val {
-				content, err := world.ReadFile(fmt.Sprint(path.Value()))
+				content, err := environment.ReadFile(fmt.Sprint(path.Value()))
 				if err != nil {
 					return types.WrapErr(err)
 				}
@@ -76,7 +76,7 @@ func newEnv(world Environment) (*cel.Env, error) {
 // compiler turns settings into programs. It goes on after an error, to report them all at once.
 type compiler struct {
 	env *cel.Env
-	// strict is env, but it is an error to look for a field in what has none.
+	// strict is like env, but has() on a value without fields is an error.
 	strict *cel.Env
 	errs   []error
 	// inMark is true while a mark is compiled, which is the only place for omit().
@@ -90,27 +90,27 @@ func (c *compiler) fail(pos config.Pos, format string, args ...any) {
 	}
 }
 
-// sees lists the variables that have a value where an expression stands, besides env.
-type sees []string
+// variables lists the variables that an expression may use in its setting, besides env.
+type variables []string
 
-func (s sees) and(more ...string) sees { return slices.Concat(s, more) }
+func (s variables) with(more ...string) variables { return slices.Concat(s, more) }
 
 type expr struct {
 	text    string
 	program cel.Program
-	// strict is set on a condition, and decides if that reads a body with no structure. CEL finds no field in
-	// a string, so `!has(lookup.body.id)` would take a gateway's error page for proof that nothing happened.
+	// strict is set on a condition, and is used when the condition reads a plain-text body. CEL finds no field in a
+	// string, so `!has(lookup.body.id)` would treat a gateway's error page as proof that nothing happened.
 	strict cel.Program
 }
 
 // expr gives nil for a setting that was left out.
-func (c *compiler) expr(t config.Text, visible sees) *expr {
-	e, _ := c.checked(t, visible)
+func (c *compiler) expr(t config.Text, visible variables) *expr {
+	e, _ := c.compileExpr(t, visible)
 	return e
 }
 
-func (c *compiler) condition(t config.Text, visible sees) *expr {
-	e, checked := c.checked(t, visible)
+func (c *compiler) condition(t config.Text, visible variables) *expr {
+	e, checked := c.compileExpr(t, visible)
 	if e == nil {
 		return nil
 	}
@@ -130,7 +130,7 @@ func (c *compiler) condition(t config.Text, visible sees) *expr {
 	return e
 }
 
-func (c *compiler) checked(t config.Text, visible sees) (*expr, *cel.Ast) {
+func (c *compiler) compileExpr(t config.Text, visible variables) (*expr, *cel.Ast) {
 	if t.IsZero() {
 		return nil, nil
 	}
@@ -151,7 +151,7 @@ func (c *compiler) checked(t config.Text, visible sees) (*expr, *cel.Ast) {
 	return &expr{text: t.Value, program: program}, checked
 }
 
-// hintFor names the habits of other languages in an expression that does not compile.
+// hintFor suggests a fix for an expression that uses the syntax of another language.
 func hintFor(text string) string {
 	for _, habit := range [][2]string{
 		{`^\$\{`, "this setting is an expression, so write it without ${…}"},
@@ -168,7 +168,7 @@ func hintFor(text string) string {
 
 // checkNames finds at load time what could only fail later: a variable that has no value here, a
 // misspelt field, or a header that would never be found.
-func checkNames(checked *cel.Ast, visible sees) (err error) {
+func checkNames(checked *cel.Ast, visible variables) (err error) {
 	ast.PostOrderVisit(checked.NativeRep().Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		switch header := headerNamed(e); {
 		case err != nil:
@@ -177,7 +177,7 @@ func checkNames(checked *cel.Ast, visible sees) (err error) {
 		case e.Kind() == ast.IdentKind:
 			variable, _, _ := strings.Cut(e.AsIdent(), ".")
 			if (fieldsOf(variable) != nil || variable == "run" || variable == "step") && !slices.Contains(visible, variable) {
-				err = fmt.Errorf("%s has no value here; this setting sees %s", variable, strings.Join(visible.and("env"), ", "))
+				err = fmt.Errorf("%s has no value here; this setting sees %s", variable, strings.Join(visible.with("env"), ", "))
 			}
 		case e.Kind() == ast.SelectKind && e.AsSelect().Operand().Kind() == ast.IdentKind:
 			variable, field := e.AsSelect().Operand().AsIdent(), e.AsSelect().FieldName()
@@ -235,8 +235,8 @@ func (e *expr) eval(s *Scope) (ref.Val, error) {
 	return value, nil
 }
 
-// holds is false of a setting that was left out.
-func (e *expr) holds(s *Scope) (bool, error) {
+// evalBool evaluates a condition. A nil condition, which is a setting that was left out, is false.
+func (e *expr) evalBool(s *Scope) (bool, error) {
 	if e == nil {
 		return false, nil
 	}

@@ -46,7 +46,7 @@ func (c *compiler) rules(r *config.Route, up *Upstream, maxDepth int) (fingerpri
 	return rules, byKind
 }
 
-// RulesFor gives the fingerprint's rules for a call, which may be nil, under these upstreams.
+// RulesFor returns the fingerprint rules of a call's route. If call is nil, it uses the first upstream's defaults.
 func (p *Policy) RulesFor(call *Call, upstreams []*Upstream) *fingerprint.Rules {
 	if call != nil {
 		return &call.Route.rules
@@ -64,9 +64,9 @@ func (c *Call) Fingerprint() ([32]byte, error) { return c.fingerprintBy(&c.Route
 func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
 	body := c.body
 	if len(rules.IgnoreBody) > 0 && body.Kind == payload.Opaque && body.LooksLikeJSON() {
-		body.Kind = payload.JSON // it has the wrong label, and byte for byte no field could be left out
+		body.Kind = payload.JSON // the content type is wrong, and a comparison of bytes could not ignore a field
 	}
-	path := c.Route.pattern.replace(c.Path, c.Path, c.Route.Upstream.listsInPath)
+	path := c.Route.pattern.hideParams(c.Path, c.Path, c.Route.Upstream.isPathCredential)
 	sum, err := fingerprint.Of(c.Request, path, body, rules)
 	if err != nil {
 		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", rules.MaxDepth)
@@ -95,8 +95,8 @@ var (
 	version         = regexp.MustCompile(`^\d{4}-\d\d-\d\d`)
 )
 
-// ContextDifferences lists the context headers in which the call differs from a stored request. Both
-// are sorted by the present rules, so a header that the route has come to ignore no longer counts.
+// ContextDifferences lists the context headers in which the call differs from a stored request. Both are classified by
+// the current rules, so a header that the route now ignores no longer counts.
 func (c *Call) ContextDifferences(stored *wire.Request) (found []fingerprint.Difference) {
 	first, now := c.Route.headerRules.Sort(stored.Header).Context, c.Headers().Context
 	var names []string

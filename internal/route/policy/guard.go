@@ -15,7 +15,7 @@ import (
 
 // Guards are a route's checks before a send.
 type Guards struct {
-	// Limit is nil if there is none, and so are Approval and Defer.
+	// Limit, Approval and Defer are nil if the route does not set them.
 	Limit    *int
 	Approval *Approval
 	Defer    *Defer
@@ -29,7 +29,7 @@ type Guards struct {
 // Approval is a route's `approval`.
 type Approval struct {
 	Timeout time.Duration
-	// ByDefault is true if a time-out approves.
+	// ByDefault is true if a timeout approves the call.
 	ByDefault bool
 	when      *expr
 }
@@ -49,16 +49,16 @@ func (c *compiler) guards(r *config.Route) Guards {
 	if d := r.Defer; d != nil {
 		g.Defer = &Defer{Attempts: d.Attempts, status: d.Status}
 		if d.Body != nil {
-			g.Defer.body = c.jsonTemplate(d.Body, callVariables().and("effect"))
+			g.Defer.body = c.jsonTemplate(d.Body, callVariables().with("effect"))
 		}
 	}
 	return g
 }
 
-// IsPlainRead reports whether a route records reads, and can tell without their bodies that it has no more to do.
+// IsPlainRead reports whether a route only records reads, with no `when` or `require` that could need the body.
 func (r *Route) IsPlainRead() bool { return r.Read && r.when == nil && r.require == nil }
 
-// covers reports whether a call that these guards let through has slipped past none of the others.
+// covers reports whether g is at least as strict as other, so that a call under g bypasses none of other's guards.
 func (g *Guards) covers(other *Guards) bool {
 	if g.Approval != nil && g.Approval.when == nil { // a person sees every call
 		return true
@@ -69,30 +69,30 @@ func (g *Guards) covers(other *Guards) bool {
 		(other.Limit == nil || g.Limit != nil) && (other.lock == nil || g.lock != nil) && (other.Defer == nil || g.Defer != nil) && (other.Read || !g.Read)
 }
 
-// certain evaluates a condition, which holds if it is nil.
-func (c *Call) certain(guard *expr) (holds bool, err error) {
+// evalGuard evaluates a condition with rejectAmbiguous. A nil condition is true.
+func (c *Call) evalGuard(guard *expr) (holds bool, err error) {
 	if guard == nil {
 		return true, nil
 	}
-	err = c.undoubted(guard.text, func(s *Scope) (err error) {
-		holds, err = guard.holds(s)
+	err = c.rejectAmbiguous(guard.text, func(s *Scope) (err error) {
+		holds, err = guard.evalBool(s)
 		return err
 	})
 	return holds, err
 }
 
-// undoubted fails an evaluation that reads what has no one value, since to test either could let the other by.
-func (c *Call) undoubted(text string, evaluate func(*Scope) error) error {
-	if c.doubt == nil {
-		c.doubt = new(string)
+// rejectAmbiguous fails an evaluation that reads an ambiguous value, since the upstream might use the other one.
+func (c *Call) rejectAmbiguous(text string, evaluate func(*Scope) error) error {
+	if c.ambiguity == nil {
+		c.ambiguity = new(string)
 	}
-	*c.doubt = ""
+	*c.ambiguity = ""
 	err := evaluate(c.Scope())
-	if c.parsed != nil && strings.Contains(text, "body") && hasCaseTwins(c.parsed.Value(), text) {
-		*c.doubt = "a key that the body has twice, differing only in case"
+	if c.parsed != nil && strings.Contains(text, "body") && hasCaseCollision(c.parsed.Value(), text) {
+		*c.ambiguity = "a key that the body has twice, differing only in case"
 	}
-	if *c.doubt != "" {
-		return fmt.Errorf("`%s` reads %s", text, *c.doubt)
+	if *c.ambiguity != "" {
+		return fmt.Errorf("`%s` reads %s", text, *c.ambiguity)
 	}
 	return err
 }
@@ -100,7 +100,7 @@ func (c *Call) undoubted(text string, evaluate func(*Scope) error) error {
 // CheckRequire is nil if the call meets its route's `require`.
 func (c *Call) CheckRequire() error {
 	guard := c.Route.require
-	if holds, err := c.certain(guard); err != nil {
+	if holds, err := c.evalGuard(guard); err != nil {
 		return problem.New(problem.RequirementFailed, "Nothing was sent, because the `require` of route %q cannot be checked: %v.", c.Route.Name, err)
 	} else if !holds {
 		return problem.New(problem.RequirementFailed, "Nothing was sent, because route %q requires `%s`. Change the call.", c.Route.Name, guard.text)
@@ -110,13 +110,13 @@ func (c *Call) CheckRequire() error {
 
 // ApprovalNeed says why a person must approve a call.
 type ApprovalNeed struct {
-	// Reason is empty if nobody need.
+	// Reason is empty if the call needs no approval.
 	Reason string
 	// Doubtful is true if `when` could not be evaluated.
 	Doubtful bool
 }
 
-// NeedsApproval asks the route's `approval`.
+// NeedsApproval evaluates the route's `approval`.
 func (c *Call) NeedsApproval() ApprovalNeed {
 	a := c.Route.Approval
 	if a == nil {
@@ -124,7 +124,7 @@ func (c *Call) NeedsApproval() ApprovalNeed {
 	} else if a.when == nil {
 		return ApprovalNeed{Reason: "its route always needs approval"}
 	}
-	if holds, err := c.certain(a.when); err != nil {
+	if holds, err := c.evalGuard(a.when); err != nil {
 		return ApprovalNeed{Reason: "it needs approval, because approval.when cannot be checked: " + err.Error(), Doubtful: true}
 	} else if holds {
 		return ApprovalNeed{Reason: "it needs approval, because `" + a.when.text + "` is true"}
@@ -138,7 +138,7 @@ func (c *Call) Lock() (string, error) {
 		return "", nil
 	}
 	var value string
-	err := c.undoubted(c.Route.lockText, func(s *Scope) (err error) {
+	err := c.rejectAmbiguous(c.Route.lockText, func(s *Scope) (err error) {
 		value, err = c.Route.lock.render(s, nil)
 		return err
 	})
@@ -174,9 +174,9 @@ func (s *Scope) Deferred() (*wire.Response, error) {
 	return answer, nil
 }
 
-// hasCaseTwins reports whether an object in a JSON value has two keys that differ only in case, and
-// that the expression names. Servers in Go and .NET, for two, take those for one key.
-func hasCaseTwins(value any, expression string) bool {
+// hasCaseCollision reports whether an object in a JSON value has two keys that differ only in case, one of which the
+// expression names. Servers in Go and .NET, among others, treat such keys as one.
+func hasCaseCollision(value any, expression string) bool {
 	words := strings.FieldsFunc(expression, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-' })
 	var within func(any) bool
 	within = func(value any) bool {
@@ -185,11 +185,11 @@ func hasCaseTwins(value any, expression string) bool {
 			return slices.ContainsFunc(v, within)
 		case map[string]any:
 			for key, member := range v {
-				isTwin := func(word string) bool {
+				collides := func(word string) bool {
 					_, both := v[word]
 					return both && word != key && strings.EqualFold(word, key)
 				}
-				if slices.ContainsFunc(words, isTwin) || within(member) {
+				if slices.ContainsFunc(words, collides) || within(member) {
 					return true
 				}
 			}

@@ -10,11 +10,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// LinkTo is how to reach an origin with a request that lies under no upstream's URL.
+// LinkTo returns the connection settings for a request to this origin that is under no upstream's URL.
 func (p *Policy) LinkTo(origin wire.Origin) *wire.Link {
 	for _, u := range p.upstreams {
 		if u.Origin == origin {
-			return u.outside
+			return u.otherPathsLink
 		}
 	}
 	return p.Link
@@ -47,14 +47,14 @@ func parseHTTPURL(text string) (*url.URL, error) {
 
 func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 	up.Link = &wire.Link{Dial: string(u.Dial), Proxy: c.proxyURL(p, u.Proxy, p.Link.Proxy)}
-	up.outside = up.Link
+	up.otherPathsLink = up.Link
 	if u.TLS == (config.TLS{}) {
 		return
 	}
 	if !up.Origin.TLS {
 		c.fail(u.URL.Pos, "upstream %q has `tls`, so its url must begin with https://", up.Name)
 	}
-	// A session stands for the certificates that made it, so each link has its own.
+	// A resumed TLS session reuses the certificates that began it, so each link has its own cache.
 	secure := func(roots *x509.CertPool, own ...tls.Certificate) *tls.Config {
 		return &tls.Config{RootCAs: roots, Certificates: own, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	}
@@ -82,7 +82,7 @@ func (c *compiler) pemFile(p *Policy, setting string, path config.Text) ([]byte,
 	if path.IsZero() {
 		return nil, false
 	}
-	content, err := p.world.ReadFile(path.Value)
+	content, err := p.environment.ReadFile(path.Value)
 	if err != nil {
 		c.fail(path.Pos, "%s: %w", setting, err)
 	}

@@ -55,7 +55,7 @@ func (c *compiler) location(t config.Text) location {
 	return l
 }
 
-// set writes text there. A JSON body takes literal instead, if it is not nil.
+// set writes text at the location. In a JSON body it writes literal instead, if that is not nil.
 func (l location) set(req *wire.Request, text string, literal []byte) error {
 	switch l.part {
 	case inHeader:

@@ -24,8 +24,8 @@ type Lookup struct {
 	nextQuery   []namedTemplate
 }
 
-func (c *compiler) lookup(l *config.Lookup, visible sees) *Lookup {
-	answered := visible.and("lookup")
+func (c *compiler) lookup(l *config.Lookup, visible variables) *Lookup {
+	answered := visible.with("lookup")
 	lookup := &Lookup{
 		Settle: l.Settle.Std(), status: l.Status, request: c.request(l.Request, visible),
 		found: c.condition(l.Found, answered), absent: c.condition(l.Absent, answered), result: c.expr(l.Result, answered),
@@ -39,28 +39,28 @@ func (c *compiler) lookup(l *config.Lookup, visible sees) *Lookup {
 // maxLookupPages bounds the requests of one lookup.
 const maxLookupPages = 50
 
-// Run makes the lookup's requests with fetch. It gives the effect's answer if a page has it, and nil
-// if every page shows that it is absent. An error says why the lookup shows neither.
+// Run makes the lookup's requests with fetch. It returns the effect's answer if a page has it, and nil if every page
+// shows that the effect is absent. An error says why the lookup shows neither.
 func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)) (*wire.Response, error) {
 	req, err := l.request.render(s)
 	if err != nil {
 		return nil, fmt.Errorf("the lookup cannot be built: %w", err)
 	}
-	var doubt error // of the first page that did not show an absence
+	var inconclusive error // of the first page that did not show an absence
 	for range maxLookupPages {
 		delete(s.parsed, s.Lookup) // keep one page in memory
 		s.Lookup, err = fetch(req)
 		if err != nil {
 			return nil, err
 		}
-		found, err := l.judge(s)
+		found, err := l.evaluatePage(s)
 		if found != nil || errors.Is(err, ErrNoResult) {
 			return found, err
 		}
-		doubt = cmp.Or(doubt, err)
+		inconclusive = cmp.Or(inconclusive, err)
 		req, err = l.nextPage(s, req)
 		if req == nil {
-			return nil, cmp.Or(doubt, err)
+			return nil, cmp.Or(inconclusive, err)
 		}
 	}
 	return nil, fmt.Errorf("the lookup did not find it in %d pages", maxLookupPages)
@@ -68,7 +68,7 @@ func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)
 
 // nextPage builds the request for the page after s.Lookup, or gives nil if there is none.
 func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
-	more, err := l.hasNextPage.holds(s)
+	more, err := l.hasNextPage.evalBool(s)
 	if !more {
 		return nil, err
 	}
@@ -82,12 +82,11 @@ func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
 // ErrNoResult says that the effect was found, but that there is no answer to give for it.
 var ErrNoResult = errors.New("the lookup found the effect")
 
-// judge reads one page, s.Lookup. It gives the effect's answer if it was found, and nil if it is absent.
-// An error says why the lookup shows neither.
-func (l *Lookup) judge(s *Scope) (*wire.Response, error) {
+// evaluatePage reads one page, s.Lookup. Its results mean the same as those of Run.
+func (l *Lookup) evaluatePage(s *Scope) (*wire.Response, error) {
 	answered := fmt.Sprintf("the lookup answered %d%s", s.Lookup.Status, s.credentialsHint(s.Lookup))
-	found, foundErr := l.found.holds(s)
-	absent, absentErr := l.absent.holds(s)
+	found, foundErr := l.found.evalBool(s)
+	absent, absentErr := l.absent.evalBool(s)
 	switch {
 	case found && absent:
 		return nil, errors.New("the lookup's found and absent are both true")
@@ -105,7 +104,7 @@ func (l *Lookup) judge(s *Scope) (*wire.Response, error) {
 	return nil, fmt.Errorf("%s, and neither found nor absent is true", answered)
 }
 
-// lookupFailed is true of an answer that says nothing of what is there, whatever its body lacks.
+// lookupFailed is true of an error response, which proves no absence even if its body lacks the effect.
 func (s *Scope) lookupFailed() bool {
 	if route := s.Call.Route; route.Upstream.Tools != nil {
 		return !route.isFromTool(s.Lookup)

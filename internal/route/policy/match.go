@@ -96,8 +96,8 @@ func (p pattern) match(method string, path wire.Path) (params map[string]string,
 	return params, len(path) <= len(p.segments)
 }
 
-// replace gives shown with scrub.Hidden for the chosen parameters. shown has the same number of segments as path, and may be path itself.
-func (p pattern) replace(path, shown wire.Path, chosen func(parameter string) bool) wire.Path {
+// hideParams returns shown with scrub.Hidden for the chosen parameters. shown has as many segments as path, and may be path.
+func (p pattern) hideParams(path, shown wire.Path, chosen func(parameter string) bool) wire.Path {
 	for i, s := range p.segments[:min(len(p.segments), len(path))] {
 		if s.param == "" || !chosen(s.param) {
 			continue
@@ -127,21 +127,21 @@ type Call struct {
 	body    payload.Body
 	bodyErr error
 	parsed  ref.Val
-	// doubt, if not nil, is set when an expression reads what servers disagree on, and says what that is.
-	doubt *string
+	// ambiguity, if not nil, receives a description when an expression reads a value that servers disagree on.
+	ambiguity *string
 }
 
-// Candidates gives a Call for each route whose `match` fits the request's method and path, in the
-// order to try them. It needs no body, so a request that has none can pass through unread.
+// Candidates returns a Call for each route whose `match` fits the request's method and path, in the order to try them.
+// It needs no body, so a request with no candidate can pass through unread.
 func Candidates(upstreams []*Upstream, req *wire.Request) []*Call {
 	var calls, unmatched []*Call
 	for _, u := range upstreams {
 		if len(u.routes) == 0 {
 			continue
 		}
-		readings := u.below(req.Path())
+		paths := u.pathsBelow(req.Path())
 		for _, r := range u.routes {
-			switch call := r.match(req, readings); {
+			switch call := r.match(req, paths); {
 			case call == nil:
 			case r.unmatched:
 				unmatched = append(unmatched, call)
@@ -153,11 +153,11 @@ func Candidates(upstreams []*Upstream, req *wire.Request) []*Call {
 	return append(calls, unmatched...)
 }
 
-func (r *Route) match(req *wire.Request, readings []wire.Path) *Call {
+func (r *Route) match(req *wire.Request, paths []wire.Path) *Call {
 	if r.pattern.tool != nil {
 		return r.matchTool(req)
 	}
-	for _, path := range readings {
+	for _, path := range paths {
 		if params, ok := r.pattern.match(req.Method, path); ok {
 			return &Call{Route: r, Request: req, Path: path, params: params}
 		}
@@ -165,8 +165,8 @@ func (r *Route) match(req *wire.Request, readings []wire.Path) *Call {
 	return nil
 }
 
-// Choose gives the first candidate whose `when` holds or cannot be evaluated, or nil. It refuses a
-// call that such a doubt would take past the guards of a later one. The request must have its body by now.
+// Choose returns the first candidate whose `when` is true or cannot be evaluated, or nil. If it cannot be evaluated and
+// a later candidate is stricter, Choose refuses the call. The request must have its body by now.
 func Choose(candidates []*Call, run, step string) (*Call, error) {
 	first := candidates[0]
 	first.readBody()
@@ -176,11 +176,11 @@ func Choose(candidates []*Call, run, step string) (*Call, error) {
 	}
 	var chosen *Call
 	var cause error
-	previous, doubt := first, new(string)
+	previous, ambiguity := first, new(string)
 	for _, c := range candidates {
 		c.Run, c.Step, c.body, c.bodyErr, c.parsed = run, step, first.body, first.bodyErr, previous.parsed
-		previous, c.doubt = c, doubt
-		holds, err := c.certain(c.Route.when)
+		previous, c.ambiguity = c, ambiguity
+		holds, err := c.evalGuard(c.Route.when)
 		switch {
 		case !failpoint.On("guard-a-call-whose-when-is-false") && err == nil && !holds:
 			continue
@@ -213,7 +213,8 @@ func (c *Call) DecompressedSize() int {
 	return len(c.body.Content)
 }
 
-// CallFromStored makes a call of a request that the ledger kept, with these credentials in it.
+// CallFromStored is the reverse of Redacted. It puts these credentials, which may be another call's, into a stored
+// request.
 func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {
 	req := new(*stored)
 	if err := credentials.addTo(req); err != nil {
@@ -223,7 +224,7 @@ func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, ru
 		_, given := wire.Header(credentials).Lookup(location{inHeader, f.Name}.String())
 		return f.Value == scrub.Hidden && !given
 	})
-	call := r.match(req, r.Upstream.below(req.Path()))
+	call := r.match(req, r.Upstream.pathsBelow(req.Path()))
 	if call == nil { // the route has changed since, so its parameters have no values
 		call = &Call{Route: r, Request: req}
 	}

@@ -29,14 +29,14 @@ func numberValue(text string) ref.Val {
 		}
 	}
 	if ok {
-		text = spell(exact)
+		text = formatDecimal(exact)
 	}
 	return exactNumber(text)
 }
 
-// spell gives equal numbers equal text, since a business key is compared as text. It writes an
-// exponent only in place of a long run of zeros.
-func spell(d payload.Decimal) string {
+// formatDecimal gives equal numbers equal text, since a business key is compared as text. It writes an exponent only in
+// place of a long run of zeros.
+func formatDecimal(d payload.Decimal) string {
 	const mostZeros = 100
 	sign, point := "", int64(len(d.Digits))+d.Exponent
 	if d.Negative {

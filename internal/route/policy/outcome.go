@@ -13,7 +13,6 @@ import (
 // Class is what an answer says about its effect.
 type Class int
 
-// The classes.
 const (
 	Unknown Class = iota
 	Done
@@ -22,7 +21,7 @@ const (
 
 type outcome struct{ unknown, partial, rejected, done *expr }
 
-// classOf is the table of statuses.
+// classOf classifies an answer by its status.
 func classOf(answer *wire.Response) Class {
 	switch status := answer.Status; {
 	case wire.IsSuccess(status), status == http.StatusSeeOther:
@@ -37,7 +36,7 @@ func asksToWait(answer *wire.Response) bool {
 	return answer.Status == http.StatusServiceUnavailable && answer.Header.Get("Retry-After") != ""
 }
 
-// isTemporaryRejection is true of "not now", and of a conflict, which can be with a send that is still in progress.
+// isTemporaryRejection is true of a transient error, and of a conflict, which may be with a send still in progress.
 func isTemporaryRejection(answer *wire.Response) bool {
 	return IsTransient(answer) || answer.Status == http.StatusConflict
 }
@@ -45,9 +44,9 @@ func isTemporaryRejection(answer *wire.Response) bool {
 // HasOutcome reports whether classifying an answer may take more than its status.
 func (r *Route) HasOutcome() bool { return r.outcome != outcome{} }
 
-// Classify judges s.Response, and says why unless it is done.
+// Classify classifies s.Response. Unless the class is Done, it also returns the reason.
 func (s *Scope) Classify() (Class, string) {
-	o, answered := s.Call.Route.outcome, s.Call.Route.answered("the upstream", s.Response)
+	o, answered := s.Call.Route.outcome, s.Call.Route.describeAnswer("the upstream", s.Response)
 	if s.AsksForInput() {
 		return Rejected, answered
 	}
@@ -62,7 +61,7 @@ func (s *Scope) Classify() (Class, string) {
 		test  *expr
 		class Class
 	}{{"unknown", o.unknown, Unknown}, {"partial", o.partial, partial}, {"rejected", o.rejected, Rejected}, {"done", o.done, Done}} {
-		holds, err := rule.test.holds(s)
+		holds, err := rule.test.evalBool(s)
 		switch {
 		case err != nil && s.Call.Route.Upstream.Tools != nil && !s.Call.Route.isFromTool(s.Response): // the rule is about results
 		case err != nil:
@@ -83,8 +82,8 @@ func (s *Scope) Classify() (Class, string) {
 	return Done, ""
 }
 
-// StoresRejection reports whether a rejection with this status is stored and replayed. One that speaks of
-// the moment or of the credentials never is.
+// StoresRejection reports whether a rejection with this status is stored and replayed. A transient rejection, or one
+// about the credentials, is never stored.
 func (r *Route) StoresRejection(status int) bool {
 	return r.ReplayRejections && status >= 400 && status < 500 && !slices.Contains([]int{401, 403, 408, 409, 425, 429}, status)
 }

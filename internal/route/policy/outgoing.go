@@ -9,10 +9,10 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// This file reads a caller's key, and builds the request that goes upstream with the effect's.
+// This file reads the caller's key, and builds the upstream request with the effect's key and the route's marks.
 
-// Keys gives the keys that the caller sent, and names their place. A caller that knows its API puts
-// its key where that takes it, and to overwrite it there would lose the deduplication that it had.
+// Keys returns the keys that the caller sent, and names their location. A caller may put its key where the upstream
+// expects one. That key counts too, since overwriting it would lose the deduplication that the caller had.
 func (c *Call) Keys() (place string, values []string) {
 	at := location{inHeader, c.Route.KeyHeader}
 	if c.Route.UpstreamKey != nil && c.valuesAt(at) == nil {
@@ -61,7 +61,7 @@ func (s *Scope) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
 	return &req, k.write(&req, s.Effect.Key)
 }
 
-// BackgroundRequest is Outgoing for a send that no caller asked for, which takes the upstream's `headers`.
+// BackgroundRequest is UpstreamRequest for a send that no caller asked for. It adds the upstream's `headers`.
 func (s *Scope) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
 	req, err := s.UpstreamRequest(replaceKey)
 	if err != nil {
@@ -90,7 +90,7 @@ type mark struct {
 	value template
 }
 
-func (c *compiler) mark(place, value config.Text, visible sees) mark {
+func (c *compiler) mark(place, value config.Text, visible variables) mark {
 	c.inMark = true
 	defer func() { c.inMark = false }()
 	return mark{c.location(place), c.template(value, visible)}

@@ -1,5 +1,5 @@
-// Package policy compiles a config's routes, and answers questions about calls: which route, what
-// key, what an answer means, what request undoes it. It does no I/O but through its World.
+// Package policy compiles a config's routes, and answers questions about calls: which route, what key, what an answer
+// means, what request undoes it. It does I/O only through its Environment.
 package policy
 
 import (
@@ -29,14 +29,14 @@ type Policy struct {
 	Routes  []*Route
 	// Link is how to reach a server that is not an upstream.
 	Link *wire.Link
-	// NotifyURL is nil if nobody is to be told.
+	// NotifyURL is nil if notifications are off.
 	NotifyURL *url.URL
 
-	world     Environment
-	env       *cel.Env
-	upstreams []*Upstream // the longest base path first
-	routes    map[string]*Route
-	plans     map[string]*Route
+	environment Environment
+	env         *cel.Env
+	upstreams   []*Upstream // the longest base path first
+	routes      map[string]*Route
+	byVersion   map[string]*Route
 }
 
 // Current is the policy in force, which a reload replaces.
@@ -50,14 +50,14 @@ func (p *Policy) AsCurrent() *Current {
 }
 
 // Compile checks every expression and template. The error lists each mistake with its position.
-func Compile(cfg *config.Config, world Environment) (*Policy, error) {
-	env, err := newEnv(world)
+func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
+	env, err := newEnv(environment)
 	if err != nil {
 		return nil, err
 	}
 	p := &Policy{
 		Limits: cfg.Limits, Runs: cfg.Runs, TTL: cfg.Defaults.TTL.Std(), Observe: cfg.Mode.Value == "observe",
-		world: world, env: env, routes: map[string]*Route{}, plans: map[string]*Route{},
+		environment: environment, env: env, routes: map[string]*Route{}, byVersion: map[string]*Route{},
 	}
 	c := &compiler{env: env}
 	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
@@ -109,7 +109,7 @@ func (p *Policy) add(c *compiler, r *config.Route) *Route {
 	if p.routes[route.ID] != nil {
 		c.fail(r.ID.Pos, "the route id %q is already used", route.ID)
 	}
-	p.routes[route.ID], p.plans[route.Version.ID] = route, route
+	p.routes[route.ID], p.byVersion[route.Version.ID] = route, route
 	p.Routes, up.routes = append(p.Routes, route), append(up.routes, route)
 	return route
 }
@@ -131,15 +131,12 @@ func (c *compiler) constant(p *Policy, t config.Text) (string, bool) {
 // Route is the route with this id, or nil.
 func (p *Policy) Route(id string) *Route { return p.routes[id] }
 
-// Upstreams lists every upstream.
 func (p *Policy) Upstreams() []*Upstream { return p.upstreams }
 
 // Upstream is the upstream of this name, or nil.
 func (p *Policy) Upstream(name string) *Upstream {
-	for _, u := range p.upstreams {
-		if u.Name == name {
-			return u
-		}
+	if i := slices.IndexFunc(p.upstreams, func(u *Upstream) bool { return u.Name == name }); i >= 0 {
+		return p.upstreams[i]
 	}
 	return nil
 }
@@ -148,15 +145,15 @@ func (p *Policy) Upstream(name string) *Upstream {
 func (p *Policy) UpstreamsAt(origin wire.Origin, rawPath string) []*Upstream {
 	var found []*Upstream
 	for _, u := range p.upstreams {
-		if u.Origin == origin && len(u.below(rawPath)) > 0 {
+		if u.Origin == origin && len(u.pathsBelow(rawPath)) > 0 {
 			found = append(found, u)
 		}
 	}
 	return found
 }
 
-// ResolveByName puts rest after the URL of the upstream of this name. It gives that upstream, and then any
-// whose URL lies further down: the outer one's name must not be a way around their routes.
+// ResolveByName appends rest to the URL of the named upstream. It returns that upstream, and then any upstream nested
+// under its URL, so that the outer upstream's name cannot bypass the inner one's routes.
 func (p *Policy) ResolveByName(name, rest string) (upstreams []*Upstream, target string, err error) {
 	up := p.Upstream(name)
 	if up == nil {

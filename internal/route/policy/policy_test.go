@@ -184,7 +184,7 @@ func TestARevivedPlanGivesAnUpstreamsHeadersToNoOtherServer(t *testing.T) {
 	}
 	call := choose(t, configured("api.example", "old-token"), "POST /v1/orders/a", "")
 	if strings.Contains(string(call.Route.Version.Source), "old-token") {
-		t.Errorf("the plan holds a credential: %s", call.Route.Version.Source)
+		t.Errorf("the route version holds a credential: %s", call.Route.Version.Source)
 	}
 	for host, want := range map[string]string{"api.example": "new-token", "moved.example": ""} {
 		route, err := configured(host, "new-token").CompileStored(call.Route.Version.Source)

@@ -51,7 +51,7 @@ func (c *compiler) splitLine(t config.Text) (method, target string, ok bool) {
 }
 
 // request gives nil for a setting that was left out.
-func (c *compiler) request(r config.Request, visible sees) *requestTemplate {
+func (c *compiler) request(r config.Request, visible variables) *requestTemplate {
 	if !r.Tool.IsZero() {
 		return c.toolRequest(r, visible)
 	} else if r.Request.IsZero() {
@@ -75,8 +75,7 @@ func (c *compiler) request(r config.Request, visible sees) *requestTemplate {
 	return t
 }
 
-// splitTarget cuts at the slashes and the question mark of the literal text, which alone gives a
-// request its shape.
+// splitTarget splits only at slashes and the question mark in literal text, so no value changes the URL's structure.
 func (t *requestTemplate) splitTarget(pieces template) {
 	t.segments = []template{nil}
 	for _, p := range pieces {
@@ -112,7 +111,7 @@ func escapeUnsafe(literal string) string {
 	return out.String()
 }
 
-func (c *compiler) named(fields config.Named[config.Text], visible sees) []namedTemplate {
+func (c *compiler) named(fields config.Named[config.Text], visible variables) []namedTemplate {
 	var out []namedTemplate
 	for _, f := range fields {
 		out = append(out, namedTemplate{f.Name.Value, c.template(f.Value, visible)})
@@ -120,7 +119,7 @@ func (c *compiler) named(fields config.Named[config.Text], visible sees) []named
 	return out
 }
 
-func (c *compiler) headers(fields config.Named[config.Text], visible sees) []namedTemplate {
+func (c *compiler) headers(fields config.Named[config.Text], visible variables) []namedTemplate {
 	for _, f := range fields {
 		c.headerName(f.Name)
 	}
@@ -143,7 +142,7 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 	}
 	segments := make([]string, len(t.segments))
 	for i, segment := range t.segments {
-		text, err := segment.withOwnSegments(s.Call, i == len(t.segments)-1).render(s, wire.Escape)
+		text, err := segment.withCallPath(s.Call, i == len(t.segments)-1).render(s, wire.Escape)
 		if err != nil {
 			return "", err
 		}
@@ -161,8 +160,8 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 	return target + "?" + query, err
 }
 
-// render builds the request with the call's credentials, targets and context. The template's own
-// headers replace those, and the upstream's replace all.
+// render builds the request with the call's credentials, targets and context. The template's headers override those,
+// and the upstream's headers override all. A nil template gives a nil request.
 func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	if t == nil {
 		return nil, nil
@@ -212,7 +211,7 @@ func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) error {
 	return nil
 }
 
-// contentType is the one that a request with a `body` will have.
+// contentType returns the Content-Type that a request with a `body` will have.
 func (t *requestTemplate) contentType(s *Scope) (string, error) {
 	up := s.Call.Route.Upstream
 	for _, h := range slices.Concat(up.headers, t.headers) {

@@ -21,7 +21,6 @@ const (
 	Business KeyMode = "business"
 )
 
-// Route is a compiled route.
 type Route struct {
 	Name, ID string
 	Upstream *Upstream
@@ -56,7 +55,7 @@ type Route struct {
 	before      *requestTemplate
 }
 
-func callVariables() sees { return sees{"request", "run", "step"} }
+func callVariables() variables { return variables{"request", "run", "step"} }
 
 func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	route := &Route{
@@ -74,17 +73,17 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 		route.KeyMode, route.keyParts = Business, append(route.keyParts, c.expr(part, callVariables()))
 	}
 	route.Guards = c.guards(r)
-	if r.Read && route.KeyMode == Auto { // a key that an SDK makes up says nothing about a read
+	if r.Read && route.KeyMode == Auto { // a key that an SDK generates does not identify a read
 		route.KeyMode = Derived
 	}
 
-	claimed := callVariables().and("effect")
+	claimed := callVariables().with("effect")
 	for _, m := range r.Mark {
 		route.marks = append(route.marks, c.mark(m.Name, m.Value, claimed))
 	}
 	if k := r.UpstreamKey; k != nil {
 		route.UpstreamKey = c.upstreamKey(k)
-		if !k.Field.IsZero() { // it is a key, and no part of what is asked for
+		if !k.Field.IsZero() { // the key is not part of what the call asks for
 			route.rules.IgnoreBody = append(route.rules.IgnoreBody, k.Field.Value)
 		}
 	}
@@ -93,9 +92,9 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	}
 	route.before = c.request(r.Before.AsRequest(), claimed)
 	if !r.Before.IsZero() {
-		claimed = claimed.and("before")
+		claimed = claimed.with("before")
 	}
-	answered := claimed.and("response")
+	answered := claimed.with("response")
 	route.outcome = outcome{
 		unknown:  c.condition(r.Outcome.Unknown, answered),
 		partial:  c.condition(r.Outcome.Partial, answered),
@@ -109,6 +108,6 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 		route.Undo = c.undo(r.Undo, answered)
 	}
 	c.checkTransport(up, r)
-	route.Version, route.Summary = planOf(r, up), summaryOf(r, route.pattern)
+	route.Version, route.Summary = versionOf(r, up), summaryOf(r, route.pattern)
 	return route
 }

@@ -24,16 +24,15 @@ type Effect struct {
 type Scope struct {
 	Call   *Call
 	Effect Effect
-	// An answer that is nil, or whose Body is, cannot be read.
+	// An expression cannot read a nil answer, or a nil Body.
 	Response, Lookup, Before, Current, Undo *wire.Response
 
 	policy *Policy
 	parsed map[*wire.Response]ref.Val
-	// readText is true once the present expression has read a body with no structure.
+	// readText is true once the current expression has read a plain-text body.
 	readText bool
 }
 
-// Scope begins a scope for the call.
 func (c *Call) Scope() *Scope { return &Scope{Call: c, policy: c.Route.policy} }
 
 // Parent implements interpreter.Activation.
@@ -43,7 +42,7 @@ func (s *Scope) Parent() interpreter.Activation { return nil }
 func (s *Scope) ResolveName(name string) (any, bool) {
 	switch name {
 	case "env":
-		return s.policy.world.Env, true
+		return s.policy.environment.Env, true
 	case "run":
 		return s.Call.Run, true
 	case "step":
@@ -116,24 +115,24 @@ func (c *Call) field(name string) any {
 	case "params":
 		return c.params
 	case "query":
-		return paramsValue(c.Request.Query(), c.doubt)
+		return paramsValue(c.Request.Query(), c.ambiguity)
 	case "headers":
-		return headerMap(c.Request.Header, c.doubt)
+		return headerMap(c.Request.Header, c.ambiguity)
 	}
 	if c.bodyErr != nil {
 		return types.WrapErr(c.bodyErr)
 	}
 	if c.parsed == nil {
-		c.parsed = bodyValue(c.body, c.Route.policy.Limits.JSONDepth, c.doubt)
+		c.parsed = bodyValue(c.body, c.Route.policy.Limits.JSONDepth, c.ambiguity)
 	}
 	// has() finds no field in a string, while a lenient server may find them all.
 	if text, ok := c.parsed.(types.String); ok && c.body.LooksLikeJSON() && strings.Contains(string(text), "{") {
-		repeatWatch{c.doubt}.note("a body that begins as JSON, but is malformed or has a duplicate key")
+		ambiguityAdapter{c.ambiguity}.note("a body that begins as JSON, but is malformed or has a duplicate key")
 	}
 	return c.parsed
 }
 
-func headerMap(h wire.Header, doubt *string) ref.Val {
+func headerMap(h wire.Header, ambiguity *string) ref.Val {
 	m := make(map[string]any, len(h))
 	for _, f := range h {
 		name := strings.ToLower(f.Name)
@@ -143,5 +142,5 @@ func headerMap(h wire.Header, doubt *string) ref.Val {
 			m[name] = f.Value
 		}
 	}
-	return types.NewStringInterfaceMap(repeatWatch{doubt}, m)
+	return types.NewStringInterfaceMap(ambiguityAdapter{ambiguity}, m)
 }

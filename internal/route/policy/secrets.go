@@ -12,7 +12,7 @@ import (
 
 // This file tells the scrubber the secrets that only the config or the call's credentials can name.
 
-// Words are the parts of the credentials that are long enough to be told from other text.
+// Words returns the parts of the credentials that are long enough to search for in other text.
 func (cs Credentials) Words() (words []string) {
 	for _, c := range cs {
 		parts, shortest := strings.Fields(c.Value), scrub.CredentialLength
@@ -40,7 +40,7 @@ func (cs Credentials) Words() (words []string) {
 	return words
 }
 
-// Scrubber knows the call's credentials, and the secrets in its URL and its headers.
+// Scrubber returns a new scrubber that has had AddSecrets.
 func (c *Call) Scrubber() *scrub.Scrubber {
 	s := new(scrub.Scrubber)
 	c.AddSecrets(s)
@@ -106,7 +106,7 @@ func (r *Route) HidePath(path wire.Path) wire.Path {
 	if last := len(path) - 1; r.Upstream.Tools != nil && last >= 0 { // it is the tool's name
 		shown[last] = path[last]
 	}
-	return r.pattern.replace(path, shown, r.isSecretParameter)
+	return r.pattern.hideParams(path, shown, r.isSecretParameter)
 }
 
 // ShownPath is the call's path as it is logged and listed.
@@ -118,10 +118,10 @@ func (c *Call) ShownPath() string {
 }
 
 func (r *Route) isSecretParameter(name string) bool {
-	return r.Upstream.listsInPath(name) || scrub.SecrecyOf(name) == scrub.Secret || strings.HasSuffix(strings.ToLower(name), "token")
+	return r.Upstream.isPathCredential(name) || scrub.SecrecyOf(name) == scrub.Secret || strings.HasSuffix(strings.ToLower(name), "token")
 }
 
-func (u *Upstream) listsInPath(name string) bool {
+func (u *Upstream) isPathCredential(name string) bool {
 	return slices.Contains(u.credentials, location{inPath, name})
 }
 
@@ -132,7 +132,7 @@ func (s *Scope) Line(req *wire.Request) string {
 	path, ownSecrets := make(wire.Path, len(written)), call.Route.pathSecrets(call.Path)
 	for i, segment := range written {
 		path[i] = wire.Unescape(segment)
-		if slices.Contains(ownSecrets, path[i]) { // as a whole segment, it is recognised at any length
+		if slices.Contains(ownSecrets, path[i]) { // a whole segment is hidden however short it is
 			path[i] = scrub.Hidden
 		}
 	}
@@ -161,7 +161,7 @@ func (s *Scope) scrubber() *scrub.Scrubber {
 	return scrubber
 }
 
-// hideSecrets is for an evaluation's error, which can quote any value and ends up in the log.
+// hideSecrets scrubs an evaluation's error, which can quote any value and ends up in the log.
 func (s *Scope) hideSecrets(message string) string {
 	message = s.scrubber().Text(message)
 	const longest = 300

@@ -15,7 +15,7 @@ type Summary struct{ Match, Key, IfUnknown, Undo, Guards string }
 
 func summaryOf(r *config.Route, compiled pattern) Summary {
 	_, path, _ := strings.Cut(r.Match.Value, "/")
-	s := Summary{Match: compiled.method + " /" + path, Key: cmp.Or(r.Key.Mode.Value, string(Auto)), Undo: "none", Guards: guardsInWords(r)}
+	s := Summary{Match: compiled.method + " /" + path, Key: cmp.Or(r.Key.Mode.Value, string(Auto)), Undo: "none", Guards: guardNames(r)}
 	if compiled.tool != nil {
 		s.Match = "tool " + strings.Fields(r.Match.Value)[1]
 	}
@@ -45,7 +45,7 @@ func summaryOf(r *config.Route, compiled pattern) Summary {
 	return s
 }
 
-func guardsInWords(r *config.Route) string {
+func guardNames(r *config.Route) string {
 	guards := map[string]bool{
 		"require": !r.Require.IsZero(), "limit": r.Limit != nil, "lock": !r.Lock.IsZero(), "approval": r.Approval != nil, "defer": r.Defer != nil, "read": r.Read,
 	}

@@ -23,7 +23,7 @@ type piece struct {
 	expr    *expr
 }
 
-func (c *compiler) template(t config.Text, visible sees) template {
+func (c *compiler) template(t config.Text, visible variables) template {
 	var pieces template
 	for rest := t.Value; rest != ""; {
 		literal, inside, found := strings.Cut(rest, "${")
@@ -120,7 +120,7 @@ type fragment struct {
 	value template
 }
 
-func (c *compiler) jsonTemplate(n *config.Node, visible sees) (out jsonTemplate) {
+func (c *compiler) jsonTemplate(n *config.Node, visible variables) (out jsonTemplate) {
 	fixed := func(text string) { out = append(out, fragment{fixed: text}) }
 	switch n.Kind {
 	case config.Map:
@@ -170,11 +170,11 @@ func (t jsonTemplate) render(s *Scope) ([]byte, error) {
 	return out, nil
 }
 
-// inert is text that has no meaning of its own in any format.
-var inert = regexp.MustCompile(`^[\w.:@+-]*$`)
+// safeText matches text that needs no escaping in any format.
+var safeText = regexp.MustCompile(`^[\w.:@+-]*$`)
 
-// renderText builds a `body` that is one string and is not sent as JSON. Each value is escaped for
-// the content type. A template that is one whole ${…} gives the body itself, as an undo that puts back `before.body` needs.
+// renderText builds a `body` that is one string and is not sent as JSON. Each value is escaped for the content type. A
+// template that is a single ${…} is not escaped, so that an undo can restore `before.body`.
 func (t template) renderText(s *Scope, contentType string) ([]byte, error) {
 	media := wire.MediaType(contentType)
 	var escape func(string) string
@@ -191,7 +191,7 @@ func (t template) renderText(s *Scope, contentType string) ([]byte, error) {
 		escape = wire.Escape
 	default:
 		escape = func(value string) string {
-			unsafe = unsafe || !inert.MatchString(value)
+			unsafe = unsafe || !safeText.MatchString(value)
 			return value
 		}
 	}

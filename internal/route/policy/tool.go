@@ -27,7 +27,7 @@ func toolServerOf(name string, u config.Upstream) *wire.ToolServer {
 	return server
 }
 
-// ToolServerAmong gives the closest of a request's upstreams if that speaks MCP, and else nil.
+// ToolServerAmong returns the upstream with the longest base path if it uses MCP, and otherwise nil.
 func ToolServerAmong(upstreams []*Upstream) *Upstream {
 	if len(upstreams) == 0 {
 		return nil
@@ -40,11 +40,11 @@ func ToolServerAmong(upstreams []*Upstream) *Upstream {
 
 // IsEndpoint reports whether a path is the upstream's url itself.
 func (u *Upstream) IsEndpoint(rawPath string) bool {
-	readings := u.below(rawPath)
-	return len(readings) > 0 && len(readings[0]) == 0
+	paths := u.pathsBelow(rawPath)
+	return len(paths) > 0 && len(paths[0]) == 0
 }
 
-// CredentialsOf finds those in a request's head.
+// CredentialsOf finds the credentials in a request's headers and query.
 func (u *Upstream) CredentialsOf(req *wire.Request) Credentials {
 	return (&Call{Route: &Route{Upstream: u, headerRules: headers.Rules{Credentials: namesIn(inHeader, u.credentials)}}, Request: req}).Credentials()
 }
@@ -69,14 +69,14 @@ func (r *Route) matchTool(req *wire.Request) *Call {
 		return nil
 	}
 	var path wire.Path
-	if readings := r.Upstream.below(wire.EndpointOf(req) + "/"); len(readings) > 0 {
-		path = readings[0]
+	if paths := r.Upstream.pathsBelow(wire.EndpointOf(req) + "/"); len(paths) > 0 {
+		path = paths[0]
 	}
 	return &Call{Route: r, Request: req, Path: append(path, tool), params: map[string]string{"tool": tool}}
 }
 
 // toolRequest compiles `tool` and `arguments`.
-func (c *compiler) toolRequest(r config.Request, visible sees) *requestTemplate {
+func (c *compiler) toolRequest(r config.Request, visible variables) *requestTemplate {
 	t := &requestTemplate{method: wire.MethodTool, tool: r.Tool.Value, headers: c.headers(r.Headers, visible), body: jsonTemplate{{fixed: "{}"}}}
 	if r.Arguments != nil && r.Arguments.Kind != config.Null {
 		t.body = c.jsonTemplate(r.Arguments, visible)
@@ -115,8 +115,8 @@ func (c *compiler) checkTransport(up *Upstream, r *config.Route) {
 	}
 }
 
-// answered words an answer for a reason.
-func (r *Route) answered(who string, answer *wire.Response) string {
+// describeAnswer describes an answer, for the reason that is recorded with an effect.
+func (r *Route) describeAnswer(who string, answer *wire.Response) string {
 	switch tool := r.isFromTool(answer); {
 	case tool && answer.Status == wire.StatusInputRequired:
 		return who + " asked for more input"
@@ -126,12 +126,12 @@ func (r *Route) answered(who string, answer *wire.Response) string {
 	return fmt.Sprintf("%s answered %d", who, answer.Status)
 }
 
-// AsksForInput reports whether the tool has not run, and will when its caller has given more. No `outcome` is asked about that.
+// AsksForInput reports whether the tool needs more input before it runs. No `outcome` rule applies to that answer.
 func (s *Scope) AsksForInput() bool {
 	return s.Call.Route.Upstream.Tools != nil && s.Response.Status == wire.StatusInputRequired
 }
 
-// isFromTool reports whether an answer is a tool's result or error, whose status is of the sidecar's making.
+// isFromTool reports whether an answer is a tool's result or error. The sidecar chose the status of such an answer.
 func (r *Route) isFromTool(answer *wire.Response) bool {
 	return r.Upstream.Tools != nil && answer.Header.Get("Content-Type") != wire.NotFromTool
 }

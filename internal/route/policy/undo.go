@@ -35,17 +35,17 @@ type Step struct {
 	when, done, retry *expr
 }
 
-func (c *compiler) undo(u *config.Undo, visible sees) *Undo {
+func (c *compiler) undo(u *config.Undo, visible variables) *Undo {
 	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: u.Attempts, read: c.request(u.Read.AsRequest(), visible)}
 	undo.skip = c.condition(u.Skip, visible)
 	if check := u.NotFound; check != nil {
-		undo.notFoundRead, undo.gone = c.request(check.Read.AsRequest(), visible), c.condition(check.Gone, visible.and("current"))
+		undo.notFoundRead, undo.gone = c.request(check.Read.AsRequest(), visible), c.condition(check.Gone, visible.with("current"))
 	}
 	if !u.Read.IsZero() {
-		visible = visible.and("current")
+		visible = visible.with("current")
 	}
 	undo.require = c.condition(u.Require, visible)
-	undo.retry = c.condition(u.Retry, visible.and("undo"))
+	undo.retry = c.condition(u.Retry, visible.with("undo"))
 	steps := u.Steps
 	if len(steps) == 0 {
 		steps = []*config.Step{&u.Step}
@@ -53,7 +53,7 @@ func (c *compiler) undo(u *config.Undo, visible sees) *Undo {
 	for _, s := range steps {
 		step := &Step{
 			line: strings.Join(strings.Fields(s.Line()), " "), request: c.request(s.Request, visible), when: c.condition(s.When, visible),
-			done: c.condition(cmp.Or(s.Done, u.Done), visible.and("undo")), retry: c.condition(cmp.Or(s.Retry, u.Retry), visible.and("undo")),
+			done: c.condition(cmp.Or(s.Done, u.Done), visible.with("undo")), retry: c.condition(cmp.Or(s.Retry, u.Retry), visible.with("undo")),
 		}
 		if repeatable := cmp.Or(s.Repeatable, u.Repeatable); repeatable != nil {
 			step.Repeatable = *repeatable
@@ -78,7 +78,7 @@ func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) { return u.read.rend
 
 // SkipReason says why the undo does not apply to this effect, or gives "" if it does.
 func (u *Undo) SkipReason(s *Scope) (string, error) {
-	skips, err := u.skip.holds(s)
+	skips, err := u.skip.evalBool(s)
 	if !skips {
 		return "", err
 	}
@@ -90,7 +90,7 @@ func (u *Undo) SkipReason(s *Scope) (string, error) {
 func (u *Undo) RetriesRead(s *Scope, answer *wire.Response) bool {
 	scope := *s
 	scope.Undo = answer
-	again, _ := u.retry.holds(&scope)
+	again, _ := u.retry.evalBool(&scope)
 	return again || answer.Status >= http.StatusInternalServerError || IsTransient(answer)
 }
 
@@ -102,20 +102,20 @@ func (u *Undo) NotFoundRequest(s *Scope) (*wire.Request, error) {
 	return u.notFoundRead.render(s)
 }
 
-// IsGone judges the answer to NotFoundRequest. An error is no evidence, and counts as false.
+// IsGone evaluates `gone` on the answer to NotFoundRequest. An error is no evidence, and counts as false.
 func (u *Undo) IsGone(s *Scope, answer *wire.Response) bool {
 	scope := *s
 	scope.Current = answer
-	gone, _ := u.gone.holds(&scope)
+	gone, _ := u.gone.evalBool(&scope)
 	return gone
 }
 
-// CheckRequire holds s.Current to `require`.
+// CheckRequire checks s.Current against `require`.
 func (u *Undo) CheckRequire(s *Scope) error {
 	if u.require == nil {
 		return nil
 	}
-	holds, err := u.require.holds(s)
+	holds, err := u.require.evalBool(s)
 	if err != nil {
 		return fmt.Errorf("undo.read answered %d, and undo.require %w", s.Current.Status, err)
 	}
@@ -125,11 +125,11 @@ func (u *Undo) CheckRequire(s *Scope) error {
 	return nil
 }
 
-// Request builds the step with its key, or gives nil if its `when` is false. A `when` that cannot
-// be evaluated is an error: to send the step then would be a refund that nobody asked for.
+// Request builds the step with its key, or returns nil if its `when` is false. A `when` that cannot be evaluated is an
+// error, because the step could be a refund that nobody asked for.
 func (st *Step) Request(s *Scope, key string) (*wire.Request, error) {
 	if st.when != nil {
-		if holds, err := st.when.holds(s); !holds {
+		if holds, err := st.when.evalBool(s); !holds {
 			return nil, err
 		}
 	}
@@ -164,8 +164,8 @@ func IsFinalRejection(answer *wire.Response) bool {
 // whether it may be tried again.
 func (st *Step) Classify(s *Scope) (class Class, again bool, reason string) {
 	status := s.Undo.Status
-	reason = s.Call.Route.answered("the undo", s.Undo) + s.credentialsHint(s.Undo)
-	done, err := st.done.holds(s)
+	reason = s.Call.Route.describeAnswer("the undo", s.Undo) + s.credentialsHint(s.Undo)
+	done, err := st.done.evalBool(s)
 	if st.done == nil {
 		done = wire.IsSuccess(status) || st.request.method == http.MethodDelete && (status == http.StatusNotFound || status == http.StatusGone)
 	}
@@ -177,18 +177,18 @@ func (st *Step) Classify(s *Scope) (class Class, again bool, reason string) {
 	} else if st.done != nil {
 		reason += ", and done is false"
 	}
-	again, _ = st.retry.holds(s)
+	again, _ = st.retry.evalBool(s)
 	switch classOf(s.Undo) {
 	case Rejected:
 		return Rejected, again || IsTransient(s.Undo), reason
 	case Unknown:
 		return Unknown, again || st.Repeatable, reason
-	default: // a success that `done` does not accept: to ask again would get the same
+	default: // a success that `done` does not accept, which a retry would only repeat
 		return Unknown, again, reason
 	}
 }
 
-// IsTransient reports whether an answer says "not now".
+// IsTransient reports whether an answer asks the client to try again later.
 func IsTransient(answer *wire.Response) bool {
 	return asksToWait(answer) || slices.Contains([]int{408, 425, 429}, answer.Status)
 }

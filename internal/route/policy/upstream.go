@@ -11,7 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Tenancy says what calls with one key and different credentials are to each other.
+// Tenancy says how to treat calls that have the same key and different credentials.
 type Tenancy int
 
 // The values of `tenant`.
@@ -22,7 +22,6 @@ const (
 	ByExpression
 )
 
-// Upstream is a compiled upstream.
 type Upstream struct {
 	Name   string
 	Origin wire.Origin
@@ -35,14 +34,14 @@ type Upstream struct {
 	// Tools is nil unless it has `protocol: mcp`.
 	Tools *wire.ToolServer
 
-	outside     *wire.Link // for the origin's other paths
-	source      config.Upstream
-	base        wire.Path
-	tenant      []*expr
-	credentials []location
-	headers     []namedTemplate
-	carry       []string
-	routes      []*Route
+	otherPathsLink *wire.Link // for the origin's other paths
+	source         config.Upstream
+	base           wire.Path
+	tenant         []*expr
+	credentials    []location
+	headers        []namedTemplate
+	carry          []string
+	routes         []*Route
 }
 
 // upstream needs u.URL with its variables already filled in.
@@ -73,7 +72,7 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 		if l.part != inPath {
 			l = c.location(t)
 		}
-		// The fingerprint would leave out all that it matches, and none would be compared or hidden.
+		// The fingerprint would omit every field that * matches, but none of them would be compared or hidden.
 		if l.part == inBody && slices.Contains(strings.Split(l.name, "."), "*") {
 			c.fail(t.Pos, "%q: a credential has one place; write the key or the index in place of *", t.Value)
 		}
@@ -84,7 +83,7 @@ func (c *compiler) upstream(name string, u config.Upstream) *Upstream {
 	for _, t := range u.CarryHeaders {
 		up.carry = append(up.carry, c.headerName(t))
 	}
-	up.headers = c.headers(u.Headers, callVariables().and("effect"))
+	up.headers = c.headers(u.Headers, callVariables().with("effect"))
 	return up
 }
 
@@ -93,7 +92,7 @@ func (u *Upstream) isCredential(header string) bool {
 	return wire.NameIn(header, append(namesIn(inHeader, u.credentials), "Authorization", "X-Api-Key", "Api-Key", "Cookie", "X-Amz-Security-Token"))
 }
 
-// checkUpstream refuses the settings that would do nothing. A stored route is not held to it, since its effects must still be undone.
+// checkUpstream refuses settings that would do nothing. A stored route skips it, since its effects must still be undone.
 func (c *compiler) checkUpstream(up *Upstream) {
 	isPattern := func(segment string) bool {
 		return segment == "*" || segment == "**" || paramPattern.MatchString(segment)
@@ -139,12 +138,12 @@ func (u *Upstream) ShownURL() string {
 	return u.Origin.Scheme() + "://" + u.Host + scrub.BasePath(u.BasePath)
 }
 
-// below gives the readings of a path that lie under the upstream's URL. A route that matches
-// any of them guards the call.
-func (u *Upstream) below(rawPath string) []wire.Path {
-	readings, _ := wire.Interpretations(rawPath)
-	inside := readings[:0]
-	for _, p := range readings {
+// pathsBelow returns the interpretations of a path that are under the upstream's URL, relative to that URL. A route
+// that matches any of them guards the call.
+func (u *Upstream) pathsBelow(rawPath string) []wire.Path {
+	paths, _ := wire.Interpretations(rawPath)
+	inside := paths[:0]
+	for _, p := range paths {
 		if len(p) >= len(u.base) && slices.Equal(p[:len(u.base)], u.base) {
 			inside = append(inside, p[len(u.base):])
 		}

@@ -31,12 +31,12 @@ func parseJSON(text ref.Val) ref.Val {
 }
 
 // bodyValue is a body as expressions see it: null if empty, a string if it has no structure.
-func bodyValue(body payload.Body, maxDepth int, doubt *string) ref.Val {
+func bodyValue(body payload.Body, maxDepth int, ambiguity *string) ref.Val {
 	switch {
 	case len(body.Content) == 0:
 		return types.NullValue
 	case body.Kind == payload.Form:
-		return paramsValue(string(body.Content), doubt)
+		return paramsValue(string(body.Content), ambiguity)
 	case body.Kind == payload.Multipart:
 		parts, err := body.Parts()
 		if err != nil {
@@ -48,7 +48,7 @@ func bodyValue(body payload.Body, maxDepth int, doubt *string) ref.Val {
 				fields.add(p.Name, string(p.Content))
 			}
 		}
-		return types.NewStringInterfaceMap(repeatWatch{doubt}, fields)
+		return types.NewStringInterfaceMap(ambiguityAdapter{ambiguity}, fields)
 	case body.Kind == payload.JSON || body.LooksLikeJSON():
 		var value any
 		err := payload.ReadJSON(body.Content, func(dec *jsontext.Decoder) (err error) {
@@ -79,14 +79,14 @@ func (f formFields) add(name, value string) {
 	}
 }
 
-// repeatWatch notes the reading of a repeated name. CEL finds a list unequal to a string with no
-// error, so without this `action=refund&action=refund` would slip past a `when`.
-type repeatWatch struct{ doubt *string }
+// ambiguityAdapter notes when an expression reads a repeated name. CEL finds a list unequal to a string with no error,
+// so without this `action=refund&action=refund` would bypass a `when`.
+type ambiguityAdapter struct{ ambiguity *string }
 
 // joinedHeader is the values of a repeated header, with commas between them.
 type joinedHeader string
 
-func (w repeatWatch) NativeToValue(value any) ref.Val {
+func (w ambiguityAdapter) NativeToValue(value any) ref.Val {
 	switch v := value.(type) {
 	case []string:
 		w.note("a parameter that the request repeats")
@@ -97,13 +97,13 @@ func (w repeatWatch) NativeToValue(value any) ref.Val {
 	return types.DefaultTypeAdapter.NativeToValue(value)
 }
 
-func (w repeatWatch) note(what string) {
-	if w.doubt != nil {
-		*w.doubt = what
+func (w ambiguityAdapter) note(what string) {
+	if w.ambiguity != nil {
+		*w.ambiguity = what
 	}
 }
 
-func paramsValue(encoded string, doubt *string) ref.Val {
+func paramsValue(encoded string, ambiguity *string) ref.Val {
 	if strings.Count(encoded, "&") >= maxValues {
 		return types.WrapErr(errTooManyValues)
 	}
@@ -111,7 +111,7 @@ func paramsValue(encoded string, doubt *string) ref.Val {
 	for p := range payload.Params(encoded) {
 		fields.add(p.Name, p.Value)
 	}
-	return types.NewStringInterfaceMap(repeatWatch{doubt}, fields)
+	return types.NewStringInterfaceMap(ambiguityAdapter{ambiguity}, fields)
 }
 
 func readValue(dec *jsontext.Decoder, maxDepth int, left *int) (any, error) {

@@ -14,8 +14,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// RouteVersion is a route and its upstream in a form to store, so that an effect is settled and undone
-// as its route stood when it was claimed.
+// RouteVersion is the stored form of a route and its upstream. With it, an effect is settled and undone by its route as
+// that was when the effect was claimed.
 type RouteVersion struct {
 	// ID is a hash of Source.
 	ID     string
@@ -23,20 +23,20 @@ type RouteVersion struct {
 	// KeySettings changes when a retry would no longer get the key or the fingerprint of its first call.
 	KeySettings string
 
-	marking string // changes when the same call would look different to a lookup
+	marksHash string // changes when the same call would look different to a lookup
 }
 
-type planSource struct {
+type versionSource struct {
 	Route    *config.Route   `json:"route"`
 	Upstream config.Upstream `json:"upstream"`
 }
 
-func planOf(r *config.Route, up *Upstream) RouteVersion {
+func versionOf(r *config.Route, up *Upstream) RouteVersion {
 	u := up.source
 	u.Headers = nil // they are credentials, and are always taken fresh
 	u.TLS, u.Proxy, u.Listen, u.Profile = config.TLS{}, config.Text{}, "", config.Text{}
 	var p RouteVersion
-	p.Source, p.ID = digest(planSource{r, u})
+	p.Source, p.ID = digest(versionSource{r, u})
 	tenant := u.Tenant.Value
 	if up.Tenancy == Strict || up.Tenancy == Single { // they differ in a check, not in the key
 		tenant = ""
@@ -58,7 +58,7 @@ func planOf(r *config.Route, up *Upstream) RouteVersion {
 		}
 	}
 	_, p.KeySettings = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
-	_, p.marking = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
+	_, p.marksHash = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }
 
@@ -68,38 +68,38 @@ func digest(v any) (source []byte, id string) {
 	return source, hex.EncodeToString(sum[:10])
 }
 
-// RouteByVersion is the configured route whose plan has this ID, or nil.
-func (p *Policy) RouteByVersion(id string) *Route { return p.plans[id] }
+// RouteByVersion returns the configured route whose version has this ID, or nil.
+func (p *Policy) RouteByVersion(id string) *Route { return p.byVersion[id] }
 
-// CompileStored compiles the Source of a plan from an earlier config. If its upstream still has the same
-// URL it takes that upstream's present `headers`, which no other server must get, and its way there.
+// CompileStored compiles the Source of a route version from an earlier config. The route takes the `headers` and the
+// connection settings of a current upstream only if that has the same URL. No other server may get those headers.
 func (p *Policy) CompileStored(source []byte) (*Route, error) {
-	var plan planSource
-	if err := json.Unmarshal(source, &plan); err != nil || plan.Route == nil {
+	var version versionSource
+	if err := json.Unmarshal(source, &version); err != nil || version.Route == nil {
 		return nil, errors.Join(errors.New("a stored route cannot be read"), err)
 	}
 	c := &compiler{env: p.env}
-	up := c.upstream(plan.Route.Upstream.Value, plan.Upstream)
+	up := c.upstream(version.Route.Upstream.Value, version.Upstream)
 	for _, now := range p.upstreams {
 		if now.Origin == up.Origin && now.BasePath == up.BasePath && (up.Link == nil || now.Name == up.Name) {
 			up.headers, up.Link = now.headers, now.Link
 		}
 	}
 	if up.Link == nil {
-		up.Link = &wire.Link{Dial: string(plan.Upstream.Dial), Proxy: p.Link.Proxy}
+		up.Link = &wire.Link{Dial: string(version.Upstream.Dial), Proxy: p.Link.Proxy}
 	}
-	route := c.route(p, up, plan.Route)
+	route := c.route(p, up, version.Route)
 	if len(c.errs) > 0 {
 		return nil, fmt.Errorf("the stored route %q does not compile: %w", route.Name, errors.Join(c.errs...))
 	}
 	return route, nil
 }
 
-// ForSettling is the route by which to settle an effect that was claimed under r. That is the route as
-// it is now, so that a mended lookup counts, unless the first send went out with other marks or
-// another key: by those it would be missed, and sent twice.
+// ForSettling returns the route by which to settle an effect that was claimed under r. That is the current route, so
+// that a corrected lookup applies. But if the marks or the upstream key have changed, it is r: the current route would
+// miss the effect, and it would be sent twice.
 func (r *Route) ForSettling() *Route {
-	if now := r.policy.Route(r.ID); now != nil && now.Version.marking == r.Version.marking {
+	if now := r.policy.Route(r.ID); now != nil && now.Version.marksHash == r.Version.marksHash {
 		return now
 	}
 	return r

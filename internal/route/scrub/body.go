@@ -41,7 +41,7 @@ var (
 	quotedField = regexp.MustCompile(`"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)*)"`)
 )
 
-// document takes a body whose label does not name a format with fields.
+// document scrubs a body whose content type names no format with fields.
 func (s *Scrubber) document(text string) string {
 	switch {
 	case isJSON(text):
@@ -61,7 +61,7 @@ func (s *Scrubber) document(text string) string {
 	return s.Text(text)
 }
 
-// namedValues takes a pattern whose two groups are a name and its value.
+// namedValues hides the values of secret fields. The pattern's two groups are a name and its value.
 func (s *Scrubber) namedValues(pattern *regexp.Regexp, text string) string {
 	var changes edits
 	for _, m := range pattern.FindAllStringSubmatchIndex(text, -1) {
@@ -72,7 +72,7 @@ func (s *Scrubber) namedValues(pattern *regexp.Regexp, text string) string {
 	return changes.apply(text)
 }
 
-// value takes one field's value, which may be JSON itself, as the text of many tool results is.
+// value scrubs one field's value. The value may itself be JSON, as the text of many tool results is.
 func (s *Scrubber) value(text string) string {
 	if isJSON(text) {
 		return s.json(text)
@@ -85,15 +85,15 @@ func isJSON(text string) bool {
 	return text != "" && (text[0] == '{' || text[0] == '[') && json.Valid([]byte(text))
 }
 
-// owner is an open JSON object, with the name that it stands under. Its member "value" goes by its label,
-// which is that name, or what its member "name" says.
-type owner struct{ name, label string }
+// openObject is an unfinished JSON object, and name is its key in its parent. Its member "value" is judged by label.
+// The label is that key, or else the text of its member "name" or "key".
+type openObject struct{ name, label string }
 
-// json goes from literal to literal and does not parse, so that it also serves for JSON that is
-// malformed or cut off, and for a line of an event stream. The items of a list take the list's name.
+// json scans from literal to literal without parsing, so it also works on malformed or truncated JSON, and on a line of
+// an event stream. The items of a list are judged by the list's name.
 func (s *Scrubber) json(text string) string {
 	var changes edits
-	name, outside, owners := "", 0, []owner{{}}
+	name, outside, owners := "", 0, []openObject{{}}
 	hideOutside := func(end int) {
 		if between := text[outside:end]; len(between) >= CredentialLength {
 			if shown := s.Text(between); shown != between {
@@ -107,7 +107,7 @@ func (s *Scrubber) json(text string) string {
 		if c != '"' && !beginsNumber {
 			switch c {
 			case '{':
-				owners, name = append(owners, owner{name, name}), ""
+				owners, name = append(owners, openObject{name, name}), ""
 			case '}':
 				name, owners = owners[len(owners)-1].name, owners[:max(len(owners)-1, 1)]
 			}

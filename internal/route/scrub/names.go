@@ -12,11 +12,11 @@ import (
 // This file recognises secrets by their names.
 
 var (
-	// Headers and query parameters are hidden on a mere likeness, since people seldom need their values.
+	// A header or a query parameter is hidden if its name only resembles a secret's, since people seldom need it.
 	likeSecret = regexp.MustCompile(`(?i)token|secret|password|signature|authorization|credential|cookie|api.?key|^(?:key|sig|auth|appid)$`)
-	// A cursor tells one page of a list from the next, and a model's budget of tokens is no secret either.
+	// Page cursors and a model's token limits are not secrets.
 	likeCursor = regexp.MustCompile(`(?i)^(?:next[_-]?)?(?:page|continuation|sync|next)[_-]?token$|rate-?limit.*tokens`)
-	// A value of lower-case words, or a file's path, is a name.
+	// A value that consists of lower-case words, or is a file's path, is not a secret.
 	plainName = regexp.MustCompile(`^[a-z_. -]+$|^[\w/ -]+\.[a-z]{2,4}$`)
 )
 
@@ -33,7 +33,6 @@ func IsSecretParameter(name, value string) bool {
 // Secrecy is what a field's name says about its value.
 type Secrecy int
 
-// The degrees of secrecy.
 const (
 	Public Secrecy = iota
 	// SecretIfLong is for a name such as `token`, whose short value may be the currency of a transfer.
@@ -41,7 +40,7 @@ const (
 	Secret
 )
 
-// SecrecyOf goes by the noun that a name ends in, so `new_password` is secret and `password_expires_at` is not.
+// SecrecyOf judges a name by its last noun, so `new_password` is secret and `password_expires_at` is not.
 func SecrecyOf(name string) Secrecy {
 	words := Words(name)
 	for len(words) > 1 && slices.Contains([]string{"confirmation", "confirm", "value", "string", "binary", "hash", "plaintext", "pem"}, words[len(words)-1]) {
@@ -102,7 +101,7 @@ func (s *Scrubber) isSecretField(name, value string) bool {
 	return len(value) >= TokenLength && !plainName.MatchString(value) || s.ForSharing && strings.EqualFold(name, "token")
 }
 
-// Words splits a name at all that is no letter, and where lower case turns to upper case.
+// Words splits a name at every character that is not a letter, and where lower case turns to upper case.
 func Words(name string) (words []string) {
 	for run := range strings.FieldsFuncSeq(name, func(r rune) bool { return !unicode.IsLetter(r) }) {
 		start, afterLower := 0, false

@@ -1,5 +1,5 @@
-// Package scrub hides secrets in what people are shown: tapes, the admin API, the console and the log.
-// It finds a secret by the name that it stands under, by its value, or by its place in a URL.
+// Package scrub hides secrets in what people are shown: tapes, the admin API, the console and the log. It recognises a
+// secret by its field's name, by its value, or by its position in a URL.
 package scrub
 
 import (
@@ -16,7 +16,7 @@ import (
 const Hidden = "[hidden]"
 
 const (
-	// TokenLength is the least length at which a text is taken for a secret on a guess. A shorter one may be an ordinary word.
+	// TokenLength is the shortest text that a heuristic may treat as a secret. A shorter text may be an ordinary word.
 	TokenLength = 16
 	// CredentialLength is the least length at which a known credential is hidden wherever it appears.
 	CredentialLength = 8
@@ -34,7 +34,7 @@ type Scrubber struct {
 	addTo    *Scrubber // nil unless this is a learner
 }
 
-// Add has these values hidden wherever they appear, also if they are percent-encoded or escaped as JSON.
+// Add hides these values wherever they appear, also if they are percent-encoded or escaped as JSON.
 func (s *Scrubber) Add(secrets ...string) {
 	for _, secret := range secrets {
 		if secret == "" || strings.Contains(wire.Unescape(secret), Hidden) {
@@ -46,7 +46,7 @@ func (s *Scrubber) Add(secrets ...string) {
 	}
 }
 
-// AddBasePath has an upstream's base path shown as BasePath gives it, wherever it appears.
+// AddBasePath replaces an upstream's base path with the result of BasePath, wherever it appears.
 func (s *Scrubber) AddBasePath(path string) {
 	if shown := BasePath(path); shown != path {
 		s.replace(path, shown)
@@ -62,7 +62,7 @@ func (s *Scrubber) replace(text, replacement string) {
 	}
 }
 
-// Learn adds the values that a message has under the names of secrets, so that their copies are hidden too.
+// Learn adds the values of a message's secret fields, so that their copies elsewhere are hidden too.
 func (s *Scrubber) Learn(header wire.Header, body payload.Body) {
 	learner := s.learner()
 	learner.Header(header)

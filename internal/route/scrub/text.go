@@ -25,7 +25,7 @@ func (s *Scrubber) Text(text string) string {
 		case isQuotedValue(previous, text[previousEnd:start]) && s.isSecretField(previous, word):
 			shown = s.hide(word)
 		case strings.Contains(strings.TrimRight(word, "="), "=") || strings.Contains(word, "://") || len(word) > 1 && word[0] == '/':
-			shown = s.link(word)
+			shown = s.hideInURL(word)
 		case len(word) >= TokenLength && strings.EqualFold(previous, "Bearer") && strings.ContainsAny(word, "0123456789-_."):
 			shown = s.hide(word)
 		}

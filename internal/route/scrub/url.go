@@ -30,8 +30,8 @@ func LinkParameters(text string) iter.Seq2[string, string] {
 	}
 }
 
-// link hides the secrets in a word that is or holds a URL, or a part of one.
-func (s *Scrubber) link(word string) string {
+// hideInURL hides the secrets in a word that contains a URL, or part of a URL.
+func (s *Scrubber) hideInURL(word string) string {
 	if m := linkPassword.FindStringSubmatchIndex(word); m != nil {
 		word = word[:m[2]] + s.hide(word[m[2]:m[3]]) + word[m[3]:]
 	}
@@ -46,8 +46,8 @@ func (s *Scrubber) link(word string) string {
 	return strings.Join(s.Path("", strings.Split(word[:pathEnd], "/")), "/") + word[pathEnd:]
 }
 
-// Path gives a path's segments with their secrets hidden. The prefix is the host and the path that
-// come before them, and is read only to recognise a webhook, whose URL is its credential.
+// Path returns a path's segments with their secrets hidden. The prefix is the host and the path before them. It is read
+// only to recognise a webhook, whose URL is its credential.
 func (s *Scrubber) Path(prefix string, segments wire.Path) wire.Path {
 	shown, inWebhook := slices.Clone(segments), namesWebhook(prefix)
 	for i, segment := range segments {

@@ -20,8 +20,8 @@ const (
 	batchSize = largestTransaction / 2
 	// A batch with more bytes goes straight into Badger, so that large bodies are not written twice.
 	largestLogged = logSize / 4
-	// settleEvery is about how long a commit stays out of Badger when there are few.
-	settleEvery = time.Second
+	// flushInterval is about how long a commit stays out of Badger under light load.
+	flushInterval = time.Second
 	// Badger refuses a key past about this length, and a value past the size of its log's files.
 	longestKey = 60_000
 )
@@ -29,7 +29,6 @@ const (
 // errNextBatch says that an update does not fit beside those before it.
 var errNextBatch = errors.New("the update must wait for the next batch")
 
-// update is one Update.
 type update struct {
 	fn   func(ledger.Txn) error
 	done chan struct{}
@@ -64,7 +63,7 @@ type batch struct {
 	writes []write
 	kept   int
 	latest map[string]int
-	// What they take of a transaction, and of the commit log.
+	// The bytes that the kept writes take in a Badger transaction, and in the commit log.
 	size, logged int
 }
 
@@ -86,21 +85,21 @@ func (b *batch) Put(key string, value []byte) {
 func (b *batch) Delete(key string) { b.writes = append(b.writes, write{key: key, deleted: true}) }
 
 func (b *batch) Insert(key string, value []byte) {
-	b.writes = append(b.writes, write{key: key, value: value, fresh: true})
+	b.writes = append(b.writes, write{key: key, value: value, inserted: true})
 }
 
 // commitLoop is the one writer. All the updates that are waiting share one sync. It never waits
 // for more: the next batch gathers during this one's sync.
 func (s *Store) commitLoop() {
-	b, settle := &batch{latest: map[string]int{}}, time.NewTicker(settleEvery)
-	defer settle.Stop()
+	b, ticker := &batch{latest: map[string]int{}}, time.NewTicker(flushInterval)
+	defer ticker.Stop()
 	for {
 		var first *update
 		select {
 		case <-s.stop:
 			return
-		case <-settle.C:
-			s.settle()
+		case <-ticker.C:
+			s.flushStep()
 			continue
 		case first = <-s.large:
 		case first = <-s.updates:
@@ -124,9 +123,9 @@ func (s *Store) commit(b *batch) error {
 		return err
 	}
 	b.snapshot = snapshot{store: s, layers: s.layers, writing: true} // only this goroutine changes them
-	room := s.disk.space(0)
+	free := s.disk.space(0)
 	for i := 0; i < len(b.updates); i++ {
-		b.updates[i].err = b.stage(b.updates[i].fn, &room)
+		b.updates[i].err = b.stage(b.updates[i].fn, &free)
 		if b.size < batchSize && len(s.updates) > 0 {
 			b.updates = append(b.updates, <-s.updates)
 		}
@@ -148,7 +147,7 @@ func (s *Store) write(b *batch) error {
 	if b.logged > largestLogged {
 		return s.writeThrough(b.writes)
 	}
-	if g := s.layers.active.generation; g.size+b.size > largestTransaction || b.logged > s.commits.room(g.number) {
+	if g := s.layers.active.generation; g.size+b.size > largestTransaction || b.logged > s.commits.remaining(g.number) {
 		if err := s.seal(); err != nil {
 			return err
 		}
@@ -162,15 +161,15 @@ func (s *Store) write(b *batch) error {
 	}
 	now.active.add(b.writes)
 	now.active.commits++
-	s.dir.noteHead(head{now.active.number, now.active.commits})
+	s.dir.writeHead(head{now.active.number, now.active.commits})
 	s.publish(now)
 	return nil
 }
 
 // stage runs an update, and keeps its writes unless it fails.
-func (b *batch) stage(fn func(ledger.Txn) error, room *space) (err error) {
+func (b *batch) stage(fn func(ledger.Txn) error, free *space) (err error) {
 	defer func() {
-		if r := recover(); r != nil { // it must not take the committer, and so every other update, with it
+		if r := recover(); r != nil { // a panic must not end the committer, which every other update needs
 			err = fmt.Errorf("panic in a ledger update: %v\n%s", r, debug.Stack())
 		}
 		clear(b.writes[b.kept:])
@@ -181,7 +180,7 @@ func (b *batch) stage(fn func(ledger.Txn) error, room *space) (err error) {
 	}
 	var size, logged int
 	for _, w := range b.writes[b.kept:] {
-		// Once it is in the commit log, Badger must take it.
+		// A write that is in the commit log must not be refused by Badger later.
 		if w.key == "" || len(w.key) > longestKey || strings.HasPrefix(w.key, "!badger!") || len(w.value) > valueLogFileSize {
 			return fmt.Errorf("the key %.40q or its value cannot be stored", w.key)
 		}
@@ -192,7 +191,7 @@ func (b *batch) stage(fn func(ledger.Txn) error, room *space) (err error) {
 	} else if b.size+size > largestTransaction {
 		return errNextBatch
 	}
-	if err := room.take(int64(logged + entryCost*(len(b.writes)-b.kept))); err != nil {
+	if err := free.reserve(int64(logged + entryCost*(len(b.writes)-b.kept))); err != nil {
 		return err
 	}
 	for ; b.kept < len(b.writes); b.kept++ {

@@ -13,9 +13,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
-// A commit is durable once it is in the commit log. That is two files, which generations take in
-// turn, each from its start. A file is taken again only when Badger has its last generation. The
-// files never grow, so a sync writes nothing but the commit, and cannot meet a full disk.
+// A commit is durable once it is in the commit log. The log is two files, which generations use in turn, each from
+// offset zero. A file is reused only after its generation is in Badger. The files never grow, so a sync writes nothing
+// but the commit, and cannot fail on a full disk.
 //
 // A frame is one commit: a CRC-32C of the rest of it; the CRC of the frame before it, which may be in
 // the other file; the number of its generation; the length of its writes; and the writes. A write is
@@ -32,7 +32,7 @@ func logName(dir string, generation uint64) string {
 	return filepath.Join(dir, fmt.Sprint(generation%2, ".commits"))
 }
 
-// commitLog is the committer's alone.
+// commitLog is used only by the committer, which is the goroutine of commitLoop.
 type commitLog struct {
 	files      [2]*os.File
 	generation uint64
@@ -79,18 +79,18 @@ func (l *commitLog) close() (err error) {
 	return err
 }
 
-// room is the bytes that are left for a generation.
-func (l *commitLog) room(generation uint64) int {
+// remaining returns the bytes that are left for a generation.
+func (l *commitLog) remaining(generation uint64) int {
 	if generation != l.generation {
 		return logSize - frameHeader
 	}
 	return logSize - frameHeader - l.end
 }
 
-// logged is what a write takes of a frame, at most.
+// logged is the most bytes that a write takes in a frame.
 func (w *write) logged() int { return len(w.key) + len(w.value) + 2*binary.MaxVarintLen32 }
 
-// append returns once the writes are durable. There must be room for them.
+// append returns once the writes are durable. They must fit in the remaining bytes.
 func (l *commitLog) append(generation uint64, writes []write) error {
 	if generation != l.generation {
 		l.generation, l.end = generation, 0
@@ -118,7 +118,7 @@ func (l *commitLog) append(generation uint64, writes []write) error {
 	return syncData(file)
 }
 
-// readCommitLog gives the generations that follow the one that Badger has, as far as their frames are whole.
+// readCommitLog returns the generations after have, which is Badger's last. It stops at the first incomplete frame.
 func readCommitLog(dir string, have uint64) (found []*generation, err error) {
 	var last uint32
 	for number := have + 1; number <= have+2; number++ {

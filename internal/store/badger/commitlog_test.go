@@ -24,7 +24,7 @@ func crashedWith(t *testing.T, generations ...int) (dir string) {
 		for c := range commits {
 			name := fmt.Sprint(g+1, ".", c+1)
 			must(t, log.append(uint64(g+1), []write{{key: name, value: []byte{}}, {key: "last", value: []byte(name)}, {key: "1.1", deleted: true}}))
-			d.noteHead(head{uint64(g + 1), c + 1})
+			d.writeHead(head{uint64(g + 1), c + 1})
 		}
 	}
 	must(t, errors.Join(log.close(), d.release()))
@@ -88,7 +88,7 @@ func TestATornCommitThatWasNeverReportedIsDroppedWhole(t *testing.T) {
 	dir := crashedWith(t, 2, 2)
 	d := &directory{path: dir}
 	must(t, d.prepare())
-	d.noteHead(head{2, 1})
+	d.writeHead(head{2, 1})
 	must(t, d.head.Close())
 	flip(t, logOf(dir, 2), offsetOf(t, logOf(dir, 2), "2.2"))
 	s := opened(t, dir)
@@ -113,8 +113,8 @@ func TestCommitsWaitInTheLogWhileTheDiskHasNoRoomForBadger(t *testing.T) {
 	must(t, put(s, "key", "v"))
 	must(t, s.Update(func(ledger.Txn) error {
 		setFree(s, 0)
-		s.settle()
-		wantError(t, s.empty(), "a write needs")
+		s.flushStep()
+		wantError(t, s.flushAll(), "a write needs")
 		return nil
 	}))
 	wantValue(t, s, "key", "v")

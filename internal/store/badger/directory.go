@@ -94,7 +94,7 @@ func (d *directory) checkFormat() error {
 // prepare makes the first changes to the directory.
 func (d *directory) prepare() (err error) {
 	line := fmt.Sprintf(formatLine, ledger.Format)
-	if content, _ := os.ReadFile(d.file(formatFile)); string(content) != line { // an older sidecar must keep out from now on
+	if content, _ := os.ReadFile(d.file(formatFile)); string(content) != line { // an older sidecar must refuse the directory from now on
 		if err := durable.WriteFile(d.file(formatFile), []byte(line)); err != nil {
 			return err
 		}
@@ -107,7 +107,7 @@ func (d *directory) prepare() (err error) {
 		return err
 	}
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && isDebris(info) {
+		if info, err := entry.Info(); err == nil && isLeftover(info) {
 			if err := os.Remove(filepath.Join(d.badger(), entry.Name())); err != nil {
 				return err
 			}
@@ -120,8 +120,8 @@ func (d *directory) prepare() (err error) {
 	return errors.Join(durable.SyncDir(d.path), durable.SyncDir(filepath.Dir(d.path)))
 }
 
-// isDebris reports whether a file holds no record, and would trip Badger up.
-func isDebris(info fs.FileInfo) bool {
+// isLeftover reports whether a file holds no record, and would make Badger fail.
+func isLeftover(info fs.FileInfo) bool {
 	switch filepath.Ext(info.Name()) {
 	case ".mem", ".vlog": // a crash while Badger makes or deletes a log leaves an empty one
 		return info.Size() == 0
@@ -130,15 +130,15 @@ func isDebris(info fs.FileInfo) bool {
 	}
 }
 
-// head names a commit: its generation, and its place there, from 1.
+// head identifies a commit by its generation, and its number in that generation, from 1.
 type head struct {
 	generation uint64
 	commit     int
 }
 
-// noteHead needs no sync, and may fail: a head that lags only proves less. It is the generation,
-// the complement of the two numbers' sum, so that a torn one is not believed, and the commit.
-func (d *directory) noteHead(h head) {
+// writeHead needs no sync, and may fail: a stale head only detects less damage. The file has the generation, a checksum
+// that reveals a torn write, and the commit. The checksum is the complement of the other two's sum.
+func (d *directory) writeHead(h head) {
 	content := make([]byte, 0, 24)
 	for _, n := range []uint64{h.generation, ^(h.generation + uint64(h.commit)), uint64(h.commit)} {
 		content = binary.BigEndian.AppendUint64(content, n)
@@ -146,7 +146,7 @@ func (d *directory) noteHead(h head) {
 	_, _ = d.head.WriteAt(content, 0)
 }
 
-// readHead takes the missing commit of format 1, which had no commit log, for zero.
+// readHead reads the commit as zero in format 1, which had no commit log.
 func (d *directory) readHead() head {
 	var padded [24]byte
 	content, _ := os.ReadFile(d.file(headFile))

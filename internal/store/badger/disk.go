@@ -6,11 +6,11 @@ import (
 	"time"
 )
 
-// writeFloor is the free space below which nothing at all is written. Badger writes through
-// memory maps, where a full disk is not an error but the end of the process.
+// writeFloor is the free space below which nothing at all is written. Badger writes through memory maps, so a full disk
+// crashes the process instead of returning an error.
 const writeFloor = 32 << 20
 
-// claimFloor is the least that store.min_free can mean. It leaves room for the results of sends under way.
+// claimFloor is the lowest effective store.min_free. It leaves space for the results of sends in progress.
 const claimFloor = 2 * writeFloor
 
 // disk watches the free space under the data directory.
@@ -42,30 +42,30 @@ func (d *disk) space(maxAge time.Duration) space {
 	return d.last
 }
 
-// roomToClaim is asked for every call, so it does not measure each time.
-func (d *disk) roomToClaim() error {
+// checkSpaceToClaim runs for every call, so it does not measure each time.
+func (d *disk) checkSpaceToClaim() error {
 	recent := d.space(20 * time.Millisecond)
 	if d.minFree < claimFloor {
-		return recent.has(claimFloor, "a new effect needs")
+		return recent.require(claimFloor, "a new effect needs")
 	}
-	return recent.has(d.minFree, "store.min_free asks for")
+	return recent.require(d.minFree, "store.min_free asks for")
 }
 
-func (d *disk) roomToWrite() error {
+func (d *disk) checkSpaceToWrite() error {
 	now := d.space(0)
-	return now.take(0)
+	return now.reserve(0)
 }
 
-// take sets aside room for a write, above the floor.
-func (s *space) take(size int64) error {
-	err := s.has(writeFloor+size, "a write needs")
+// reserve sets aside space for a write, above writeFloor.
+func (s *space) reserve(size int64) error {
+	err := s.require(writeFloor+size, "a write needs")
 	if err == nil {
 		s.free -= size
 	}
 	return err
 }
 
-func (s *space) has(need int64, who string) error {
+func (s *space) require(need int64, who string) error {
 	switch {
 	case s.err != nil:
 		return fmt.Errorf("the free space under %s cannot be measured: %w", s.path, s.err)
@@ -75,9 +75,9 @@ func (s *space) has(need int64, who string) error {
 	return nil
 }
 
-// A compaction can rewrite most of the ledger, and deletes no table before it has written every new one.
-// Ids sort by time, so one table with a recent record and any key before the oldest overlaps all the
-// records in the level below. Badger cannot be told to wait for room, so the operator is told instead.
+// A compaction can rewrite most of the ledger, and deletes no table before it has written every new one. Ids sort by
+// time, so a table with a recent record and any key before the oldest overlaps every record in the level below. Badger
+// cannot be made to wait for free space, so the operator is warned instead.
 
 const (
 	headroomEvery = 10 * time.Second
@@ -86,7 +86,7 @@ const (
 
 // headroomLoop warns while a compaction could fill the disk.
 func (s *Store) headroomLoop() {
-	for wait := time.Duration(0); s.pause(wait); {
+	for wait := time.Duration(0); s.sleep(wait); {
 		wait = headroomEvery
 		if s.warnOfHeadroom() {
 			wait = headroomAgain
@@ -100,20 +100,20 @@ func (s *Store) warnOfHeadroom() (warned bool) {
 		tables += level.Size
 	}
 	now := s.disk.space(0)
-	err := now.has(writeFloor+tables, "a compaction may need")
+	err := now.require(writeFloor+tables, "a compaction may need")
 	if err != nil {
 		s.log.Warn("the ledger needs more room, or a compaction may fill the disk and end the process", "reason", err)
 	}
 	return err != nil
 }
 
-// roomToStart names the room for a compaction too, since a start resumes the one that may have filled the disk.
-func (s *Store) roomToStart() error {
-	err := s.disk.roomToWrite()
+// checkSpaceToStart also names the space for a compaction, since a start resumes one that may have filled the disk.
+func (s *Store) checkSpaceToStart() error {
+	err := s.disk.checkSpaceToWrite()
 	if err == nil {
 		return nil
 	}
-	tables, _ := s.dir.tables() // damage is reported once there is room
+	tables, _ := s.dir.tables() // damage is reported once there is free space
 	if len(tables) == 0 {
 		return err
 	}

@@ -10,7 +10,7 @@ import (
 // commitKey is written by every transaction, so that the newest number always survives compaction.
 const commitKey = "\x00commit"
 
-// layers is where the store's contents lie, from the newest.
+// layers says where the store's contents are, from the newest to the oldest.
 type layers struct {
 	// active takes the commits. sealed is the one before it, on its way into Badger or already there, or nil.
 	active, sealed layer
@@ -18,26 +18,26 @@ type layers struct {
 	base uint64
 }
 
-// publish shows readers a change.
+// publish makes new layers visible to readers.
 func (s *Store) publish(now layers) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.layers = now
 }
 
-// seal begins the next generation, and has the last one flushed meanwhile.
+// seal begins the next generation, and flushes the previous one in the background.
 func (s *Store) seal() error {
-	if err := s.drain(); err != nil {
+	if err := s.awaitFlush(); err != nil {
 		return err
 	}
 	sealed := s.layers.active
 	s.publish(layers{active: layer{generation: newGeneration(sealed.number+1, len(sealed.newest))}, sealed: sealed, base: sealed.number - 1})
-	s.flushing.Go(func() { _ = s.flush(sealed.generation) }) // drain tries again
+	s.flushing.Go(func() { _ = s.flush(sealed.generation) }) // awaitFlush retries a failure
 	return nil
 }
 
-// drain returns once Badger has the sealed generation.
-func (s *Store) drain() error {
+// awaitFlush returns once the sealed generation is in Badger.
+func (s *Store) awaitFlush() error {
 	s.flushing.Wait()
 	if sealed := s.layers.sealed; sealed.commits > 0 && sealed.number > s.flushed {
 		return s.flush(sealed.generation)
@@ -45,33 +45,33 @@ func (s *Store) drain() error {
 	return nil
 }
 
-// empty returns once Badger has every commit, and lets go of the layers.
-func (s *Store) empty() error {
+// flushAll returns once every commit is in Badger, and releases the layers.
+func (s *Store) flushAll() error {
 	if s.layers.active.commits > 0 {
 		if err := s.seal(); err != nil {
 			return err
 		}
 	}
-	if err := s.drain(); err != nil {
+	if err := s.awaitFlush(); err != nil {
 		return err
 	}
 	s.publish(layers{active: s.layers.active, base: s.flushed})
 	return nil
 }
 
-// settle takes one step towards empty, and waits for no flush that it begins.
-func (s *Store) settle() {
-	// A step that fails for want of room is taken again later, and any other failure stops the store.
+// flushStep does one step of flushAll, and does not wait for a flush that it begins.
+func (s *Store) flushStep() {
+	// A step that fails for lack of free space is retried later. Any other failure stops the store.
 	if s.layers.active.commits > 0 {
 		_ = s.seal()
 	} else {
-		_ = s.empty()
+		_ = s.flushAll()
 	}
 }
 
 // writeThrough makes a commit a generation of its own, which goes straight into Badger.
 func (s *Store) writeThrough(writes []write) error {
-	if err := s.empty(); err != nil {
+	if err := s.flushAll(); err != nil {
 		return err
 	}
 	g := newGeneration(s.flushed+1, len(writes))
@@ -79,7 +79,7 @@ func (s *Store) writeThrough(writes []write) error {
 	if err := s.flush(g); err != nil {
 		return err
 	}
-	s.dir.noteHead(head{g.number, g.commits})
+	s.dir.writeHead(head{g.number, g.commits})
 	s.publish(emptyAfter(g.number))
 	return nil
 }
@@ -89,7 +89,7 @@ func emptyAfter(base uint64) layers {
 }
 
 // checkWritable fails if the store has stopped, or if the disk is too full for Badger to write.
-func (s *Store) checkWritable() error { return cmp.Or(s.failed(), s.disk.roomToWrite()) }
+func (s *Store) checkWritable() error { return cmp.Or(s.failed(), s.disk.checkSpaceToWrite()) }
 
 // flush makes a generation durable in Badger.
 func (s *Store) flush(g *generation) error {
@@ -104,7 +104,7 @@ func (s *Store) flush(g *generation) error {
 		case err != nil:
 		case !v.deleted:
 			err = txn.Set([]byte(key), v.value)
-		case !v.fresh:
+		case !v.inserted:
 			err = txn.Delete([]byte(key))
 		}
 	}

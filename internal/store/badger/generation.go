@@ -15,11 +15,11 @@ type write struct {
 	key     string
 	value   []byte
 	deleted bool
-	// fresh is true if the key had no value before.
-	fresh bool
+	// inserted is true if the key had no value before.
+	inserted bool
 }
 
-// size is what the write takes of a transaction.
+// size is the bytes that the write takes in a Badger transaction.
 func (w *write) size() int {
 	if len(w.value) < valueThreshold {
 		return len(w.key) + len(w.value) + entryCost
@@ -27,10 +27,10 @@ func (w *write) size() int {
 	return len(w.key) + entryCost
 }
 
-// generation is a run of durable commits, which goes into Badger as one transaction. Only the last
-// write of each key gets there, so a claim that is soon followed by its result costs Badger nothing.
+// generation is a sequence of durable commits, which goes into Badger as one transaction. Only the last write of each
+// key goes in, so a claim that is soon followed by its result costs Badger nothing.
 type generation struct {
-	// number is that of its transaction.
+	// number is also the number of its Badger transaction.
 	number uint64
 
 	// Only the committer changes these, so it reads them without the lock.
@@ -40,7 +40,7 @@ type generation struct {
 	size    int
 }
 
-// version is a key's value from one commit on. Its fresh speaks of the time before the generation.
+// version is a key's value from one commit on. Its inserted is true if the key had no value before the generation.
 type version struct {
 	write
 	commit int
@@ -61,7 +61,7 @@ func (g *generation) add(writes []write) {
 		v := &versions[i]
 		*v = version{w, g.commits, g.newest[w.key]}
 		if v.older != nil {
-			v.fresh = v.older.fresh
+			v.inserted = v.older.inserted
 			g.size -= v.older.size()
 		}
 		g.newest[w.key] = v
@@ -69,7 +69,7 @@ func (g *generation) add(writes []write) {
 	}
 }
 
-// layer is a generation as it was after so many commits. The generation may be nil.
+// layer is a generation as it was after its first commits. The generation may be nil.
 type layer struct {
 	*generation
 	commits int
@@ -95,7 +95,7 @@ func (l layer) find(key string) *version {
 // before reports whether a scan meets a ahead of b.
 func before(r ledger.Range, a, b string) bool { return a != b && a < b != r.Reverse }
 
-// writesIn gives the layers' last word on each key of a range, in the range's order. The newest layer is first.
+// writesIn returns the latest write of each key in a range, in the range's order. The newest layer comes first.
 func writesIn(r ledger.Range, layers ...layer) (found []*version) {
 	for _, l := range layers {
 		if l.commits == 0 {

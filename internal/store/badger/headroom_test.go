@@ -45,7 +45,7 @@ func TestAStartOnAFullDiskNamesTheRoomForACompaction(t *testing.T) {
 	// A compaction left this unfinished, and a start deletes it.
 	must(t, os.WriteFile(filepath.Join(s.dir.badger(), "999999.sst"), make([]byte, 2<<20), 0o600))
 	setFree(s, 0)
-	wantError(t, s.roomToStart(), "has 0 MiB free, and a write needs 32 MiB; make 33 MiB free")
+	wantError(t, s.checkSpaceToStart(), "has 0 MiB free, and a write needs 32 MiB; make 33 MiB free")
 	setFree(s, writeFloor)
-	must(t, s.roomToStart())
+	must(t, s.checkSpaceToStart())
 }

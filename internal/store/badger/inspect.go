@@ -21,9 +21,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// Badger takes damage for absence. It cuts a write-ahead log off at its first bad entry, and
-// answers "not found" for a key in a bad block. Either would let a retry be sent again, so the
-// files are inspected, without changing them, before Badger sees them.
+// Badger reports a corrupt key as not found. It truncates a write-ahead log at its first bad entry, and skips a bad
+// block. Either would let a retry be sent again. So the files are inspected, without changing them, before Badger opens
+// them.
 
 // inspectionTime bounds the reading of whole tables before a start. The scrubber reads the rest at once.
 const inspectionTime = 100 * time.Millisecond
@@ -33,9 +33,9 @@ func damaged(format string, args ...any) error {
 		ledger.ErrDamaged, fmt.Sprintf(format, args...))
 }
 
-// inspect proves that the files hold every commit up to the head, and gives the tables that it
-// had no time to read whole.
-func (d *directory) inspect(within time.Duration) (unread map[uint64]bool, err error) {
+// inspect verifies that the files hold every commit up to the head. It returns the tables that it had no time to verify
+// completely.
+func (d *directory) inspect(within time.Duration) (unverified map[uint64]bool, err error) {
 	if report, err := os.ReadFile(d.file(damagedFile)); err == nil {
 		return nil, damaged("%s says: %s", damagedFile, strings.TrimSpace(string(report)))
 	}
@@ -75,21 +75,21 @@ func (d *directory) inspect(within time.Duration) (unread map[uint64]bool, err e
 
 	// What changed last is the likeliest to be damaged.
 	slices.SortFunc(tables, func(a, b *tableFile) int { return b.modified.Compare(a.modified) })
-	unread = map[uint64]bool{}
+	unverified = map[uint64]bool{}
 	var buf []byte
 	start := time.Now()
 	for _, t := range tables {
 		first := 0
 		if time.Since(start) >= within {
 			// Badger reads every table's last block as it opens, and panics if that is damaged.
-			first, unread[t.id] = t.index.OffsetsLength()-1, true
+			first, unverified[t.id] = t.index.OffsetsLength()-1, true
 		}
 		buf, err = t.verify(first, buf)
 		if err != nil {
 			return nil, damaged("%v", err)
 		}
 	}
-	return unread, nil
+	return unverified, nil
 }
 
 // inspectCommits proves that the commit log leads from Badger's last transaction to the head.
@@ -132,7 +132,7 @@ func (d *directory) inspectKeys(entries []fs.DirEntry) error {
 	return nil
 }
 
-// tables opens those that the manifest lists. Any other is one that a crash left unfinished.
+// tables opens the tables that the manifest lists. Any other table is one that a crash left unfinished.
 func (d *directory) tables() ([]*tableFile, error) {
 	f, err := os.Open(filepath.Join(d.badger(), badger.ManifestFilename))
 	if errors.Is(err, fs.ErrNotExist) {

@@ -14,7 +14,7 @@ import (
 type snapshot struct {
 	store *Store
 	layers
-	// writing is true of the committer's, which no commit can overtake.
+	// writing is true of the committer's snapshot, which is always current.
 	writing bool
 	txn     *badger.Txn // nil until Badger is read
 }
@@ -45,15 +45,15 @@ func (s *snapshot) Get(key string) ([]byte, error) {
 			return v.read()
 		}
 	}
-	if s.writing && s.store.absent.since(key, s.base) { // any later write would be in a layer
+	if s.writing && s.store.misses.missingSince(key, s.base) { // any later write would be in a layer
 		return nil, ledger.ErrNotFound
 	}
-	if err := s.store.checkUnread(key, key); err != nil {
+	if err := s.store.verifyRange(key, key); err != nil {
 		return nil, err
 	}
 	item, err := s.badger().Get([]byte(key))
 	if errors.Is(err, badger.ErrKeyNotFound) {
-		s.store.absent.note(key, s.active.number-1)
+		s.store.misses.add(key, s.active.number-1)
 		return nil, ledger.ErrNotFound
 	} else if err != nil {
 		return nil, err
@@ -62,11 +62,11 @@ func (s *snapshot) Get(key string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return value, whole(item, value)
+	return value, checkValue(item, value)
 }
 
-// whole catches a value that the value log has lost, which Badger gives as an empty one.
-func whole(item *badger.Item, value []byte) error {
+// checkValue detects a value that the value log has lost, which Badger returns as an empty value.
+func checkValue(item *badger.Item, value []byte) error {
 	if len(value) == 0 && item.ValueSize() > 0 {
 		return fmt.Errorf("%w: the value of %q cannot be read from the value log", ledger.ErrDamaged, item.Key())
 	}
@@ -76,7 +76,7 @@ func whole(item *badger.Item, value []byte) error {
 // Scan merges the layers' writes into Badger's order.
 func (s *snapshot) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 	first, last := r.Prefix, r.Prefix+"\xff"
-	if err := s.store.checkUnread(first, last); err != nil {
+	if err := s.store.verifyRange(first, last); err != nil {
 		return err
 	}
 	it := s.badger().NewIterator(badger.IteratorOptions{Prefix: []byte(r.Prefix), Reverse: r.Reverse})
@@ -100,7 +100,7 @@ func (s *snapshot) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 		}
 		if key != r.After && key != commitKey {
 			if err := it.Item().Value(func(value []byte) error {
-				err := whole(it.Item(), value)
+				err := checkValue(it.Item(), value)
 				more = err == nil && visit(key, value)
 				return err
 			}); err != nil {

@@ -1,8 +1,8 @@
 // Package badger keeps a ledger in a local directory, on Badger.
 //
-// Commits become durable in a small log of this package's, and go from there into Badger a generation
-// at a time. Until then they are read from memory. Badger runs in its managed mode, in which a
-// transaction has its generation's number. So a reader neither waits for a sync nor sees ahead of one.
+// Commits become durable in a small commit log, and move from there into Badger a generation at a time. Until then they
+// are read from memory. Badger runs in its managed mode, and each transaction has its generation's number. So a reader
+// never waits for a sync, and never sees a write that is not yet durable.
 package badger
 
 import (
@@ -23,10 +23,10 @@ import (
 
 const (
 	memTableSize = 4 << 20
-	// Badger builds a table in memory, and keeps up to eight buffers of twice its size. So those of
-	// every level have this one.
+	// Badger builds a table in memory, and keeps up to eight buffers of twice its size. So tables have this size at every
+	// level.
 	tableSize = 3 << 20
-	// Larger values go to the value log, and take only a pointer's room in a transaction.
+	// Larger values go to the value log, and take only a pointer's size in a transaction.
 	valueThreshold   = ledger.LongValue
 	valueLogFileSize = 32 << 20
 )
@@ -41,16 +41,15 @@ type Store struct {
 	log    *slog.Logger
 	synced func(int, time.Duration)
 
-	// unread lists the tables that the start had no time to check, until the scrubber has.
-	unread atomic.Pointer[[]unreadTable]
+	// unverified lists the tables that the start had no time to check, until scrubLoop has checked them.
+	unverified atomic.Pointer[[]unverifiedTable]
 
-	// failure stops the store for good: after a failed sync, or with damaged files, what Badger
-	// would go on to say cannot be trusted.
+	// failure stops the store for good. After a failed sync, or with damaged files, Badger's results cannot be trusted.
 	failure atomic.Pointer[error]
 
-	absent absences
+	misses missCache
 
-	// These are the committer's. flushed is the last generation that Badger has, and is a flush's while that runs.
+	// Only the committer uses these. flushed is the last generation in Badger, and belongs to a flush while one runs.
 	commits  *commitLog
 	flushing sync.WaitGroup
 	flushed  uint64
@@ -67,9 +66,8 @@ type Store struct {
 	readers map[uint64]int // open snapshots, by base
 }
 
-// Options tune a Store.
 type Options struct {
-	// MinFree is the free disk space below which Room fails.
+	// MinFree is the free disk space below which CheckSpace fails.
 	MinFree int64
 	Log     *slog.Logger
 	// Synced, unless nil, is told of each batch that has become durable.
@@ -81,14 +79,14 @@ type Options struct {
 func Open(path string, o Options) (*Store, error) {
 	s, err := open(path, o, inspectionTime)
 	if err == nil {
-		s.tasks.Go(s.collectLoop)
+		s.tasks.Go(s.gcLoop)
 		s.tasks.Go(s.scrubLoop)
 		s.tasks.Go(s.headroomLoop)
 	}
 	return s, err
 }
 
-// open leaves the upkeep to its caller.
+// open starts no background maintenance.
 func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error) {
 	dir, err := lockDirectory(path)
 	if err != nil {
@@ -103,11 +101,11 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 		dir: dir, disk: &disk{path: path, minFree: o.MinFree, measure: freeSpace}, log: o.Log, synced: o.Synced,
 		updates: make(chan *update, maxWaiting), large: make(chan *update, 1024), stop: make(chan struct{}), readers: map[uint64]int{},
 	}
-	s.absent.seed = maphash.MakeSeed()
-	if err := s.roomToStart(); err != nil {
+	s.misses.seed = maphash.MakeSeed()
+	if err := s.checkSpaceToStart(); err != nil {
 		return nil, err
 	}
-	unread, err := dir.inspect(inspectFor)
+	unverified, err := dir.inspect(inspectFor)
 	if err != nil {
 		return nil, err
 	}
@@ -118,16 +116,16 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 	if err != nil {
 		return nil, err
 	}
-	if err := s.resume(); err != nil {
+	if err := s.replayCommitLog(); err != nil {
 		return nil, errors.Join(err, s.closeBadger())
 	}
-	s.noteUnread(unread)
+	s.setUnverified(unverified)
 	s.tasks.Go(s.commitLoop)
 	return s, nil
 }
 
-// resume moves what a crash left in the commit log into Badger, and begins a new log.
-func (s *Store) resume() error {
+// replayCommitLog moves what a crash left in the commit log into Badger, and begins a new log.
+func (s *Store) replayCommitLog() error {
 	s.flushed = s.db.MaxVersion()
 	left, err := readCommitLog(s.dir.badger(), s.flushed)
 	if err != nil {
@@ -212,9 +210,9 @@ func (s *Store) View(fn func(ledger.Snapshot) error) error {
 }
 
 // CheckSpace implements ledger.Store.
-func (s *Store) CheckSpace() error { return s.disk.roomToClaim() }
+func (s *Store) CheckSpace() error { return s.disk.checkSpaceToClaim() }
 
-// Close waits for what is under way.
+// Close waits for the Views and Updates in progress.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	closed := s.closed
@@ -226,13 +224,13 @@ func (s *Store) Close() error {
 	s.users.Wait()
 	close(s.stop)
 	s.tasks.Wait()
-	_ = s.empty() // if it fails, the next start does it
+	_ = s.flushAll() // if it fails, the next start does it
 	return errors.Join(s.commits.close(), s.closeBadger(), s.dir.release())
 }
 
 func (s *Store) closeBadger() error {
 	// Badger's Close writes a table, which on a full disk ends the process. All is durable without it.
-	if err := s.disk.roomToWrite(); err != nil {
+	if err := s.disk.checkSpaceToWrite(); err != nil {
 		s.log.Warn("the ledger is left as after a crash, which loses nothing", "reason", err)
 		return nil
 	}

@@ -43,7 +43,7 @@ func opened(t *testing.T, dir string) *Store {
 // emptied moves every commit into Badger. It does so inside an update, since that is the committer's work.
 func emptied(t *testing.T, s *Store) {
 	t.Helper()
-	must(t, s.Update(func(ledger.Txn) error { return s.empty() }))
+	must(t, s.Update(func(ledger.Txn) error { return s.flushAll() }))
 }
 
 func put(s *Store, key, value string) error {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// lockStripes is how many locks the keys share. It bounds what all replicas together take of the
-// database's lock table, and must be the same for all of them.
+// lockStripes is how many locks the keys share. It bounds the entries that all replicas together take in the database's
+// lock table. It must be the same for every replica.
 const lockStripes = 1024
 
 // A batch ends at the first update that takes it past one of these.
@@ -15,17 +15,17 @@ const (
 	batchBytes = 4 << 20
 )
 
-// batch is the updates that share a statement. Those that depend on each other form a group, which
-// is written or refused as one, so a key that replicas contend for holds up no other.
+// batch is the updates that share a statement. Updates that depend on each other form a group, which commits or is
+// refused as a whole. So a key that replicas contend for delays no other group.
 type batch struct {
 	updates []*update
-	// leader has for each update an earlier one of its group, or itself.
-	leader      []int
+	// parent is a union-find forest of the groups. Each update points to an earlier one of its group, or to itself.
+	parent      []int
 	writes      map[string]write
 	keys, bytes int
 }
 
-// write is the last of a key, and the update that made it.
+// write is the last value written to a key, and the update that wrote it.
 type write struct {
 	value []byte
 	by    int
@@ -35,8 +35,8 @@ func (b *batch) full() bool { return b.keys >= batchKeys || b.bytes >= batchByte
 
 func (b *batch) add(u *update) {
 	i := len(b.updates)
-	b.updates, b.leader = append(b.updates, u), append(b.leader, i)
-	for _, earlier := range u.follows {
+	b.updates, b.parent = append(b.updates, u), append(b.parent, i)
+	for _, earlier := range u.dependsOn {
 		b.join(i, earlier)
 	}
 	for key, value := range u.writes {
@@ -49,16 +49,16 @@ func (b *batch) add(u *update) {
 }
 
 func (b *batch) group(i int) int {
-	for b.leader[i] != i {
-		b.leader[i] = b.leader[b.leader[i]]
-		i = b.leader[i]
+	for b.parent[i] != i {
+		b.parent[i] = b.parent[b.parent[i]]
+		i = b.parent[i]
 	}
 	return i
 }
 
 func (b *batch) join(i, j int) {
 	i, j = b.group(i), b.group(j)
-	b.leader[max(i, j)] = min(i, j)
+	b.parent[max(i, j)] = min(i, j)
 }
 
 // statement is a batch as the arguments of sidecar_commit.

@@ -12,7 +12,7 @@ const (
 	longestCached = 8 << 10
 )
 
-// row is what a key had at some time. Its version is 0 if it had nothing, and its value nil if that is not at hand.
+// row is a key's state at some time. Its version is 0 if the key was absent, and its value is nil if not loaded.
 type row struct {
 	version int64
 	value   []byte
@@ -27,8 +27,8 @@ func (r row) read() ([]byte, error) {
 	return r.value, nil
 }
 
-// cache spares an update the reading of what this replica has just read or written. No view reads
-// from it, and the database checks what an update does, so another replica's writes need not reach it.
+// cache saves an update from reading what this replica has just read or written. It needs no invalidation by other
+// replicas, because no view reads from it, and the database checks the versions that an update read.
 type cache struct {
 	seed maphash.Seed
 
@@ -41,7 +41,7 @@ type cache struct {
 	}
 }
 
-// tick is taken before a snapshot and after a commit, so that the older never replaces the newer.
+// tick advances a logical clock, before a snapshot and after a commit, so that an old row never replaces a newer one.
 func (c *cache) tick() uint64 {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -49,7 +49,7 @@ func (c *cache) tick() uint64 {
 	return c.ticks
 }
 
-func (c *cache) note(key string, r row, at uint64) {
+func (c *cache) put(key string, r row, at uint64) {
 	if len(r.value) > longestCached {
 		r.value = nil
 	}

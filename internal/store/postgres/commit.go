@@ -17,10 +17,10 @@ func (s *Store) commitLoop() {
 			case <-s.ctx.Done():
 				return
 			case first := <-s.updates:
-				waiting = gather(first, s.updates)
+				waiting = drainQueue(first, s.updates)
 			}
 		} else if len(waiting) < maxWaiting && len(s.updates) > 0 {
-			waiting = append(waiting, gather(<-s.updates, s.updates)...)
+			waiting = append(waiting, drainQueue(<-s.updates, s.updates)...)
 		}
 		b := &batch{writes: map[string]write{}}
 		for ; len(waiting) > 0 && !b.full(); waiting = waiting[1:] {
@@ -32,8 +32,8 @@ func (s *Store) commitLoop() {
 			if u.batch != nil || u.outdated(b) { // it was refused, or would be
 				u.run(b)
 			}
-			if u.unread != nil {
-				u.done <- u.unread
+			if u.readErr != nil {
+				u.done <- u.readErr
 			} else {
 				b.add(u)
 			}
@@ -44,8 +44,8 @@ func (s *Store) commitLoop() {
 		refused, err := s.commit(b)
 		waiting = append(refused, waiting...)
 		if err != nil {
-			err = s.trouble(err)
-			for len(s.updates) > 0 { // they would each wait as long for the same answer
+			err = s.connectionError(err)
+			for len(s.updates) > 0 { // each of them would wait as long, and get the same error
 				waiting = append(waiting, <-s.updates)
 			}
 			for _, u := range append(b.updates, waiting...) {
@@ -56,9 +56,9 @@ func (s *Store) commitLoop() {
 	}
 }
 
-// commit ends the updates whose reads still hold, and gives the others.
+// commit completes the updates whose reads are still current, and returns the others.
 func (s *Store) commit(b *batch) (refused []*update, err error) {
-	ctx, cancel := s.within(b.bytes)
+	ctx, cancel := s.roundTripContext(b.bytes)
 	defer cancel()
 	st, version, began := b.statement(), 1+rand.Int64N(math.MaxInt64), time.Now()
 	var places, versions []int64
@@ -75,15 +75,15 @@ func (s *Store) commit(b *batch) (refused []*update, err error) {
 		i, r := place-1, row{versions[n], values[n]}
 		key := string(st.readKeys[i])
 		st.readers[i].rows[key], failed[int(st.readGroups[i])] = r, true
-		s.cache.note(key, r, now)
+		s.cache.put(key, r, now)
 	}
 	for key, w := range b.writes {
 		switch {
 		case failed[b.group(w.by)]:
 		case w.value == nil:
-			s.cache.note(key, row{}, now)
+			s.cache.put(key, row{}, now)
 		default:
-			s.cache.note(key, row{version, w.value}, now)
+			s.cache.put(key, row{version, w.value}, now)
 		}
 	}
 	for i, u := range b.updates {

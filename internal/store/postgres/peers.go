@@ -13,37 +13,37 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// Notifications go in a statement of their own, after the commit: inside it they would make every
-// commit of the database take turns. One is its sender's mark and some topics, escaped, with spaces between.
+// Notifications are sent in a separate statement after the commit. Inside it they would serialise every commit of the
+// database. A payload is the sender's id and some escaped topics, separated by spaces.
 const (
 	channel        = "sidecar_ledger"
 	longestPayload = 7900
 	everything     = "*"
-	maxUntold      = 4096
-	tellEvery      = 5 * time.Millisecond
+	maxPending     = 4096
+	notifyEvery    = 5 * time.Millisecond
 
-	// beatEvery is how often the clock is read. That notifies too, so a replica knows whether it can hear.
-	beatEvery = time.Second
-	// Waiters read again so often while notifications arrive, and while they do not.
+	// heartbeatEvery is how often the clock is read. A heartbeat also notifies, which shows whether listening works.
+	heartbeatEvery = time.Second
+	// Waiters poll slowly while notifications arrive, and fast while they do not.
 	slowPoll = 2 * time.Second
 	fastPoll = 200 * time.Millisecond
 )
 
 type peers struct {
-	mark  string
-	wake  sched.Signal
-	heard atomic.Int64 // when, since origin
+	senderID  string
+	wake      sched.Signal
+	lastHeard atomic.Int64 // the time of the last notification, since processStart
 
-	mu     sync.Mutex
-	untold []string
+	mu      sync.Mutex
+	pending []string
 }
 
 // Publish implements ledger.Peers.
 func (s *Store) Publish(topics []string) {
 	p := &s.peers
 	p.mu.Lock()
-	if len(p.untold) <= maxUntold {
-		p.untold = append(p.untold, topics...)
+	if len(p.pending) <= maxPending {
+		p.pending = append(p.pending, topics...)
 	}
 	p.mu.Unlock()
 	p.wake.Raise()
@@ -51,38 +51,38 @@ func (s *Store) Publish(topics []string) {
 
 func (p *peers) payloads() []string {
 	p.mu.Lock()
-	topics := p.untold
-	p.untold = nil
+	topics := p.pending
+	p.pending = nil
 	p.mu.Unlock()
-	if len(topics) > maxUntold {
-		return []string{p.mark + " " + everything}
+	if len(topics) > maxPending {
+		return []string{p.senderID + " " + everything}
 	}
 	var payloads []string
-	payload := []byte(p.mark)
+	payload := []byte(p.senderID)
 	for _, topic := range topics {
 		topic = url.QueryEscape(topic)
 		if len(payload)+len(topic) >= longestPayload {
-			payloads, payload = append(payloads, string(payload)), payload[:len(p.mark)]
+			payloads, payload = append(payloads, string(payload)), payload[:len(p.senderID)]
 		}
 		payload = append(append(payload, ' '), topic...)
 	}
 	return append(payloads, string(payload))
 }
 
-func (s *Store) tellLoop() {
-	for s.pause(tellEvery) {
+func (s *Store) notifyLoop() {
+	for s.sleep(notifyEvery) {
 		select {
 		case <-s.ctx.Done():
 		case <-s.peers.wake:
-		case <-time.After(beatEvery):
+		case <-time.After(heartbeatEvery):
 		}
-		_ = s.beat(s.ctx, s.peers.payloads()) // polling makes up for it, and reads and writes report the trouble
+		_ = s.heartbeat(s.ctx, s.peers.payloads()) // polling makes up for it, and reads and writes report the trouble
 	}
 }
 
-// beat reads the database's clock, and sends notifications.
-func (s *Store) beat(ctx context.Context, payloads []string) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// heartbeat reads the database's clock, and sends notifications.
+func (s *Store) heartbeat(ctx context.Context, payloads []string) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTripTimeout)
 	defer cancel()
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
@@ -99,19 +99,19 @@ func (s *Store) beat(ctx context.Context, payloads []string) error {
 	return err
 }
 
-func (s *Store) pause(d time.Duration) bool { return sched.SleepUnless(s.ctx.Done(), d) }
+func (s *Store) sleep(d time.Duration) bool { return sched.SleepUnless(s.ctx.Done(), d) }
 
 // Listen implements ledger.Peers.
 func (s *Store) Listen(heard func([]string)) {
 	s.tasks.Go(func() {
-		for more := true; more; more = s.pause(beatEvery) {
+		for more := true; more; more = s.sleep(heartbeatEvery) {
 			_ = s.listen(heard) // polling makes up for it
 		}
 	})
 	s.tasks.Go(func() {
-		for polled := time.Now(); s.pause(fastPoll); {
-			last := time.Duration(s.peers.heard.Load())
-			if deaf := last == 0 || time.Since(origin)-last > 2*beatEvery; deaf || time.Since(polled) >= slowPoll {
+		for polled := time.Now(); s.sleep(fastPoll); {
+			last := time.Duration(s.peers.lastHeard.Load())
+			if silent := last == 0 || time.Since(processStart)-last > 2*heartbeatEvery; silent || time.Since(polled) >= slowPoll {
 				polled = time.Now()
 				heard(nil)
 			}
@@ -119,9 +119,9 @@ func (s *Store) Listen(heard func([]string)) {
 	})
 }
 
-// listen gives a connection up once it has long heard nothing, as on a dead link or behind a pooler.
+// listen drops a connection after a long silence, which a dead link or a pooler can cause.
 func (s *Store) listen(heard func([]string)) error {
-	ctx, cancel := s.within(0)
+	ctx, cancel := s.roundTripContext(0)
 	defer cancel()
 	conn, err := pgx.ConnectConfig(ctx, s.target.config.ConnConfig.Copy())
 	if err != nil {
@@ -132,21 +132,21 @@ func (s *Store) listen(heard func([]string)) error {
 		return err
 	}
 	for {
-		ctx, cancel := context.WithTimeout(s.ctx, 30*beatEvery)
+		ctx, cancel := context.WithTimeout(s.ctx, 30*heartbeatEvery)
 		n, err := conn.WaitForNotification(ctx)
 		cancel()
 		if err != nil {
 			return err
 		}
-		s.peers.heard.Store(int64(time.Since(origin)))
+		s.peers.lastHeard.Store(int64(time.Since(processStart)))
 		switch mark, rest, _ := strings.Cut(n.Payload, " "); {
-		case mark == s.peers.mark || rest == "":
+		case mark == s.peers.senderID || rest == "":
 		case rest == everything:
 			heard(nil)
 		default:
 			topics := strings.Fields(rest)
 			for i, topic := range topics {
-				topics[i], _ = url.QueryUnescape(topic) // what is not ours wakes nobody
+				topics[i], _ = url.QueryUnescape(topic) // a malformed topic wakes nobody
 			}
 			heard(topics)
 		}
@@ -155,18 +155,20 @@ func (s *Store) listen(heard func([]string)) error {
 
 // clock follows the database's, so that replicas agree on leases and retention whatever their own clocks say.
 type clock struct {
-	// zero is the database's time at origin, in nanoseconds.
+	// zero is the database's time at processStart, in nanoseconds.
 	zero atomic.Int64
 }
 
-var origin = time.Now()
+var processStart = time.Now()
 
 // Now is the database's time, to within a round trip.
-func (s *Store) Now() time.Time { return time.Unix(0, s.clock.zero.Load()).Add(time.Since(origin)) }
+func (s *Store) Now() time.Time {
+	return time.Unix(0, s.clock.zero.Load()).Add(time.Since(processStart))
+}
 
-// correct takes a reading that was made between two local times. It moves the clock no further
-// than it must, so a reading that was held up does no harm.
+// correct adjusts the clock to a reading that was made between two local times. It moves the clock no further than it
+// must, so a delayed reading does no harm.
 func (c *clock) correct(reading, asked, answered time.Time) {
-	least, most := reading.Add(-answered.Sub(origin)).UnixNano(), reading.Add(-asked.Sub(origin)).UnixNano()
+	least, most := reading.Add(-answered.Sub(processStart)).UnixNano(), reading.Add(-asked.Sub(processStart)).UnixNano()
 	c.zero.Store(min(max(c.zero.Load(), least), most))
 }

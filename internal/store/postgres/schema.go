@@ -18,22 +18,22 @@ var migrations embed.FS
 // migrationLock is an advisory lock's number: "sidecar" in ASCII.
 const migrationLock = 0x73696465636172
 
-// migrate has replicas that start together take turns. The lock is a transaction's, on a connection of
-// its own, since a pooler would not keep the session lock that goose takes.
+// migrate holds a lock, so that replicas that start together migrate one at a time. It is a transaction-level lock on a
+// separate connection, since a pooler would not keep the session lock that goose takes.
 func (s *Store) migrate(ctx context.Context, mustExist bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
-	turn, err := s.pool.Begin(ctx)
+	tx, err := s.pool.Begin(ctx)
 	if err != nil {
 		return err
 	}
-	defer func() { _ = turn.Rollback(ctx) }()
-	if _, err := turn.Exec(ctx, "SELECT set_config('idle_in_transaction_session_timeout', '1min', true), pg_advisory_xact_lock($1)", migrationLock); err != nil {
+	defer func() { _ = tx.Rollback(ctx) }()
+	if _, err := tx.Exec(ctx, "SELECT set_config('idle_in_transaction_session_timeout', '1min', true), pg_advisory_xact_lock($1)", migrationLock); err != nil {
 		return err
 	}
 	if mustExist {
 		var exists bool
-		if err := turn.QueryRow(ctx, "SELECT to_regclass('sidecar_ledger') IS NOT NULL").Scan(&exists); err != nil || !exists {
+		if err := tx.QueryRow(ctx, "SELECT to_regclass('sidecar_ledger') IS NOT NULL").Scan(&exists); err != nil || !exists {
 			return errors.Join(err, errors.New("the database has no ledger"))
 		}
 	}

@@ -16,7 +16,7 @@ import (
 // reads go to the database together.
 type snapshot struct {
 	store *Store
-	// requests has room for one from each view. nil says that a view has ended.
+	// requests has capacity for one request from each view. nil says that a view has ended.
 	requests chan *request
 	conn     *pgxpool.Conn
 	began    uint64 // by the cache's ticks
@@ -34,21 +34,21 @@ func (s *Store) openLoop() {
 			var err error
 			select {
 			case open <- struct{}{}:
-			case <-time.After(patience):
+			case <-time.After(roundTripTimeout):
 				err = ledger.ErrBusy
 			}
-			round := gather(first, s.opening)
-			shot := &snapshot{store: s, requests: make(chan *request, len(round)), err: err}
-			shot.serve(round)
-			if shot.err != nil { // they would each wait as long for the same answer
+			round := drainQueue(first, s.opening)
+			snap := &snapshot{store: s, requests: make(chan *request, len(round)), err: err}
+			snap.serve(round)
+			if snap.err != nil { // each of them would wait as long, and get the same error
 				for len(s.opening) > 0 {
 					r := <-s.opening
-					r.err = shot.err
+					r.err = snap.err
 					close(r.done)
 				}
 			}
 			s.tasks.Go(func() {
-				shot.run(len(round))
+				snap.run(len(round))
 				if err == nil {
 					<-open
 				}
@@ -57,9 +57,9 @@ func (s *Store) openLoop() {
 	}
 }
 
-// gather takes what waits. It must be the channel's one reader.
-func gather[T any](first T, more chan T) []T {
-	runtime.Gosched() // those that are about to ask then come too
+// drainQueue returns first and everything that is queued behind it. It must be the channel's only reader.
+func drainQueue[T any](first T, more chan T) []T {
+	runtime.Gosched() // lets goroutines that are about to send join in
 	all := append(make([]T, 0, 1+len(more)), first)
 	for len(all) < cap(all) {
 		all = append(all, <-more)
@@ -70,7 +70,7 @@ func gather[T any](first T, more chan T) []T {
 func (n *snapshot) run(views int) {
 	for views > 0 {
 		var round []*request
-		for _, r := range gather(<-n.requests, n.requests) {
+		for _, r := range drainQueue(<-n.requests, n.requests) {
 			if r == nil {
 				views--
 			} else {
@@ -82,7 +82,7 @@ func (n *snapshot) run(views int) {
 		}
 	}
 	if n.conn != nil {
-		ctx, cancel := n.store.within(0)
+		ctx, cancel := n.store.roundTripContext(0)
 		defer cancel()
 		_, _ = n.conn.Exec(ctx, "ROLLBACK") // the pool closes a connection that is still in a transaction
 		n.conn.Release()
@@ -98,7 +98,7 @@ func (n *snapshot) serve(round []*request) {
 			err = n.read(round)
 		}
 		if err != nil {
-			n.err = n.store.trouble(err)
+			n.err = n.store.connectionError(err)
 		}
 	}
 	for _, r := range round {
@@ -108,7 +108,7 @@ func (n *snapshot) serve(round []*request) {
 }
 
 func (n *snapshot) read(round []*request) (err error) {
-	ctx, cancel := n.store.within(len(round) << 16)
+	ctx, cancel := n.store.roundTripContext(len(round) << 16)
 	defer cancel()
 	var batch pgx.Batch
 	if n.conn == nil {
@@ -122,12 +122,12 @@ func (n *snapshot) read(round []*request) (err error) {
 	}
 	var keys [][]byte
 	for _, r := range round {
-		if r.most == 0 {
+		if r.limit == 0 {
 			keys = append(keys, []byte(r.key))
 			continue
 		}
 		r.page = nil
-		batch.Queue("SELECT * FROM sidecar_scan($1, $2, $3, $4)", append([]byte{}, r.low...), []byte(r.high), r.backwards, r.most).
+		batch.Queue("SELECT * FROM sidecar_scan($1, $2, $3, $4)", append([]byte{}, r.low...), []byte(r.high), r.backwards, r.limit).
 			Query(eachEntry(func(e entry) { r.page = append(r.page, e) }))
 	}
 	found := make(map[string]row)
@@ -140,9 +140,9 @@ func (n *snapshot) read(round []*request) (err error) {
 		return err
 	}
 	for _, r := range round {
-		if r.most == 0 {
+		if r.limit == 0 {
 			r.row = found[r.key]
-			n.store.cache.note(r.key, r.row, n.began)
+			n.store.cache.put(r.key, r.row, n.began)
 		}
 	}
 	return nil

@@ -1,9 +1,9 @@
 // Package postgres keeps a ledger in PostgreSQL, for any number of replicas.
 //
-// An update runs in the sidecar, and notes the version of each row that it reads. One statement then
-// locks the keys of a whole batch, checks those versions, and writes. So no lock is ever held while
-// the database waits for a replica, and one that freezes holds nobody up. Nothing outlives a
-// transaction but the connection that listens, and the store works without that, so a pooler may stand between.
+// An update runs in the sidecar, and notes the version of each row that it reads. One statement then locks the keys of
+// a whole batch, checks those versions, and writes. So no lock is held while the database waits for a replica, and a
+// frozen replica blocks no other. Only the LISTEN connection outlives a transaction, and the store works without it. So
+// the database may be behind a connection pooler.
 package postgres
 
 import (
@@ -22,9 +22,9 @@ import (
 
 const (
 	maxWaiting = 16 << 10
-	// patience is how long the database has for a round trip, and a second more for each slowestRate bytes.
-	patience    = 5 * time.Second
-	slowestRate = 2 << 20
+	// A round trip gets roundTripTimeout, and a second more for each slowestRate bytes.
+	roundTripTimeout = 5 * time.Second
+	slowestRate      = 2 << 20
 )
 
 var errClosed = errors.New("the ledger is closed")
@@ -50,7 +50,6 @@ type Store struct {
 	closed bool
 }
 
-// Options tune a Store.
 type Options struct {
 	// Synced, unless nil, is told of each batch that has become durable.
 	Synced func(updates int, took time.Duration)
@@ -61,12 +60,12 @@ type Options struct {
 // Open connects, and brings the tables up to date. It changes nothing in a database whose schema is newer.
 func Open(ctx context.Context, target *Target, o Options) (_ *Store, err error) {
 	s := &Store{target: target, synced: o.Synced, opening: make(chan *request, maxWaiting), updates: make(chan *update, maxWaiting)}
-	s.cache.seed, s.peers.mark, s.peers.wake = maphash.MakeSeed(), rand.Text()[:8], sched.NewSignal()
+	s.cache.seed, s.peers.senderID, s.peers.wake = maphash.MakeSeed(), rand.Text()[:8], sched.NewSignal()
 	s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), target.config.Copy())
 	if err != nil {
 		return nil, err
 	}
-	err = s.beat(ctx, nil)
+	err = s.heartbeat(ctx, nil)
 	if err == nil {
 		err = s.migrate(ctx, o.MustExist)
 	}
@@ -77,17 +76,17 @@ func Open(ctx context.Context, target *Target, o Options) (_ *Store, err error) 
 	s.ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.tasks.Go(s.commitLoop)
 	s.tasks.Go(s.openLoop)
-	s.tasks.Go(s.tellLoop)
+	s.tasks.Go(s.notifyLoop)
 	return s, nil
 }
 
-// within bounds a round trip that carries so many bytes.
-func (s *Store) within(bytes int) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(s.ctx, patience+time.Duration(bytes/slowestRate)*time.Second)
+// roundTripContext sets the timeout of a round trip that carries this many bytes.
+func (s *Store) roundTripContext(bytes int) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(s.ctx, roundTripTimeout+time.Duration(bytes/slowestRate)*time.Second)
 }
 
-// trouble words a failed round trip, and drops the pool's connections, which are likely dead too.
-func (s *Store) trouble(err error) error {
+// connectionError wraps a failed round trip's error, and drops the pool's connections, which are likely dead too.
+func (s *Store) connectionError(err error) error {
 	s.pool.Reset()
 	return fmt.Errorf("the database at %s: %w", s.target, err)
 }
@@ -106,7 +105,7 @@ func (s *Store) enter() error {
 // CheckSpace implements ledger.Store. The database's disk is its operator's to watch.
 func (s *Store) CheckSpace() error { return nil }
 
-// Close waits for what is under way.
+// Close waits for the Views and Updates in progress.
 func (s *Store) Close() error {
 	s.mu.Lock()
 	closed := s.closed

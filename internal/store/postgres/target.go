@@ -45,7 +45,7 @@ func Parse(text string) (*Target, error) {
 	config.MaxConns = connections
 	c := config.ConnConfig
 	c.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // a pooler may not keep prepared statements
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, patience)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, roundTripTimeout)
 	if c.ValidateConnect == nil { // a standby's snapshots lag
 		c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}

@@ -9,11 +9,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// longestKey leaves room in an entry of PostgreSQL's index.
+// longestKey fits in an entry of PostgreSQL's index.
 const longestKey = 2600
 
-// errUnread sends an update back from the committer, which never waits for a read, to its caller, which may.
-var errUnread = errors.New("a row has yet to be read")
+// errNeedsRead returns an update to its caller's goroutine for a read, because the committer never waits for one.
+var errNeedsRead = errors.New("a row has yet to be read")
 
 // update is one Update, and the ledger.Txn of its runs.
 type update struct {
@@ -22,16 +22,16 @@ type update struct {
 	deadline time.Time
 	// batch is nil while the caller runs it.
 	batch *batch
-	// rows has the newest that it has seen of each key, over all its runs.
+	// rows has the newest row that the update has seen for each key, over all its runs.
 	rows map[string]row
 
-	// These are of the last run. A nil value deletes.
+	// These describe the last run. A nil value in writes is a deletion.
 	reads  map[string]int64
 	writes map[string][]byte
-	// follows lists the earlier updates of the batch whose writes it read.
-	follows []int
-	// unread is a failed read, which counts even if fn hides it.
-	unread, err error
+	// dependsOn lists the earlier updates of the batch whose writes this update read.
+	dependsOn []int
+	// readErr is a failed read, which counts even if fn hides it.
+	readErr, err error
 
 	done chan error
 }
@@ -43,13 +43,13 @@ func (s *Store) Update(fn func(ledger.Txn) error) error {
 	}
 	defer s.users.Done()
 	u := &update{
-		store: s, fn: fn, deadline: time.Now().Add(2 * patience), done: make(chan error, 1),
+		store: s, fn: fn, deadline: time.Now().Add(2 * roundTripTimeout), done: make(chan error, 1),
 		rows: map[string]row{}, reads: map[string]int64{}, writes: map[string][]byte{},
 	}
 	for {
 		u.run(nil)
-		if u.unread != nil {
-			return u.unread
+		if u.readErr != nil {
+			return u.readErr
 		}
 		select {
 		case s.updates <- u:
@@ -58,15 +58,15 @@ func (s *Store) Update(fn func(ledger.Txn) error) error {
 		}
 		if err := <-u.done; err == nil {
 			return u.err
-		} else if !errors.Is(err, errUnread) {
+		} else if !errors.Is(err, errNeedsRead) {
 			return err
 		}
 	}
 }
 
-// run keeps the reads of an fn that fails, since its failure too holds only if they do.
+// run keeps the reads of an fn that fails, since the failure is valid only if those reads are still current.
 func (u *update) run(b *batch) {
-	u.batch, u.follows, u.unread = b, nil, nil
+	u.batch, u.dependsOn, u.readErr = b, nil, nil
 	clear(u.reads)
 	clear(u.writes)
 	defer func() {
@@ -89,7 +89,7 @@ func (u *update) Get(key string) ([]byte, error) {
 	value, written := u.writes[key]
 	if !written && u.batch != nil {
 		if w, ok := u.batch.writes[key]; ok {
-			value, written, u.follows = w.value, true, append(u.follows, w.by)
+			value, written, u.dependsOn = w.value, true, append(u.dependsOn, w.by)
 		}
 	}
 	if written && value == nil {
@@ -99,7 +99,7 @@ func (u *update) Get(key string) ([]byte, error) {
 	}
 	if _, again := u.reads[key]; !again {
 		if err := u.refresh(key); err != nil {
-			u.unread = err
+			u.readErr = err
 			return nil, err
 		}
 		u.reads[key] = u.rows[key].version
@@ -115,7 +115,7 @@ func (u *update) refresh(key string) (err error) {
 	switch {
 	case has && r.known():
 	case u.batch != nil:
-		return errUnread
+		return errNeedsRead
 	default:
 		r, err = u.store.fetch(key)
 		if err != nil {

@@ -9,12 +9,12 @@ const (
 	pageBytes   = 4 << 20 // as in sidecar_scan
 )
 
-// request is one read of a view: a key, or with most above zero, a page.
+// request is one read of a view. It reads one key, or a page if limit is above zero.
 type request struct {
 	key       string
 	low, high string
 	backwards bool
-	most      int
+	limit     int
 
 	done     chan struct{}
 	snapshot *snapshot
@@ -51,7 +51,7 @@ func (v *view) leave() {
 	}
 }
 
-func (v *view) ask(r *request) error {
+func (v *view) send(r *request) error {
 	r.done = make(chan struct{})
 	if v.snapshot != nil {
 		v.snapshot.requests <- r
@@ -69,7 +69,7 @@ func (v *view) ask(r *request) error {
 
 func (v *view) Get(key string) ([]byte, error) {
 	r := &request{key: key}
-	if err := v.ask(r); err != nil {
+	if err := v.send(r); err != nil {
 		return nil, err
 	}
 	return r.row.read()
@@ -79,20 +79,20 @@ func (v *view) Get(key string) ([]byte, error) {
 func (s *Store) fetch(key string) (row, error) {
 	v, r := &view{store: s}, &request{key: key}
 	defer v.leave()
-	err := v.ask(r)
+	err := v.send(r)
 	return r.row, err
 }
 
 func (v *view) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 	low, high := r.Prefix, r.Prefix+"\xff"
-	for after, most := r.After, firstPage; ; most = min(4*most, largestPage) {
+	for after, limit := r.After, firstPage; ; limit = min(4*limit, largestPage) {
 		if after != "" && r.Reverse {
 			high = min(high, after)
 		} else if after != "" {
 			low = max(low, after+"\x00")
 		}
-		asked := &request{low: low, high: high, backwards: r.Reverse, most: most}
-		if err := v.ask(asked); err != nil {
+		asked := &request{low: low, high: high, backwards: r.Reverse, limit: limit}
+		if err := v.send(asked); err != nil {
 			return err
 		}
 		bytes := 0
@@ -102,7 +102,7 @@ func (v *view) Scan(r ledger.Range, visit func(string, []byte) bool) error {
 				return nil
 			}
 		}
-		if len(asked.page) < most && bytes < pageBytes {
+		if len(asked.page) < limit && bytes < pageBytes {
 			return nil
 		}
 	}

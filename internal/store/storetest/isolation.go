@@ -80,7 +80,8 @@ func oneClaimsAFreeKey(s *subject) {
 		together(1, func(worker, _ int) {
 			var holder string
 			s.ok(s.Update(func(txn ledger.Txn) (err error) {
-				if holder, err = get(txn, key); holder == absent {
+				holder, err = get(txn, key)
+				if holder == absent {
 					txn.Put(key, []byte(strconv.Itoa(worker)))
 				}
 				return err

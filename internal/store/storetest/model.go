@@ -74,7 +74,8 @@ func (s *subject) matches(snapshot ledger.Snapshot, model map[string]string) err
 		}
 		var got []string
 		if err := snapshot.Scan(ledger.Range{Reverse: reverse}, func(key string, value []byte) bool {
-			if got = append(got, key); string(value) != model[key] {
+			got = append(got, key)
+			if string(value) != model[key] {
 				s.t.Errorf("a scan gave %.30q for %q, want %.30q", value, key, model[key])
 			}
 			return true

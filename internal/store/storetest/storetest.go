@@ -10,7 +10,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// Opener makes room for a new, empty store, and gives a function that opens it. That function is
+// Opener sets up a new, empty store, and returns a function that opens it. That function is
 // called again after each Close, and must then open the same data.
 type Opener func(t *testing.T) func() (ledger.Store, error)
 

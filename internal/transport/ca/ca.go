@@ -30,7 +30,7 @@ import (
 
 const (
 	certFile = "ca.pem"
-	// keyFile has the certificate too, so that one write makes the whole authority.
+	// keyFile has the certificate too, so that one atomic write creates the whole authority.
 	keyFile  = "ca-key.pem"
 	lockFile = "ca.lock"
 
@@ -104,7 +104,7 @@ func readOrMake(dir string) ([]byte, error) {
 	return content, durable.WriteFile(path, content)
 }
 
-// keepPrivate mends the mode of a key that was copied or unpacked.
+// keepPrivate fixes the permissions of a key that was copied or unpacked.
 func keepPrivate(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().Perm()&0o077 == 0 {

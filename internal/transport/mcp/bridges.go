@@ -17,15 +17,15 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// A bridge is a `sidecar mcp`, between a client and a stdio server. It posts tool calls to the sidecar
-// as an HTTP client would, with HeaderBridge, and gets 204 for one that is not guarded. The sidecar reaches the
-// server through a connection that the bridge has upgraded to Protocol, with a Frame a line each way.
+// A bridge is a `sidecar mcp` process between a client and a stdio server. It posts tool calls to the sidecar with
+// HeaderBridge, and gets 204 for a call that is not guarded. The sidecar reaches the server through a connection that
+// the bridge has upgraded to Protocol. Each line on that connection is a Frame.
 const (
 	HeaderBridge = "Sidecar-Bridge"
 	Protocol     = "sidecar-mcp/1"
 )
 
-// Frame is a request for a bridge's server, or what came of it. The first from the sidecar is empty, and says that it is attached.
+// Frame is a request to a bridge's server, or its result. The sidecar's first frame is empty, and confirms the attachment.
 type Frame struct {
 	Number int64 `json:"number"`
 	// Method is set on a request of the sidecar's own, and Message is then only its params.
@@ -48,11 +48,11 @@ func Frames(r io.Reader, take func(Frame)) {
 	}
 }
 
-// Bridges are those that are attached.
+// Bridges is the set of attached bridges.
 type Bridges struct {
-	mu       sync.Mutex
-	attached []*bridge // the newest last
-	numbered int64
+	mu         sync.Mutex
+	attached   []*bridge // the newest last
+	lastNumber int64
 }
 
 type bridge struct {
@@ -63,7 +63,7 @@ type bridge struct {
 	waiting                map[int64]chan Frame // guarded by Bridges.mu
 }
 
-// Serve returns when the bridge has gone. Bridges that run one command in one folder have the same server.
+// Serve attaches a bridge until it disconnects. Bridges that run the same command in the same folder share a server.
 func (bs *Bridges) Serve(upstream, name, server string, conn net.Conn) {
 	b := &bridge{upstream: upstream, name: name, server: server, conn: conn, ended: make(chan struct{}), waiting: map[int64]chan Frame{}}
 	b.writing.Lock()
@@ -87,7 +87,7 @@ func (bs *Bridges) Serve(upstream, name, server string, conn net.Conn) {
 	_ = conn.Close()
 }
 
-// Close detaches them all.
+// Close detaches every bridge.
 func (bs *Bridges) Close() {
 	bs.mu.Lock()
 	defer bs.mu.Unlock()
@@ -108,10 +108,10 @@ func (bs *Bridges) Servers(upstream string) (servers []string) {
 	return servers
 }
 
-// ask goes through the named bridge. With no name, it goes through the newest bridge of the server that the request names.
-func (bs *Bridges) ask(req upstream.Request, name string, f Frame) (r *reply, err error) {
+// call sends through the named bridge. With no name, it uses the newest bridge of the server that the request names.
+func (bs *Bridges) call(req upstream.Request, name string, f Frame) (r *reply, err error) {
 	server := req.Message.Header.Get(wire.HeaderServer)
-	if server == "" && name == "" && len(bs.Servers(req.Tools.Name)) > 1 { // an effect of format 2 does not say which is its own
+	if server == "" && name == "" && len(bs.Servers(req.Tools.Name)) > 1 { // an effect of format 2 does not record its server
 		return nil, &upstream.NotSentError{Err: errors.New("several different servers are attached, and it is not on record which of them made the effect; leave only that one attached")}
 	}
 	bs.mu.Lock()
@@ -124,7 +124,7 @@ func (bs *Bridges) ask(req upstream.Request, name string, f Frame) (r *reply, er
 	err = &upstream.NotSentError{Err: errors.New(absent)}
 	for _, b := range slices.Backward(attached) {
 		if b.upstream == req.Tools.Name && (name == b.name || name == "" && (server == "" || server == b.server)) {
-			r, err = bs.askThrough(b, req, f)
+			r, err = bs.callThrough(b, req, f)
 			if !upstream.IsNotSent(err) {
 				break
 			}
@@ -133,15 +133,15 @@ func (bs *Bridges) ask(req upstream.Request, name string, f Frame) (r *reply, er
 	return r, err
 }
 
-func (bs *Bridges) askThrough(b *bridge, req upstream.Request, f Frame) (*reply, error) {
+func (bs *Bridges) callThrough(b *bridge, req upstream.Request, f Frame) (*reply, error) {
 	var late <-chan time.Time
 	if req.Timeout > 0 {
 		late = time.After(req.Timeout)
 	}
 	answered := make(chan Frame, 1)
 	bs.mu.Lock()
-	bs.numbered++
-	f.Number, b.waiting[bs.numbered] = bs.numbered, answered
+	bs.lastNumber++
+	f.Number, b.waiting[bs.lastNumber] = bs.lastNumber, answered
 	bs.mu.Unlock()
 	defer func() {
 		bs.mu.Lock()

@@ -9,8 +9,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Request is a tool call as the engine sees it. It has nothing of the JSON-RPC id, the session, `_meta`, or the
-// input that a server asked for, so a retry and a follow-up are the same request. carrier is how the call came.
+// Request converts a tool call to the engine's form. It omits the JSON-RPC id, the session, `_meta` and any input that
+// the server asked for, so a retry or a follow-up is the same request. carrier is the HTTP request that brought the
+// call.
 func (m *Message) Request(carrier *wire.Request) *wire.Request {
 	header := carrier.Header.WithoutNames(headerSession, "Content-Length", "Content-Encoding", "Accept-Encoding")
 	return &wire.Request{Method: wire.MethodTool, Target: wire.ToolTarget(carrier.Path(), m.Tool, carrier.Query()), Header: header.With("Content-Type", "application/json"), Body: m.Arguments()}
@@ -21,7 +22,7 @@ type Caller struct {
 	Client  *Client
 	Message *Message
 	Carrier *wire.Request
-	// Bridge names the caller's own, on a stdio server.
+	// Bridge names the caller's bridge, if the server uses stdio.
 	Bridge string
 	Relay  Relay
 
@@ -32,7 +33,7 @@ type Caller struct {
 func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
 	body := c.Message.outgoing(req.Message.Body)
 	if req.Tools.Stdio {
-		c.last, err = c.Client.Bridges.ask(req, c.Bridge, Frame{Message: body})
+		c.last, err = c.Client.Bridges.call(req, c.Bridge, Frame{Message: body})
 	} else {
 		// A resend has the first call's headers, and this caller may speak another revision.
 		isProtocol := func(name string) bool {
@@ -48,7 +49,7 @@ func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
 	return c.last.answer(), nil
 }
 
-// Reply is the server's own answer to the last send, with the mark if it is a result. It is nil if there was none.
+// Reply returns the server's answer to the last send, or nil if there was none. A result gets mark in its `_meta`.
 func (c *Caller) Reply(mark ResultMeta) *wire.Response {
 	r := c.last
 	if r == nil {
@@ -58,12 +59,12 @@ func (c *Caller) Reply(mark ResultMeta) *wire.Response {
 	}
 	answer := &wire.Response{Status: http.StatusOK, Header: JSONHeader(r.Header), Body: r.message.Raw}
 	if r.message.Succeeded() && mark != (ResultMeta{}) {
-		answer.Body = c.Message.respond(r.message.whole.child("result"), mark)
+		answer.Body = c.Message.respond(r.message.root.child("result"), mark)
 	}
 	return answer
 }
 
-// JSONHeader is a server's header, which may be nil, for a body of the sidecar's making.
+// JSONHeader adapts a server's header, which may be nil, to a JSON body that the sidecar has written.
 func JSONHeader(h wire.Header) wire.Header {
 	return payload.DecodedHeader(h).With("Content-Type", "application/json")
 }

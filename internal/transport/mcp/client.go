@@ -20,7 +20,7 @@ import (
 // The revisions in which the sidecar makes its own requests. The first has a handshake, and may be negotiated down.
 const (
 	sessionVersion = "2025-11-25"
-	// StatelessVersion has none.
+	// StatelessVersion has no handshake.
 	StatelessVersion = "2026-07-28"
 
 	clientInfo = `{"name":"idempotency-sidecar","version":"1"}`
@@ -34,10 +34,10 @@ type Client struct {
 	Next    upstream.Sender
 	Bridges Bridges
 
-	lists lists
+	readOnly readOnlyCache
 }
 
-// NewRequest makes one of the sidecar's own. version is "" after a handshake.
+// NewRequest makes a request that the sidecar itself sends. version is "" after a handshake.
 func NewRequest(method string, params []byte, version string) *Message {
 	if version != "" {
 		given, _ := parseObject(params)
@@ -46,7 +46,7 @@ func NewRequest(method string, params []byte, version string) *Message {
 		}.bytes()).bytes()
 	}
 	whole := object{{"jsonrpc", quote("2.0")}, {"id", quote("sidecar-" + rand.Text())}, {"method", quote(method)}, {"params", params}}
-	return &Message{Raw: whole.bytes(), Method: method, whole: whole}
+	return &Message{Raw: whole.bytes(), Method: method, root: whole}
 }
 
 // Initialize begins a handshake.
@@ -82,12 +82,12 @@ func (c *Client) Send(req upstream.Request) (*upstream.Answer, error) {
 	arguments, _ := parseObject(req.Message.Body)
 	params := object{{"name", quote(tool)}, {"arguments", arguments.bytes()}}.bytes()
 	named := wire.Header{{Name: "Mcp-Name", Value: headerValue(tool)}}
-	r, err := s.ask("tools/call", params, named)
-	// The server has not run the tool, and wants some arguments in headers too. Its list says which.
+	r, err := s.call("tools/call", params, named)
+	// The server has not run the tool, and wants some arguments repeated in headers. tools/list says which.
 	if err == nil && s.stateless && r.Status == http.StatusBadRequest && strings.Contains(string(r.Body), "-32020") {
 		tools, _ := s.list() // without the list, the first reply stands
-		if mirrored := mirrors(tools[tool].child("inputSchema"), arguments); mirrored != nil {
-			r, err = s.ask("tools/call", params, append(named, mirrored...))
+		if mirrored := paramHeaders(tools[tool].child("inputSchema"), arguments); mirrored != nil {
+			r, err = s.call("tools/call", params, append(named, mirrored...))
 		}
 	}
 	if err != nil {
@@ -96,21 +96,21 @@ func (c *Client) Send(req upstream.Request) (*upstream.Answer, error) {
 	return r.answer(), nil
 }
 
-// session is the sidecar's own with a server, for one call. The client's may be long gone.
+// session is the sidecar's own MCP session for one call. The client's session may have ended long ago.
 type session struct {
 	client    *Client
 	base      upstream.Request
 	header    wire.Header
 	deadline  time.Time
 	stateless bool
-	// refusal is the server's answer to the handshake, if it would give any request the same.
+	// refusal is set if the server refused the handshake in a way that applies to every request.
 	refusal *reply
 }
 
-// open tries a handshake first, since no older server minds that. Every error is a *upstream.NotSentError.
+// open tries a handshake first, since every older server accepts one. Every error is a *upstream.NotSentError.
 func (c *Client) open(req upstream.Request) (*session, error) {
 	s := &session{client: c, base: req, deadline: time.Now().Add(req.Timeout)}
-	if req.Tools.Stdio { // its bridge knows how far the handshake is
+	if req.Tools.Stdio { // the bridge takes care of the handshake
 		return s, nil
 	}
 	s.header = req.Message.Header.Without(isMCPHeader).With("Content-Type", "application/json").With("Accept", "application/json, text/event-stream")
@@ -121,7 +121,7 @@ func (c *Client) open(req upstream.Request) (*session, error) {
 		if id := r.Header.Get(headerSession); id != "" {
 			s.header = s.header.With(headerSession, id)
 		}
-		s.header = s.header.With(headerVersion, headerValue(cmp.Or(textOf(r.message.whole.child("result").get("protocolVersion")), sessionVersion)))
+		s.header = s.header.With(headerVersion, headerValue(cmp.Or(textOf(r.message.root.child("result").get("protocolVersion")), sessionVersion)))
 		_, err = upstream.Fetch(c.Next, s.request(http.MethodPost, []byte(Initialized), nil), 64<<10)
 	case r.message != nil, r.Status == http.StatusBadRequest, r.Status == http.StatusNotFound:
 		s.header, s.stateless = s.header.With(headerVersion, StatelessVersion), true
@@ -147,11 +147,11 @@ func (s *session) request(method string, body []byte, more wire.Header) upstream
 	return req
 }
 
-// ask sends more only where the revision has such headers.
-func (s *session) ask(method string, params []byte, more wire.Header) (*reply, error) {
+// call makes one request. The headers in more are sent only in the stateless revision.
+func (s *session) call(method string, params []byte, more wire.Header) (*reply, error) {
 	switch {
 	case s.base.Tools.Stdio:
-		return s.client.Bridges.ask(s.base, "", Frame{Method: method, Message: params})
+		return s.client.Bridges.call(s.base, "", Frame{Method: method, Message: params})
 	case s.stateless:
 		more = append(wire.Header{{Name: "Mcp-Method", Value: method}}, more...)
 		return s.client.post(s.request(http.MethodPost, NewRequest(method, params, StatelessVersion).Raw, more), s.decline)
@@ -165,7 +165,7 @@ func (s *session) decline(_ wire.Header, message []byte) {
 	}
 }
 
-// close does not hold up the recording of the answer.
+// close ends the session in the background, so that it does not delay recording the answer.
 func (s *session) close() {
 	if s.header.Get(headerSession) != "" {
 		s.deadline = time.Now().Add(5 * time.Second)
@@ -184,13 +184,13 @@ func headerValue(text string) string {
 	return text
 }
 
-// mirrors gives the headers that a schema's x-mcp-header asks for.
-func mirrors(schema, arguments object) (header wire.Header) {
+// paramHeaders returns the headers that a schema's x-mcp-header asks for.
+func paramHeaders(schema, arguments object) (header wire.Header) {
 	for _, property := range schema.child("properties") {
 		inner, _ := parseObject(property.value)
 		switch value, name := arguments.get(property.name), textOf(inner.get("x-mcp-header")); {
 		case value.Kind() == '{':
-			header = append(header, mirrors(inner, arguments.child(property.name))...)
+			header = append(header, paramHeaders(inner, arguments.child(property.name))...)
 		case value == nil || value.Kind() == 'n' || !httpguts.ValidHeaderFieldName(name):
 		case value.Kind() == '"':
 			header = append(header, wire.Field{Name: "Mcp-Param-" + name, Value: headerValue(textOf(value))})

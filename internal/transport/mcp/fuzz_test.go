@@ -53,7 +53,7 @@ func checkMessage(t *testing.T, m *Message, stored []byte) {
 }
 
 func eventsOf(r io.Reader) (seen []string) {
-	stream := new(events)
+	stream := new(eventStream)
 	if response, _ := stream.read(r, func(message []byte) { seen = append(seen, string(message)) }); response != nil {
 		seen = append(seen, string(response.Raw))
 	}

@@ -22,11 +22,11 @@ import (
 const (
 	headerSession = "Mcp-Session-Id"
 	headerVersion = "MCP-Protocol-Version"
-	// LongestMessage bounds what a server may say at once. A message must be held whole to be read.
+	// LongestMessage bounds one message from a server, because a message must be held whole to be parsed.
 	LongestMessage = 128 << 20
 )
 
-// Relay takes what a server sends ahead of its response: a message, or nil for a sign of life.
+// Relay receives what a server sends before its response: a message, or nil for a keep-alive.
 type Relay func(header wire.Header, message []byte)
 
 // post sends a message once, and reads on to its response.
@@ -41,7 +41,7 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 		defer func() { _ = answer.Body.Close() }()
 		return r.readBody(answer, req.Message.Body)
 	}
-	stream := &events{pause: time.Second}
+	stream := &eventStream{pause: time.Second}
 	for {
 		r.message, err = stream.read(answer.Body, func(message []byte) { relay(r.Header, message) })
 		_ = answer.Body.Close()
@@ -71,7 +71,7 @@ func (r *reply) readBody(answer *upstream.Answer, request []byte) (*reply, error
 	r.Body, r.message = body, responseIn(body)
 	if !wire.IsSuccess(r.Status) {
 		sent, _ := parseObject(request)
-		r.message, r.asked = nil, (&Message{whole: sent}).ID()
+		r.message, r.requestID = nil, (&Message{root: sent}).ID()
 	} else if r.message == nil {
 		return nil, upstream.ErrNoResponse
 	}
@@ -106,14 +106,14 @@ func responseIn(content []byte) *Message {
 	return nil
 }
 
-// events reads server-sent events.
-type events struct {
+// eventStream reads server-sent events.
+type eventStream struct {
 	lastID string
 	pause  time.Duration
 }
 
 // read gives the first response, or else the error that ended the stream.
-func (e *events) read(body io.Reader, relay func([]byte)) (*Message, error) {
+func (e *eventStream) read(body io.Reader, relay func([]byte)) (*Message, error) {
 	lines := bufio.NewScanner(body)
 	lines.Buffer(nil, LongestMessage)
 	lines.Split(eventLines())

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	listKept    = time.Minute
-	failureKept = 2 * time.Second
+	listTTL     = time.Minute
+	failureTTL  = 2 * time.Second
 	listTimeout = 10 * time.Second
 	maxLists    = 1024
 	maxPages    = 100
@@ -20,13 +20,13 @@ const (
 func (s *session) list() (map[string]object, error) {
 	tools, params := map[string]object{}, object{}
 	for range maxPages {
-		r, err := s.ask("tools/list", params.bytes(), nil)
+		r, err := s.call("tools/list", params.bytes(), nil)
 		if err != nil {
 			return nil, err
 		} else if r.message == nil || !r.message.Succeeded() {
 			return nil, errors.New("the server refused tools/list")
 		}
-		result := r.message.whole.child("result")
+		result := r.message.root.child("result")
 		page, _ := items(result.get("tools"), '[')
 		for _, raw := range page {
 			tool, _ := parseObject(raw)
@@ -40,40 +40,40 @@ func (s *session) list() (map[string]object, error) {
 	return tools, nil
 }
 
-// lists remembers which tools are marked read-only, by server and caller.
-type lists struct {
-	mu sync.Mutex
-	of map[string]*readOnly
+// readOnlyCache remembers which tools are marked read-only, by server and caller.
+type readOnlyCache struct {
+	mu      sync.Mutex
+	entries map[string]*readOnlyEntry
 }
 
-type readOnly struct {
+type readOnlyEntry struct {
 	mu    sync.Mutex
 	tools map[string]bool
 	until time.Time
 }
 
-// IsReadOnly asks the server for its list, with the request's credentials, for which whose stands. A
-// tool is not read-only if the list cannot be had.
-func (c *Client) IsReadOnly(req upstream.Request, whose, tool string) bool {
-	c.lists.mu.Lock()
-	if c.lists.of == nil || len(c.lists.of) >= maxLists {
-		c.lists.of = map[string]*readOnly{}
+// IsReadOnly checks the server's list of tools, which it fetches with the request's credentials and caches under
+// cacheKey. No tool is read-only if the list cannot be fetched.
+func (c *Client) IsReadOnly(req upstream.Request, cacheKey, tool string) bool {
+	c.readOnly.mu.Lock()
+	if c.readOnly.entries == nil || len(c.readOnly.entries) >= maxLists {
+		c.readOnly.entries = map[string]*readOnlyEntry{}
 	}
-	known := c.lists.of[whose]
+	known := c.readOnly.entries[cacheKey]
 	if known == nil {
-		known = new(readOnly)
-		c.lists.of[whose] = known
+		known = new(readOnlyEntry)
+		c.readOnly.entries[cacheKey] = known
 	}
-	c.lists.mu.Unlock()
+	c.readOnly.mu.Unlock()
 
 	known.mu.Lock()
 	defer known.mu.Unlock()
 	if time.Now().After(known.until) {
 		req.Timeout = listTimeout
 		known.tools = c.readOnlyTools(req)
-		known.until = time.Now().Add(listKept)
+		known.until = time.Now().Add(listTTL)
 		if known.tools == nil {
-			known.until = time.Now().Add(failureKept)
+			known.until = time.Now().Add(failureTTL)
 		}
 	}
 	return known.tools[tool]

@@ -46,10 +46,10 @@ type Message struct {
 	// Tool is the name in a tools/call, and else empty.
 	Tool string
 
-	whole, params, meta object
+	root, params, meta object
 }
 
-// ParseError is why some bytes are not JSON-RPC that can be trusted to mean one thing.
+// ParseError says why a message is not valid, unambiguous JSON-RPC.
 type ParseError struct {
 	code   int
 	id     jsontext.Value
@@ -74,7 +74,7 @@ func errorAnswer(id jsontext.Value, code int, detail string) []byte {
 }
 
 // Parse reads one message, or a batch of them.
-func Parse(content []byte) (messages []*Message, batch bool, fault *ParseError) {
+func Parse(content []byte) (messages []*Message, batch bool, parseErr *ParseError) {
 	content = bytes.TrimSpace(bom.Trim(content))
 	if !jsontext.Value(content).IsValid(jsontext.AllowInvalidUTF8(true)) {
 		return nil, false, &ParseError{code: parseError, detail: "The message is not JSON, or has a duplicate key. Nothing was sent."}
@@ -84,12 +84,12 @@ func Parse(content []byte) (messages []*Message, batch bool, fault *ParseError) 
 		values, batch = []jsontext.Value{content}, false
 	}
 	for _, value := range values {
-		m, fault := parseMessage(value)
-		if fault != nil {
+		m, parseErr := parseMessage(value)
+		if parseErr != nil {
 			if batch {
-				fault.id = nil
+				parseErr.id = nil
 			}
-			return nil, batch, fault
+			return nil, batch, parseErr
 		}
 		messages = append(messages, m)
 	}
@@ -98,20 +98,20 @@ func Parse(content []byte) (messages []*Message, batch bool, fault *ParseError) 
 
 func parseMessage(raw []byte) (*Message, *ParseError) {
 	whole, _ := parseObject(raw)
-	m := &Message{Raw: raw, Method: textOf(whole.get("method")), whole: whole, params: whole.child("params")}
+	m := &Message{Raw: raw, Method: textOf(whole.get("method")), root: whole, params: whole.child("params")}
 	m.meta = m.params.child("_meta")
-	fault := func(code int, detail string) (*Message, *ParseError) {
+	parseErr := func(code int, detail string) (*Message, *ParseError) {
 		return nil, &ParseError{code, m.id(), detail + " Nothing was sent."}
 	}
 	switch arguments := m.params.get("arguments"); {
-	case textOf(whole.get("jsonrpc")) != "2.0", m.Method == "" && !m.IsResponse(), whole.misspells("id", "method", "params"):
-		return fault(invalidRequest, `A JSON-RPC message is an object with "jsonrpc": "2.0", and a method, a result or an error, all in lower case.`)
+	case textOf(whole.get("jsonrpc")) != "2.0", m.Method == "" && !m.IsResponse(), whole.hasCaseVariant("id", "method", "params"):
+		return parseErr(invalidRequest, `A JSON-RPC message is an object with "jsonrpc": "2.0", and a method, a result or an error, all in lower case.`)
 	case m.Method != "tools/call":
 		return m, nil
 	case m.id() == nil:
-		return fault(invalidRequest, "A tools/call needs an id, which is a string or a number.")
-	case textOf(m.params.get("name")) == "", m.params.misspells("name", "arguments"), arguments != nil && arguments.Kind() != '{' && arguments.Kind() != 'n':
-		return fault(invalidParams, "The params of a tools/call have the tool's name, and its arguments as an object.")
+		return parseErr(invalidRequest, "A tools/call needs an id, which is a string or a number.")
+	case textOf(m.params.get("name")) == "", m.params.hasCaseVariant("name", "arguments"), arguments != nil && arguments.Kind() != '{' && arguments.Kind() != 'n':
+		return parseErr(invalidParams, "The params of a tools/call have the tool's name, and its arguments as an object.")
 	}
 	m.Tool = textOf(m.params.get("name"))
 	return m, nil
@@ -119,7 +119,7 @@ func parseMessage(raw []byte) (*Message, *ParseError) {
 
 // id is nil unless it is a string or a number.
 func (m *Message) id() jsontext.Value {
-	if id := m.whole.get("id"); id.Kind() == '"' || id.Kind() == '0' {
+	if id := m.root.get("id"); id.Kind() == '"' || id.Kind() == '0' {
 		return id
 	}
 	return nil
@@ -137,12 +137,12 @@ func (m *Message) ID() string {
 
 // IsResponse is true of a result or an error.
 func (m *Message) IsResponse() bool {
-	return m.whole.get("method") == nil && (m.whole.get("result") != nil || m.whole.get("error") != nil)
+	return m.root.get("method") == nil && (m.root.get("result") != nil || m.root.get("error") != nil)
 }
 
 // Succeeded is true of a result.
 func (m *Message) Succeeded() bool {
-	return m.whole.get("result").Kind() == '{' && m.whole.get("error").Kind() != '{'
+	return m.root.get("result").Kind() == '{' && m.root.get("error").Kind() != '{'
 }
 
 // Version is the revision that a request names, as those do from 2026-07-28 on, or else "".
@@ -153,7 +153,7 @@ func (m *Message) Cancels() string {
 	if m.Method != "notifications/cancelled" {
 		return ""
 	}
-	return (&Message{whole: object{{"id", m.params.get("requestId")}}}).ID()
+	return (&Message{root: object{{"id", m.params.get("requestId")}}}).ID()
 }
 
 // Traceparent is the trace context in `_meta`, if any.
@@ -167,8 +167,8 @@ func (m *Message) Arguments() []byte {
 	return []byte("{}")
 }
 
-// WithRunAndStep lays the run and the step in `_meta` over those in a header. They are those of this very
-// call, while a client's headers may be as old as its connection.
+// WithRunAndStep overrides a header's run and step with those in `_meta`. `_meta` belongs to this call, while a
+// client's headers may be as old as its connection.
 func (m *Message) WithRunAndStep(h wire.Header) (wire.Header, error) {
 	for _, name := range []string{metaRun, metaStep, metaKey} {
 		if value := m.meta.get(name); value != nil && value.Kind() != '"' {
@@ -208,7 +208,7 @@ func (m *Message) outgoing(arguments []byte) []byte {
 	if !sameMeta {
 		params = params.with("_meta", meta.bytes())
 	}
-	return m.whole.with("params", params.bytes()).bytes()
+	return m.root.with("params", params.bytes()).bytes()
 }
 
 // RefuseBatch answers each request of a batch with an error.

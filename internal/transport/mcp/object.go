@@ -83,8 +83,8 @@ func (o object) with(name string, value []byte) object {
 	return append(o, member{name, value})
 }
 
-// misspells reports whether a member is one of the names in another case, which some servers take for that name.
-func (o object) misspells(names ...string) bool {
+// hasCaseVariant reports whether a member has one of the names in another case. Some servers ignore the case.
+func (o object) hasCaseVariant(names ...string) bool {
 	return slices.ContainsFunc(o, func(m member) bool {
 		return slices.ContainsFunc(names, func(name string) bool { return m.name != name && strings.EqualFold(m.name, name) })
 	})
@@ -101,7 +101,7 @@ func (o object) bytes() []byte {
 	return append(out, '}')
 }
 
-// OneLine gives JSON with no line break. There they can only be white space.
+// OneLine removes the line breaks from JSON. In valid JSON they can only be white space.
 func OneLine(message []byte) []byte {
 	if !bytes.ContainsAny(message, "\r\n") {
 		return message

@@ -17,27 +17,27 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// reply is what a server made of one request. Its message is nil if that was an HTTP answer which is not 2xx.
+// reply is a server's answer to one request. Its message is nil if the HTTP status was not 2xx.
 type reply struct {
 	wire.Response
 	message *Message
-	// asked is the request's id, where message is nil.
-	asked string
+	// requestID is set if message is nil.
+	requestID string
 }
 
-// precedesTool is true of the JSON-RPC errors that come only before a tool runs, and of the one that asks for the call to be
-// made again. The others do not qualify, not even invalid params: a tool that has acted can pass them on from a request of its own.
-func precedesTool(failure object) bool {
+// failedBeforeTool is true of the JSON-RPC errors that occur only before a tool runs, and of the error that asks for a retry. No
+// other error qualifies, not even invalid params: a tool that has acted can pass it on from its own request.
+func failedBeforeTool(failure object) bool {
 	const headerMismatch, unsupportedVersion, visitThenRetry = -32020, -32022, -32042
 	n, _ := strconv.Atoi(string(failure.get("code")))
 	return slices.Contains([]int{parseError, headerMismatch, unsupportedVersion, visitThenRetry}, n)
 }
 
-// answer is the reply as the engine sees it. A tool's is JSON, with isError, and with that some text, so that an expression
-// can read them. Any other is an HTTP answer that may be a gateway's, and must not look like the tool's own failure.
+// answer converts the reply to the engine's form. A tool's reply becomes JSON that always has isError, and text if it
+// failed, for expressions to read. Any other reply may be a gateway's, and must not look like the tool's own failure.
 func (r *reply) answer() *upstream.Answer {
 	status, header, body := r.Status, payload.DecodedHeader(r.Header).With("Content-Type", wire.NotFromTool), r.Body
-	if m := cmp.Or(r.message, r.reflected()); m != nil {
+	if m := cmp.Or(r.message, r.errorInBody()); m != nil {
 		var result object
 		status, result = resultOf(m)
 		if result.get("isError").Kind() != 't' {
@@ -48,27 +48,27 @@ func (r *reply) answer() *upstream.Answer {
 	return &upstream.Answer{Status: status, Header: header, Size: int64(len(body)), Arrived: true, Body: io.NopCloser(bytes.NewReader(body))}
 }
 
-// reflected is the error that the call itself ended in, if the status only reflects that, as 400 and 404 do from 2026-07-28 on.
-func (r *reply) reflected() *Message {
+// errorInBody returns the call's JSON-RPC error if the HTTP status only mirrors it, as 400 and 404 do from 2026-07-28 on.
+func (r *reply) errorInBody() *Message {
 	if r.Status != http.StatusBadRequest && r.Status != http.StatusNotFound {
 		return nil
 	}
 	m := responseIn(r.Body)
-	if m == nil || m.Succeeded() || m.ID() != r.asked || r.Status == http.StatusNotFound && string(m.whole.child("error").get("code")) != strconv.Itoa(noSuchMethod) {
+	if m == nil || m.Succeeded() || m.ID() != r.requestID || r.Status == http.StatusNotFound && string(m.root.child("error").get("code")) != strconv.Itoa(noSuchMethod) {
 		return nil
 	}
 	return m
 }
 
 func resultOf(m *Message) (status int, result object) {
-	if failure := m.whole.child("error"); !m.Succeeded() {
+	if failure := m.root.child("error"); !m.Succeeded() {
 		result = textResult(textOf(failure.get("message")), true).with("error", failure.bytes())
-		if precedesTool(failure) {
+		if failedBeforeTool(failure) {
 			return http.StatusBadRequest, result
 		}
 		return http.StatusInternalServerError, result
 	}
-	result = m.whole.child("result")
+	result = m.root.child("result")
 	switch kind := textOf(result.get("resultType")); {
 	case kind == "input_required":
 		return wire.StatusInputRequired, result
@@ -117,8 +117,8 @@ func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
 	return m.respond(textResult(text, true), ResultMeta{outcome, p.Effect, string(p.Code)})
 }
 
-// Answer gives the tool call an answer that the ledger, a lookup or a person had. One that is not a
-// tool's result becomes the content of one.
+// Answer responds to the tool call with an answer from the ledger, a lookup or a person. An answer that is not a tool's
+// result is wrapped in one.
 func (m *Message) Answer(stored *wire.Response, mark ResultMeta) []byte {
 	result, isObject := parseObject(stored.Body)
 	wantedTask := result.get("task").Kind() == '{' && m.params.get("task") != nil

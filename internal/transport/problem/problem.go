@@ -43,8 +43,8 @@ const (
 	NotOnTape          Code = "not-on-tape"
 )
 
-// usual gives a code's usual status, and whether a retry can usually help.
-func (c Code) usual() (status int, retry bool) {
+// defaults returns a code's usual status, and whether a retry can usually help.
+func (c Code) defaults() (status int, retry bool) {
 	switch c {
 	case MissingKey, BadRequest:
 		return http.StatusBadRequest, false
@@ -89,7 +89,7 @@ type Problem struct {
 
 // New makes a problem with its code's usual status. The detail should say what to do next.
 func New(code Code, format string, args ...any) *Problem {
-	status, retry := code.usual()
+	status, retry := code.defaults()
 	p := &Problem{Code: code, Status: status, Detail: fmt.Sprintf(format, args...)}
 	if retry {
 		p.RetryAfter = time.Second
@@ -121,7 +121,6 @@ func (p *Problem) AboutAnothers(effect string) *Problem {
 	return p
 }
 
-// WithStatus replaces the usual status.
 func (p *Problem) WithStatus(status int) *Problem {
 	p.Status = status
 	return p

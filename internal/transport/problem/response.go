@@ -65,7 +65,7 @@ func (p *Problem) ResponseTo(request wire.Header) *wire.Response {
 	return r
 }
 
-// BareResponseTo is ResponseTo with no hint either way, for a call that the sidecar does not guard.
+// BareResponseTo is ResponseTo without the retry hints, for a call that the sidecar does not guard.
 func (p *Problem) BareResponseTo(request wire.Header) *wire.Response {
 	if isFromAWSSDK(request) {
 		return p.awsResponse(request)

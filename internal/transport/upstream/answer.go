@@ -28,23 +28,23 @@ func (x *exchange) readHead(req Request) (*Answer, error) {
 			return nil, err
 		}
 		if h.StatusCode() == http.StatusSwitchingProtocols && req.Upgrade != "" && x.written == nil {
-			return x.switched(wire.Collect(h.All())), nil
+			return x.switchProtocols(wire.Collect(h.All())), nil
 		}
 		if h.StatusCode() == http.StatusSwitchingProtocols || interim == maxInterim {
 			return nil, fmt.Errorf("the upstream sent %d and no final answer", h.StatusCode())
 		}
 	}
 	header := wire.Collect(h.All())
-	x.left, x.reusable = int64(h.ContentLength()), !h.ConnectionClose()
+	x.remaining, x.reusable = int64(h.ContentLength()), !h.ConnectionClose()
 	switch {
 	case wire.HasNoBody(req.Message.Method, h.StatusCode()):
-		x.left = 0
-	case x.left == -1:
+		x.remaining = 0
+	case x.remaining == -1:
 		x.chunks = httputil.NewChunkedReader(x.conn.reader)
 	}
 	x.answer = &Answer{
 		Status: h.StatusCode(), Header: header.Forwardable(), Body: x,
-		unframed: x.left == -2, Size: x.left, Arrived: x.left >= 0 && x.left <= int64(x.conn.reader.Buffered()),
+		unframed: x.remaining == -2, Size: x.remaining, Arrived: x.remaining >= 0 && x.remaining <= int64(x.conn.reader.Buffered()),
 		Announced: header.Values("Trailer"),
 	}
 	if reason := h.StatusMessage(); string(reason) != http.StatusText(h.StatusCode()) && httpguts.ValidHeaderFieldValue(string(reason)) {
@@ -53,10 +53,10 @@ func (x *exchange) readHead(req Request) (*Answer, error) {
 	return x.answer, nil
 }
 
-// switched hands the connection over.
-func (x *exchange) switched(header wire.Header) *Answer {
-	if x.watch != nil {
-		x.watch.stop()
+// switchProtocols hands the connection to the caller after a 101.
+func (x *exchange) switchProtocols(header wire.Header) *Answer {
+	if x.watcher != nil {
+		x.watcher.stop()
 	}
 	passed := append(header.Forwardable(), wire.Field{Name: "Connection", Value: "Upgrade"}, wire.Field{Name: "Upgrade", Value: header.Get("Upgrade")})
 	early, _ := x.conn.reader.Peek(x.conn.reader.Buffered())
@@ -65,7 +65,7 @@ func (x *exchange) switched(header wire.Header) *Answer {
 
 func (x *exchange) Read(p []byte) (n int, err error) {
 	switch {
-	case x.left == 0:
+	case x.remaining == 0:
 		return 0, io.EOF
 	case x.chunks != nil:
 		n, err = x.chunks.Read(p)
@@ -74,14 +74,14 @@ func (x *exchange) Read(p []byte) (n int, err error) {
 		} else if err := x.readTrailer(); err != nil {
 			return n, err
 		}
-		x.left = 0
+		x.remaining = 0
 		return n, io.EOF
-	case x.left < 0:
+	case x.remaining < 0:
 		return x.conn.reader.Read(p)
 	}
-	n, err = x.conn.reader.Read(p[:min(int64(len(p)), x.left)])
-	x.left -= int64(n)
-	if errors.Is(err, io.EOF) && x.left > 0 {
+	n, err = x.conn.reader.Read(p[:min(int64(len(p)), x.remaining)])
+	x.remaining -= int64(n)
+	if errors.Is(err, io.EOF) && x.remaining > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
@@ -104,15 +104,15 @@ func (x *exchange) readTrailer() error {
 	return errors.New("the answer's trailer is too long")
 }
 
-// Close keeps the connection only if both messages went over it whole. It never fails: a TLS peer
-// that has already left would make it, and fasthttp would then cut off an answer that was complete.
+// Close reuses the connection only if the request and the answer were both complete. It returns no error. Closing fails
+// if a TLS peer has already left, and fasthttp would then cut off a complete answer.
 func (x *exchange) Close() error {
 	if x.closed {
 		return nil
 	}
 	x.closed = true
-	cut := x.watch != nil && x.watch.stop()
-	keep := !cut && x.reusable && x.left == 0 && x.conn.reader.Buffered() == 0
+	cut := x.watcher != nil && x.watcher.stop()
+	keep := !cut && x.reusable && x.remaining == 0 && x.conn.reader.Buffered() == 0
 	if x.written != nil {
 		select {
 		case err := <-x.written:

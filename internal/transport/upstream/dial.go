@@ -19,8 +19,8 @@ import (
 
 const dialTimeout = 30 * time.Second
 
-// way is how a connection is made. Only requests with the same way share one.
-type way struct {
+// connKey says how a connection is made. Only requests with the same key share a connection.
+type connKey struct {
 	origin wire.Origin
 	link   *wire.Link
 	// relayed is true if the connection ends at the link's proxy, which is given whole URLs.
@@ -29,23 +29,23 @@ type way struct {
 
 var direct = new(wire.Link)
 
-func wayOf(req Request) way {
+func connKeyOf(req Request) connKey {
 	link := cmp.Or(req.Link, direct)
 	// A proxy would drop an upgrade, and would put the dial address in Host.
-	return way{req.Origin, link, link.Proxy != nil && !req.Origin.TLS && link.Dial == "" && req.Upgrade == ""}
+	return connKey{req.Origin, link, link.Proxy != nil && !req.Origin.TLS && link.Dial == "" && req.Upgrade == ""}
 }
 
 // Tunnel connects to an address, for bytes that the sidecar does not look at. Via is the caller's
 // header of that name. Every error is a *NotSentError.
 func (c *Client) Tunnel(address string, link *wire.Link, via []string) (net.Conn, error) {
-	cn, err := c.dial(way{origin: wire.Origin{Address: address}, link: link}, via, time.Time{})
+	cn, err := c.dial(connKey{origin: wire.Origin{Address: address}, link: link}, via, time.Time{})
 	if err != nil {
 		return nil, &NotSentError{err}
 	}
 	return cn.Conn, nil
 }
 
-func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err error) {
+func (c *Client) dial(w connKey, via []string, deadline time.Time) (_ *conn, err error) {
 	if c.Offline {
 		return nil, errors.New("the sidecar is playing a tape")
 	}
@@ -74,19 +74,19 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 	if err != nil {
 		return nil, err
 	}
-	cn := &conn{Conn: tcp, way: w}
+	cn := &conn{Conn: tcp, key: w}
 	cn.raw, err = tcp.(*net.TCPConn).SyscallConn()
 	if err == nil {
 		err = tcp.SetDeadline(limit)
 	}
 	if err == nil && first.TLS {
-		cn.Conn, err = c.secure(cn.Conn, first, nil)
+		cn.Conn, err = c.handshakeTLS(cn.Conn, first, nil)
 	}
 	if err == nil && proxy != nil && !w.relayed {
-		cn.Conn, err = c.through(cn.Conn, proxy, address, via)
+		cn.Conn, err = c.connectTunnel(cn.Conn, proxy, address, via)
 	}
 	if err == nil && w.origin.TLS {
-		cn.Conn, err = c.secure(cn.Conn, w.origin, w.link.TLS)
+		cn.Conn, err = c.handshakeTLS(cn.Conn, w.origin, w.link.TLS)
 	}
 	if err == nil {
 		err = cn.SetDeadline(deadline)
@@ -97,8 +97,8 @@ func (c *Client) dial(w way, via []string, deadline time.Time) (_ *conn, err err
 	return cn, err
 }
 
-// secure always verifies the server's certificate.
-func (c *Client) secure(under net.Conn, origin wire.Origin, own *tls.Config) (net.Conn, error) {
+// handshakeTLS always verifies the server's certificate.
+func (c *Client) handshakeTLS(under net.Conn, origin wire.Origin, own *tls.Config) (net.Conn, error) {
 	config := &tls.Config{ServerName: origin.Host(), NextProtos: []string{"http/1.1"}, MinVersion: tls.VersionTLS12, ClientSessionCache: c.sessions}
 	if own != nil {
 		config.RootCAs, config.Certificates, config.ClientSessionCache = own.RootCAs, own.Certificates, own.ClientSessionCache
@@ -107,14 +107,14 @@ func (c *Client) secure(under net.Conn, origin wire.Origin, own *tls.Config) (ne
 	return secure, secure.Handshake()
 }
 
-// through asks a proxy for a tunnel.
-func (c *Client) through(cn net.Conn, proxy *url.URL, address string, via []string) (net.Conn, error) {
+// connectTunnel asks a proxy for a tunnel.
+func (c *Client) connectTunnel(cn net.Conn, proxy *url.URL, address string, via []string) (net.Conn, error) {
 	header := wire.Header{{Name: "Host", Value: address}}
 	for _, hop := range via {
 		header = append(header, wire.Field{Name: "Via", Value: hop})
 	}
 	head := []byte("CONNECT " + address + " HTTP/1.1\r\n")
-	for _, f := range append(header, c.forProxy(proxy)...) {
+	for _, f := range append(header, c.proxyHeaders(proxy)...) {
 		head = f.Append(head)
 	}
 	if _, err := cn.Write(append(head, "\r\n"...)); err != nil {
@@ -138,8 +138,8 @@ func refusedBy(proxy *url.URL, status int) error {
 	return fmt.Errorf("the proxy at %s answered %d %s", proxy.Host, status, http.StatusText(status))
 }
 
-// forProxy is the fields that only a proxy gets.
-func (c *Client) forProxy(proxy *url.URL) wire.Header {
+// proxyHeaders returns the fields that only a proxy gets.
+func (c *Client) proxyHeaders(proxy *url.URL) wire.Header {
 	header := wire.Header{c.via}
 	if proxy.User != nil {
 		password, _ := proxy.User.Password()

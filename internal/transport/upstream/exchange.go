@@ -12,8 +12,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// smallBody is written with its head, before the answer is read. A larger one is written
-// meanwhile, since an upstream may answer, and stop reading, before it has it all.
+// A body up to smallBody is written with its head, before the answer is read. A larger body is written concurrently,
+// since an upstream may answer and stop reading before it has the whole body.
 const smallBody = 16 << 10
 
 // Send implements Sender.
@@ -22,14 +22,14 @@ func (c *Client) Send(req Request) (*Answer, error) {
 	if req.Timeout > 0 {
 		deadline = time.Now().Add(req.Timeout)
 	}
-	suspect := c.piles.add(req.Origin)
-	defer c.piles.remove(req.Origin)
+	mayLoop := c.loops.add(req.Origin)
+	defer c.loops.remove(req.Origin)
 	cn, err := c.connect(req, deadline)
 	if err != nil {
 		return nil, &NotSentError{err}
 	}
 	x := &exchange{client: c, conn: cn, stream: req.Stream}
-	cn.head = appendHead(cn.head[:0], c.forHop(req, cn.way, suspect))
+	cn.head = appendHead(cn.head[:0], c.withHopHeaders(req, cn.key, mayLoop))
 	if req.Check != nil {
 		if err := req.Check(); err != nil {
 			_ = cn.Close()
@@ -40,7 +40,7 @@ func (c *Client) Send(req Request) (*Answer, error) {
 		cn.head = append(cn.head, req.Message.Body...)
 		if n, err := cn.Write(cn.head); err != nil {
 			_ = cn.Close()
-			if n == 0 && !req.Origin.TLS && cn.way.link.Proxy == nil { // TLS does not say how much of a failed record went out
+			if n == 0 && !req.Origin.TLS && cn.key.link.Proxy == nil { // TLS does not say how much of a failed record went out
 				return nil, &NotSentError{err}
 			}
 			return nil, err
@@ -50,11 +50,11 @@ func (c *Client) Send(req Request) (*Answer, error) {
 		go func() { x.written <- x.writeLarge(req) }()
 	}
 	if req.Caller != nil {
-		x.watch = x.watchCaller(req.Caller)
+		x.watcher = x.watchCaller(req.Caller)
 	}
 	answer, err := x.readHead(req)
-	if err == nil && cn.way.relayed && answer.Status == http.StatusProxyAuthRequired {
-		err = &NotSentError{refusedBy(cn.way.link.Proxy, answer.Status)}
+	if err == nil && cn.key.relayed && answer.Status == http.StatusProxyAuthRequired {
+		err = &NotSentError{refusedBy(cn.key.link.Proxy, answer.Status)}
 	}
 	if err != nil {
 		_ = x.Close()
@@ -63,17 +63,17 @@ func (c *Client) Send(req Request) (*Answer, error) {
 	return answer, nil
 }
 
-// forHop adds to a request what only the next hop is to see.
-func (c *Client) forHop(req Request, w way, suspect bool) Request {
-	if !w.relayed && !suspect && req.Upgrade == "" {
+// withHopHeaders adds the headers that are only for the next hop.
+func (c *Client) withHopHeaders(req Request, w connKey, mayLoop bool) Request {
+	if !w.relayed && !mayLoop && req.Upgrade == "" {
 		return req
 	}
 	m := *req.Message
 	req.Message, m.Header = &m, slices.Clip(m.Header)
 	if w.relayed {
 		m.Target = "http://" + cmp.Or(m.Header.Get("Host"), req.Origin.Address) + m.Target
-		m.Header = append(m.Header, c.forProxy(w.link.Proxy)...)
-	} else if suspect {
+		m.Header = append(m.Header, c.proxyHeaders(w.link.Proxy)...)
+	} else if mayLoop {
 		m.Header = append(m.Header, c.via)
 	}
 	if req.Upgrade != "" {
@@ -115,14 +115,14 @@ type exchange struct {
 	client  *Client
 	conn    *conn
 	stream  io.ReadCloser
-	written chan error // nil if the request was written in one piece
-	watch   *watch     // nil if no caller is watched
+	written chan error     // nil if the request was written in one piece
+	watcher *hangupWatcher // nil if no caller is watched
 
-	answer   *Answer
-	chunks   io.Reader // nil unless the answer is chunked
-	left     int64     // negative if the answer is chunked, or ends with the connection
-	reusable bool
-	closed   bool
+	answer    *Answer
+	chunks    io.Reader // nil unless the answer is chunked
+	remaining int64     // negative if the answer is chunked, or ends with the connection
+	reusable  bool
+	closed    bool
 }
 
 func (x *exchange) writeLarge(req Request) error {

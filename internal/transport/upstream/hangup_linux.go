@@ -2,7 +2,7 @@ package upstream
 
 import "golang.org/x/sys/unix"
 
-// peerHasClosed also sees a close that lies behind unread bytes, as it does after TLS's farewell.
+// peerHasClosed also detects a close that follows unread bytes, such as TLS's close_notify.
 func peerHasClosed(fd uintptr) bool {
 	asked := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
 	n, err := unix.Poll(asked, 0)

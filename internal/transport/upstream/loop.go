@@ -63,47 +63,47 @@ func isLocal(ip netip.Addr) bool {
 	})
 }
 
-// HasSent reports whether a request bears this client's mark, and so has come round in a loop.
+// HasSent reports whether a request has this client's Via header, which means that it has looped back.
 func (c *Client) HasSent(h wire.Header) bool {
 	return slices.ContainsFunc(h, func(f wire.Field) bool { return wire.SameName(f.Name, "Via") && strings.Contains(f.Value, c.via.Value) })
 }
 
-// firstSuspicion is how many requests must wait on one origin before one of them is marked.
-const firstSuspicion = 128
+// loopThreshold is how many requests must be in flight to one origin before one of them gets a Via header.
+const loopThreshold = 128
 
-// piles finds the loops that no address shows, such as one through a port forward. To mark every
-// request would change them all. But each turn of a loop waits for the next, so its requests pile
-// up, and it is enough to mark one whenever a pile doubles.
-type piles struct {
-	mu sync.Mutex
-	at map[wire.Origin]pile
+// loopDetector finds the loops that no address reveals, such as one through a port forward. A Via header on every
+// request would change them all. But each request in a loop waits for the next, so the number in flight grows. It is
+// enough to mark one request whenever that number doubles.
+type loopDetector struct {
+	mu       sync.Mutex
+	byOrigin map[wire.Origin]inFlight
 }
 
-type pile struct{ size, marked int }
+type inFlight struct{ count, markedAt int }
 
-func (p *piles) add(origin wire.Origin) (mark bool) {
+func (p *loopDetector) add(origin wire.Origin) (mark bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := p.at[origin]
-	now.size++
-	if now.size >= max(firstSuspicion, 2*now.marked) {
-		now.marked, mark = now.size, true
+	now := p.byOrigin[origin]
+	now.count++
+	if now.count >= max(loopThreshold, 2*now.markedAt) {
+		now.markedAt, mark = now.count, true
 	}
-	p.at[origin] = now
+	p.byOrigin[origin] = now
 	return mark
 }
 
-func (p *piles) remove(origin wire.Origin) {
+func (p *loopDetector) remove(origin wire.Origin) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	now := p.at[origin]
-	now.size--
-	if now.size == 0 {
-		delete(p.at, origin)
+	now := p.byOrigin[origin]
+	now.count--
+	if now.count == 0 {
+		delete(p.byOrigin, origin)
 		return
 	}
-	if now.size <= now.marked/4 {
-		now.marked /= 2
+	if now.count <= now.markedAt/4 {
+		now.markedAt /= 2
 	}
-	p.at[origin] = now
+	p.byOrigin[origin] = now
 }

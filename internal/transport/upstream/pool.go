@@ -16,9 +16,9 @@ import (
 )
 
 const (
-	// A request that crosses the server's close of an idle connection is unknown, and may need a
-	// person. So connections are dropped before servers commonly do it: gunicorn after 2 s; Node,
-	// uvicorn and Apache after 5 s.
+	// If a server closes an idle connection just as a request is sent, the outcome is unknown, and may need a person. So
+	// idle connections are dropped before common servers drop them: gunicorn after 2 s, and Node, uvicorn and Apache after
+	// 5 s.
 	maxIdleTime  = 1500 * time.Millisecond
 	maxIdleConns = 1024 // for each origin
 )
@@ -30,12 +30,12 @@ type Client struct {
 
 	maxHead  int
 	own      []netip.AddrPort
-	via      wire.Field // its mark on a request that might come back
-	piles    piles
+	via      wire.Field // identifies a request that loops back
+	loops    loopDetector
 	sessions tls.ClientSessionCache
 
 	mu      sync.Mutex
-	idle    map[way][]*conn // the most recent last
+	idle    map[connKey][]*conn // the most recent last
 	sweeper *time.Timer
 	closed  bool
 }
@@ -44,13 +44,13 @@ type Client struct {
 func NewClient(maxHead int, own ...netip.AddrPort) *Client {
 	return &Client{
 		maxHead: maxHead, own: own, via: wire.Field{Name: "Via", Value: "1.1 sidecar-" + strings.ToLower(rand.Text()[:12])},
-		piles: piles{at: map[wire.Origin]pile{}}, sessions: tls.NewLRUClientSessionCache(0), idle: map[way][]*conn{},
+		loops: loopDetector{byOrigin: map[wire.Origin]inFlight{}}, sessions: tls.NewLRUClientSessionCache(0), idle: map[connKey][]*conn{},
 	}
 }
 
 type conn struct {
 	net.Conn
-	way       way
+	key       connKey
 	raw       syscall.RawConn
 	reader    *bufio.Reader
 	head      []byte // kept for the next request
@@ -58,7 +58,7 @@ type conn struct {
 }
 
 func (c *Client) connect(req Request, deadline time.Time) (*conn, error) {
-	for w := wayOf(req); ; {
+	for w := connKeyOf(req); ; {
 		cn := c.takeIdle(w)
 		if cn == nil {
 			cn, err := c.dial(w, req.Message.Header.Values("Via"), deadline)
@@ -69,14 +69,14 @@ func (c *Client) connect(req Request, deadline time.Time) (*conn, error) {
 			return cn, nil
 		}
 		// The server may have closed it, or left a 408 there that would be read as the answer.
-		if time.Since(cn.idleSince) < maxIdleTime && cn.SetDeadline(deadline) == nil && cn.isQuiet() {
+		if time.Since(cn.idleSince) < maxIdleTime && cn.SetDeadline(deadline) == nil && cn.isReusable() {
 			return cn, nil
 		}
 		_ = cn.Close()
 	}
 }
 
-func (c *Client) takeIdle(w way) *conn {
+func (c *Client) takeIdle(w connKey) *conn {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	conns := c.idle[w]
@@ -91,9 +91,9 @@ func (c *Client) takeIdle(w way) *conn {
 func (c *Client) putIdle(cn *conn) {
 	cn.idleSince = time.Now()
 	c.mu.Lock()
-	keep := !c.closed && len(c.idle[cn.way]) < maxIdleConns
+	keep := !c.closed && len(c.idle[cn.key]) < maxIdleConns
 	if keep {
-		c.idle[cn.way] = append(c.idle[cn.way], cn)
+		c.idle[cn.key] = append(c.idle[cn.key], cn)
 		if c.sweeper == nil {
 			c.sweeper = time.AfterFunc(maxIdleTime, c.sweep)
 		}

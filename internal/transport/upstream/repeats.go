@@ -79,8 +79,8 @@ func singleSlot(name string) int {
 	return slices.IndexFunc(singleSlotFields, func(field string) bool { return wire.SameName(name, field) })
 }
 
-// mergeRepeats writes each such field once, as a list. Codings add up. A framing that is merely repeated
-// counts once, and one that contradicts itself remains a list, which fasthttp rejects.
+// mergeRepeats writes each such field once, as a list. Content codings are all kept. Equal framing values count once.
+// Conflicting framing values remain a list, which fasthttp rejects.
 func mergeRepeats(head string) string {
 	var merged strings.Builder
 	values := make([][]string, len(singleSlotFields))

@@ -41,18 +41,18 @@ type Request struct {
 	// number if that is negative. Closing it must end a Read that is under way.
 	Stream     io.ReadCloser
 	StreamSize int64
-	// Trailer, if set, is asked once a Stream of unknown size has ended.
+	// Trailer, if set, is called once a Stream of unknown size has ended.
 	Trailer func() wire.Header
-	// Timeout bounds all from the dial to the end of the answer. With zero, only the dial is bounded.
+	// Timeout runs from the dial to the end of the answer. If it is zero, only the dial has a timeout.
 	Timeout time.Duration
-	// Check, if set, is asked just before the first byte is written. If it fails, none is.
+	// Check, if set, is called just before the first byte is written. If it fails, nothing is written.
 	Check func() error
 	// Caller, if set, is the connection on whose behalf this is sent. Soon after its peer hangs up,
 	// the upstream's connection is closed too.
 	Caller syscall.Conn
 }
 
-// Answer is an answer whose body is still to be read.
+// Answer is a response whose body is still to be read.
 type Answer struct {
 	Status int
 	// Reason is the text after the status, if it is not the usual one.
@@ -71,7 +71,7 @@ type Answer struct {
 	// Switched, after a 101, is the connection, and takes Body's place.
 	Switched net.Conn
 
-	// unframed is true if the body ends with the connection, so that only its content can show a cut.
+	// unframed is true if the body ends with the connection, so that only its content can reveal truncation.
 	unframed bool
 }
 
@@ -90,7 +90,6 @@ func IsNotSent(err error) bool {
 	return ok
 }
 
-// IsTimeout reports whether err is a time-out.
 func IsTimeout(err error) bool {
 	timeout, ok := errors.AsType[interface {
 		error
@@ -99,7 +98,7 @@ func IsTimeout(err error) bool {
 	return ok && timeout.Timeout()
 }
 
-// Describe words a failed send for a caller or a log. It quotes nothing from either message.
+// Describe explains a failed send to a caller or in a log. It quotes nothing from the request or the answer.
 func Describe(err error) string {
 	switch _, network := errors.AsType[net.Error](err); {
 	case IsNotSent(err):
@@ -114,7 +113,7 @@ func Describe(err error) string {
 	return "the upstream's answer is not valid HTTP"
 }
 
-// ReadUpTo reads the body, or if it is longer than limit, more than limit bytes of it. What it gives is never nil.
+// ReadUpTo reads the whole body, or stops once it has more than limit bytes. The body that it returns is never nil.
 func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
 	const trusted = 64 << 10 // more is allocated only as it arrives
 	if a.Size >= 0 && a.Size <= limit {

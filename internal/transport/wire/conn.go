@@ -7,7 +7,7 @@ import (
 	"net"
 )
 
-// PrependBytes gives a connection on which bytes that were already read come again.
+// PrependBytes returns a connection whose reads return early first. It puts back bytes that were read ahead.
 func PrependBytes(c net.Conn, early []byte) net.Conn {
 	if len(early) == 0 {
 		return c

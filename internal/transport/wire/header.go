@@ -29,7 +29,7 @@ type Field struct{ Name, Value string }
 // receiver, so a Header can be shared.
 type Header []Field
 
-// Collect copies the fields that a parser lends into one piece of memory.
+// Collect copies the fields out of a parser's buffers, into one string that they share.
 func Collect(fields iter.Seq2[[]byte, []byte]) Header {
 	c := collectors.Get().(*collector)
 	defer collectors.Put(c)
@@ -132,7 +132,7 @@ func MediaType(contentType string) string {
 	return strings.TrimSpace(media)
 }
 
-// IsOwnHop reports whether a header of this name never crosses the sidecar.
+// IsOwnHop reports whether a header is never forwarded: it is hop-by-hop, or is for a proxy or the sidecar.
 func IsOwnHop(name string) bool {
 	return NameIn(name, []string{"Connection", "Keep-Alive", "TE", "Trailer", "Transfer-Encoding", "Upgrade"}) ||
 		hasPrefix(name, "Proxy-") || hasPrefix(name, "Sidecar-")

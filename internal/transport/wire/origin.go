@@ -60,7 +60,6 @@ func (o Origin) Host() string {
 	return host
 }
 
-// Scheme is http or https.
 func (o Origin) Scheme() string {
 	if o.TLS {
 		return "https"

@@ -20,26 +20,26 @@ func CleanPath(raw string) (Path, bool) {
 	return clean(segments)
 }
 
-// Interpretations gives the different paths that servers take a written one for, CleanPath's first. Those
-// that decode before they split see an encoded slash as a separator, and some of them have resolved
-// the dot segments by then. It reports false if any reading climbs above the root.
+// Interpretations returns the different ways in which servers read a raw path, with CleanPath's first. A server that
+// decodes before it splits treats an encoded slash as a separator. Some of those servers resolve dot segments first. It
+// reports false if any interpretation climbs above the root.
 func Interpretations(raw string) ([]Path, bool) {
 	path, inside := CleanPath(raw)
-	readings := []Path{path}
+	paths := []Path{path}
 	if !strings.Contains(raw, "%") {
-		return readings, inside
+		return paths, inside
 	}
 	late, lateInside := clean(strings.Split(path.String(), "/"))
 	early, earlyInside := clean(strings.Split(Unescape(raw), "/"))
 	for _, p := range []Path{early, late} {
-		if !slices.ContainsFunc(readings, func(known Path) bool { return slices.Equal(known, p) }) {
-			readings = append(readings, p)
+		if !slices.ContainsFunc(paths, func(known Path) bool { return slices.Equal(known, p) }) {
+			paths = append(paths, p)
 		}
 	}
-	return readings, inside && lateInside && earlyInside
+	return paths, inside && lateInside && earlyInside
 }
 
-// EscapesRoot reports whether any reading of a path climbs above its root.
+// EscapesRoot reports whether any interpretation of a path climbs above its root.
 func EscapesRoot(raw string) bool {
 	if !strings.Contains(raw, "..") && !strings.Contains(raw, "%") {
 		return false
@@ -85,6 +85,5 @@ func Unescape(s string) string {
 	return string(out)
 }
 
-// Escape percent-encodes all but the unreserved characters, so that s is one inert value
-// anywhere in a URL or a form.
+// Escape percent-encodes all but the unreserved characters, so that s is safe anywhere in a URL or a form.
 func Escape(s string) string { return strings.ReplaceAll(url.QueryEscape(s), "+", "%20") }

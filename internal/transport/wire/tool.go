@@ -8,9 +8,9 @@ import (
 // A call of an MCP tool is a request with MethodTool, whose path ends in the tool's name and whose body is its arguments.
 const (
 	MethodTool = "TOOL"
-	// StatusInputRequired answers one if the tool has not run, and wants more input first.
+	// StatusInputRequired is the status of a tool call that has not run, and needs more input first.
 	StatusInputRequired = http.StatusPreconditionRequired
-	// NotFromTool is the content type of an answer to one that is only HTTP's, such as a 401 or a gateway's error.
+	// NotFromTool is the content type of an answer that came from the HTTP layer, such as a 401 or a gateway's error.
 	NotFromTool = "text/plain"
 	// StdioHost stands in for the host that a stdio server does not have. Nothing dials it.
 	StdioHost = "stdio.invalid"
@@ -18,9 +18,8 @@ const (
 
 // ToolServer says where an upstream's tools are called.
 type ToolServer struct {
-	// Name is the upstream's.
 	Name string
-	// Stdio is true if it is reached through `sidecar mcp`. Otherwise Path is its endpoint's.
+	// Stdio is true if the server is reached through `sidecar mcp`. Otherwise Path is the path of its endpoint.
 	Stdio bool
 	Path  string
 }
@@ -31,13 +30,13 @@ func ToolOf(r *Request) string {
 	return Unescape(path[strings.LastIndexByte(path, '/')+1:])
 }
 
-// EndpointOf is the path at which it calls that tool. A server may tell its tenants apart by it.
+// EndpointOf is the path at which a request calls its tool. A server may identify its tenants by this path.
 func EndpointOf(r *Request) string {
 	path := r.Path()
 	return path[:max(strings.LastIndexByte(path, '/'), 0)]
 }
 
-// ToolTarget is the reverse of those two.
+// ToolTarget builds a target that ToolOf and EndpointOf can take apart.
 func ToolTarget(endpoint, tool, query string) string {
 	if endpoint == "/" {
 		endpoint = ""

@@ -7,8 +7,8 @@ import (
 	"syscall"
 )
 
-// isQuiet reports whether an idle connection is still open, with nothing to read.
-func (cn *conn) isQuiet() bool {
+// isReusable reports whether an idle connection is still open, with nothing to read.
+func (cn *conn) isReusable() bool {
 	var peekErr error
 	err := cn.raw.Read(func(fd uintptr) bool {
 		var one [1]byte

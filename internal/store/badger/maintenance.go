@@ -16,29 +16,29 @@ import (
 
 const scrubEvery = time.Hour
 
-// unreadTable is a table that nothing may be read from before it is checked.
-type unreadTable struct {
+// unverifiedTable is a table that must be checked before anything is read from it.
+type unverifiedTable struct {
 	first, last string // its keys
 	check       func() error
 }
 
-func (s *Store) noteUnread(ids map[uint64]bool) {
-	var tables []unreadTable
+func (s *Store) setUnverified(ids map[uint64]bool) {
+	var tables []unverifiedTable
 	for _, info := range s.db.Tables() { // from the top level down, which is how compaction takes them
 		if ids[info.ID] {
-			tables = append(tables, unreadTable{
+			tables = append(tables, unverifiedTable{
 				first: string(y.ParseKey(info.Left)), last: string(y.ParseKey(info.Right)),
 				check: sync.OnceValue(func() error { return s.checkTable(info.ID) }),
 			})
 		}
 	}
-	s.unread.Store(&tables)
+	s.unverified.Store(&tables)
 }
 
-// checkUnread checks the unread tables that could hold a key from first to last. So a large ledger
-// serves at once, and yet a key in a bad block is not taken for a free one.
-func (s *Store) checkUnread(first, last string) error {
-	for _, t := range *s.unread.Load() {
+// verifyRange checks the unverified tables that could hold a key from first to last. So a large ledger can serve at
+// once, and a key in a bad block is still never reported as absent.
+func (s *Store) verifyRange(first, last string) error {
+	for _, t := range *s.unverified.Load() {
 		if t.first <= last && first <= t.last {
 			if err := t.check(); err != nil {
 				return err
@@ -48,17 +48,17 @@ func (s *Store) checkUnread(first, last string) error {
 	return nil
 }
 
-// scrubLoop checks the tables that the start left unread, and later all of them, again and again.
+// scrubLoop checks the tables that the start left unverified, and then all tables periodically.
 func (s *Store) scrubLoop() {
-	for _, t := range *s.unread.Load() {
-		if !s.pause(0) || t.check() != nil {
+	for _, t := range *s.unverified.Load() {
+		if !s.sleep(0) || t.check() != nil {
 			return
 		}
 	}
-	s.unread.Store(new([]unreadTable))
-	for s.pause(scrubEvery) {
+	s.unverified.Store(new([]unverifiedTable))
+	for s.sleep(scrubEvery) {
 		for _, info := range s.db.Tables() {
-			if !s.pause(0) || s.checkTable(info.ID) != nil {
+			if !s.sleep(0) || s.checkTable(info.ID) != nil {
 				return
 			}
 		}
@@ -76,7 +76,7 @@ func (s *Store) checkTable(id uint64) error {
 	case err == nil, !slices.ContainsFunc(s.db.Tables(), live): // compaction has deleted it meanwhile
 		return nil
 	case errors.Is(err, syscall.EMFILE), errors.Is(err, syscall.ENFILE): // that says nothing about the table
-		if !s.pause(100 * time.Millisecond) {
+		if !s.sleep(100 * time.Millisecond) {
 			return errClosed
 		}
 		return s.checkTable(id)
@@ -89,17 +89,17 @@ func (s *Store) checkTable(id uint64) error {
 }
 
 const (
-	collectEvery = time.Second
+	gcEvery = time.Second
 	// A file of the value log is rewritten once this share of it is garbage.
 	garbageShare = 0.5
 )
 
-// pause reports false once the store is closing.
-func (s *Store) pause(d time.Duration) bool { return sched.SleepUnless(s.stop, d) }
+// sleep reports false once the store is closing.
+func (s *Store) sleep(d time.Duration) bool { return sched.SleepUnless(s.stop, d) }
 
-// collectLoop lets compaction drop the versions that no snapshot can see, and frees the value log.
-func (s *Store) collectLoop() {
-	for wait := collectEvery; s.pause(wait); {
+// gcLoop lets compaction drop the versions that no snapshot can see, and frees the value log.
+func (s *Store) gcLoop() {
+	for wait := gcEvery; s.sleep(wait); {
 		s.mu.Lock()
 		oldest := s.layers.base
 		for at := range s.readers {
@@ -108,7 +108,7 @@ func (s *Store) collectLoop() {
 		s.mu.Unlock()
 		s.db.SetDiscardTs(oldest)
 
-		wait = collectEvery
+		wait = gcEvery
 		if s.checkWritable() != nil {
 			continue
 		}

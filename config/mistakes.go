@@ -6,15 +6,15 @@ import (
 	"strings"
 )
 
-// This file finds what is valid, and almost surely not what was meant.
+// This file finds settings that are valid, but almost surely mistakes.
 
 var (
-	// A value is written ${…}. As {response.body.id} or {{…}} it would be sent as it stands, and so would a path's {id}.
+	// A value is written ${…}. {response.body.id}, {{…}} and a path's {id} would all be sent literally.
 	bareValue     = regexp.MustCompile(`(?:^|[^${])(\{\{?\s*(?:request|response|effect|before|current)\.[\w.]+\s*\}\}?)`)
 	bareParameter = regexp.MustCompile(`/(\{[\w.-]+\})`)
 )
 
-// Requests lists those that the sidecar may make for the route. Some are empty.
+// Requests lists the requests that the sidecar itself may make for the route. Some are empty.
 func (r *Route) Requests() []Request {
 	requests := []Request{r.Before.AsRequest()}
 	if r.Lookup != nil {
@@ -64,8 +64,8 @@ func (n *Node) texts() (texts []Text) {
 	return append(texts, Text{n.Text, n.Pos})
 }
 
-// ownWordFor gives the setting that other tools know by this name, or else the name.
-func ownWordFor(name string) string {
+// settingForAlias maps a name that other tools use to the sidecar's setting. It returns any other name unchanged.
+func settingForAlias(name string) string {
 	switch name {
 	case "rollback", "compensate", "compensation", "revert", "cancel":
 		return "undo"

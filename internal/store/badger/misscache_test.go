@@ -46,7 +46,7 @@ func TestAnAbsenceEndsWithAWriteInTheSameBatch(t *testing.T) {
 	t.Parallel()
 	s := opened(t, t.TempDir())
 	_, err := get(s, "key/0")
-	if missing(t, err); !s.absent.since("key/0", 0) {
+	if missing(t, err); !s.misses.missingSince("key/0", 0) {
 		t.Error("the absence was not noted")
 	}
 	errs, _ := atOnce(s, needing("key/0"), putting("key", 1, 1), needing("key/0"))
@@ -58,6 +58,6 @@ func TestAnAbsenceSaysNothingOfAnotherKeyInItsSlot(t *testing.T) {
 	t.Parallel()
 	s := opened(t, t.TempDir())
 	must(t, put(s, "key", "v"))
-	s.absent.noted[s.absent.slot("key")].Store(&absence{"other", s.db.MaxVersion()})
+	s.misses.slots[s.misses.slot("key")].Store(&miss{"other", s.db.MaxVersion()})
 	must(t, s.Update(needing("key")))
 }

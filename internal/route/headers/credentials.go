@@ -10,12 +10,12 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// This file finds the stable part of a credential that is signed anew for each try. A value with no
-// part that names its owner is compared whole, so that two users are never taken for one.
+// This file finds the stable part of a credential that is signed anew for each attempt. If no part of a value names its
+// owner, the whole value is compared, so that two users are never confused.
 
 // StablePart gives the part of a credential that stays the same on a retry.
 func StablePart(credential string) string {
-	if owner, ok := signer(credential); ok {
+	if owner, ok := signatureOwner(credential); ok {
 		return owner
 	}
 	token := credential[strings.LastIndexByte(credential, ' ')+1:]
@@ -25,9 +25,9 @@ func StablePart(credential string) string {
 	return credential
 }
 
-// IsSigned reports whether a header is a signature that fits only the request that it came with.
+// IsSigned reports whether a header is a signature that is valid only for the request that it came with.
 func IsSigned(f wire.Field) bool {
-	_, signed := signer(f.Value)
+	_, signed := signatureOwner(f.Value)
 	return signed || wire.SameName(f.Name, "Signature-Input")
 }
 
@@ -53,8 +53,8 @@ func AWSKeyID(credential string) (string, bool) {
 	return id, ok
 }
 
-// signer names the owner of a request signature.
-func signer(credential string) (owner string, signed bool) {
+// signatureOwner names the owner of a request signature.
+func signatureOwner(credential string) (owner string, signed bool) {
 	if id, ok := AWSKeyID(credential); ok {
 		return "AWS " + id, true
 	}

@@ -7,9 +7,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// withOwnSegments keeps the slashes of the call's path, and of its {name...}, in one segment of a template. Escaped, they
-// would address something else, whose 404 would count as undone. No other value can add a segment.
-func (t template) withOwnSegments(call *Call, isLast bool) template {
+// withCallPath fills in request.path and {name...} in one segment of a template, with their slashes unescaped. Escaped,
+// they would address another resource, whose 404 would count as undone. No other value can add a segment.
+func (t template) withCallPath(call *Call, isLast bool) template {
 	out, begun := slices.Clone(t), false
 	for i, p := range t {
 		if p.expr != nil {
@@ -29,7 +29,7 @@ func (t template) withOwnSegments(call *Call, isLast bool) template {
 	return out
 }
 
-// segmentsOf reports whether an expression names the call's path or its rest.
+// segmentsOf returns the segments that an expression names, if it is request.path or a {name...} parameter.
 func (c *Call) segmentsOf(expression string) (wire.Path, bool) {
 	if expression == "request.path" {
 		return c.Path, true
@@ -48,7 +48,7 @@ func (c *Call) asWritten(segments wire.Path) string {
 	raw := strings.Split(c.Request.Path(), "/")
 	var written []string
 	for left := len(segments); left > 0; raw = raw[:len(raw)-1] {
-		if len(raw) == 0 || raw[len(raw)-1] != "" && wire.Unescape(raw[len(raw)-1]) != segments[left-1] { // a dot segment, or another reading
+		if len(raw) == 0 || raw[len(raw)-1] != "" && wire.Unescape(raw[len(raw)-1]) != segments[left-1] { // a dot segment, or an encoded slash
 			written = slices.Clone(segments)
 			break
 		}

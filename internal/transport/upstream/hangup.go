@@ -8,17 +8,17 @@ import (
 
 const watchInterval = time.Second
 
-// watch passes a caller's hang-up on. Without it, a long poll or a quiet stream that nobody waits
-// for would hold two connections for good, and keep its upstream working. It polls, because a read
-// would take bytes of the caller's next request.
-type watch struct {
-	mu           sync.Mutex
-	timer        *time.Timer
-	stopped, cut bool
+// hangupWatcher closes the upstream's connection when the caller hangs up. Without it, an abandoned long poll or stream
+// would hold two connections forever, and keep the upstream working. It polls, because a read would consume bytes of
+// the caller's next request.
+type hangupWatcher struct {
+	mu                      sync.Mutex
+	timer                   *time.Timer
+	stopped, closedUpstream bool
 }
 
-func (x *exchange) watchCaller(caller syscall.Conn) *watch {
-	w := &watch{}
+func (x *exchange) watchCaller(caller syscall.Conn) *hangupWatcher {
+	w := &hangupWatcher{}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.timer = time.AfterFunc(watchInterval, func() {
@@ -29,7 +29,7 @@ func (x *exchange) watchCaller(caller syscall.Conn) *watch {
 		switch {
 		case w.stopped:
 		case written && hasHungUp(caller):
-			w.cut = true
+			w.closedUpstream = true
 			_ = x.conn.Close()
 		default:
 			w.timer.Reset(watchInterval)
@@ -39,10 +39,10 @@ func (x *exchange) watchCaller(caller syscall.Conn) *watch {
 }
 
 // stop reports whether the watch has closed the upstream's connection. From now on it will not.
-func (w *watch) stop() bool {
+func (w *hangupWatcher) stop() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stopped = true
 	w.timer.Stop()
-	return w.cut
+	return w.closedUpstream
 }

@@ -1,5 +1,5 @@
-// Package headers sorts a request's headers by what they mean for a retry. Replays, approvals,
-// the sidecar's own requests and everything that is shown to people all use this one sorting.
+// Package headers classifies a request's headers by what they mean for a retry. Replays, approvals, the sidecar's own
+// requests and everything that is shown to people all use this one classification.
 package headers
 
 import (
@@ -20,8 +20,8 @@ type Rules struct {
 	Fingerprinted, Ignored []string
 }
 
-// Sorted is a request's headers by kind. Noise is left out. Except in Carried, each name is in lower
-// case and appears once, and the fields are in the order of their names.
+// Sorted is a request's headers by kind. Noise, which may change on any retry, is left out. Except in Carried, each
+// name is in lower case and appears once, and the fields are in the order of their names.
 type Sorted struct {
 	// Secrets are the credentials as they were sent, including those that are not compared.
 	Secrets wire.Header
@@ -35,7 +35,7 @@ type Sorted struct {
 	Carried wire.Header
 }
 
-// Sort sorts a request's headers.
+// Sort classifies a request's headers.
 func (r *Rules) Sort(header wire.Header) Sorted {
 	var s Sorted
 	for _, f := range header {
@@ -77,7 +77,7 @@ func contextValue(name, value string) (compared string, matters bool) {
 		return strings.ReplaceAll(value, " ", ""), value != "*"
 	case "content-type":
 		media := wire.MediaType(value)
-		isJSON := strings.Contains(media, "json") && !strings.Contains(media, "patch") // the kinds of patch read one body differently
+		isJSON := strings.Contains(media, "json") && !strings.Contains(media, "patch") // patch formats give one body different meanings
 		return media, !isJSON && media != "application/x-www-form-urlencoded" && media != "multipart/form-data"
 	}
 	return value, true
@@ -113,7 +113,7 @@ func (r *Rules) identifying(secrets wire.Header) (compared wire.Header) {
 			}
 		}
 	}
-	// Cookies that are the only credential are compared even if they are ignored, or all users would be one.
+	// If cookies are the only credential they are compared even when ignored, or all users would look the same.
 	_, authorized := secrets.Lookup(authorization)
 	if (authorized || len(compared) > 0 && wire.NameIn(cookie, r.Ignored)) && !wire.NameIn(cookie, r.Credentials) {
 		return compared
@@ -128,7 +128,7 @@ func (r *Rules) identifying(secrets wire.Header) (compared wire.Header) {
 // such as a signature or a CSRF token.
 func IsSecret(name string) bool {
 	class := classOf(strings.ToLower(name))
-	return class.kind == credential || class.proof
+	return class.kind == credential || class.secret
 }
 
 // IsTarget reports whether a header's name alone makes it a target.
