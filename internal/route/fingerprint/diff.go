@@ -60,11 +60,10 @@ type recorder struct {
 	place     []byte // of the JSON value that is being written
 }
 
+// record must be called only while recording. It stops the recording of a body that exceeds the limits.
 func (r *recorder) record(place, shown string, canonical []byte) {
-	if r.recording {
-		r.fields = append(r.fields, field{place, shown, bytes.Clone(canonical)})
-		r.recording = !strings.HasPrefix(place, "body") || len(r.fields) <= maxRecordedFields && len(place) <= maxPlaceLength
-	}
+	r.fields = append(r.fields, field{place, shown, bytes.Clone(canonical)})
+	r.recording = !strings.HasPrefix(place, "body") || len(r.fields) <= maxRecordedFields && len(place) <= maxPlaceLength
 }
 
 // Differences lists, by place, what makes two fingerprints differ. It is empty only if they are equal.

@@ -66,10 +66,10 @@ func Of(req *wire.Request, path wire.Path, body payload.Body, rules *Rules) ([32
 func (e *encoder) head(req *wire.Request, path wire.Path, rules *Rules) {
 	method := strings.ToUpper(req.Method)
 	e.out = appendText(e.out, method)
-	e.record("method", method, e.out)
 	start := len(e.out)
 	e.out = appendTexts(e.out, path)
 	if e.recording {
+		e.record("method", method, e.out[:start])
 		e.record("path", path.String(), e.out[start:])
 	}
 	e.params("query.", req.Query(), rules.IgnoreQuery)

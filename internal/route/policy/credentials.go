@@ -88,10 +88,8 @@ func (cs Credentials) addTo(req *wire.Request) error {
 
 // spellingIn returns a header's name in the caller's case, since some servers are case-sensitive.
 func spellingIn(header wire.Header, name string) string {
-	for _, f := range header {
-		if wire.SameName(f.Name, name) {
-			return f.Name
-		}
+	if i := slices.IndexFunc(header, func(f wire.Field) bool { return wire.SameName(f.Name, name) }); i >= 0 {
+		return header[i].Name
 	}
 	return name
 }

@@ -128,10 +128,8 @@ func (u *Undo) CheckRequire(s *Scope) error {
 // Request builds the step with its key, or returns nil if its `when` is false. A `when` that cannot be evaluated is an
 // error, because the step could be a refund that nobody asked for.
 func (st *Step) Request(s *Scope, key string) (*wire.Request, error) {
-	if st.when != nil {
-		if holds, err := st.when.evalBool(s); !holds {
-			return nil, err
-		}
+	if holds, err := st.when.evalBool(s); st.when != nil && !holds {
+		return nil, err
 	}
 	req, err := st.request.render(s)
 	if err != nil {

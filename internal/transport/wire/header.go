@@ -143,7 +143,12 @@ func SameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a
 
 // NameIn reports whether name is among names, without case.
 func NameIn(name string, names []string) bool {
-	return slices.ContainsFunc(names, func(n string) bool { return SameName(name, n) })
+	for _, n := range names {
+		if SameName(name, n) {
+			return true
+		}
+	}
+	return false
 }
 
 func hasPrefix(name, prefix string) bool {
