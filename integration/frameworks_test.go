@@ -74,14 +74,14 @@ The hotel has no room: given up, with 0 freeze, 0 booking, 0 mail
 	}
 }
 
-// examples/run builds the wheel and installs it in a new environment, here of Python 3.10 and with no network.
+// examples/run builds the wheel and installs it in a new environment, here with no network.
 func TestWheelInACleanEnvironment(t *testing.T) {
 	t.Parallel()
 	cache := t.TempDir()
 	env := []string{
-		"PATH=" + filepath.Dir(program(t, installed("oldest", "bin", "python3"))) + ":" + os.Getenv("PATH"),
+		"PATH=" + filepath.Dir(program(t, installed("conda", "bin", "python3"))) + ":" + os.Getenv("PATH"),
 		"GOCACHE=" + strings.TrimSpace(inCheckout(t, nil, "go", "env", "GOCACHE")),
-		"XDG_CACHE_HOME=" + cache, "PIP_NO_INDEX=1", "PIP_FIND_LINKS=" + installed("oldest", "wheels"), "PYTHONPATH=",
+		"XDG_CACHE_HOME=" + cache, "PIP_NO_INDEX=1", "PIP_FIND_LINKS=" + installed("wheels"), "PYTHONPATH=",
 	}
 	if got := inCheckout(t, env, "examples/run", "publish"); got != published {
 		t.Errorf("got\n%swant\n%s", got, published)

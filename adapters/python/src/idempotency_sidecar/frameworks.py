@@ -2,23 +2,39 @@
 
 import functools
 import importlib
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
 
+from .errors import SidecarError
 from .imports import when_imported
 
-_HOOKS = {
-    "langgraph.pregel": "langgraph",
-    "crewai": "crewai",
-    "google.adk.runners": "adk",
-    "agents.run": "openai_agents",
+# For a framework's module: the module here that hooks it, its distribution, and the minimum version in pyproject.toml.
+_FRAMEWORKS = {
+    "langgraph.pregel": ("langgraph", "langgraph", "1.3.6"),
+    "crewai": ("crewai", "crewai", "1.15.44"),
+    "google.adk.runners": ("adk", "google-adk", "2.17.1"),
+    "agents.run": ("openai_agents", "openai-agents", "0.28.0"),
 }
 
 
 @functools.cache
 def watch() -> None:
-    """A hook that cannot be set raises, here or from the import: without it, a pause would be committed."""
-    for framework, module in _HOOKS.items():
-        when_imported(framework, functools.partial(_hook, module))
+    """Raises, here or from the framework's import, if a hook cannot be set. Without it, a paused run would commit."""
+    for module in _FRAMEWORKS:
+        when_imported(module, functools.partial(_hook, module))
 
 
 def _hook(module: str) -> None:
-    importlib.import_module(f"{__package__}.{module}").hook()
+    adapter, name, minimum = _FRAMEWORKS[module]
+    # Look only where the module came from, because a program can have a package of its own with the same name.
+    file = getattr(sys.modules[module], "__file__", None) or ""
+    for found in metadata.distributions(name=name, path=[str(folder) for folder in Path(file).parents]):
+        if _release(found.version) < _release(minimum):
+            raise SidecarError(f"{name} {found.version} is not supported. Upgrade it to {minimum} or later.")
+    importlib.import_module(f"{__package__}.{adapter}").hook()
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from . import langgraph_old, place, streams
+from . import place, streams
 from .errors import ApprovalPending
 from .refusals import araise_for_refusal, raise_for_refusal
 
@@ -67,7 +67,6 @@ def hook() -> None:
     loop_class.__init__, loop_class._suppress_interrupt = started, ended
     for name in ("stream", "astream", "astream_events"):  # there is no loop to watch until the first item is asked for
         setattr(Pregel, name, streams.watched(getattr(Pregel, name), lambda _: True))
-    langgraph_old.hook()
 
 
 def _key(loop: Any) -> object:
