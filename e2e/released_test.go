@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"flag"
 	"fmt"
 	"net/http"
 	"os"
@@ -15,20 +16,29 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
-// pinned holds what the binary has to a file of testdata/released, where a line may be added and never removed.
-func pinned(t *testing.T, name string, has []string) {
+const updateCommand = "go test ./e2e -run Golden -update"
+
+var updateReleased = flag.Bool("update", false, "rewrite the golden files in testdata/released")
+
+// matchesGolden compares the names that the binary has with a golden file in testdata/released.
+func matchesGolden(t *testing.T, name string, has []string) {
 	t.Helper()
-	content, err := os.ReadFile("testdata/released/" + name)
+	path := "testdata/released/" + name
+	has = slices.Compact(slices.Sorted(slices.Values(has)))
+	if *updateReleased {
+		startMust(t, os.WriteFile(path, []byte(strings.Join(has, "\n")+"\n"), 0o644))
+	}
+	content, err := os.ReadFile(path)
 	startMust(t, err)
 	released := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' || r == '\r' })
 	for _, line := range released {
 		if !slices.Contains(has, line) {
-			t.Errorf("this was released, and must keep working: %s", line)
+			t.Errorf("%s has %q, which is gone. If that is meant, add its upgrade step to CHANGELOG.md, and run: %s", name, line, updateCommand)
 		}
 	}
-	for _, line := range slices.Compact(slices.Sorted(slices.Values(has))) {
+	for _, line := range has {
 		if !slices.Contains(released, line) {
-			t.Errorf("add to %s: %s", name, line)
+			t.Errorf("%s lacks %q. Run: %s", name, line, updateCommand)
 		}
 	}
 }
@@ -38,7 +48,7 @@ var (
 	listedFlag    = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)( \w+)?  `)
 )
 
-func TestCommandsAndFlagsStayAndEachHasAnExample(t *testing.T) {
+func TestCommandsAndFlagsMatchTheGoldenFileAndEachHasAnExample(t *testing.T) {
 	t.Parallel()
 	s := testbed.New(t, "")
 	var has []string
@@ -64,12 +74,12 @@ func TestCommandsAndFlagsStayAndEachHasAnExample(t *testing.T) {
 		}
 	}
 	walk(nil)
-	pinned(t, "commands.txt", has)
+	matchesGolden(t, "commands.txt", has)
 	commandShows(t, s, []string{"__complete", "effects", "list", "--state", ""}, "unknown")
 }
 
 // The config package holds the schema to what is really read.
-func TestSettingsAndTheirDefaultsAndChoicesStay(t *testing.T) {
+func TestSettingsAndTheirDefaultsAndChoicesMatchTheGoldenFile(t *testing.T) {
 	t.Parallel()
 	type node struct {
 		Default                 any
@@ -104,10 +114,10 @@ func TestSettingsAndTheirDefaultsAndChoicesStay(t *testing.T) {
 	for name, definition := range root.Definitions {
 		walk("<"+name+">.", definition)
 	}
-	pinned(t, "settings.txt", has)
+	matchesGolden(t, "settings.txt", has)
 }
 
-func TestTheAPIsPathsAndFieldsStay(t *testing.T) {
+func TestTheAPIsPathsAndFieldsMatchTheGoldenFile(t *testing.T) {
 	t.Parallel()
 	s := testbed.New(t, "upstreams: {}")
 	s.Env = []string{"SIDECAR_ADMIN_TOKEN=the admin token of a test"}
@@ -141,7 +151,7 @@ func TestTheAPIsPathsAndFieldsStay(t *testing.T) {
 			}
 		}
 	}
-	pinned(t, "api.txt", has)
+	matchesGolden(t, "api.txt", has)
 
 	for _, line := range []string{"POST runs/a/commit?wait=1s", "POST runs/b/abort?wait=60s", "GET runs/a", "GET upstreams", "GET healthz", "GET readyz", "GET ca", "GET tally"} {
 		method, path, _ := strings.Cut(line, " ")
