@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/transfer"
 )
 
@@ -40,12 +40,12 @@ func backupCommand() *cobra.Command {
 		Example: "  sidecar backup ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
-		client, unreached := findSidecar(cmd)
+		c, unreached := findSidecar(cmd)
 		if unreached == nil {
 			said, err := job.Save(args[0], func(read func(io.Reader) error) error {
-				return client.Download(cmd.Context(), adminclient.Path("backup"), read)
+				return c.Download(cmd.Context(), client.Path("backup"), read)
 			})
-			if unreached = err; !errors.Is(err, adminclient.ErrNoSidecar) {
+			if unreached = err; !errors.Is(err, client.ErrNoSidecar) {
 				return said, err
 			}
 		}

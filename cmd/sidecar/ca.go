@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"os"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/app"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
 )
 
@@ -36,10 +36,10 @@ func caCommand() *cobra.Command {
 
 func caCertificate(cmd *cobra.Command) ([]byte, error) {
 	if listen := cmd.Flag("listen"); listen.Changed {
-		client := autostart.Client{Address: autostart.Reachable(listen.Value.String()), Token: strings.TrimSpace(os.Getenv(autostart.TokenVariable))}
-		certificate, err := client.CA(cmd.Context())
+		c := client.Client{Address: client.DialAddress(listen.Value.String(), "127.0.0.1"), Token: app.ProxyToken()}
+		certificate, err := c.CA(cmd.Context())
 		if err != nil {
-			return nil, fmt.Errorf("no certificate came from %s; leave out --listen to read the data directory: %w", client.Address, err)
+			return nil, fmt.Errorf("no certificate came from %s; leave out --listen to read the data directory: %w", c.Address, err)
 		}
 		return certificate, nil
 	}

@@ -13,14 +13,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
 // clientCommand makes cmd a client of the admin API.
-func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(adminclient.Client, []string) (T, error)) *cobra.Command {
+func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(client.Client, []string) (T, error)) *cobra.Command {
 	configFlags(cmd)
 	_ = cmd.Flags().MarkHidden("listen") // it exists
 	cmd.Flags().Bool("json", false, "print the API's answer as JSON")
@@ -29,12 +29,12 @@ func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(a
 }
 
 // printCall prints what call gives, as JSON or through render.
-func printCall[T any](cmd *cobra.Command, args []string, render func(T) string, call func(adminclient.Client, []string) (T, error)) error {
-	client, err := findSidecar(cmd)
+func printCall[T any](cmd *cobra.Command, args []string, render func(T) string, call func(client.Client, []string) (T, error)) error {
+	c, err := findSidecar(cmd)
 	if err != nil {
 		return err
 	}
-	value, err := call(client, args)
+	value, err := call(c, args)
 	if err != nil {
 		return err
 	}
@@ -54,10 +54,11 @@ func printValue[T any](cmd *cobra.Command, value T, render func(T) string) error
 }
 
 // findSidecar needs no config file: on another machine there is only an address and a token.
-func findSidecar(cmd *cobra.Command) (c adminclient.Client, err error) {
+func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 	setting := func(flag, variable, otherwise string) string {
 		return cmp.Or(cmd.Flag(flag).Value.String(), os.Getenv(variable), otherwise)
 	}
+	c.IsAdmin = true
 	c.Address = setting("admin-listen", "SIDECAR_ADMIN_LISTEN", "127.0.0.1:8788")
 	dir := setting("store-dir", "SIDECAR_STORE_DIR", "sidecar-data")
 	if _, err := os.Stat(cmd.Flag("config").Value.String()); !errors.Is(err, fs.ErrNotExist) || cmd.Flag("config").Changed {

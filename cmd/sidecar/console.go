@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
@@ -16,6 +16,8 @@ func consoleCommand() *cobra.Command {
 		Example: "  sidecar console",
 	}
 	by := cmd.Flags().String("by", userName(), "who decides, for the record")
-	render := func(link adminclient.Link) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
-	return clientCommand(cmd, render, func(c adminclient.Client, _ []string) (adminclient.Link, error) { return c.Link(cmd.Context(), *by) })
+	render := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
+	return clientCommand(cmd, render, func(c client.Client, _ []string) (client.ConsoleLink, error) {
+		return c.ConsoleLink(cmd.Context(), *by)
+	})
 }

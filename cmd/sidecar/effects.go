@@ -9,7 +9,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 )
@@ -27,9 +28,8 @@ func effectsJudge(verb, short string) *cobra.Command {
 	var j admin.ApprovalDecision
 	cmd.Flags().IntVar(&j.Version, "version", 0, "refuse if the effect is no longer at this version")
 	decisionFlags(cmd, &j.Decision)
-	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
-		err = c.Post(cmd.Context(), adminclient.Path("effects", args[0], verb), nil, j, &e)
-		return e, err
+	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], verb), j)
 	})
 }
 
@@ -39,7 +39,7 @@ func effectsList() *cobra.Command {
 		"state": "only those in this state", "run": "only those of this run, in its order", "route": "only those of the route with this id",
 	})
 	choices(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck")
-	return clientCommand(cmd, adminclient.EffectList, func(c adminclient.Client, _ []string) (admin.EffectPage, error) {
+	return clientCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
 		return c.Effects(cmd.Context(), query(), *limit)
 	})
 }
@@ -49,9 +49,8 @@ func effectsShow() *cobra.Command {
 		Use: "show EFFECT", Short: "Show an effect's history, request and answer", Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects show 332vkq9e1pm41x0y8r7tgw5bnc",
 	}
-	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
-		err = c.Get(cmd.Context(), adminclient.Path("effects", args[0]), nil, &e)
-		return e, err
+	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+		return client.Get[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0]))
 	})
 }
 
@@ -69,22 +68,24 @@ func effectsResolve() *cobra.Command {
 	_ = cmd.MarkFlagRequired("as") // it exists
 	choices(cmd, "as", "done", "rejected", "undone", "kept")
 	decisionFlags(cmd, &r.Decision)
-	return clientCommand(cmd, adminclient.Effect, func(c adminclient.Client, args []string) (e admin.EffectDetail, err error) {
-		if file, ok := strings.CutPrefix(*body, "@"); ok {
-			if *body, err = bodyIn(file); err != nil {
-				return e, err
-			}
+	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+		text, err := readBodyFlag(*body)
+		if err != nil {
+			return admin.EffectDetail{}, err
 		}
-		if *body != "" {
-			r.Body, _ = json.Marshal(*body) // as a string it keeps its bytes
+		if text != "" {
+			r.Body, _ = json.Marshal(text) // a JSON string keeps the body's exact bytes
 		}
-		err = c.Post(cmd.Context(), adminclient.Path("effects", args[0], "resolve"), nil, r, &e)
-		return e, err
+		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], "resolve"), r)
 	})
 }
 
-// bodyIn reads a file as editors and shells save it: also with a BOM, or as UTF-16.
-func bodyIn(file string) (string, error) {
+// readBodyFlag returns the flag's value, or for @FILE the file's text. The file may have a byte order mark, or be UTF-16.
+func readBodyFlag(value string) (string, error) {
+	file, isFile := strings.CutPrefix(value, "@")
+	if !isFile {
+		return value, nil
+	}
 	f, err := os.Open(file)
 	if err != nil {
 		return "", err

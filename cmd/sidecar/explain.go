@@ -11,7 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -49,7 +50,7 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return printValue(cmd, report, adminclient.Explanation)
+		return printValue(cmd, report, render.Explanation)
 	}
 	return cmd
 }
@@ -92,17 +93,17 @@ func explainRequest(cmd *cobra.Command, request explain.Request, offline bool) (
 		request.URL = explain.ByName(cfg, request.URL)
 	}
 	if !offline {
-		client, err := findSidecar(cmd)
+		c, err := findSidecar(cmd)
 		if err == nil {
-			err = client.Post(cmd.Context(), adminclient.Path("explain"), nil, request, &report)
+			report, err = client.Post[explain.Report](cmd.Context(), c, client.Path("explain"), request)
 		}
-		failed, isNetwork := errors.AsType[*net.OpError](err)
+		_, isNetwork := errors.AsType[*net.OpError](err)
 		switch {
 		case err == nil:
 			return report, nil
-		case cfgErr == nil && !errors.Is(err, fs.ErrNotExist) && (!isNetwork || failed.Op != "dial"):
+		case cfgErr == nil && !errors.Is(err, fs.ErrNotExist) && !client.IsDialError(err):
 			return report, fmt.Errorf("the sidecar's ledger cannot be asked (--offline uses the config alone): %w", err)
-		case cfgErr != nil && client.Token != "" && !isNetwork:
+		case cfgErr != nil && c.Token != "" && !isNetwork:
 			return report, err
 		}
 	}

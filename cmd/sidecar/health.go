@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 )
 
 func healthCommand() *cobra.Command {
@@ -20,13 +20,13 @@ func healthCommand() *cobra.Command {
 	listen := cmd.Flags().String("listen", defaultListen(), "the sidecar's address for agents")
 	live := cmd.Flags().Bool("live", false, "ask only whether it answers")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		client := autostart.Client{Address: autostart.Reachable(*listen)}
-		ask, state := client.Ready, "ready"
+		c := client.Client{Address: client.DialAddress(*listen, "127.0.0.1")}
+		ask, state := c.Ready, "ready"
 		if *live {
-			ask, state = client.Alive, "alive"
+			ask, state = c.Alive, "alive"
 		}
 		if err := ask(cmd.Context()); err != nil {
-			return fmt.Errorf("the sidecar at %s is not %s: %w", client.Address, state, err)
+			return fmt.Errorf("the sidecar at %s is not %s: %w", c.Address, state, err)
 		}
 		_, err := fmt.Fprintln(cmd.OutOrStdout(), state)
 		return err

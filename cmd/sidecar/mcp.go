@@ -12,7 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/mcpbridge"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -62,12 +64,12 @@ func mcpCommand() *cobra.Command {
 
 // finderFor needs no config file: a sidecar in another container has only an address. A lease ends with this process.
 // It also gives the sidecar's store.url, as far as that is known here.
-func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (string, string, error), databaseURL string, err error) {
+func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (client.Client, error), databaseURL string, err error) {
 	_, err = os.Stat(cmd.Flag("config").Value.String())
 	if url := os.Getenv("SIDECAR_URL"); !cmd.Flag("config").Changed && (url != "" || errors.Is(err, fs.ErrNotExist)) {
 		address := cmp.Or(cmd.Flag("listen").Value.String(), strings.TrimSuffix(strings.TrimPrefix(url, "http://"), "/"), defaultListen())
-		return func(context.Context) (string, string, error) {
-			return address, strings.TrimSpace(os.Getenv(autostart.TokenVariable)), nil
+		return func(context.Context) (client.Client, error) {
+			return client.Client{Address: address, Token: app.ProxyToken()}, nil
 		}, os.Getenv("SIDECAR_STORE_URL"), nil
 	}
 	source, err := loadSource(cmd)
@@ -75,8 +77,8 @@ func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Conte
 		return nil, "", err
 	}
 	lease, err := autostart.Join(ctx, source)
-	return func(ctx context.Context) (string, string, error) {
+	return func(ctx context.Context) (client.Client, error) {
 		err := lease.Renew(ctx)
-		return lease.Address, lease.Token, err
+		return lease.Client, err
 	}, source.Config.Store.URL.Value, err
 }

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
@@ -20,16 +21,15 @@ func runsList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List runs, from the newest", Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs}
 	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state"})
 	choices(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired")
-	return clientCommand(cmd, adminclient.RunList, func(c adminclient.Client, _ []string) (admin.RunPage, error) {
+	return clientCommand(cmd, render.RunList, func(c client.Client, _ []string) (admin.RunPage, error) {
 		return c.Runs(cmd.Context(), query(), *limit)
 	})
 }
 
 func runsShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show RUN", Short: "Show a run as a timeline", Example: "  sidecar runs show trip-42", Args: cobra.ExactArgs(1)}
-	return clientCommand(cmd, adminclient.Timeline, func(c adminclient.Client, args []string) (run admin.RunDetail, err error) {
-		err = c.Get(cmd.Context(), adminclient.Path("runs", args[0]), nil, &run)
-		return run, err
+	return clientCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
+		return client.Get[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0]))
 	})
 }
 
@@ -58,9 +58,8 @@ func runsAbort() *cobra.Command {
 		if !*dryRun {
 			return abort(cmd, args)
 		}
-		return printCall(cmd, args, adminclient.Plan, func(c adminclient.Client, args []string) (plan admin.DryRun, err error) {
-			err = c.Post(cmd.Context(), adminclient.Path("runs", args[0], "abort"), url.Values{"dry_run": {"true"}}, body, &plan)
-			return plan, err
+		return printCall(cmd, args, render.Plan, func(c client.Client, args []string) (admin.DryRun, error) {
+			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], "abort")+"?dry_run=true", body)
 		})
 	}
 	return cmd
@@ -71,8 +70,7 @@ func runDecision(cmd *cobra.Command, body any, who *admin.Decision) *cobra.Comma
 	cmd.Args = cobra.ExactArgs(1)
 	decisionFlags(cmd, who)
 	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run to come to rest")
-	return clientCommand(cmd, adminclient.Timeline, func(c adminclient.Client, args []string) (run admin.RunDetail, err error) {
-		err = c.Post(cmd.Context(), adminclient.Path("runs", args[0], cmd.Name()), url.Values{"wait": {wait.String()}}, body, &run)
-		return run, err
+	return clientCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
+		return client.Post[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?wait="+url.QueryEscape(wait.String()), body)
 	})
 }

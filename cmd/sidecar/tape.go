@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
@@ -24,12 +24,12 @@ func tapeCommand() *cobra.Command {
 	_ = cmd.Flags().MarkHidden("json")
 	output := cmd.Flags().StringP("output", "o", "", "the file to write, in place of standard output")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		client, err := findSidecar(cmd)
+		c, err := findSidecar(cmd)
 		if err != nil {
 			return err
 		}
-		var har tape.HAR
-		if err := client.Get(cmd.Context(), adminclient.Path("runs", args[0], "tape"), nil, &har); err != nil {
+		har, err := client.Get[tape.HAR](cmd.Context(), c, client.Path("runs", args[0], "tape"))
+		if err != nil {
 			return err
 		}
 		content, err := json.MarshalIndent(har, "", "  ")

@@ -95,7 +95,7 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	if err := s.metrics.Watch(parts.Ledger); err != nil {
 		return nil, err
 	}
-	front := proxy.Options{Token: proxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
+	front := proxy.Options{Token: ProxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
 	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
 	if front.Authority, err = ca.Open(dir); err != nil {
 		return nil, err

@@ -10,7 +10,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/proxy"
 )
 
-func proxyToken() string { return strings.TrimSpace(os.Getenv(proxyTokenVariable)) }
+// ProxyToken returns the token that callers of the proxy must send, or "".
+func ProxyToken() string { return strings.TrimSpace(os.Getenv(ProxyTokenVariable)) }
 
 // entrance is an address for calls.
 type entrance struct {
@@ -28,7 +29,7 @@ func entrancesOf(cfg *config.Config, token string) ([]entrance, error) {
 	}
 	for _, e := range entrances {
 		if token == "" && !e.address.IsLoopback() {
-			return nil, fmt.Errorf("`%s` is %s, which other machines can reach; set %s to a long random value, or listen on 127.0.0.1", e.setting, e.address, proxyTokenVariable)
+			return nil, fmt.Errorf("`%s` is %s, which other machines can reach; set %s to a long random value, or listen on 127.0.0.1", e.setting, e.address, ProxyTokenVariable)
 		}
 	}
 	return entrances, nil
@@ -60,7 +61,7 @@ func (s *Sidecar) listen(setting string, address config.Address) (net.Listener, 
 
 // MissingVariables lists what a start with this config would refuse for want of a variable. A config may be checked where the secrets are not.
 func MissingVariables(cfg *config.Config) (lacks []string) {
-	if _, err := entrancesOf(cfg, proxyToken()); err != nil {
+	if _, err := entrancesOf(cfg, ProxyToken()); err != nil {
 		lacks = append(lacks, err.Error())
 	}
 	if place, err := StoreLocationOf(cfg); err == nil && place.IsDatabase() {

@@ -15,14 +15,16 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
+// ProxyTokenVariable is the environment variable that holds the proxy's token.
+const ProxyTokenVariable = "SIDECAR_PROXY_TOKEN"
+
 const (
 	secretVariable     = "SIDECAR_SECRET"
 	adminTokenVariable = "SIDECAR_ADMIN_TOKEN"
-	proxyTokenVariable = "SIDECAR_PROXY_TOKEN"
 )
 
 func secretVariables() []string {
-	return []string{secretVariable, adminTokenVariable, proxyTokenVariable}
+	return []string{secretVariable, adminTokenVariable, ProxyTokenVariable}
 }
 
 // Compile checks a config's expressions, and lets them see this process's variables and files.

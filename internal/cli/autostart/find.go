@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/pem"
-	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -17,12 +15,10 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
-
-// TokenVariable holds the token for the listen address.
-const TokenVariable = "SIDECAR_PROXY_TOKEN"
 
 // Source is a config, and where it came from.
 type Source struct {
@@ -34,8 +30,8 @@ type Source struct {
 
 // Sidecar is a running sidecar that is known to be the one for a config.
 type Sidecar struct {
-	Client
-	Setup
+	client.Client
+	client.Setup
 	// Certificate is the CA's, as PEM.
 	Certificate []byte
 	// Admin and Log are set if it was started on demand.
@@ -45,7 +41,7 @@ type Sidecar struct {
 // Find gives nil if no sidecar is up, and an error if something else is in its place.
 func Find(ctx context.Context, from Source) (*Sidecar, error) {
 	cfg := from.Config
-	s := &Sidecar{Client: Client{Reachable(string(cfg.Listen)), strings.TrimSpace(os.Getenv(TokenVariable))}}
+	s := &Sidecar{Client: client.Client{Address: client.DialAddress(string(cfg.Listen), "127.0.0.1"), Token: app.ProxyToken()}}
 	switch n, err := readNote(cfg); {
 	case err != nil:
 		return nil, err
@@ -57,19 +53,20 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 		return nil, nil
 	}
 	var err error
-	if s.Certificate, err = s.CA(ctx); err != nil {
-		if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
-			return nil, nil
-		}
-		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.Unauthorized {
-			return nil, fmt.Errorf("the sidecar at %s needs its token; set %s to it", s.Address, TokenVariable)
-		}
+	s.Certificate, err = s.CA(ctx)
+	switch {
+	case client.IsDialError(err):
+		return nil, nil
+	case client.IsRefusal(err, problem.Unauthorized):
+		return nil, fmt.Errorf("the sidecar at %s needs its token; set %s to it", s.Address, app.ProxyTokenVariable)
+	case err != nil:
 		return nil, fmt.Errorf("%s is taken; %s: %w", s.Address, useOtherPorts, err)
 	}
 	if own, _ := os.ReadFile(filepath.Join(string(cfg.Store.Dir), "ca.pem")); !sameCertificate(own, s.Certificate) {
 		return nil, fmt.Errorf("what answers at %s is not the sidecar of the data directory %s; %s", s.Address, cfg.Store.Dir, useOtherPorts)
 	}
-	if s.Setup, err = s.Client.Setup(ctx, app.Digest(from.File)); err != nil { // the answer waits for a reload that is due
+	s.Setup, err = s.Client.Setup(ctx, app.Digest(from.File)) // the sidecar first finishes a pending reload
+	if err != nil {
 		return nil, err
 	}
 	if difference := s.differsFrom(cfg); difference != "" {
@@ -81,7 +78,7 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 const useOtherPorts = "stop it, or take free ports with --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0"
 
 // differsFrom names what would leave calls unguarded that the config guards.
-func (s Setup) differsFrom(cfg *config.Config) string {
+func (s *Sidecar) differsFrom(cfg *config.Config) string {
 	if s.Stale {
 		return "it refused the last change, and `sidecar check` may say why"
 	}
@@ -89,7 +86,7 @@ func (s Setup) differsFrom(cfg *config.Config) string {
 		return fmt.Sprintf("its mode is %s, not %s", s.Mode, want)
 	}
 	for _, named := range cfg.Upstreams {
-		i := slices.IndexFunc(s.Upstreams, func(u Upstream) bool { return u.Name == named.Name.Value })
+		i := slices.IndexFunc(s.Upstreams, func(u client.Upstream) bool { return u.Name == named.Name.Value })
 		if i < 0 {
 			return fmt.Sprintf("it has no upstream %q", named.Name.Value)
 		}

@@ -15,6 +15,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
@@ -51,7 +52,7 @@ func Serve(ctx context.Context, cfg *config.Config, file string, listen, admin n
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.Marshal(note{Reachable(listen.String()), Reachable(admin.String()), file, os.Getpid()})
+	content, err := json.Marshal(note{client.DialAddress(listen.String(), "127.0.0.1"), client.DialAddress(admin.String(), "127.0.0.1"), file, os.Getpid()})
 	if err != nil {
 		return nil, err
 	}

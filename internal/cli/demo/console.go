@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 )
 
 //go:embed console.yaml
@@ -70,7 +70,7 @@ func showConsole(ctx context.Context, out io.Writer, s *sidecar, by string) erro
 	if err != nil {
 		return err
 	}
-	link, err := adminclient.Client{Address: s.AdminAddr.String(), Token: token}.Link(ctx, by)
+	link, err := client.Client{Address: s.AdminAddr.String(), Token: token, IsAdmin: true}.ConsoleLink(ctx, by)
 	if err != nil {
 		return err
 	}

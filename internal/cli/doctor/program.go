@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -58,7 +59,7 @@ type bypasses struct {
 }
 
 // check speaks at once, so that a person can stop the program.
-func (b *bypasses) check(ctx context.Context, peer netip.AddrPort, upstreams []autostart.Upstream) {
+func (b *bypasses) check(ctx context.Context, peer netip.AddrPort, upstreams []client.Upstream) {
 	for _, u := range upstreams {
 		if !isAt(ctx, u, peer) {
 			continue
@@ -74,7 +75,7 @@ func (b *bypasses) check(ctx context.Context, peer netip.AddrPort, upstreams []a
 	}
 }
 
-func isAt(ctx context.Context, u autostart.Upstream, peer netip.AddrPort) bool {
+func isAt(ctx context.Context, u client.Upstream, peer netip.AddrPort) bool {
 	if int(peer.Port()) != u.Port {
 		return false
 	}
@@ -89,8 +90,8 @@ func (r *report) checkAccount(a run.Account, explained bool) {
 	for _, route := range a.Names(run.Guarded) {
 		r.add(good, "Came through to the route %s: %s.", route, run.Summary(only(all, run.Guarded, route)))
 	}
-	if a.UnderWay > 0 {
-		r.add(good, "Came through, and still under way: %d.", a.UnderWay)
+	if a.InFlight > 0 {
+		r.add(good, "Came through, and still under way: %d.", a.InFlight)
 	}
 	if len(a.Unnamed) > 0 {
 		r.add(remark, "Calls by base URL do not name their program, so some of these may be another's.")
@@ -116,7 +117,7 @@ func (r *report) checkAccount(a run.Account, explained bool) {
 		r.add(failure, "A client broke off TLS with %s, most likely because it does not trust the local CA.\n%s", run.Some(distrusted), trustAdvice)
 	}
 	switch {
-	case explained, len(distrusted) > 0, len(a.Names(run.Guarded))+a.UnderWay > 0:
+	case explained, len(distrusted) > 0, len(a.Names(run.Guarded))+a.InFlight > 0:
 	case len(all) == 0:
 		r.add(failure, "No call came through the sidecar. If the program made some, its client ignores the proxy variables.\n%s", proxyAdvice)
 	default:
@@ -124,6 +125,6 @@ func (r *report) checkAccount(a run.Account, explained bool) {
 	}
 }
 
-func only(counts []autostart.Count, kind, name string) []autostart.Count {
-	return slices.DeleteFunc(slices.Clone(counts), func(c autostart.Count) bool { return c.Kind != kind || c.Name != name })
+func only(counts []client.Count, kind, name string) []client.Count {
+	return slices.DeleteFunc(slices.Clone(counts), func(c client.Count) bool { return c.Kind != kind || c.Name != name })
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
@@ -83,7 +84,7 @@ func (r *report) checkInterception(ctx context.Context, s *autostart.Sidecar, bu
 }
 
 // handshake goes as far as a client does before its first call.
-func handshake(ctx context.Context, c autostart.Client, u autostart.Upstream, roots *x509.CertPool) error {
+func handshake(ctx context.Context, c client.Client, u client.Upstream, roots *x509.CertPool) error {
 	conn, err := (&net.Dialer{Timeout: probeLimit}).DialContext(ctx, "tcp", c.Address)
 	if err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
@@ -25,7 +26,7 @@ func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 	}
 	before := r.failures
 	for _, scheme := range []string{"https", "http"} {
-		if slices.ContainsFunc(s.Upstreams, func(u autostart.Upstream) bool { return u.Scheme == scheme }) {
+		if slices.ContainsFunc(s.Upstreams, func(u client.Upstream) bool { return u.Scheme == scheme }) {
 			r.checkProxyVariable(scheme, s.Address)
 		}
 	}
@@ -33,7 +34,7 @@ func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 	for _, b := range bypasses {
 		r.add(failure, "%s in %s lets calls to the upstream %s go around the sidecar. Take it out.", b.Entry, b.Variable, b.Upstream)
 	}
-	if slices.ContainsFunc(s.Upstreams, func(u autostart.Upstream) bool { return u.Scheme == "https" }) {
+	if slices.ContainsFunc(s.Upstreams, func(u client.Upstream) bool { return u.Scheme == "https" }) {
 		r.checkTrustVariables(s.Certificate, env.Bundle)
 	}
 	if os.Getenv("NODE_USE_ENV_PROXY") != "1" {

@@ -13,9 +13,11 @@ import (
 	"os/exec"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -31,8 +33,8 @@ type Job struct {
 	Command []string
 	// Env is the server's environment.
 	Env []string
-	// Find gives the sidecar's address and token. It is asked again whenever the sidecar has gone.
-	Find func(context.Context) (address, token string, err error)
+	// Find locates the sidecar. It is called again whenever the connection to the sidecar is lost.
+	Find func(context.Context) (client.Client, error)
 
 	In       io.Reader
 	Out, Err io.Writer
@@ -44,7 +46,8 @@ type bridge struct {
 	place    string // the server's name to the sidecar
 	toClient lines
 	server   *server
-	link     link
+	sidecar  atomic.Pointer[client.Client]
+	attached atomic.Bool    // the sidecar can send requests to the server
 	asking   sync.WaitGroup // the sidecar, about tool calls
 
 	mu      sync.Mutex

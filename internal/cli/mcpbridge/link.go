@@ -1,17 +1,15 @@
 package mcpbridge
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"sync"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -23,29 +21,9 @@ const (
 	attachPatience = 5 * time.Second
 )
 
-// link is the way to the sidecar.
-type link struct {
-	mu             sync.Mutex
-	address, token string
-	attached       bool
-}
-
-// roundTrip uses a bare transport, which takes no proxy from the environment and repeats nothing.
-func (b *bridge) roundTrip(ctx context.Context, method, path string, body []byte, header ...string) (*http.Response, error) {
-	b.link.mu.Lock()
-	address, token := b.link.address, b.link.token
-	b.link.mu.Unlock()
-	req, err := http.NewRequestWithContext(ctx, method, "http://"+address+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	header = append(header, mcp.HeaderBridge, b.name, wire.HeaderServer, b.place, wire.HeaderToken, token)
-	for i := 0; i < len(header); i += 2 {
-		if header[i+1] != "" {
-			req.Header.Set(header[i], header[i+1])
-		}
-	}
-	return (&http.Transport{DisableKeepAlives: true, DisableCompression: true}).RoundTrip(req)
+// request sends a request to the sidecar in this bridge's name.
+func (b *bridge) request(ctx context.Context, method, path string, body []byte, header ...string) (*http.Response, error) {
+	return b.sidecar.Load().Do(ctx, method, path, body, append(header, mcp.HeaderBridge, b.name, wire.HeaderServer, b.place)...)
 }
 
 // refusalIn reads a problem or a JSON-RPC error.
@@ -54,25 +32,24 @@ func refusalIn(resp *http.Response) *problem.Problem {
 		problem.Problem
 		Error struct{ Message string }
 	}
-	if _ = json.NewDecoder(resp.Body).Decode(&said); said.Code != "" {
+	_ = json.NewDecoder(resp.Body).Decode(&said) // any other body leaves only the status to report
+	if said.Code != "" {
 		return problem.New(said.Code, "%s", said.Detail)
 	}
 	return problem.New(problem.BadRequest, "The sidecar answered %d. %s", resp.StatusCode, said.Error.Message)
 }
 
 func (b *bridge) attach(ctx context.Context) (io.ReadWriteCloser, error) {
-	address, token, err := b.Find(ctx)
+	sidecar, err := b.Find(ctx)
 	if err != nil {
 		return nil, err
 	}
-	b.link.mu.Lock()
-	b.link.address, b.link.token = address, token
-	b.link.mu.Unlock()
+	b.sidecar.Store(&sidecar)
 	ctx, cancel := context.WithTimeout(ctx, attachPatience)
 	defer cancel()
-	resp, err := b.roundTrip(ctx, http.MethodGet, "/_sidecar/mcp/"+wire.Escape(b.Upstream), nil, "Connection", "Upgrade", "Upgrade", mcp.Protocol)
+	resp, err := b.request(ctx, http.MethodGet, "/_sidecar/mcp/"+wire.Escape(b.Upstream), nil, "Connection", "Upgrade", "Upgrade", mcp.Protocol)
 	if err != nil {
-		return nil, fmt.Errorf("no sidecar answers at %s; start one with `sidecar serve`, or give its --config: %w", address, err)
+		return nil, fmt.Errorf("no sidecar answers at %s; start one with `sidecar serve`, or give its --config: %w", sidecar.Address, err)
 	}
 	conn, switched := resp.Body.(io.ReadWriteCloser)
 	if resp.StatusCode != http.StatusSwitchingProtocols || !switched {
@@ -99,7 +76,7 @@ func (b *bridge) serveFrames(ctx context.Context, conn io.ReadWriteCloser) {
 	out := &lines{to: conn}
 	mcp.Frames(conn, func(f mcp.Frame) {
 		if f.Number == 0 {
-			b.link.set(true)
+			b.attached.Store(true)
 			return
 		}
 		go b.server.carry(f, func(answer mcp.Frame) {
@@ -107,25 +84,17 @@ func (b *bridge) serveFrames(ctx context.Context, conn io.ReadWriteCloser) {
 			_, _ = out.write(line)          // if it is lost, the sidecar says that the outcome is unknown
 		})
 	})
-	b.link.set(false)
+	b.attached.Store(false)
 	_ = conn.Close()
 }
 
-func (l *link) set(attached bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.attached = attached
-}
-
-func (l *link) await() bool {
-	for deadline := time.Now().Add(attachPatience); ; time.Sleep(5 * time.Millisecond) {
-		l.mu.Lock()
-		attached := l.attached
-		l.mu.Unlock()
-		if attached || time.Now().After(deadline) {
-			return attached
+func (b *bridge) awaitAttached() bool {
+	for deadline := time.Now().Add(attachPatience); !b.attached.Load(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return false
 		}
 	}
+	return true
 }
 
 // ask gives the client's answer, or nil if the line is to go to the server as it is.
@@ -137,11 +106,11 @@ func (b *bridge) ask(line []byte, messages []*mcp.Message, batch bool) []byte {
 		return messages[0].Refuse(p, outcome)
 	}
 	away := problem.New(problem.NotSent, "The sidecar is not running, so nothing was sent.")
-	if !b.link.await() {
+	if !b.awaitAttached() {
 		return refuse(away, "rejected")
 	}
-	resp, err := b.roundTrip(context.Background(), http.MethodPost, "/"+wire.Escape(b.Upstream), line, "Content-Type", "application/json", wire.HeaderRun, b.Run)
-	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+	resp, err := b.request(context.Background(), http.MethodPost, "/"+wire.Escape(b.Upstream), line, wire.HeaderRun, b.Run)
+	if client.IsDialError(err) {
 		return refuse(away, "rejected")
 	}
 	var answer []byte

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -23,11 +23,11 @@ const (
 
 // Account is what reached the sidecar while a program ran.
 type Account struct {
-	autostart.Setup
+	client.Setup
 	// Calls came with the program's proxy user name. Unnamed came with none: by base URL, from it or from another.
-	Calls, Unnamed []autostart.Count
-	// UnderWay is the guarded calls that had no answer yet when the program ended.
-	UnderWay int
+	Calls, Unnamed []client.Count
+	// InFlight is the guarded calls that had no answer yet when the program ended.
+	InFlight int
 	// Lost is true if the sidecar could not be asked.
 	Lost   bool
 	InRun  bool
@@ -35,8 +35,8 @@ type Account struct {
 }
 
 // since takes away what was counted before, by an earlier program in the same run.
-func since(before, after []autostart.Count) (counts []autostart.Count) {
-	earlier := map[autostart.Count]int{}
+func since(before, after []client.Count) (counts []client.Count) {
+	earlier := map[client.Count]int{}
 	for _, c := range before {
 		earlier[sortOf(c)] += c.Count
 	}
@@ -48,7 +48,7 @@ func since(before, after []autostart.Count) (counts []autostart.Count) {
 	return counts
 }
 
-func sortOf(c autostart.Count) autostart.Count {
+func sortOf(c client.Count) client.Count {
 	c.Count = 0
 	return c
 }
@@ -66,7 +66,7 @@ func (a Account) Names(kinds ...string) (names []string) {
 
 // Lines is the account for a person.
 func (a Account) Lines() (lines []string) {
-	if len(a.Calls)+len(a.Unnamed)+a.UnderWay == 0 {
+	if len(a.Calls)+len(a.Unnamed)+a.InFlight == 0 {
 		return []string{"No call came through the sidecar. If the program made some, `sidecar doctor -- PROGRAM` says what to change."}
 	}
 	if len(a.Calls) > 0 {
@@ -80,8 +80,8 @@ func (a Account) Lines() (lines []string) {
 		}
 	}
 	lines = append(lines, a.unmatchedWrites()...)
-	if a.UnderWay > 0 {
-		lines = append(lines, plural(a.UnderWay, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
+	if a.InFlight > 0 {
+		lines = append(lines, plural(a.InFlight, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
 	}
 	if would := wouldHave(slices.Concat(a.Calls, a.Unnamed)); would != "" {
 		lines = append(lines, "This is observe mode. Enforce mode would have had: "+would+".")
@@ -112,7 +112,7 @@ func (a Account) unmatchedWrites() (lines []string) {
 }
 
 // Summary is such as "1 sent, 2 replayed, 1 refused (key-reused); 4 reads passed".
-func Summary(counts []autostart.Count) string {
+func Summary(counts []client.Count) string {
 	guarded, others := map[string]*group{}, map[string]*group{}
 	for _, c := range counts {
 		switch {
@@ -142,7 +142,7 @@ func Summary(counts []autostart.Count) string {
 	return strings.Join(parts, "; ")
 }
 
-func wouldHave(counts []autostart.Count) string {
+func wouldHave(counts []client.Count) string {
 	groups := map[string]*group{}
 	for _, c := range counts {
 		switch c.Would {
@@ -160,13 +160,13 @@ func wouldHave(counts []autostart.Count) string {
 	return list(groups)
 }
 
-func isUnknown(c autostart.Count) bool { return c.Outcome == "unknown" }
+func isUnknown(c client.Count) bool { return c.Outcome == "unknown" }
 
 func (a Account) needsLog() bool {
-	return a.Lost || a.count(func(c autostart.Count) bool { return c.Code != "" || c.Kind == Distrusted || isUnknown(c) }) > 0
+	return a.Lost || a.count(func(c client.Count) bool { return c.Code != "" || c.Kind == Distrusted || isUnknown(c) }) > 0
 }
 
-func (a Account) count(matches func(autostart.Count) bool) (n int) {
+func (a Account) count(matches func(client.Count) bool) (n int) {
 	for _, c := range slices.Concat(a.Calls, a.Unnamed) {
 		if matches(c) {
 			n += c.Count

@@ -11,7 +11,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/adminclient"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -42,7 +42,7 @@ func (s *session) endRun(ctx, patience context.Context, status int) error {
 			verb = "abort"
 		}
 		err := s.end(ctx, patience, verb)
-		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.RunClosed {
+		if client.IsRefusal(err, problem.RunClosed) {
 			s.say("The run %s was closed before, and it is too late to %s it.", s.quotedRun(), verb)
 		} else if err != nil {
 			if status == 0 {
@@ -58,7 +58,7 @@ func (s *session) endRun(ctx, patience context.Context, status int) error {
 	for err == nil && run.Pending() && pause(patience) {
 		run, err = s.sidecar.Run(ctx, s.Run)
 	}
-	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.NotFound {
+	if client.IsRefusal(err, problem.NotFound) {
 		return nil // it has no effect yet
 	} else if err != nil {
 		s.say("How the run ended is not known: %v. With a sidecar up, run: sidecar runs show %s", err, s.quotedRun())
@@ -108,7 +108,7 @@ func (s *session) awaitOtherRuns(patience context.Context) {
 	if s.sidecar.Admin == "" || err != nil {
 		return
 	}
-	admin := adminclient.Client{Address: s.sidecar.Admin, Token: token}
+	admin := client.Client{Address: s.sidecar.Admin, Token: token, IsAdmin: true}
 	for _, state := range []lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
 		for told := false; ; told = true {
 			page, err := admin.Runs(patience, url.Values{"state": {string(state)}}, 1)

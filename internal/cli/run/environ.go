@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -71,6 +72,6 @@ func (e *Environment) notef(format string, args ...any) {
 
 // proxyURL escapes the user twice. A client undoes one, and so is left with plain ASCII and no colon,
 // which all of them send alike. Some send no user at all unless there is a password.
-func proxyURL(c autostart.Client, user string) string {
+func proxyURL(c client.Client, user string) string {
 	return "http://" + wire.Escape(wire.Escape(user)) + ":" + wire.Escape(cmp.Or(c.Token, "none")) + "@" + c.Address
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -14,8 +15,8 @@ import (
 // end commits or aborts the run. A commit waits for the approvals that hold it up.
 func (s *session) end(ctx, patience context.Context, verb string) error {
 	for told := false; ; told = true {
-		_, err := s.sidecar.End(ctx, s.Run, verb)
-		if p, ok := errors.AsType[*problem.Problem](err); !ok || p.Code != problem.ApprovalPending {
+		_, err := s.sidecar.EndRun(ctx, s.Run, verb)
+		if !client.IsRefusal(err, problem.ApprovalPending) {
 			return err
 		}
 		if !told {

@@ -6,14 +6,14 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/store/postgres"
 )
 
 // passedOn are the only SIDECAR_ variables that a program inherits. They let it find and call the
 // sidecar. Any other may be a secret, or a setting that holds one.
 var passedOn = []string{
-	autostart.TokenVariable, "SIDECAR_CONFIG", "SIDECAR_LISTEN", "SIDECAR_ADMIN_LISTEN", "SIDECAR_STORE_DIR", "SIDECAR_MODE",
+	app.ProxyTokenVariable, "SIDECAR_CONFIG", "SIDECAR_LISTEN", "SIDECAR_ADMIN_LISTEN", "SIDECAR_STORE_DIR", "SIDECAR_MODE",
 }
 
 // inherited is this process's environment without the sidecar's own secrets. The database's URL is

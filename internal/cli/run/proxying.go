@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 )
 
 // Clients disagree on the case: curl reads only http_proxy, and others prefer HTTP_PROXY.
@@ -52,7 +52,7 @@ func corporateProxy() string {
 type Bypass struct{ Variable, Entry, Upstream string }
 
 // Exceptions sorts this process's NO_PROXY entries into the harmless ones and the others.
-func Exceptions(upstreams []autostart.Upstream) (kept []string, dropped []Bypass) {
+func Exceptions(upstreams []client.Upstream) (kept []string, dropped []Bypass) {
 	var seen []string
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
@@ -64,7 +64,7 @@ func Exceptions(upstreams []autostart.Upstream) (kept []string, dropped []Bypass
 				continue
 			}
 			seen = append(seen, entry)
-			if i := slices.IndexFunc(upstreams, func(u autostart.Upstream) bool { return covers(entry, u) }); i >= 0 {
+			if i := slices.IndexFunc(upstreams, func(u client.Upstream) bool { return covers(entry, u) }); i >= 0 {
 				dropped = append(dropped, Bypass{name, entry, upstreams[i].Name})
 			} else {
 				kept = append(kept, entry)
@@ -76,7 +76,7 @@ func Exceptions(upstreams []autostart.Upstream) (kept []string, dropped []Bypass
 
 // covers reports whether any client might take a NO_PROXY entry to mean the upstream. There is no
 // standard, so it reads an entry as widely as the laxest of them: as a bare suffix, with or without its dot.
-func covers(entry string, u autostart.Upstream) bool {
+func covers(entry string, u client.Upstream) bool {
 	host := strings.ToLower(strings.Trim(u.Host, "[]"))
 	address, _ := netip.ParseAddr(host)
 	entry = strings.ToLower(entry)

@@ -3,7 +3,7 @@ package run
 import (
 	"testing"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 )
 
 func TestANoProxyEntryIsReadAsWidelyAsAnyClientReadsIt(t *testing.T) {
@@ -19,7 +19,7 @@ func TestANoProxyEntryIsReadAsWidelyAsAnyClientReadsIt(t *testing.T) {
 		{"10.1.2.3", []string{"10.1.2.3", "10.0.0.0/8", "10.1.2.3:443", "10.1.*", "10.1.2.1-10.1.2.9"}, []string{"10.1.2.4", "192.168.0.0/16", "10.1.3.1-10.1.3.9"}},
 		{"::1", []string{"::1", "[::1]", "[::1]:443", "0:0:0:0:0:0:0:1", "::/64", "localhost"}, []string{"::2", "[::1]:80", "shop.test"}},
 	} {
-		u := autostart.Upstream{Host: c.host, Port: 443}
+		u := client.Upstream{Host: c.host, Port: 443}
 		for _, entry := range c.covered {
 			if !covers(entry, u) {
 				t.Errorf("%s would let %s slip past", entry, c.host)

@@ -11,6 +11,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
@@ -131,7 +132,7 @@ func (s *session) conclude(ctx, patience context.Context, before tallies, result
 	} else {
 		a := &result.Account
 		a.Calls, a.Unnamed = since(before.named.Calls, after.named.Calls), since(before.unnamed.Calls, after.unnamed.Calls)
-		a.UnderWay = after.named.UnderWay + after.unnamed.UnderWay
+		a.InFlight = after.named.InFlight + after.unnamed.InFlight
 		for _, line := range a.Lines() {
 			if !s.Quiet {
 				s.say("%s", line)
@@ -149,7 +150,7 @@ func (s *session) conclude(ctx, patience context.Context, before tallies, result
 }
 
 // tallies are the counts under the program's proxy user name, and under none.
-type tallies struct{ named, unnamed autostart.Tally }
+type tallies struct{ named, unnamed client.Tally }
 
 func (s *session) tallies(ctx context.Context) (t tallies, err error) {
 	if t.named, err = s.sidecar.Tally(ctx, s.user); err == nil {

@@ -1,4 +1,4 @@
-package adminclient
+package render
 
 import (
 	"strconv"
