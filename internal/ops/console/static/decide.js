@@ -28,7 +28,10 @@ async function decide(seen, { call, effect, fields, send = () => ({}), done, ...
       await post(["effects", e.id, call], { ...who, ...send(values), version: e.version });
       return done;
     } catch (problem) {
-      if (problem.code === "wrong-state") show(shown, summary((e = await get(["effects", e.id]))));
+      if (problem.code === "wrong-state") {
+        e = await get(["effects", e.id]);
+        show(shown, summary(e));
+      }
       throw problem;
     }
   };
@@ -100,7 +103,8 @@ const abort = (id) => button("abort", "Abort…", async () => {
   const act = async (who) => {
     const now = await preview();
     if (JSON.stringify(now) === JSON.stringify(plan)) return steer(id, "abort", who);
-    show(shown, planList((plan = now)));
+    plan = now;
+    show(shown, planList(plan));
     throw new Problem("wrong-state", "The run has changed, and nothing was done. This is the new plan.");
   };
   ask({ title: `Abort run ${id}?`, verb: "Abort the run", danger: true, content: [h("p", "Nothing has been changed yet. An abort does this, in this order:"), shown], act });

@@ -45,7 +45,10 @@ export function jsonTokens(text) {
   }
   const tokens = text.match(/"(?:[^"\\]|\\.)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s{}[\],:"]+/g);
   let depth = 0;
-  const line = (by) => "\n" + "  ".repeat(Math.min((depth += by), deepest));
+  const line = (by) => {
+    depth += by;
+    return `\n${"  ".repeat(Math.min(depth, deepest))}`;
+  };
   return tokens.map((token, i) => {
     if (token === "{" || token === "[") return ["", token + line(1)];
     if (token === "}" || token === "]") return ["", line(-1) + token];

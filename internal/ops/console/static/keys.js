@@ -20,7 +20,8 @@ root.dataset.theme = localStorage.getItem(themeKey) ?? "";
 export function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const next = (root.dataset.theme || system) === "dark" ? "light" : "dark";
-  localStorage.setItem(themeKey, (root.dataset.theme = next === system ? "" : next));
+  root.dataset.theme = next === system ? "" : next;
+  localStorage.setItem(themeKey, root.dataset.theme);
 }
 
 function move(by) {

@@ -15,7 +15,10 @@ const signs = { done: "✓", recovered: "✓", kept: "✓", approved: "✓", unk
 function scaleOf(events) {
   const moments = [...new Set(events.map((e) => e.ms))];
   let at = 0;
-  const places = new Map(moments.map((moment, i) => [moment, (at += i && 1 + Math.log10(1 + moment - moments[i - 1]) / 2)]));
+  const places = new Map(moments.map((moment, i) => {
+    if (i > 0) at += 1 + Math.log10(1 + moment - moments[i - 1]) / 2;
+    return [moment, at];
+  }));
   return (moment) => (places.get(moment) / (at || 1)) * 96;
 }
 
@@ -33,7 +36,10 @@ function mark(e, left) {
 function marks(events, x) {
   const gap = Math.min(2.2, 30 / events.length);
   let left = -gap;
-  return events.map((e) => mark(e, (left = Math.min(Math.max(x(e.ms), left + gap), 100))));
+  return events.map((e) => {
+    left = Math.min(Math.max(x(e.ms), left + gap), 100);
+    return mark(e, left);
+  });
 }
 
 function lane(effect, events, x) {
@@ -51,8 +57,8 @@ function lane(effect, events, x) {
 
 // spaced keeps the events whose labels have room, from the last, since that says how the run stands.
 function spaced(events, x, room) {
-  let next = Infinity;
-  return events.toReversed().filter((e) => next - x(e.ms) >= room && ((next = x(e.ms)), true));
+  const hasRoom = (kept, e) => kept.length === 0 || x(kept.at(-1).ms) - x(e.ms) >= room;
+  return events.reduceRight((kept, e) => (hasRoom(kept, e) ? kept.concat(e) : kept), []);
 }
 
 const legend = () => h("p.legend",

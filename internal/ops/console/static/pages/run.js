@@ -18,7 +18,7 @@ function lanePager(run, from) {
 
 export async function runPage({ id, query }) {
   const run = await get(["runs", id]);
-  const from = Math.max(parseInt(query.from) || 0, 0);
+  const from = Math.max(parseInt(query.from, 10) || 0, 0);
   const effects = run.effects.slice(from, from + lanesAPage);
   const events = inOrder([{ at: run.opened_at, what: "opened" }, ...effects.flatMap(eventsOf), ...run.history]);
   const byID = new Map(run.effects.map((e) => [e.id, e]));
