@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"io"
 
 	"github.com/spf13/cobra"
@@ -13,19 +12,14 @@ import (
 )
 
 func transferCommand(cmd *cobra.Command, run func(transfer.Job, []string) (string, error)) *cobra.Command {
-	configFlags(cmd)
-	_ = cmd.Flags().MarkHidden("listen") // it exists
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		said, err := run(transfer.New(cmd.Context(), cmd.ErrOrStderr()), args)
-		if err == nil {
-			_, err = fmt.Fprintln(cmd.OutOrStdout(), said)
-		}
-		return err
-	}
-	return cmd
+	configFlags(cmd, "listen")
+	return withOutput(cmd, func(args []string) (string, error) {
+		message, err := run(transfer.New(cmd.Context(), cmd.ErrOrStderr()), args)
+		return message + "\n", err
+	})
 }
 
-func configuredPlace(cmd *cobra.Command) (app.StoreLocation, error) {
+func configuredLocation(cmd *cobra.Command) (app.StoreLocation, error) {
 	cfg, err := loadConfig(cmd)
 	if err != nil {
 		return app.StoreLocation{}, err
@@ -42,18 +36,19 @@ func backupCommand() *cobra.Command {
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
 		c, unreached := findSidecar(cmd)
 		if unreached == nil {
-			said, err := job.Save(args[0], func(read func(io.Reader) error) error {
+			message, err := job.Save(args[0], func(read func(io.Reader) error) error {
 				return c.Download(cmd.Context(), client.Path("backup"), read)
 			})
-			if unreached = err; !errors.Is(err, client.ErrNoSidecar) {
-				return said, err
+			if !errors.Is(err, client.ErrNoSidecar) {
+				return message, err
 			}
+			unreached = err
 		}
-		place, err := configuredPlace(cmd)
+		location, err := configuredLocation(cmd)
 		if err != nil {
 			return "", errors.Join(unreached, err)
 		}
-		return job.SaveFrom(args[0], place)
+		return job.SaveFrom(args[0], location)
 	})
 }
 
@@ -65,11 +60,11 @@ func restoreCommand() *cobra.Command {
 		Example: "  SIDECAR_SECRET=$(cat saved/secret) sidecar restore ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
-		place, err := configuredPlace(cmd)
+		location, err := configuredLocation(cmd)
 		if err != nil {
 			return "", err
 		}
-		return job.Restore(args[0], place)
+		return job.Restore(args[0], location)
 	})
 }
 
@@ -80,20 +75,20 @@ func migrateCommand() *cobra.Command {
 			"The old ledger keeps its records, and can no longer be served. Give a password as PGPASSWORD.",
 		Example: "  sidecar migrate --to postgres://sidecar@db/agents\n  sidecar migrate --from postgres://sidecar@db/agents --to new-data",
 		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) > 0 { // cobra would quote it, password and all
+			if len(args) > 0 { // Cobra's own error would print the argument, which can hold a password
 				return errors.New("migrate takes no arguments; name the places with --from and --to")
 			}
 			return nil
 		},
 	}
 	from, to := cmd.Flags().String("from", "", "where the ledger is (default: the config's)"), cmd.Flags().String("to", "", "where it goes")
-	_ = cmd.MarkFlagRequired("to") // it exists
+	_ = cmd.MarkFlagRequired("to")
 	return transferCommand(cmd, func(job transfer.Job, _ []string) (_ string, err error) {
 		var source app.StoreLocation
 		if cmd.Flag("from").Changed {
 			source, err = app.ParseStoreLocation(*from)
 		} else {
-			source, err = configuredPlace(cmd)
+			source, err = configuredLocation(cmd)
 		}
 		target, targetErr := app.ParseStoreLocation(*to)
 		if err := errors.Join(err, targetErr); err != nil {

@@ -58,8 +58,10 @@ func benchCommand() *cobra.Command {
 			}
 			return err
 		}
-		if o.Scenarios = args; o.Binary == "" {
-			if o.Binary, err = os.Executable(); err != nil {
+		o.Scenarios = args
+		if o.Binary == "" {
+			o.Binary, err = os.Executable()
+			if err != nil {
 				return err
 			}
 		}
@@ -83,7 +85,7 @@ func benchCommand() *cobra.Command {
 	return cmd
 }
 
-// checkWritable finds a bad path before a long run and not after it. It leaves an earlier report as it is.
+// checkWritable reports a bad path before a long benchmark starts. It does not change an existing file.
 func checkWritable(flag, name string) error {
 	if name == "" {
 		return nil
@@ -93,10 +95,10 @@ func checkWritable(flag, name string) error {
 	if err != nil {
 		return fmt.Errorf("%s cannot be written: %w", flag, err)
 	}
-	if err = f.Close(); missing != nil {
-		return errors.Join(err, os.Remove(name))
+	if missing != nil {
+		return errors.Join(f.Close(), os.Remove(name))
 	}
-	return err
+	return f.Close()
 }
 
 func writeFile(name string, write func(io.Writer) error) error {

@@ -22,16 +22,11 @@ func caCommand() *cobra.Command {
 		Example: "  sidecar ca > sidecar-ca.pem",
 		Args:    cobra.NoArgs,
 	}
-	configFlags(cmd)
-	_ = cmd.Flags().MarkHidden("admin-listen") // it exists
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	configFlags(cmd, "admin-listen")
+	return withOutput(cmd, func([]string) (string, error) {
 		certificate, err := caCertificate(cmd)
-		if err == nil {
-			_, err = cmd.OutOrStdout().Write(certificate)
-		}
-		return err
-	}
-	return cmd
+		return string(certificate), err
+	})
 }
 
 func caCertificate(cmd *cobra.Command) ([]byte, error) {

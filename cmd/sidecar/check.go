@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/internal/app"
@@ -17,27 +15,25 @@ func checkCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	configFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return withOutput(cmd, func([]string) (string, error) {
 		cfg, err := loadConfig(cmd)
 		if err != nil {
-			return err
+			return "", err
 		}
 		compiled, err := app.Compile(cfg)
 		if err != nil {
-			return err
+			return "", err
 		}
 		t := terminal.NewTable("ROUTE", "UPSTREAM", "MATCH", "KEY", "IF UNKNOWN", "UNDO", "GUARDS")
 		for _, r := range compiled.Routes {
 			t.Add(r.Name, r.Upstream.Name, r.Summary.Match, r.Summary.Key, r.Summary.IfUnknown, r.Summary.Undo, r.Summary.Guards)
 		}
-		for _, doubt := range app.Warnings(cfg, compiled) {
-			cmd.PrintErrln("sidecar: warning:", terminal.Safe(doubt))
+		for _, warning := range app.Warnings(cfg, compiled) {
+			cmd.PrintErrln("sidecar: warning:", terminal.Safe(warning))
 		}
-		for _, lack := range app.MissingVariables(cfg) {
-			cmd.PrintErrln("sidecar: it would not start here:", terminal.Safe(lack))
+		for _, missing := range app.MissingVariables(cfg) {
+			cmd.PrintErrln("sidecar: it would not start here:", terminal.Safe(missing))
 		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "The config is valid.\n\n%s", t)
-		return err
-	}
-	return cmd
+		return "The config is valid.\n\n" + t.String(), nil
+	})
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,41 +18,34 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
-// clientCommand makes cmd a client of the admin API.
-func clientCommand[T any](cmd *cobra.Command, render func(T) string, call func(client.Client, []string) (T, error)) *cobra.Command {
-	configFlags(cmd)
-	_ = cmd.Flags().MarkHidden("listen") // it exists
+// adminCommand makes cmd call the admin API, and print the result with format.
+func adminCommand[T any](cmd *cobra.Command, format func(T) string, call func(client.Client, []string) (T, error)) *cobra.Command {
+	configFlags(cmd, "listen")
 	cmd.Flags().Bool("json", false, "print the API's answer as JSON")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return printCall(cmd, args, render, call) }
-	return cmd
+	return withOutput(cmd, func(args []string) (string, error) { return callAdmin(cmd, args, format, call) })
 }
 
-// printCall prints what call gives, as JSON or through render.
-func printCall[T any](cmd *cobra.Command, args []string, render func(T) string, call func(client.Client, []string) (T, error)) error {
+func callAdmin[T any](cmd *cobra.Command, args []string, format func(T) string, call func(client.Client, []string) (T, error)) (string, error) {
 	c, err := findSidecar(cmd)
 	if err != nil {
-		return err
+		return "", err
 	}
 	value, err := call(c, args)
 	if err != nil {
-		return err
+		return "", err
 	}
-	return printValue(cmd, value, render)
+	return formatValue(cmd, value, format)
 }
 
-func printValue[T any](cmd *cobra.Command, value T, render func(T) string) error {
+// formatValue uses JSON in place of format if --json is set.
+func formatValue[T any](cmd *cobra.Command, value T, format func(T) string) (string, error) {
 	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
-		text, err := json.MarshalIndent(value, "", "  ")
-		if err == nil {
-			_, err = cmd.OutOrStdout().Write(append(terminal.SafeJSON(text), '\n'))
-		}
-		return err
+		return terminal.SafeJSON(value)
 	}
-	_, err := fmt.Fprint(cmd.OutOrStdout(), render(value))
-	return err
+	return format(value), nil
 }
 
-// findSidecar needs no config file: on another machine there is only an address and a token.
+// findSidecar returns a client of the admin API. The config file is optional, since another machine has only an address and a token.
 func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 	setting := func(flag, variable, otherwise string) string {
 		return cmp.Or(cmd.Flag(flag).Value.String(), os.Getenv(variable), otherwise)
@@ -66,15 +58,16 @@ func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 		if err != nil {
 			return c, err
 		}
-		c.Address, dir = cmp.Or(autostart.Admin(cfg), string(cfg.Admin.Listen)), string(cfg.Store.Dir)
+		c.Address, dir = cmp.Or(autostart.AdminAddress(cfg), string(cfg.Admin.Listen)), string(cfg.Store.Dir)
 	}
-	if c.Token, err = app.AdminToken(dir); err != nil {
+	c.Token, err = app.AdminToken(dir)
+	if err != nil {
 		return c, fmt.Errorf("the admin token is not at hand; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
 	}
 	return c, nil
 }
 
-// listFlags adds the flags of a list. The function gives their query.
+// listFlags adds the flags of a list command. query returns the filters that were set.
 func listFlags(cmd *cobra.Command, filters map[string]string) (limit *int, query func() url.Values) {
 	filters["cursor"] = "go on from an earlier list"
 	for name, usage := range filters {

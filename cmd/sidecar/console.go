@@ -16,8 +16,8 @@ func consoleCommand() *cobra.Command {
 		Example: "  sidecar console",
 	}
 	by := cmd.Flags().String("by", userName(), "who decides, for the record")
-	render := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
-	return clientCommand(cmd, render, func(c client.Client, _ []string) (client.ConsoleLink, error) {
+	format := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
+	return adminCommand(cmd, format, func(c client.Client, _ []string) (client.ConsoleLink, error) {
 		return c.ConsoleLink(cmd.Context(), *by)
 	})
 }

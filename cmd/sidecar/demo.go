@@ -21,7 +21,7 @@ func demoCommand() *cobra.Command {
 		Example: "  sidecar demo\n  sidecar demo --console",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			// These are meant for the user's own sidecar. The demo's must not take its secret or send spans to its collector.
+			// These variables are for the user's own sidecar. The demo must not use its secret, or send spans to its collector.
 			for _, pair := range os.Environ() {
 				if name, _, _ := strings.Cut(pair, "="); strings.HasPrefix(name, "SIDECAR_") || strings.HasPrefix(name, "OTEL_") {
 					if err := os.Unsetenv(name); err != nil {

@@ -17,19 +17,19 @@ import (
 
 func effectsCommand() *cobra.Command {
 	return group("effects", "Look at effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(),
-		effectsJudge("approve", "Let a held call through"), effectsJudge("deny", "Refuse a held call"))
+		effectsApproval("approve", "Let a held call through"), effectsApproval("deny", "Refuse a held call"))
 }
 
-func effectsJudge(verb, short string) *cobra.Command {
+func effectsApproval(verb, short string) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: verb + " EFFECT", Short: short, Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects " + verb + ` 332vkq9e1pm41x0y8r7tgw5bnc --reason "checked with the customer"`,
 	}
-	var j admin.ApprovalDecision
-	cmd.Flags().IntVar(&j.Version, "version", 0, "refuse if the effect is no longer at this version")
-	decisionFlags(cmd, &j.Decision)
-	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
-		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], verb), j)
+	var decision admin.ApprovalDecision
+	cmd.Flags().IntVar(&decision.Version, "version", 0, "refuse if the effect is no longer at this version")
+	decisionFlags(cmd, &decision.Decision)
+	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], verb), decision)
 	})
 }
 
@@ -38,8 +38,8 @@ func effectsList() *cobra.Command {
 	limit, query := listFlags(cmd, map[string]string{
 		"state": "only those in this state", "run": "only those of this run, in its order", "route": "only those of the route with this id",
 	})
-	choices(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck")
-	return clientCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
+	completeFlag(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck")
+	return adminCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
 		return c.Effects(cmd.Context(), query(), *limit)
 	})
 }
@@ -49,7 +49,7 @@ func effectsShow() *cobra.Command {
 		Use: "show EFFECT", Short: "Show an effect's history, request and answer", Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects show 332vkq9e1pm41x0y8r7tgw5bnc",
 	}
-	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		return client.Get[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0]))
 	})
 }
@@ -65,10 +65,10 @@ func effectsResolve() *cobra.Command {
 	flags.IntVar(&r.Status, "status", 0, "with done: the status that retries get (default 200)")
 	body := flags.String("body", "", "with done: the body that retries get and the undo is built from; @FILE reads it")
 	flags.IntVar(&r.Version, "version", 0, "refuse if the effect is no longer at this version")
-	_ = cmd.MarkFlagRequired("as") // it exists
-	choices(cmd, "as", "done", "rejected", "undone", "kept")
+	_ = cmd.MarkFlagRequired("as")
+	completeFlag(cmd, "as", "done", "rejected", "undone", "kept")
 	decisionFlags(cmd, &r.Decision)
-	return clientCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
+	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		text, err := readBodyFlag(*body)
 		if err != nil {
 			return admin.EffectDetail{}, err

@@ -31,28 +31,28 @@ func explainCommand() *cobra.Command {
 	asJSON := cmd.Flags().Bool("json", false, "print the answer as JSON; followed by a body, it is curl's flag")
 	offline := cmd.Flags().Bool("offline", false, "use the config alone, even if a sidecar is up")
 	curl := curlFlags(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return withOutput(cmd, func(args []string) (string, error) {
 		if i := slices.IndexFunc(args, func(arg string) bool { return strings.IndexAny(arg, "{[@") == 0 }); i >= 0 && *asJSON && len(args) > 1 {
 			curl.Data, curl.Headers = append(curl.Data, explain.Data{Flag: "data-binary", Text: args[i]}), append(curl.Headers, "Content-Type: application/json")
 			args, *asJSON = slices.Delete(args, i, i+1), false
 		}
-		if curl.URL = args[len(args)-1]; len(args) > 1 {
+		curl.URL = args[len(args)-1]
+		if len(args) > 1 {
 			if curl.Method != "" || len(args) > 2 {
-				return errors.New("give one URL, and the method either before it or with -X")
+				return "", errors.New("give one URL, and the method either before it or with -X")
 			}
 			curl.Method = strings.ToUpper(args[0])
 		}
 		request, err := curl.Request(cmd.InOrStdin())
 		if err != nil {
-			return err
+			return "", err
 		}
 		report, err := explainRequest(cmd, request, *offline)
 		if err != nil {
-			return err
+			return "", err
 		}
-		return printValue(cmd, report, render.Explanation)
-	}
-	return cmd
+		return formatValue(cmd, report, render.Explanation)
+	})
 }
 
 func curlFlags(cmd *cobra.Command) *explain.Curl {
@@ -77,7 +77,7 @@ func curlFlags(cmd *cobra.Command) *explain.Curl {
 			return nil
 		})
 	}
-	// These change nothing in a request, and are taken so that a curl line can be pasted.
+	// These flags do not change the request. They are accepted so that a curl command can be pasted.
 	for name, short := range map[string]string{"silent": "s", "show-error": "S", "include": "i", "verbose": "v", "location": "L", "fail": "f"} {
 		flags.BoolP(name, short, false, "")
 		flags.Lookup(name).Hidden = true
@@ -85,10 +85,10 @@ func curlFlags(cmd *cobra.Command) *explain.Curl {
 	return curl
 }
 
-// explainRequest falls back on the config only if there is no sidecar. One that fails is an error,
-// or a retry could be shown as a first call.
+// explainRequest uses the config alone only if no sidecar is running. A sidecar that fails is an error,
+// because the config alone would show a retry as a first call.
 func explainRequest(cmd *cobra.Command, request explain.Request, offline bool) (report explain.Report, err error) {
-	cfg, cfgErr := loadConfig(cmd) // on another machine there is only an address and a token
+	cfg, cfgErr := loadConfig(cmd) // a missing config is no error yet: another machine has only an address and a token
 	if cfgErr == nil {
 		request.URL = explain.ByName(cfg, request.URL)
 	}

@@ -19,17 +19,15 @@ func healthCommand() *cobra.Command {
 	}
 	listen := cmd.Flags().String("listen", defaultListen(), "the sidecar's address for agents")
 	live := cmd.Flags().Bool("live", false, "ask only whether it answers")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+	return withOutput(cmd, func([]string) (string, error) {
 		c := client.Client{Address: client.DialAddress(*listen, "127.0.0.1")}
 		ask, state := c.Ready, "ready"
 		if *live {
 			ask, state = c.Alive, "alive"
 		}
 		if err := ask(cmd.Context()); err != nil {
-			return fmt.Errorf("the sidecar at %s is not %s: %w", c.Address, state, err)
+			return "", fmt.Errorf("the sidecar at %s is not %s: %w", c.Address, state, err)
 		}
-		_, err := fmt.Fprintln(cmd.OutOrStdout(), state)
-		return err
-	}
-	return cmd
+		return state + "\n", nil
+	})
 }

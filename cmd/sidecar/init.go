@@ -30,24 +30,18 @@ func initCommand() *cobra.Command {
 	flags.StringVar(&o.Name, "name", "", "the upstream's name, unless it is a profile (default api)")
 	flags.StringArrayVar(&o.URLs, "url", nil, "the upstream's URL; with several upstreams, NAME=URL")
 	stdout := flags.Bool("stdout", false, "print the config, and write no file")
-	choices(cmd, "profile", config.Profiles()...)
+	completeFlag(cmd, "profile", config.Profiles()...)
 	cmd.ValidArgs = config.Profiles()
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return withOutput(cmd, func(args []string) (string, error) {
 		o.Profiles = append(o.Profiles, args...)
 		draft, err := initconfig.New(o, app.Compile)
 		if err != nil {
-			return err
+			return "", err
 		}
 		if *stdout {
 			cmd.PrintErr(draft.Notes)
-			_, err = fmt.Fprint(cmd.OutOrStdout(), draft.YAML)
-			return err
+			return draft.YAML, nil
 		}
-		if err := draft.Write(*file); err != nil {
-			return err
-		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s.\n%sThen: sidecar run -- YOUR PROGRAM\n", terminal.Safe(*file), draft.Notes)
-		return err
-	}
-	return cmd
+		return fmt.Sprintf("Wrote %s.\n%sThen: sidecar run -- YOUR PROGRAM\n", terminal.Safe(*file), draft.Notes), draft.Write(*file)
+	})
 }

@@ -11,8 +11,8 @@ import (
 
 func main() {
 	if err := rootCommand().Execute(); err != nil {
-		exit, has := errors.AsType[*run.Exit](err)
-		if !has {
+		exit, ok := errors.AsType[*run.Exit](err)
+		if !ok {
 			exit = &run.Exit{Status: 1, Err: err}
 		}
 		if exit.Err != nil {

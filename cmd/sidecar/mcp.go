@@ -33,22 +33,24 @@ func mcpCommand() *cobra.Command {
 	job := mcpbridge.Job{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Run: os.Getenv("SIDECAR_RUN")}
 	cmd.Flags().StringVar(&job.Upstream, "upstream", "", "the server's name in the config, where it has protocol: mcp and no url")
 	runID := cmd.Flags().String("run", "", "the run of calls that name none (default: SIDECAR_RUN)")
-	_ = cmd.MarkFlagRequired("upstream") // it exists
+	_ = cmd.MarkFlagRequired("upstream")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		if job.Command = args; len(args) == 0 {
+		if len(args) == 0 {
 			return errors.New("name the server to run, as in: sidecar mcp --upstream shop -- python shop_server.py")
 		}
+		job.Command = args
 		if cmd.Flag("run").Changed {
-			if job.Run = wire.Escape(*runID); run.CheckRun(*runID) != nil {
-				return run.CheckRun(*runID)
+			if err := run.CheckRunID(*runID); err != nil {
+				return err
 			}
+			job.Run = wire.Escape(*runID)
 		}
-		signal.Ignore(syscall.SIGPIPE) // a client that has gone must not cost its retry the result
+		signal.Ignore(syscall.SIGPIPE) // if the client exits, the result must still be recorded for its retry
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
 		context.AfterFunc(ctx, restore)
 		var databaseURL string
-		job.Find, databaseURL, err = finderFor(ctx, cmd)
+		job.Find, databaseURL, err = sidecarFinder(ctx, cmd)
 		if err != nil {
 			return err
 		}
@@ -62,9 +64,10 @@ func mcpCommand() *cobra.Command {
 	return cmd
 }
 
-// finderFor needs no config file: a sidecar in another container has only an address. A lease ends with this process.
-// It also gives the sidecar's store.url, as far as that is known here.
-func finderFor(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (client.Client, error), databaseURL string, err error) {
+// sidecarFinder returns the function that locates the sidecar, and the sidecar's store.url if it is known here.
+// The config file is optional, since a sidecar in another container is known only by its address.
+// A lease on an on-demand sidecar lasts until this process exits.
+func sidecarFinder(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (client.Client, error), databaseURL string, err error) {
 	_, err = os.Stat(cmd.Flag("config").Value.String())
 	if url := os.Getenv("SIDECAR_URL"); !cmd.Flag("config").Changed && (url != "" || errors.Is(err, fs.ErrNotExist)) {
 		address := cmp.Or(cmd.Flag("listen").Value.String(), strings.TrimSuffix(strings.TrimPrefix(url, "http://"), "/"), defaultListen())

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -10,30 +8,26 @@ import (
 )
 
 func profilesCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:       "profiles [NAME]",
 		Short:     "List the built-in profiles, or print one",
 		Example:   "  sidecar profiles\n  sidecar profiles stripe",
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: config.Profiles(),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) == 1 {
-				content, err := config.Profile(args[0])
-				if err == nil {
-					_, err = cmd.OutOrStdout().Write(content)
-				}
-				return err
-			}
-			t := terminal.NewTable("PROFILE", "COVERS")
-			for _, name := range config.Profiles() {
-				summary, err := config.ProfileSummary(name)
-				if err != nil {
-					return err
-				}
-				t.Add(name, summary)
-			}
-			_, err := fmt.Fprint(cmd.OutOrStdout(), t)
-			return err
-		},
 	}
+	return withOutput(cmd, func(args []string) (string, error) {
+		if len(args) == 1 {
+			content, err := config.Profile(args[0])
+			return string(content), err
+		}
+		t := terminal.NewTable("PROFILE", "COVERS")
+		for _, name := range config.Profiles() {
+			summary, err := config.ProfileSummary(name)
+			if err != nil {
+				return "", err
+			}
+			t.Add(name, summary)
+		}
+		return t.String(), nil
+	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -29,13 +30,25 @@ func rootCommand() *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	completion, _, _ := root.Find([]string{"completion"})
 	for _, shell := range completion.Commands() {
-		shell.Example = "  " + loadCompletion(shell.Name())
+		shell.Example = "  " + completionExample(shell.Name())
 	}
 	completion.Example = examplesOf(completion)
 	return root
 }
 
-func loadCompletion(shell string) string {
+// withOutput gives cmd an action that prints the text which produce returns.
+func withOutput(cmd *cobra.Command, produce func(args []string) (string, error)) *cobra.Command {
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		text, err := produce(args)
+		if err == nil && text != "" {
+			_, err = io.WriteString(cmd.OutOrStdout(), text)
+		}
+		return err
+	}
+	return cmd
+}
+
+func completionExample(shell string) string {
 	switch shell {
 	case "fish":
 		return "sidecar completion fish | source"
@@ -45,7 +58,8 @@ func loadCompletion(shell string) string {
 	return "source <(sidecar completion " + shell + ")"
 }
 
-// group is a command that only holds others. Cobra would take a misspelt one for an argument, and succeed.
+// group returns a command that only holds subcommands. It has an action and takes no arguments,
+// because Cobra would otherwise accept a misspelled subcommand and succeed.
 func group(use, short string, commands ...*cobra.Command) *cobra.Command {
 	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
 	cmd.AddCommand(commands...)
@@ -61,7 +75,7 @@ func examplesOf(parent *cobra.Command) string {
 	return strings.Join(examples, "\n")
 }
 
-// choices has a shell offer a flag's values.
-func choices(cmd *cobra.Command, flag string, values ...string) {
+// completeFlag makes shell completion offer these values for a flag.
+func completeFlag(cmd *cobra.Command, flag string, values ...string) {
 	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 }

@@ -31,11 +31,12 @@ func runCommand() *cobra.Command {
 		if len(args) == 0 {
 			return run.Failed(errors.New("name the program to run, as in: sidecar run -- python agent.py"))
 		}
-		if err := run.CheckRun(job.Run); err != nil && cmd.Flag("run").Changed {
+		if err := run.CheckRunID(job.Run); err != nil && cmd.Flag("run").Changed {
 			return run.Failed(err)
 		}
 		job.Command, job.Messages = args, cmd.ErrOrStderr()
-		if job.Source, err = loadSource(cmd); err != nil {
+		job.Source, err = loadSource(cmd)
+		if err != nil {
 			return run.Failed(err)
 		}
 		result, err := run.Run(cmd.Context(), job)

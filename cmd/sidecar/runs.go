@@ -20,15 +20,15 @@ func runsCommand() *cobra.Command {
 func runsList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List runs, from the newest", Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs}
 	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state"})
-	choices(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired")
-	return clientCommand(cmd, render.RunList, func(c client.Client, _ []string) (admin.RunPage, error) {
+	completeFlag(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired")
+	return adminCommand(cmd, render.RunList, func(c client.Client, _ []string) (admin.RunPage, error) {
 		return c.Runs(cmd.Context(), query(), *limit)
 	})
 }
 
 func runsShow() *cobra.Command {
 	cmd := &cobra.Command{Use: "show RUN", Short: "Show a run as a timeline", Example: "  sidecar runs show trip-42", Args: cobra.ExactArgs(1)}
-	return clientCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
+	return adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
 		return client.Get[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0]))
 	})
 }
@@ -54,23 +54,26 @@ func runsAbort() *cobra.Command {
 	var body admin.Decision
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
 	abort := runDecision(cmd, &body, &body).RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if !*dryRun {
-			return abort(cmd, args)
-		}
-		return printCall(cmd, args, render.Plan, func(c client.Client, args []string) (admin.DryRun, error) {
+	preview := withOutput(cmd, func(args []string) (string, error) {
+		return callAdmin(cmd, args, render.Plan, func(c client.Client, args []string) (admin.DryRun, error) {
 			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], "abort")+"?dry_run=true", body)
 		})
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *dryRun {
+			return preview(cmd, args)
+		}
+		return abort(cmd, args)
 	}
 	return cmd
 }
 
-// runDecision posts body, of which who is a part, to the call that has the command's name.
+// runDecision makes cmd post body to the run's endpoint that has the command's name. who points into body.
 func runDecision(cmd *cobra.Command, body any, who *admin.Decision) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	decisionFlags(cmd, who)
 	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run to come to rest")
-	return clientCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
+	return adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
 		return client.Post[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?wait="+url.QueryEscape(wait.String()), body)
 	})
 }

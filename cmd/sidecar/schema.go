@@ -1,24 +1,19 @@
 package main
 
 import (
-	"fmt"
-
 	"github.com/spf13/cobra"
 
 	"github.com/idempotency-sidecar/sidecar/config"
 )
 
 func schemaCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "schema",
 		Short: "Print the config's JSON Schema, for an editor",
 		Long: "Print the config's JSON Schema. Most editors complete and check sidecar.yaml by it if its first line is:\n" +
 			"  # yaml-language-server: $schema=sidecar.schema.json",
 		Example: "  sidecar schema > sidecar.schema.json",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			_, err := fmt.Fprint(cmd.OutOrStdout(), config.Schema)
-			return err
-		},
 	}
+	return withOutput(cmd, func([]string) (string, error) { return config.Schema, nil })
 }

@@ -37,29 +37,31 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var played *tape.Tape
-		if cmd.Flag("tape").Changed { // an empty name must not mean the real upstreams
-			if played, err = tape.Load(*tapeFile); err != nil {
+		var playback *tape.Tape
+		if cmd.Flag("tape").Changed { // an empty file name is an error, and must not send calls to the real upstreams
+			playback, err = tape.Load(*tapeFile)
+			if err != nil {
 				return err
 			}
 		}
 		app.TuneRuntime()
 		// Neither a closed terminal nor a closed log pipe should end a send halfway.
 		signal.Ignore(syscall.SIGPIPE)
-		asked := make(chan os.Signal, 1)
-		signal.Notify(asked, syscall.SIGHUP)
+		reloadSignal := make(chan os.Signal, 1)
+		signal.Notify(reloadSignal, syscall.SIGHUP)
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
-		context.AfterFunc(ctx, restore)
+		context.AfterFunc(ctx, restore) // a second signal ends the process at once
 		log := app.NewLogWriter(cmd.ErrOrStderr())
 		defer log.Flush()
-		sidecar, err := app.Start(ctx, cfg, played, slog.New(slog.NewJSONHandler(log, nil)))
+		sidecar, err := app.Start(ctx, cfg, playback, slog.New(slog.NewJSONHandler(log, nil)))
 		if err != nil {
 			return err
 		}
-		sidecar.WatchConfig(source, asked)
+		sidecar.WatchConfig(source, reloadSignal)
 		if *onDemand {
-			if ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr); err != nil {
+			ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr)
+			if err != nil {
 				return errors.Join(err, sidecar.Stop())
 			}
 		}

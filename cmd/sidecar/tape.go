@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 
@@ -18,32 +17,26 @@ func tapeCommand() *cobra.Command {
 		Use: "export RUN", Short: "Write a run as a HAR file, with no credentials", Args: cobra.ExactArgs(1),
 		Example: "  sidecar tape export trip-42 > trip.har\n  sidecar serve --tape trip.har",
 	}
-	configFlags(cmd)
-	_ = cmd.Flags().MarkHidden("listen") // it exists
 	cmd.Flags().Bool("json", true, "a tape is always JSON")
-	_ = cmd.Flags().MarkHidden("json")
+	configFlags(cmd, "listen", "json")
 	output := cmd.Flags().StringP("output", "o", "", "the file to write, in place of standard output")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	withOutput(cmd, func(args []string) (string, error) {
 		c, err := findSidecar(cmd)
 		if err != nil {
-			return err
+			return "", err
 		}
 		har, err := client.Get[tape.HAR](cmd.Context(), c, client.Path("runs", args[0], "tape"))
 		if err != nil {
-			return err
+			return "", err
 		}
-		content, err := json.MarshalIndent(har, "", "  ")
-		if err != nil {
-			return err
-		}
-		if content = append(terminal.SafeJSON(content), '\n'); *output == "" {
-			_, err = cmd.OutOrStdout().Write(content)
-			return err
+		content, err := terminal.SafeJSON(har)
+		if err != nil || *output == "" {
+			return content, err
 		}
 		if info, err := os.Stat(*output); err == nil && !info.Mode().IsRegular() {
-			return fmt.Errorf("%s is not a file; leave out --output to write to standard output", *output)
+			return "", fmt.Errorf("%s is not a file; leave out --output to write to standard output", *output)
 		}
-		return durable.WriteFile(*output, content)
-	}
+		return "", durable.WriteFile(*output, []byte(content))
+	})
 	return group("tape", "Turn a run into a file that `sidecar serve --tape` answers from", cmd)
 }

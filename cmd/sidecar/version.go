@@ -11,19 +11,17 @@ import (
 )
 
 func versionCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:     "version",
 		Short:   "Print the version, and the ledger format that it writes",
 		Example: "  sidecar version",
 		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			version := "(unknown)"
-			if info, ok := debug.ReadBuildInfo(); ok {
-				version = info.Main.Version
-			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "sidecar %s, ledger format %d, %s %s/%s\n",
-				version, ledger.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
-		},
 	}
+	return withOutput(cmd, func([]string) (string, error) {
+		version := "(unknown)"
+		if info, ok := debug.ReadBuildInfo(); ok {
+			version = info.Main.Version
+		}
+		return fmt.Sprintf("sidecar %s, ledger format %d, %s %s/%s\n", version, ledger.Format, runtime.Version(), runtime.GOOS, runtime.GOARCH), nil
+	})
 }

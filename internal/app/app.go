@@ -32,34 +32,34 @@ import (
 	"github.com/idempotency-sidecar/sidecar/proxy"
 )
 
-// drainGrace is how long a stop waits for what it does not guard, such as an endless stream.
-// A guarded send is waited for to its end, which its route's timeout bounds.
+// drainGrace is how long Stop waits for unguarded traffic, such as an endless stream.
+// Stop always waits for a guarded send to end, which the route's timeout bounds.
 const drainGrace = 10 * time.Second
 
 // Sidecar is a running sidecar.
 type Sidecar struct {
-	// Addr and AdminAddr are the addresses that `listen` and `admin.listen` came to.
+	// Addr and AdminAddr are the bound addresses of `listen` and `admin.listen`.
 	Addr, AdminAddr net.Addr
 
-	started *config.Config
-	engine  *dedupe.Engine
-	runs    *compensation.Runs
-	journal *journal.Journal
-	metrics *telemetry.Metrics
-	proxy   *proxy.Server
-	admin   *http.Server
-	failed  chan error
-	source  atomic.Pointer[Source] // nil unless a file is followed
+	startConfig *config.Config
+	engine      *dedupe.Engine
+	runs        *compensation.Runs
+	journal     *journal.Journal
+	metrics     *telemetry.Metrics
+	proxy       *proxy.Server
+	admin       *http.Server
+	failed      chan error
+	source      atomic.Pointer[Source] // nil unless a config file is watched
 	// observing is true once the engine of `mode: observe` has been started.
 	observing bool
-	// unfollow returns once no reload is under way, and none will be.
-	unfollow func()
-	closers  []func() error // in the order of opening
+	// stopWatching ends the config watch, and waits for a reload in progress.
+	stopWatching func()
+	closers      []func() error // in the order of opening
 }
 
-// Start returns once the sidecar takes calls. With a tape it answers from that, and leaves the ledger alone.
-func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog.Logger) (_ *Sidecar, err error) {
-	s := &Sidecar{started: cfg, unfollow: func() {}, failed: make(chan error, 2)}
+// Start returns once the sidecar accepts calls. With a tape, the sidecar answers from the tape and does not touch the ledger.
+func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *slog.Logger) (_ *Sidecar, err error) {
+	s := &Sidecar{startConfig: cfg, stopWatching: func() {}, failed: make(chan error, 2)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.close())
@@ -71,36 +71,37 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	}
 	parts := dedupe.Parts{Current: compiled.AsCurrent(), Log: log}
 	warnOfWeakSecrets(log)
-	for _, doubt := range Warnings(cfg, compiled) {
-		log.Warn(doubt)
+	for _, warning := range Warnings(cfg, compiled) {
+		log.Warn(warning)
 	}
 	tracer, stopTracing, err := telemetry.Start(ctx, log)
 	if err != nil {
 		return nil, err
 	}
-	s.closers = append(s.closers, func() error {
-		stopTracing()
-		return nil
-	})
-	if s.metrics, err = telemetry.NewMetrics(); err != nil {
+	s.onClose(stopTracing)
+	s.metrics, err = telemetry.NewMetrics()
+	if err != nil {
 		return nil, err
 	}
 	parts.Tracer = tracer
 	dir := string(cfg.Store.Dir)
-	var place StoreLocation
-	if parts.Ledger, place, err = s.openLedger(ctx, cfg, played != nil, log); err != nil {
+	var location StoreLocation
+	parts.Ledger, location, err = s.openLedger(ctx, cfg, playback != nil, log)
+	if err != nil {
 		return nil, err
 	}
 	parts.Tasks = sched.NewGroup(ledger.SchedulerFor(parts.Ledger.Store()), log)
 	if err := s.metrics.Watch(parts.Ledger); err != nil {
 		return nil, err
 	}
-	front := proxy.Options{Token: ProxyToken(), Tape: played, Metrics: s.metrics, AwaitReload: s.awaitReload}
+	front := proxy.Options{Token: ProxyToken(), Tape: playback, Metrics: s.metrics, AwaitReload: s.awaitReload}
 	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
-	if front.Authority, err = ca.Open(dir); err != nil {
+	front.Authority, err = ca.Open(dir)
+	if err != nil {
 		return nil, err
 	}
-	if front.Listeners, err = s.listenForCalls(cfg, front.Token); err != nil {
+	front.Listeners, err = s.listenForCalls(cfg, front.Token)
+	if err != nil {
 		return nil, err
 	}
 	adminListener, err := s.listen("admin.listen", cfg.Admin.Listen)
@@ -114,19 +115,18 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	s.Addr, s.AdminAddr = front.Listeners[0].Addr(), adminListener.Addr()
 	own, listens := []netip.AddrPort{s.AdminAddr.(*net.TCPAddr).AddrPort()}, map[string]string{}
 	for _, l := range front.Listeners {
-		if own = append(own, l.AddrPort()); l.Upstream != "" {
+		own = append(own, l.AddrPort())
+		if l.Upstream != "" {
 			listens[l.Upstream] = l.Addr().String()
 		}
 	}
 	client := upstream.NewClient(max(int(cfg.Limits.Headers), 64<<10), own...)
-	front.Client, front.Tools, client.Offline = client, &mcp.Client{Next: client}, played != nil
+	front.Client, front.Tools, client.Offline = client, &mcp.Client{Next: client}, playback != nil
 	parts.Sender = front.Tools
-	s.closers = append(s.closers, func() error {
-		client.Close()
-		return nil
-	})
+	s.onClose(client.Close)
 
-	if s.engine, err = dedupe.New(parts); err != nil {
+	s.engine, err = dedupe.New(parts)
+	if err != nil {
 		return nil, err
 	}
 	s.runs = compensation.New(s.engine)
@@ -152,10 +152,10 @@ func Start(ctx context.Context, cfg *config.Config, played *tape.Tape, log *slog
 	notify.Start(parts)
 	go func() { s.failed <- s.admin.Serve(adminListener) }()
 	go func() { s.failed <- s.proxy.Serve() }()
-	if played != nil {
-		log.Warn("every call is answered from a tape, and none is sent", "entries", played.Len())
+	if playback != nil {
+		log.Warn("every call is answered from a tape, and none is sent", "entries", playback.Len())
 	}
-	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", place.String(), "routes", len(compiled.Routes))
+	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", location.String(), "routes", len(compiled.Routes))
 	return s, nil
 }
 
@@ -186,12 +186,12 @@ func (s *Sidecar) Run(ctx context.Context) error {
 	}
 }
 
-// Stop takes no more calls, and returns when every send under way has been recorded and answered.
-// An unwinding stops between two requests, and goes on at the next start.
+// Stop refuses new calls, and returns when every send in flight has been recorded and answered.
+// The undo of a run pauses between two requests, and resumes at the next start.
 func (s *Sidecar) Stop() error {
 	log, tasks := s.engine.Log, s.engine.Tasks
 	log.Info("draining")
-	s.unfollow()
+	s.stopWatching()
 	tasks.Stop()
 	s.engine.Ledger.BeginDrain()
 	s.drain()
@@ -207,7 +207,7 @@ func (s *Sidecar) drain() {
 	defer giveUp()
 	drained := make(chan error, 1)
 	go func() { drained <- errors.Join(s.proxy.Shutdown(ctx), s.admin.Shutdown(ctx)) }()
-	// It goes on for a second after the last send, for that send's answer to get out.
+	// Wait one more second after the last send, so that its response reaches the caller.
 	for wait, busy := drainGrace, true; busy; wait = time.Second {
 		busy = wait == drainGrace || s.engine.IsSending()
 		select {
@@ -216,6 +216,14 @@ func (s *Sidecar) drain() {
 		case <-time.After(wait):
 		}
 	}
+}
+
+// onClose registers a cleanup that cannot fail.
+func (s *Sidecar) onClose(cleanup func()) {
+	s.closers = append(s.closers, func() error {
+		cleanup()
+		return nil
+	})
 }
 
 func (s *Sidecar) close() (err error) {

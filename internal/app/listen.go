@@ -13,31 +13,31 @@ import (
 // ProxyToken returns the token that callers of the proxy must send, or "".
 func ProxyToken() string { return strings.TrimSpace(os.Getenv(ProxyTokenVariable)) }
 
-// entrance is an address for calls.
-type entrance struct {
+// listenAddress is an address on which the proxy accepts calls.
+type listenAddress struct {
 	setting, upstream string
 	address           config.Address
 }
 
-// entrancesOf gives `listen`, and then the upstreams' own. It refuses one that is open to other machines with no token.
-func entrancesOf(cfg *config.Config, token string) ([]entrance, error) {
-	entrances := []entrance{{"listen", "", cfg.Listen}}
+// listenAddresses returns `listen`, and then the upstreams' own addresses. Without a token, it refuses one that other machines can reach.
+func listenAddresses(cfg *config.Config, token string) ([]listenAddress, error) {
+	addresses := []listenAddress{{"listen", "", cfg.Listen}}
 	for _, u := range cfg.Upstreams {
 		if u.Value.Listen != "" {
-			entrances = append(entrances, entrance{"upstreams." + u.Name.Value + ".listen", u.Name.Value, u.Value.Listen})
+			addresses = append(addresses, listenAddress{"upstreams." + u.Name.Value + ".listen", u.Name.Value, u.Value.Listen})
 		}
 	}
-	for _, e := range entrances {
+	for _, e := range addresses {
 		if token == "" && !e.address.IsLoopback() {
 			return nil, fmt.Errorf("`%s` is %s, which other machines can reach; set %s to a long random value, or listen on 127.0.0.1", e.setting, e.address, ProxyTokenVariable)
 		}
 	}
-	return entrances, nil
+	return addresses, nil
 }
 
 func (s *Sidecar) listenForCalls(cfg *config.Config, token string) (listeners []proxy.Listener, err error) {
-	entrances, err := entrancesOf(cfg, token)
-	for _, e := range entrances {
+	addresses, err := listenAddresses(cfg, token)
+	for _, e := range addresses {
 		listener, err := s.listen(e.setting, e.address)
 		if err != nil {
 			return nil, err
@@ -52,22 +52,20 @@ func (s *Sidecar) listen(setting string, address config.Address) (net.Listener, 
 	if err != nil {
 		return nil, fmt.Errorf("the address in `%s` cannot be used: %w", setting, err)
 	}
-	s.closers = append(s.closers, func() error {
-		_ = listener.Close() // its server has usually closed it
-		return nil
-	})
+	s.onClose(func() { _ = listener.Close() }) // its server has usually closed it
 	return listener, nil
 }
 
-// MissingVariables lists what a start with this config would refuse for want of a variable. A config may be checked where the secrets are not.
-func MissingVariables(cfg *config.Config) (lacks []string) {
-	if _, err := entrancesOf(cfg, ProxyToken()); err != nil {
-		lacks = append(lacks, err.Error())
+// MissingVariables lists the errors that a start would have because a variable is not set.
+// They do not make the config invalid, since it may be checked on a machine without the secrets.
+func MissingVariables(cfg *config.Config) (missing []string) {
+	if _, err := listenAddresses(cfg, ProxyToken()); err != nil {
+		missing = append(missing, err.Error())
 	}
-	if place, err := StoreLocationOf(cfg); err == nil && place.IsDatabase() {
-		if _, _, err := place.keys(); err != nil {
-			lacks = append(lacks, err.Error())
+	if location, err := StoreLocationOf(cfg); err == nil && location.IsDatabase() {
+		if _, _, err := location.keyring(); err != nil {
+			missing = append(missing, err.Error())
 		}
 	}
-	return lacks
+	return missing
 }

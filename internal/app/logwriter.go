@@ -8,45 +8,47 @@ import (
 
 const (
 	logPeriod = 10 * time.Millisecond
-	// promptLines is how many lines of a period are written one by one.
-	promptLines = 32
-	maxHeldLog  = 64 << 10
+	// unbufferedLines is how many lines in each period are written without buffering.
+	unbufferedLines = 32
+	maxLogBuffer    = 64 << 10
 )
 
-// LogWriter writes each line at once, unless they come so fast that the writes would slow the calls.
-// Then it holds them to the end of the period, which is all that a crash can lose.
+// LogWriter writes each line at once, unless lines come so fast that the writes would slow the calls.
+// It then buffers them until the period ends, so a crash loses at most one period of the log.
 type LogWriter struct {
 	out io.Writer
 
 	mu     sync.Mutex
 	period time.Time
 	lines  int
-	held   []byte
+	buffer []byte
 }
 
-// NewLogWriter gives a writer that must be flushed at the end.
+// NewLogWriter returns a writer that must be flushed at the end.
 func NewLogWriter(out io.Writer) *LogWriter { return &LogWriter{out: out} }
 
 // Write takes whole lines.
 func (w *LogWriter) Write(line []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.held) == 0 {
+	if len(w.buffer) == 0 {
 		if time.Since(w.period) >= logPeriod {
 			w.period, w.lines = time.Now(), 0
 		}
-		if w.lines++; w.lines <= promptLines {
+		w.lines++
+		if w.lines <= unbufferedLines {
 			return w.out.Write(line)
 		}
 		time.AfterFunc(logPeriod-time.Since(w.period), w.Flush)
 	}
-	if w.held = append(w.held, line...); len(w.held) >= maxHeldLog {
+	w.buffer = append(w.buffer, line...)
+	if len(w.buffer) >= maxLogBuffer {
 		w.flush()
 	}
 	return len(line), nil
 }
 
-// Flush writes what is held.
+// Flush writes the buffered lines.
 func (w *LogWriter) Flush() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -54,8 +56,8 @@ func (w *LogWriter) Flush() {
 }
 
 func (w *LogWriter) flush() {
-	if len(w.held) > 0 {
-		_, _ = w.out.Write(w.held) // there is nowhere to report it
-		w.held = w.held[:0]
+	if len(w.buffer) > 0 {
+		_, _ = w.out.Write(w.buffer) // there is nowhere to report it
+		w.buffer = w.buffer[:0]
 	}
 }

@@ -36,16 +36,16 @@ func TestABurstOfLinesIsWrittenInOrderAndInFewWrites(t *testing.T) {
 				t.Fatalf("%s there are %d writes with %d of %d bytes; want %d writes", when, len(out), len(strings.Join(out, "")), want.Len(), count)
 			}
 		}
-		burst(promptLines, 10)
-		has("before the burst", promptLines, true)
+		burst(unbufferedLines, 10)
+		has("before the burst", unbufferedLines, true)
 		burst(100, 10)
-		has("during the burst", promptLines, false)
+		has("during the burst", unbufferedLines, false)
 		time.Sleep(logPeriod)
-		has("after the period", promptLines+1, true)
-		burst(promptLines+4, maxHeldLog/4)
-		has("with a full buffer", 2*promptLines+2, true)
+		has("after the period", unbufferedLines+1, true)
+		burst(unbufferedLines+4, maxLogBuffer/4)
+		has("with a full buffer", 2*unbufferedLines+2, true)
 		burst(1, 10)
 		log.Flush()
-		has("after a flush", 2*promptLines+3, true)
+		has("after a flush", 2*unbufferedLines+3, true)
 	})
 }

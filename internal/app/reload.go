@@ -17,29 +17,27 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
 
-// lookInterval is also how long a file must stay the same to count as saved. Half a config can be
-// valid, and would leave the routes in its other half unguarded.
-const lookInterval = 500 * time.Millisecond
+// pollInterval is how often the config file is read. The file must also stay the same for this long to count as saved.
+// A half-written config can be valid, and would leave the routes in its other half unguarded.
+const pollInterval = 500 * time.Millisecond
 
-// Source is a config file. Its content is compared, because file events miss some ways of replacing it.
+// Source is a watched config file. Its content is polled, because file events miss some ways of replacing a file.
 type Source struct {
 	file string
 	load func() (*config.Config, error)
-	// tried is the content that was last loaded or refused.
-	tried   atomic.Value
-	refused atomic.Bool
+	// lastDigest is the digest of the content that was last loaded or refused.
+	lastDigest atomic.Value
+	refused    atomic.Bool
 }
 
-// NewSource must come before the first load, so that no edit falls between the two.
+// NewSource must be called before the first load, so that no edit between the two is missed.
 func NewSource(file string, load func() (*config.Config, error)) *Source {
 	s := &Source{file: file, load: load}
-	s.tried.Store(s.content())
+	s.lastDigest.Store(Digest(file))
 	return s
 }
 
-func (s *Source) content() string { return Digest(s.file) }
-
-// Digest is a config file's SHA-256. It is empty for what cannot be read, or like a pipe can be read only once.
+// Digest returns a config file's SHA-256. It returns "" for a file that cannot be read, or like a pipe can be read only once.
 func Digest(file string) string {
 	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() {
 		return ""
@@ -56,25 +54,26 @@ func Digest(file string) string {
 	return hex.EncodeToString(hash.Sum(nil))
 }
 
-// WatchConfig reloads the config when its file has changed, and when asked, until the sidecar stops.
-func (s *Sidecar) WatchConfig(source *Source, asked <-chan os.Signal) {
+// WatchConfig reloads the config when its file changes or a signal arrives, until the sidecar stops.
+func (s *Sidecar) WatchConfig(source *Source, signals <-chan os.Signal) {
 	s.source.Store(source)
 	stop := make(chan struct{})
-	var following sync.WaitGroup
-	s.unfollow = sync.OnceFunc(func() {
+	var watching sync.WaitGroup
+	s.stopWatching = sync.OnceFunc(func() {
 		close(stop)
-		following.Wait()
+		watching.Wait()
 	})
-	following.Go(func() {
-		for seen := source.content(); ; {
+	watching.Go(func() {
+		for seen := Digest(source.file); ; {
 			select {
 			case <-stop:
 				return
-			case <-asked:
-				s.reload(source, source.content())
-			case <-time.After(lookInterval):
+			case <-signals:
+				s.reload(source, Digest(source.file))
+			case <-time.After(pollInterval):
 				before := seen
-				if seen = source.content(); seen == before && seen != source.tried.Load() {
+				seen = Digest(source.file)
+				if seen == before && seen != source.lastDigest.Load() {
 					s.reload(source, seen)
 				}
 			}
@@ -87,32 +86,33 @@ func (s *Sidecar) awaitReload() (stale bool, digest string) {
 	if source == nil {
 		return false, ""
 	}
-	for deadline := time.Now().Add(20 * lookInterval); source.content() != source.tried.Load() && time.Now().Before(deadline); {
-		time.Sleep(lookInterval / 10)
+	for deadline := time.Now().Add(20 * pollInterval); Digest(source.file) != source.lastDigest.Load() && time.Now().Before(deadline); {
+		time.Sleep(pollInterval / 10)
 	}
-	return source.refused.Load(), source.tried.Load().(string)
+	return source.refused.Load(), source.lastDigest.Load().(string)
 }
 
-func (s *Sidecar) reload(source *Source, content string) {
+func (s *Sidecar) reload(source *Source, digest string) {
 	log := s.engine.Log
-	if content == "" {
+	if digest == "" {
 		source.refused.Store(true)
-		source.tried.Store(content)
+		source.lastDigest.Store(digest)
 		log.Error("the config was not reloaded, and the old one stays in force", "error", source.file+" is not a file that can be read")
 		return
 	}
 	cfg, err := source.load()
-	if source.content() != content { // it is being written, and will be seen again
+	if Digest(source.file) != digest { // the file is still being written, and a later poll will load it
 		return
 	}
-	defer source.tried.Store(content)
+	defer source.lastDigest.Store(digest)
 	var waiting []string
 	if err == nil {
 		waiting = s.needRestart(cfg)
-		cfg.Limits.Headers = s.started.Limits.Headers
-		err = s.putInForce(cfg)
+		cfg.Limits.Headers = s.startConfig.Limits.Headers
+		err = s.applyConfig(cfg)
 	}
-	if source.refused.Store(err != nil); err != nil {
+	source.refused.Store(err != nil)
+	if err != nil {
 		log.Error("the config was not reloaded, and the old one stays in force", "error", err.Error())
 		return
 	}
@@ -122,7 +122,7 @@ func (s *Sidecar) reload(source *Source, content string) {
 	log.Info("reloaded", "routes", len(s.engine.Policy().Routes))
 }
 
-func (s *Sidecar) putInForce(cfg *config.Config) error {
+func (s *Sidecar) applyConfig(cfg *config.Config) error {
 	compiled, err := Compile(cfg)
 	if err == nil {
 		err = s.prepareFor(compiled)
@@ -151,7 +151,7 @@ func (s *Sidecar) prepareFor(p *policy.Policy) error {
 }
 
 func (s *Sidecar) needRestart(cfg *config.Config) (settings []string) {
-	was, now := fixedSettings(s.started), fixedSettings(cfg)
+	was, now := restartSettings(s.startConfig), restartSettings(cfg)
 	both := maps.Clone(was)
 	maps.Copy(both, now)
 	for _, name := range slices.Sorted(maps.Keys(both)) {
@@ -162,7 +162,7 @@ func (s *Sidecar) needRestart(cfg *config.Config) (settings []string) {
 	return settings
 }
 
-func fixedSettings(cfg *config.Config) map[string]any {
+func restartSettings(cfg *config.Config) map[string]any {
 	fixed := map[string]any{
 		"listen": cfg.Listen, "admin.listen": cfg.Admin.Listen, "store.dir": cfg.Store.Dir, "store.min_free": cfg.Store.MinFree, "limits.headers": cfg.Limits.Headers,
 		"admin.trace_url": cfg.Admin.TraceURL.Value, "store.url": cfg.Store.URL.Value, "store.lease": cfg.Store.Lease,

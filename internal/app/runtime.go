@@ -7,17 +7,17 @@ import (
 	"runtime/metrics"
 )
 
-// Between collections the heap may grow by this much, or by leastGrowth percent if that is more.
+// Between collections the heap may grow by this much, or by minGrowth percent if that is more.
 const (
 	heapHeadroom = 32 << 20
-	leastGrowth  = 25
-	mostGrowth   = 400
+	minGrowth    = 25
+	maxGrowth    = 400
 )
 
-// TuneRuntime sets Go's runtime for a process that is only a sidecar, unless GOMAXPROCS and GOGC do.
+// TuneRuntime tunes Go's runtime for a process that runs only a sidecar. GOMAXPROCS and GOGC override it.
 func TuneRuntime() {
-	// A thread that waits for the disk keeps its processor for a while, and every call waits for
-	// the committer to get one back. On a small machine that is a large share of the time.
+	// A thread that blocks on the disk keeps its Go processor for a while, and the committing goroutine must then get one back.
+	// Every call waits for that. On a small machine it is a large share of the latency.
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 2)
 	}
@@ -32,6 +32,6 @@ func paceCollector(struct{}) {
 	sample := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
 	metrics.Read(sample)
 	live, scanned := max(sample[0].Value.Uint64(), 1), sample[1].Value.Uint64()
-	debug.SetGCPercent(int(min(max(100*max(heapHeadroom, scanned)/live, leastGrowth), mostGrowth)))
+	debug.SetGCPercent(int(min(max(100*max(heapHeadroom, scanned)/live, minGrowth), maxGrowth)))
 	runtime.AddCleanup(new(*int), paceCollector, struct{}{})
 }

@@ -4,5 +4,5 @@ package autostart
 
 import "syscall"
 
-// detached keeps a terminal's Ctrl-C from the sidecar, which must outlast the program and undo its run.
+// detached shields the sidecar from the terminal's Ctrl-C. The sidecar must outlive the program to undo its run.
 func detached() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }

@@ -6,7 +6,7 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// detached keeps a console's Ctrl-C from the sidecar, which must outlast the program and undo its run.
+// detached shields the sidecar from the console's Ctrl-C. The sidecar must outlive the program to undo its run.
 func detached() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{CreationFlags: windows.CREATE_NEW_PROCESS_GROUP | windows.DETACHED_PROCESS}
 }

@@ -28,21 +28,21 @@ type Source struct {
 	Flags []string
 }
 
-// Sidecar is a running sidecar that is known to be the one for a config.
+// Sidecar is a running sidecar that has been checked to serve a given config.
 type Sidecar struct {
 	client.Client
 	client.Setup
 	// Certificate is the CA's, as PEM.
 	Certificate []byte
-	// Admin and Log are set if it was started on demand.
+	// Admin is the admin address and Log is the log file. Both are set only for an on-demand sidecar.
 	Admin, Log string
 }
 
-// Find gives nil if no sidecar is up, and an error if something else is in its place.
+// Find returns the config's sidecar, or nil if none is running. It fails if something else has its address or its data directory.
 func Find(ctx context.Context, from Source) (*Sidecar, error) {
 	cfg := from.Config
 	s := &Sidecar{Client: client.Client{Address: client.DialAddress(string(cfg.Listen), "127.0.0.1"), Token: app.ProxyToken()}}
-	switch n, err := readNote(cfg); {
+	switch n, err := readServerInfo(cfg); {
 	case err != nil:
 		return nil, err
 	case n != nil && !sameFile(n.Config, from.File):
@@ -77,7 +77,7 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 
 const useOtherPorts = "stop it, or take free ports with --listen 127.0.0.1:0 --admin-listen 127.0.0.1:0"
 
-// differsFrom names what would leave calls unguarded that the config guards.
+// differsFrom describes a difference from cfg that would leave calls unguarded, or returns "".
 func (s *Sidecar) differsFrom(cfg *config.Config) string {
 	if s.Stale {
 		return "it refused the last change, and `sidecar check` may say why"
@@ -100,12 +100,12 @@ func (s *Sidecar) differsFrom(cfg *config.Config) string {
 	return ""
 }
 
-var variable = regexp.MustCompile(`\$\{\s*env\.(\w+)\s*\}`)
+var envReference = regexp.MustCompile(`\$\{\s*env\.(\w+)\s*\}`)
 
-// originOf is empty for a url with a variable that is not set here, since only the sidecar may have it.
+// originOf returns the zero origin if the URL uses a variable that is not set here. The variable may be set only for the sidecar.
 func originOf(text string) (origin wire.Origin) {
-	text = variable.ReplaceAllStringFunc(text, func(use string) string {
-		return cmp.Or(os.Getenv(variable.FindStringSubmatch(use)[1]), use)
+	text = envReference.ReplaceAllStringFunc(text, func(use string) string {
+		return cmp.Or(os.Getenv(envReference.FindStringSubmatch(use)[1]), use)
 	})
 	if parsed, err := url.Parse(text); err == nil && !strings.Contains(text, "${") {
 		origin, _ = wire.ParseOrigin(parsed.Scheme, parsed.Host)

@@ -17,11 +17,11 @@ import (
 )
 
 const (
-	poll       = 10 * time.Millisecond
-	maxLogSize = 16 << 20
+	pollInterval = 10 * time.Millisecond
+	maxLogSize   = 16 << 20
 )
 
-// Lease is the use of a sidecar. One that was started on demand stays up while it has a lease.
+// Lease marks this process as a user of a sidecar. An on-demand sidecar runs while any lease on it is held.
 type Lease struct {
 	*Sidecar
 
@@ -29,7 +29,7 @@ type Lease struct {
 	users *flock.Flock
 }
 
-// Join uses the config's sidecar, after starting it if it is not up.
+// Join takes a lease on the config's sidecar. It starts the sidecar if none is running.
 func Join(ctx context.Context, from Source) (*Lease, error) {
 	if err := datadir.Prepare(string(from.Config.Store.Dir)); err != nil {
 		return nil, err
@@ -49,10 +49,10 @@ func Join(ctx context.Context, from Source) (*Lease, error) {
 func (l *Lease) Renew(ctx context.Context) error {
 	gate := lock(l.from.Config, gateLock)
 	defer func() { _ = gate.Close() }()
-	if _, err := gate.TryLockContext(ctx, poll); err != nil {
+	if _, err := gate.TryLockContext(ctx, pollInterval); err != nil {
 		return err
 	}
-	if _, err := l.users.TryRLockContext(ctx, poll); err != nil {
+	if _, err := l.users.TryRLockContext(ctx, pollInterval); err != nil {
 		return err
 	}
 	s, err := Find(ctx, l.from)
@@ -73,7 +73,7 @@ func (l *Lease) start(ctx context.Context) (*Sidecar, error) {
 	if err != nil {
 		return nil, err
 	}
-	log, from, err := openLog(filepath.Join(Dir(l.from.Config), logFile))
+	log, offset, err := openLog(filepath.Join(Dir(l.from.Config), logFile))
 	if err != nil {
 		return nil, err
 	}
@@ -90,15 +90,15 @@ func (l *Lease) start(ctx context.Context) (*Sidecar, error) {
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		case exit := <-ended:
-			// It may have lost the data directory to one that was starting at the same time.
+			// Another sidecar that started at the same time may have locked the data directory first.
 			if s, err := Find(ctx, l.from); s != nil && err == nil {
 				return s, nil
 			}
-			written, _ := io.ReadAll(io.NewSectionReader(log, from, 1<<20))
+			written, _ := io.ReadAll(io.NewSectionReader(log, offset, 1<<20))
 			return nil, startError(string(written), exit)
-		case <-time.After(poll):
+		case <-time.After(pollInterval):
 		}
-		if n, err := readNote(l.from.Config); err != nil {
+		if n, err := readServerInfo(l.from.Config); err != nil {
 			return nil, err
 		} else if n != nil && n.PID == cmd.Process.Pid {
 			if s, err := Find(ctx, l.from); s != nil || err != nil {
@@ -108,27 +108,28 @@ func (l *Lease) start(ctx context.Context) (*Sidecar, error) {
 	}
 }
 
-// openLog keeps one older log, so that the two stay small however often a sidecar is started.
+// openLog rotates a large log and keeps one older file, so that repeated starts use bounded space.
 func openLog(path string) (log *os.File, end int64, err error) {
 	if info, err := os.Stat(path); err == nil && info.Size() > maxLogSize {
-		_ = os.Rename(path, path+".1") // otherwise it only grows on
+		_ = os.Rename(path, path+".1") // if the rename fails, the log just keeps growing
 	}
-	if log, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600); err != nil {
+	log, err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return nil, 0, err
 	}
 	end, err = log.Seek(0, io.SeekEnd)
 	return log, end, err
 }
 
-// startError picks the sidecar's last words from among its JSON lines.
+// startError takes the sidecar's error message from its log. That message is the lines which are not JSON.
 func startError(log string, exit error) error {
-	var words strings.Builder
+	var message strings.Builder
 	for line := range strings.Lines(log) {
 		if !strings.HasPrefix(line, "{") {
-			words.WriteString(strings.TrimPrefix(line, "sidecar: "))
+			message.WriteString(strings.TrimPrefix(line, "sidecar: "))
 		}
 	}
-	cause := strings.TrimSpace(words.String())
+	cause := strings.TrimSpace(message.String())
 	switch {
 	case cause == "":
 		return errors.Join(errors.New("the sidecar ended before it was ready"), exit)
@@ -142,17 +143,17 @@ func startError(log string, exit error) error {
 func (l *Lease) Leave(ctx context.Context) error {
 	gate, serving := lock(l.from.Config, gateLock), lock(l.from.Config, serveLock)
 	defer func() { _, _, _ = l.users.Close(), serving.Close(), gate.Close() }()
-	if _, err := gate.TryLockContext(ctx, poll); err != nil {
+	if _, err := gate.TryLockContext(ctx, pollInterval); err != nil {
 		return err
 	}
 	if last, err := l.release(); err != nil || !last {
 		return err
 	}
-	_, err := serving.TryRLockContext(ctx, poll)
+	_, err := serving.TryRLockContext(ctx, pollInterval)
 	return err
 }
 
-// release needs the gate.
+// release drops the shared lock, and reports whether this was the last user. The caller must hold gateLock.
 func (l *Lease) release() (last bool, err error) {
 	if err := l.users.Unlock(); err != nil {
 		return false, err

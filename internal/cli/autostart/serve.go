@@ -1,4 +1,8 @@
-// Package autostart finds the sidecar of a config, or starts one that lives for as long as it is used.
+// Package autostart finds the sidecar of a config, or starts one on demand that runs while it has users.
+//
+// It relies on file locks, which the system releases however a process ends. Every user holds a shared lock.
+// An on-demand sidecar waits to get that lock exclusively. It then stops, and holds the lock until it exits.
+// So a new user either keeps the sidecar running, or waits until it has exited.
 //
 // All of it rests on file locks, which the system releases however a process ends. Every user holds
 // a shared lock. A sidecar that was started on demand waits to get that lock for itself, then stops,
@@ -22,13 +26,13 @@ import (
 // Flag is the flag of `sidecar serve` that makes it call Serve.
 const Flag = "on-demand"
 
-// The files in Dir. Package datadir lists them too, for git.
+// The files in Dir. Package datadir also lists them, for the .gitignore.
 const (
-	usersLock = "users.lock"
-	gateLock  = "gate.lock"  // held to join and to leave, so that one sidecar is started and one user is the last
-	serveLock = "serve.lock" // held by the sidecar until its process ends
-	noteFile  = "serve.json"
-	logFile   = "serve.log"
+	usersLock      = "users.lock"
+	gateLock       = "gate.lock"  // held while joining or leaving, so that only one user starts the sidecar and only one is the last
+	serveLock      = "serve.lock" // held by the sidecar until its process ends
+	serverInfoFile = "serve.json"
+	logFile        = "serve.log"
 )
 
 // Dir is the folder, in the data directory, for the files of `sidecar run`.
@@ -38,25 +42,25 @@ func lock(cfg *config.Config, name string) *flock.Flock {
 	return flock.New(filepath.Join(Dir(cfg), name))
 }
 
-// note is how a sidecar that was started on demand is found. It counts only while serveLock is held.
-type note struct {
+// serverInfo tells users how to reach an on-demand sidecar. It is valid only while serveLock is held.
+type serverInfo struct {
 	Listen string `json:"listen"`
 	Admin  string `json:"admin"`
 	Config string `json:"config"`
 	PID    int    `json:"pid"`
 }
 
-// Serve makes a sidecar that has just started known to its users. The context ends when it has none.
+// Serve announces an on-demand sidecar that has just started. The returned context ends when it has no users left.
 func Serve(ctx context.Context, cfg *config.Config, file string, listen, admin net.Addr) (context.Context, error) {
 	file, err := filepath.Abs(file)
 	if err != nil {
 		return nil, err
 	}
-	content, err := json.Marshal(note{client.DialAddress(listen.String(), "127.0.0.1"), client.DialAddress(admin.String(), "127.0.0.1"), file, os.Getpid()})
+	content, err := json.Marshal(serverInfo{client.DialAddress(listen.String(), "127.0.0.1"), client.DialAddress(admin.String(), "127.0.0.1"), file, os.Getpid()})
 	if err != nil {
 		return nil, err
 	}
-	if err := durable.WriteFile(filepath.Join(Dir(cfg), noteFile), content); err != nil {
+	if err := durable.WriteFile(filepath.Join(Dir(cfg), serverInfoFile), content); err != nil {
 		return nil, err
 	}
 	serving, users := lock(cfg, serveLock), lock(cfg, usersLock)
@@ -65,25 +69,25 @@ func Serve(ctx context.Context, cfg *config.Config, file string, listen, admin n
 	}
 	ctx, stop := context.WithCancel(ctx)
 	go func() {
-		// The locks are to last as long as the process, and the collector would close their files.
+		// The locks must last as long as the process. This reference keeps the garbage collector from closing their files.
 		defer func() { _, _ = serving.Close(), users.Close() }()
-		_ = users.Lock() // if it cannot tell when it is unused, it must not stay for ever
+		_ = users.Lock() // on an error the sidecar stops too, since it could otherwise run forever
 		stop()
 		select {}
 	}()
 	return ctx, nil
 }
 
-// Admin is the admin address of a sidecar that was started on demand, or "" if none is running.
-func Admin(cfg *config.Config) string {
-	if n, err := readNote(cfg); err == nil && n != nil {
+// AdminAddress returns the admin address of the on-demand sidecar, or "" if none is running.
+func AdminAddress(cfg *config.Config) string {
+	if n, err := readServerInfo(cfg); err == nil && n != nil {
 		return n.Admin
 	}
 	return ""
 }
 
-// readNote gives nil unless a sidecar that was started on demand is running.
-func readNote(cfg *config.Config) (*note, error) {
+// readServerInfo returns nil unless an on-demand sidecar is running.
+func readServerInfo(cfg *config.Config) (*serverInfo, error) {
 	serving := lock(cfg, serveLock)
 	if free, err := serving.TryRLock(); os.IsNotExist(err) {
 		return nil, nil
@@ -91,10 +95,10 @@ func readNote(cfg *config.Config) (*note, error) {
 		_ = serving.Close()
 		return nil, err
 	}
-	content, err := os.ReadFile(filepath.Join(Dir(cfg), noteFile))
+	content, err := os.ReadFile(filepath.Join(Dir(cfg), serverInfoFile))
 	if err != nil {
 		return nil, err
 	}
-	n := new(note)
+	n := new(serverInfo)
 	return n, json.Unmarshal(content, n)
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
-	"strings"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 )
 
 const (
@@ -19,15 +19,17 @@ const (
 
 var errRefused = errors.New("the call was refused")
 
-// agent retries as agent frameworks do: after a failure it does its whole task again.
+// agent retries as agent frameworks do: after a failure it starts its whole task again.
 type agent struct {
-	base, run string
-	network   http.RoundTripper
+	address, run string
+	// loseResponse makes the agent miss the response to its first mail.
+	loseResponse bool
 }
 
 func (a *agent) bookTrip(ctx context.Context) (err error) {
 	for range attempts {
-		switch err = a.attempt(ctx); {
+		err = a.attempt(ctx)
+		switch {
 		case err == nil:
 			return a.closeRun(ctx, "commit")
 		case errors.Is(err, errRefused):
@@ -57,7 +59,7 @@ func (a *agent) attempt(ctx context.Context) error {
 	return nil
 }
 
-// closeRun ignores the status: with no sidecar there is nobody to tell, and the counts show what came of it.
+// closeRun ignores the status, since the call fails when there is no sidecar. The counts show the result.
 func (a *agent) closeRun(ctx context.Context, how string) error {
 	_, err := a.call(ctx, http.MethodPost, "/_sidecar/runs/"+a.run+"/"+how+"?wait=30s", "")
 	return err
@@ -66,38 +68,13 @@ func (a *agent) closeRun(ctx context.Context, how string) error {
 func (a *agent) call(ctx context.Context, method, path, body string, header ...string) (status int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	req, err := http.NewRequestWithContext(ctx, method, a.base+path, strings.NewReader(body))
-	if err != nil {
-		return 0, err
-	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Sidecar-Run", a.run)
-	for pair := range slices.Chunk(header, 2) {
-		req.Header.Set(pair[0], pair[1])
-	}
-	resp, err := a.network.RoundTrip(req)
+	resp, err := client.Client{Address: a.address}.Do(ctx, method, path, []byte(body), append(header, "Sidecar-Run", a.run)...)
 	if err != nil {
 		return 0, err
 	}
 	_, err = io.Copy(io.Discard, resp.Body)
-	return resp.StatusCode, errors.Join(err, resp.Body.Close())
-}
-
-// network is the agent's own link, which can lose the first answer to a mail.
-type network struct {
-	transport  http.Transport
-	loseAnswer bool
-}
-
-func newNetwork(f fault) *network {
-	return &network{transport: http.Transport{DisableKeepAlives: true}, loseAnswer: f == answerMissed}
-}
-
-func (n *network) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := n.transport.RoundTrip(req)
-	if err == nil && n.loseAnswer && req.URL.Path == "/mail/messages" {
-		n.loseAnswer = false
-		return nil, errors.Join(errors.New("the answer was lost"), resp.Body.Close())
+	if a.loseResponse && path == "/mail/messages" {
+		a.loseResponse, err = false, errors.New("the answer was lost")
 	}
-	return resp, err
+	return resp.StatusCode, errors.Join(err, resp.Body.Close())
 }

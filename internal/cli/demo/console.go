@@ -21,13 +21,14 @@ var consoleConfig string
 type trip struct {
 	run, guest, card string
 	amount           int
-	// restarts is how often the agent starts over after the payment. With surcharge it then asks for more, under the same key.
+	// restarts is how often the agent starts over after the payment.
+	// Each restart raises the price by surcharge, under the same idempotency key.
 	restarts, surcharge int
 	// ending is commit or abort, or empty for a run that stays open.
 	ending string
 }
 
-// trips leaves one of each thing that needs a person, among others that went well.
+// trips returns one trip for each case that needs a person, and some that succeed.
 func trips() []trip {
 	return []trip{
 		{run: "trip-lisbon", guest: "Ada", card: "visa 4242", amount: 2400, restarts: 2, ending: "commit"},
@@ -39,19 +40,20 @@ func trips() []trip {
 	}
 }
 
-// Console fills a sidecar, prints a link to its console, and keeps trips coming until ctx ends.
+// Console starts a sidecar with sample trips, and prints a link to its console. It books more trips until ctx ends.
 func Console(ctx context.Context, out io.Writer, by string) (err error) {
-	world, err := startServices(hotelBooksAndFails)
+	upstreams, err := startServices(hotelBooksAndFails)
 	if err != nil {
 		return err
 	}
-	defer world.stop()
-	s, err := startSidecar(ctx, consoleConfig, world.url)
+	defer upstreams.stop()
+	s, err := startSidecar(ctx, consoleConfig, upstreams.address)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.stop()) }()
-	if err = showConsole(ctx, out, s, by); ctx.Err() != nil { // Ctrl-C is the way to end it
+	err = showConsole(ctx, out, s, by)
+	if ctx.Err() != nil { // Ctrl-C is the normal way to end the demo
 		return nil
 	}
 	return err
@@ -60,9 +62,9 @@ func Console(ctx context.Context, out io.Writer, by string) (err error) {
 func showConsole(ctx context.Context, out io.Writer, s *sidecar, by string) error {
 	var held []trip
 	for _, t := range trips() {
-		if through, err := t.play(ctx, s.url()); err != nil {
+		if succeeded, err := t.play(ctx, s.Addr.String()); err != nil {
 			return err
-		} else if !through && t.ending != "" {
+		} else if !succeeded && t.ending != "" {
 			held = append(held, t)
 		}
 	}
@@ -80,37 +82,38 @@ func showConsole(ctx context.Context, out io.Writer, s *sidecar, by string) erro
 	if err != nil {
 		return err
 	}
-	return keepBooking(ctx, s.url(), held)
+	return keepBooking(ctx, s.Addr.String(), held)
 }
 
-// keepBooking gives the console something live to show. A trip that was held comes again, so that an approval is used.
-func keepBooking(ctx context.Context, base string, held []trip) (err error) {
+// keepBooking gives the console live activity to show. It also retries the held trips, so that an approval takes effect.
+func keepBooking(ctx context.Context, address string, held []trip) (err error) {
 	for n := 1; err == nil; n++ {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(10 * time.Second):
 		}
-		_, err = trip{run: fmt.Sprint("trip-", 100+n), guest: "Ada", card: "visa 4242", amount: 900 + n%20*150, restarts: n * n % 3, ending: "commit"}.play(ctx, base)
+		_, err = trip{run: fmt.Sprint("trip-", 100+n), guest: "Ada", card: "visa 4242", amount: 900 + n%20*150, restarts: n * n % 3, ending: "commit"}.play(ctx, address)
 		held = slices.DeleteFunc(held, func(t trip) bool {
-			through, failure := t.play(ctx, base)
+			succeeded, failure := t.play(ctx, address)
 			err = errors.Join(err, failure)
-			return through
+			return succeeded
 		})
 	}
 	return err
 }
 
-// play reports whether every step went through in the end.
-func (t trip) play(ctx context.Context, base string) (through bool, err error) {
-	a := &agent{base: base, run: t.run, network: &http.Transport{DisableKeepAlives: true}}
+// play reports whether every step succeeded in the end.
+func (t trip) play(ctx context.Context, address string) (succeeded bool, err error) {
+	a := &agent{address: address, run: t.run}
 	for attempt := range t.restarts + 1 {
-		if through, err = t.attempt(ctx, a, t.amount+attempt*t.surcharge); err != nil {
+		succeeded, err = t.attempt(ctx, a, t.amount+attempt*t.surcharge)
+		if err != nil {
 			return false, err
 		}
 	}
-	if !through || t.ending == "" {
-		return through, nil
+	if !succeeded || t.ending == "" {
+		return succeeded, nil
 	}
 	mail := fmt.Sprintf(`{"to":%q,"subject":"Your trip is booked"}`, t.guest)
 	if _, err := a.call(ctx, http.MethodPost, "/mail/messages", mail, "Sidecar-Step", "confirm"); err != nil {
@@ -119,7 +122,7 @@ func (t trip) play(ctx context.Context, base string) (through bool, err error) {
 	return true, a.closeRun(ctx, t.ending)
 }
 
-func (t trip) attempt(ctx context.Context, a *agent, price int) (through bool, err error) {
+func (t trip) attempt(ctx context.Context, a *agent, price int) (succeeded bool, err error) {
 	for _, step := range []struct {
 		path, body string
 		header     []string

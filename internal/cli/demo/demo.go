@@ -1,4 +1,4 @@
-// Package demo plays the travel saga against built-in services, without and with a real sidecar,
+// Package demo is `sidecar demo`. It books a trip against built-in services, without and with a real sidecar,
 // and prints what those services counted.
 package demo
 
@@ -16,8 +16,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 )
 
-// scene is one trip with one fault.
-type scene struct {
+// scenario is one trip with one fault.
+type scenario struct {
 	title string
 	fault fault
 	want  counts
@@ -26,30 +26,30 @@ type scene struct {
 type fault int
 
 const (
-	answerMissed fault = iota
+	responseLost fault = iota
 	hotelRefuses
 	hotelBooksAndFails
 )
 
-func scenes() []scene {
+func scenarios() []scenario {
 	oneTrip := counts{frozen: budget, bookings: 1, mails: 1}
-	return []scene{
-		{"The agent misses the last answer, and starts over.", answerMissed, oneTrip},
+	return []scenario{
+		{"The agent misses the last answer, and starts over.", responseLost, oneTrip},
 		{"The hotel refuses the booking, and the agent aborts its run.", hotelRefuses, counts{}},
 		{"The hotel books the room but answers 502, and the agent starts over.", hotelBooksAndFails, oneTrip},
 	}
 }
 
-// played is a scene with what came of it.
-type played struct {
-	scene
+// result is a scenario with the counts that it produced.
+type result struct {
+	scenario
 	without, with counts
 }
 
-// Run plays every scene and prints the counts. It fails if those with the sidecar are wrong.
+// Run plays every scenario and prints the counts. It fails if those with the sidecar are wrong.
 func Run(ctx context.Context, out io.Writer) error {
-	var results []played
-	for _, s := range scenes() {
+	var results []result
+	for _, s := range scenarios() {
 		without, err := play(ctx, s.fault, false)
 		if err != nil {
 			return fmt.Errorf("the demo failed without the sidecar: %w", err)
@@ -58,42 +58,40 @@ func Run(ctx context.Context, out io.Writer) error {
 		if err != nil {
 			return fmt.Errorf("the demo failed with the sidecar: %w", err)
 		}
-		results = append(results, played{s, without, with})
+		results = append(results, result{s, without, with})
 	}
 	return report(out, results)
 }
 
-// play gives the agent new services, and changes nothing but its base URL for the sidecar.
+// play runs the agent against new services. With the sidecar, only the agent's address changes.
 func play(ctx context.Context, f fault, withSidecar bool) (_ counts, err error) {
-	world, err := startServices(f)
+	upstreams, err := startServices(f)
 	if err != nil {
 		return counts{}, err
 	}
-	defer world.stop()
-	base := world.url
+	defer upstreams.stop()
+	a := &agent{address: upstreams.address, run: tripRun, loseResponse: f == responseLost}
 	if withSidecar {
-		var s *sidecar
-		if s, err = startSidecar(ctx, examples.Travel, world.url); err != nil {
-			return counts{}, err
+		s, startErr := startSidecar(ctx, examples.Travel, upstreams.address)
+		if startErr != nil {
+			return counts{}, startErr
 		}
 		defer func() { err = errors.Join(err, s.stop()) }()
-		base = s.url()
+		a.address = s.Addr.String()
 	}
-	err = (&agent{base: base, run: tripRun, network: newNetwork(f)}).bookTrip(ctx)
-	return world.counts(), err
+	err = a.bookTrip(ctx)
+	return upstreams.counts(), err
 }
 
-// sidecar is a real one, with a data directory that goes when it stops.
+// sidecar is a real sidecar with a temporary data directory.
 type sidecar struct {
 	*app.Sidecar
 	dir, store string
 }
 
-func (s *sidecar) url() string { return "http://" + s.Addr.String() }
-
 func (s *sidecar) stop() error { return errors.Join(s.Stop(), os.RemoveAll(s.dir)) }
 
-func startSidecar(ctx context.Context, configText, servicesURL string) (_ *sidecar, err error) {
+func startSidecar(ctx context.Context, configText, servicesAddress string) (_ *sidecar, err error) {
 	dir, err := os.MkdirTemp("", "sidecar-demo")
 	if err != nil {
 		return nil, err
@@ -109,7 +107,7 @@ func startSidecar(ctx context.Context, configText, servicesURL string) (_ *sidec
 	}
 	cfg.Listen, cfg.Admin.Listen = "127.0.0.1:0", "127.0.0.1:0"
 	for _, u := range cfg.Upstreams {
-		u.Value.URL.Value = servicesURL + "/" + u.Name.Value
+		u.Value.URL.Value = "http://" + servicesAddress + "/" + u.Name.Value
 	}
 	started, err := app.Start(ctx, cfg, nil, slog.New(slog.DiscardHandler))
 	if err != nil {

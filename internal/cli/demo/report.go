@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-func report(out io.Writer, results []played) error {
+func report(out io.Writer, results []result) error {
 	var text strings.Builder
 	fmt.Fprintf(&text, "An agent books one trip: it checks the policy, freezes %d of a budget, books a\n", budget)
 	text.WriteString("hotel and sends a mail. The numbers are what those services hold afterwards.\n")

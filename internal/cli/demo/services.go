@@ -10,27 +10,36 @@ import (
 	"time"
 )
 
-// counts is what stands in the outside world.
+// counts is what the services hold after a scenario.
 type counts struct{ frozen, bookings, mails int }
 
 // services are a travel policy, a finance system, a hotel, a card processor and a mail server. None deduplicates.
 type services struct {
-	url    string
-	server *http.Server
-	fault  fault
+	address string
+	server  *http.Server
+	fault   fault
 
-	mu       sync.Mutex
-	lastID   int
-	freezes  map[string]int // amounts, by id
-	bookings map[string]booking
-	mails    int
-	failed   bool // the hotel has had its one 502
-	locked   bool // the card processor has refused its one refund
+	mu            sync.Mutex
+	lastID        int
+	freezes       map[string]int // amounts, by id
+	bookings      map[string]booking
+	mails         int
+	hotelFailed   bool // the hotel has had its one 502
+	refundRefused bool // the card processor has refused its one refund
 }
 
 type booking struct {
 	ID        string `json:"id"`
 	Reference string `json:"reference"`
+}
+
+// request is a call with the fields of its JSON body that some service reads.
+type request struct {
+	*http.Request
+	body struct {
+		Amount          int
+		Card, Reference string
+	}
 }
 
 type object map[string]any
@@ -40,9 +49,9 @@ func startServices(f fault) (*services, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &services{url: "http://" + listener.Addr().String(), fault: f, freezes: map[string]int{}, bookings: map[string]booking{}}
+	s := &services{address: listener.Addr().String(), fault: f, freezes: map[string]int{}, bookings: map[string]booking{}}
 	mux := http.NewServeMux()
-	for pattern, handle := range map[string]func(*http.Request) (int, any){
+	for pattern, handle := range map[string]func(request) (int, any){
 		"GET /policy/check":            s.check,
 		"POST /finance/freezes":        s.freeze,
 		"DELETE /finance/freezes/{id}": s.unfreeze,
@@ -56,10 +65,12 @@ func startServices(f fault) (*services, error) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			status, body := handle(r)
+			call := request{Request: r}
+			_ = json.NewDecoder(r.Body).Decode(&call.body) // a GET or a DELETE has no body
+			status, body := handle(call)
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(status)
-			_ = json.NewEncoder(w).Encode(body) // the effect stands whether or not the caller hears of it
+			_ = json.NewEncoder(w).Encode(body) // the effect has happened even if the caller misses the response
 		})
 	}
 	s.server = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
@@ -84,47 +95,39 @@ func (s *services) newID() string {
 	return strconv.Itoa(s.lastID)
 }
 
-func (s *services) check(r *http.Request) (int, any) {
-	const most = 10_000
-	if amount, err := strconv.Atoi(r.URL.Query().Get("amount")); err != nil || amount > most {
+func (s *services) check(r request) (int, any) {
+	const maxAmount = 10_000
+	if amount, err := strconv.Atoi(r.URL.Query().Get("amount")); err != nil || amount > maxAmount {
 		return http.StatusForbidden, object{"allowed": false}
 	}
 	return http.StatusOK, object{"allowed": true}
 }
 
-func (s *services) freeze(r *http.Request) (int, any) {
-	var asked struct{ Amount int }
-	if err := json.NewDecoder(r.Body).Decode(&asked); err != nil {
-		return http.StatusBadRequest, object{"error": err.Error()}
-	}
+func (s *services) freeze(r request) (int, any) {
 	id := s.newID()
-	s.freezes[id] = asked.Amount
+	s.freezes[id] = r.body.Amount
 	return http.StatusCreated, object{"id": id}
 }
 
-func (s *services) unfreeze(r *http.Request) (int, any) {
+func (s *services) unfreeze(r request) (int, any) {
 	delete(s.freezes, r.PathValue("id"))
 	return http.StatusOK, object{}
 }
 
-func (s *services) book(r *http.Request) (int, any) {
-	var b booking
-	if err := json.NewDecoder(r.Body).Decode(&b); err != nil {
-		return http.StatusBadRequest, object{"error": err.Error()}
-	}
+func (s *services) book(r request) (int, any) {
 	if s.fault == hotelRefuses {
 		return http.StatusConflict, object{"error": "no room is free"}
 	}
-	b.ID = s.newID()
+	b := booking{s.newID(), r.body.Reference}
 	s.bookings[b.ID] = b
-	if s.fault == hotelBooksAndFails && !s.failed {
-		s.failed = true
+	if s.fault == hotelBooksAndFails && !s.hotelFailed {
+		s.hotelFailed = true
 		return http.StatusBadGateway, object{"error": "bad gateway"}
 	}
 	return http.StatusCreated, b
 }
 
-func (s *services) findBookings(r *http.Request) (int, any) {
+func (s *services) findBookings(r request) (int, any) {
 	items := []booking{}
 	for _, b := range s.bookings {
 		if b.Reference == r.URL.Query().Get("reference") {
@@ -134,32 +137,28 @@ func (s *services) findBookings(r *http.Request) (int, any) {
 	return http.StatusOK, object{"items": items}
 }
 
-func (s *services) cancel(r *http.Request) (int, any) {
+func (s *services) cancel(r request) (int, any) {
 	delete(s.bookings, r.PathValue("id"))
 	return http.StatusOK, object{}
 }
 
-// charge takes a card that ends in 0504, and then fails to say so.
-func (s *services) charge(r *http.Request) (int, any) {
-	var asked struct{ Card string }
-	if err := json.NewDecoder(r.Body).Decode(&asked); err != nil {
-		return http.StatusBadRequest, object{"error": err.Error()}
-	}
-	if id := "ch_" + s.newID(); !strings.HasSuffix(asked.Card, "0504") {
+// charge charges a card that ends in 0504, but responds with a timeout.
+func (s *services) charge(r request) (int, any) {
+	if id := "ch_" + s.newID(); !strings.HasSuffix(r.body.Card, "0504") {
 		return http.StatusCreated, object{"id": id, "status": "succeeded"}
 	}
 	return http.StatusGatewayTimeout, object{"error": "the card network did not answer in time"}
 }
 
-func (s *services) refund(*http.Request) (int, any) {
-	if !s.locked {
-		s.locked = true
+func (s *services) refund(request) (int, any) {
+	if !s.refundRefused {
+		s.refundRefused = true
 		return http.StatusForbidden, object{"error": "refunds are locked while the day is closed"}
 	}
 	return http.StatusCreated, object{"id": "re_" + s.newID()}
 }
 
-func (s *services) mail(*http.Request) (int, any) {
+func (s *services) mail(request) (int, any) {
 	s.mails++
 	return http.StatusCreated, object{"id": s.newID()}
 }

@@ -15,7 +15,7 @@ const samplePeriod = 20 * time.Millisecond
 // watchConnections samples the TCP connections of a process and its descendants, until stop is
 // called. It misses one that opens and closes between two samples, and any that /proc hides.
 func watchConnections(pid int, found func(peer netip.AddrPort)) (stop func()) {
-	w := watcher{root: pid, looked: map[uint64]bool{}, found: found}
+	w := watcher{root: pid, seen: map[uint64]bool{}, found: found}
 	stopping, stopped := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(stopped)
@@ -35,9 +35,9 @@ func watchConnections(pid int, found func(peer netip.AddrPort)) (stop func()) {
 }
 
 type watcher struct {
-	root   int
-	looked map[uint64]bool // sockets whose peer is known, by inode
-	found  func(netip.AddrPort)
+	root  int
+	seen  map[uint64]bool // sockets whose peer is known, by inode
+	found func(netip.AddrPort)
 }
 
 // sample ignores errors, since processes and sockets come and go under it.
@@ -50,11 +50,11 @@ func (w watcher) sample() {
 	if len(sockets) == 0 {
 		return
 	}
-	v4, _ := proc.NetTCP()  //nolint:staticcheck // its successor, netlink, is closed to many containers
+	v4, _ := proc.NetTCP()  //nolint:staticcheck // its replacement uses netlink, which many containers block
 	v6, _ := proc.NetTCP6() //nolint:staticcheck // as above
 	for _, line := range slices.Concat(v4, v6) {
 		if address, ok := netip.AddrFromSlice(line.RemAddr); ok && sockets[line.Inode] && line.RemPort != 0 {
-			w.looked[line.Inode] = true
+			w.seen[line.Inode] = true
 			w.found(netip.AddrPortFrom(address.Unmap(), uint16(line.RemPort)))
 		}
 	}
@@ -69,9 +69,9 @@ func (w watcher) newSockets(proc procfs.FS) map[uint64]bool {
 		}
 	}
 	sockets := map[uint64]bool{}
-	for family := []int{w.root}; len(family) > 0; family = family[1:] {
-		pid := family[0]
-		family = append(family, children[pid]...)
+	for queue := []int{w.root}; len(queue) > 0; queue = queue[1:] {
+		pid := queue[0]
+		queue = append(queue, children[pid]...)
 		delete(children, pid)
 		p, err := proc.Proc(pid)
 		if err != nil {
@@ -80,7 +80,7 @@ func (w watcher) newSockets(proc procfs.FS) map[uint64]bool {
 		targets, _ := p.FileDescriptorTargets()
 		for _, target := range targets {
 			number, isSocket := strings.CutPrefix(strings.TrimSuffix(target, "]"), "socket:[")
-			if inode, err := strconv.ParseUint(number, 10, 64); isSocket && err == nil && !w.looked[inode] {
+			if inode, err := strconv.ParseUint(number, 10, 64); isSocket && err == nil && !w.seen[inode] {
 				sockets[inode] = true
 			}
 		}

@@ -4,5 +4,5 @@ package doctor
 
 import "net/netip"
 
-// watchConnections sees nothing here: only Linux lists a process's connections in files.
+// watchConnections does nothing, because only Linux lists a process's connections in files.
 func watchConnections(int, func(netip.AddrPort)) (stop func()) { return func() {} }

@@ -1,4 +1,4 @@
-// Package doctor finds out whether calls really come through the sidecar, and says what to change if they do not.
+// Package doctor is `sidecar doctor`. It checks that calls really go through the sidecar, and says what to change if they do not.
 package doctor
 
 import (
@@ -13,10 +13,10 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
-// The grades of a finding. Only a failure changes the exit status.
+// The severities of a finding. Only a failure changes the exit status.
 const (
-	good    = "ok"
-	remark  = "note"
+	passed  = "ok"
+	note    = "note"
 	warning = "warn"
 	failure = "FAIL"
 )
@@ -27,21 +27,21 @@ type report struct {
 	failures int
 }
 
-// add indents the lines after the first, which hold what to do.
-func (r *report) add(grade, format string, args ...any) {
-	if grade == failure {
+// add prints a finding. Its lines after the first say what to do, and are indented.
+func (r *report) add(severity, format string, args ...any) {
+	if severity == failure {
 		r.failures++
 	}
 	for _, line := range strings.Split(fmt.Sprintf(format, args...), "\n") {
-		_, _ = fmt.Fprintf(r.out, "%-4s  %s\n", grade, terminal.Safe(line)) // there is nowhere else to say it
-		grade = ""
+		_, _ = fmt.Fprintf(r.out, "%-4s  %s\n", severity, terminal.Safe(line)) // a failed write cannot be reported anywhere
+		severity = ""
 	}
 }
 
 // Run checks the setup, and then runs the job's command if it has one. It fails if a check does.
 func Run(ctx context.Context, job run.Job, out io.Writer) error {
 	r := &report{out: out}
-	if err := r.examine(ctx, job); err != nil {
+	if err := r.checkAll(ctx, job); err != nil {
 		r.add(failure, "%v", err)
 	}
 	switch r.failures {
@@ -53,8 +53,8 @@ func Run(ctx context.Context, job run.Job, out io.Writer) error {
 	return fmt.Errorf("%d checks failed", r.failures)
 }
 
-func (r *report) examine(ctx context.Context, job run.Job) error {
-	sidecar, err := autostart.Join(ctx, job.Source) // this also compiles the config, where its variables are
+func (r *report) checkAll(ctx context.Context, job run.Job) error {
+	sidecar, err := autostart.Join(ctx, job.Source) // the sidecar compiles the config, with its own environment
 	if err != nil {
 		return err
 	}
@@ -71,7 +71,7 @@ func (r *report) examine(ctx context.Context, job run.Job) error {
 		return nil
 	}
 	if r.failures > 0 {
-		r.add(remark, "The program was not run, since its calls might not have been guarded.")
+		r.add(note, "The program was not run, since its calls might not have been guarded.")
 		return nil
 	}
 	return r.checkProgram(ctx, job)

@@ -24,9 +24,9 @@ import (
 )
 
 const (
-	// probeUser keeps the doctor's own connections out of any program's account.
-	probeUser  = "doctor"
-	probeLimit = 30 * time.Second
+	// probeUser keeps the doctor's own connections out of any program's call report.
+	probeUser    = "doctor"
+	probeTimeout = 30 * time.Second
 )
 
 func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
@@ -35,7 +35,7 @@ func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
 		r.add(failure, "%s is not valid with this shell's variables, so the sidecar may be serving an older one.\n%v", from.File, err)
 		return
 	}
-	r.add(good, "%s is valid.", from.File)
+	r.add(passed, "%s is valid.", from.File)
 	if s.Mode == "observe" {
 		r.add(warning, "The mode is observe: calls are counted, but none is replayed, refused or undone.")
 	}
@@ -47,7 +47,7 @@ func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
 	}
 	for _, u := range s.Upstreams {
 		if run.IsLoopback(u.Host) {
-			r.add(remark, "The upstream %s is on loopback, for which a Go program never uses a proxy.\nGive such a program the base URL http://%s/%[1]s.", u.Name, s.Address)
+			r.add(note, "The upstream %s is on loopback, for which a Go program never uses a proxy.\nGive such a program the base URL http://%s/%[1]s.", u.Name, s.Address)
 		}
 	}
 }
@@ -57,14 +57,14 @@ func (r *report) checkSidecar(ctx context.Context, s *autostart.Sidecar) {
 	case err != nil:
 		r.add(failure, "The sidecar at %s cannot write its ledger, so it refuses new effects.\n%v", s.Address, err)
 	case s.Log != "":
-		r.add(good, "A sidecar starts on demand, and can write its ledger.")
+		r.add(passed, "A sidecar starts on demand, and can write its ledger.")
 	default:
-		r.add(good, "The sidecar at %s is up, and can write its ledger.", s.Address)
+		r.add(passed, "The sidecar at %s is up, and can write its ledger.", s.Address)
 	}
 }
 
 func (r *report) checkInterception(ctx context.Context, s *autostart.Sidecar, bundle string) {
-	authority := x509.NewCertPool() // alone, so that an upstream's own certificate cannot pass for the sidecar's
+	authority := x509.NewCertPool() // only the sidecar's CA, so that an upstream's own certificate cannot pass
 	authority.AppendCertsFromPEM(s.Certificate)
 	for _, u := range s.Upstreams {
 		if u.Scheme != "https" {
@@ -73,24 +73,24 @@ func (r *report) checkInterception(ctx context.Context, s *autostart.Sidecar, bu
 		if err := handshake(ctx, s.Client, u, authority); err != nil {
 			r.add(failure, "HTTPS to %s is not opened with the local CA: %v.", u.Address(), err)
 		} else {
-			r.add(good, "HTTPS to %s is opened with the local CA.", u.Address())
+			r.add(passed, "HTTPS to %s is opened with the local CA.", u.Address())
 		}
 	}
 	if trusts(bundle, s.Certificate) {
-		r.add(good, "The bundle for programs has the CA: %s", bundle)
+		r.add(passed, "The bundle for programs has the CA: %s", bundle)
 	} else {
 		r.add(failure, "The bundle for programs lacks the CA: %s", bundle)
 	}
 }
 
-// handshake goes as far as a client does before its first call.
+// handshake opens a tunnel and completes TLS, as a client does before its first call.
 func handshake(ctx context.Context, c client.Client, u client.Upstream, roots *x509.CertPool) error {
-	conn, err := (&net.Dialer{Timeout: probeLimit}).DialContext(ctx, "tcp", c.Address)
+	conn, err := (&net.Dialer{Timeout: probeTimeout}).DialContext(ctx, "tcp", c.Address)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(probeLimit)) // it fails only if the next write does
+	_ = conn.SetDeadline(time.Now().Add(probeTimeout)) // it fails only if the next write does
 	credentials := base64.StdEncoding.EncodeToString([]byte(probeUser + ":" + c.Token))
 	if _, err := fmt.Fprintf(conn, "CONNECT %s HTTP/1.1\r\nHost: %[1]s\r\nProxy-Authorization: Basic %s\r\n\r\n", u.Address(), credentials); err != nil {
 		return err
@@ -107,14 +107,14 @@ func handshake(ctx context.Context, c client.Client, u client.Upstream, roots *x
 	if err := secure.HandshakeContext(ctx); err != nil {
 		return err
 	}
-	// An empty line is no request, but shows the sidecar that its certificate was taken.
+	// An empty line is not a request, but it shows the sidecar that its certificate was accepted.
 	_, err = io.WriteString(secure, "\r\n")
 	return err
 }
 
 // trusts reports whether a file of certificates has the CA's.
 func trusts(file string, certificate []byte) bool {
-	content, _ := os.ReadFile(file) // one that cannot be read has none
+	content, _ := os.ReadFile(file) // an unreadable file has no certificates
 	pool := x509.NewCertPool()
 	pool.AppendCertsFromPEM(content)
 	with := pool.Clone()

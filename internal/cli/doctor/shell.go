@@ -13,11 +13,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
-// checkShell holds variables that were set by hand to what `sidecar run` would set.
+// checkShell compares the shell's variables with those that `sidecar run` would set.
 func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 	names := []string{"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY"}
 	if !slices.ContainsFunc(names, func(name string) bool { return pointsAt(os.Getenv(name), s.Address) }) {
-		r.add(remark, "This shell's variables do not point at the sidecar. `sidecar run -- PROGRAM` sets them for a program,\n"+
+		r.add(note, "This shell's variables do not point at the sidecar. `sidecar run -- PROGRAM` sets them for a program,\n"+
 			"and `sidecar doctor -- PROGRAM` shows whether its calls then come through.")
 		for _, note := range env.Notes {
 			r.add(warning, "Under `sidecar run`: %s", note)
@@ -30,7 +30,7 @@ func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 			r.checkProxyVariable(scheme, s.Address)
 		}
 	}
-	_, bypasses := run.Exceptions(s.Upstreams)
+	_, bypasses := run.SplitNoProxy(s.Upstreams)
 	for _, b := range bypasses {
 		r.add(failure, "%s in %s lets calls to the upstream %s go around the sidecar. Take it out.", b.Entry, b.Variable, b.Upstream)
 	}
@@ -41,7 +41,7 @@ func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 		r.add(warning, "NODE_USE_ENV_PROXY is not 1, so Node's calls go around the sidecar.")
 	}
 	if r.failures == before {
-		r.add(good, "This shell's variables point at the sidecar.")
+		r.add(passed, "This shell's variables point at the sidecar.")
 	}
 }
 
@@ -67,11 +67,11 @@ func (r *report) checkTrustVariables(certificate []byte, bundle string) {
 	if len(lacking) == 0 {
 		return
 	}
-	grade := warning
+	severity := warning
 	if len(lacking) == len(names) {
-		grade = failure
+		severity = failure
 	}
-	r.add(grade, "The local CA is not in %s, so the clients that go by that will refuse the sidecar.\nSet each to %s", strings.Join(lacking, ", "), bundle)
+	r.add(severity, "The local CA is not in %s, so the clients that go by that will refuse the sidecar.\nSet each to %s", strings.Join(lacking, ", "), bundle)
 }
 
 func pointsAt(proxy, address string) bool {

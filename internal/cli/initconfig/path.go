@@ -10,11 +10,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// path is a description's path in the terms of a route's `match`.
+// path is an OpenAPI path, converted for a route's `match`.
 type path struct {
 	segments []segment
-	// loose is set if it matches more than the description says, so that nothing can be built from it.
-	loose bool
+	// approximate is true if the path matches more than the description says. No undo can be built from such a path.
+	approximate bool
 }
 
 // segment is fixed text, or a parameter between a fixed prefix and suffix. The text is escaped.
@@ -29,11 +29,11 @@ var (
 	newWord  = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 )
 
-// parsePath makes a whole segment a parameter where `match` cannot say what the description does.
+// parsePath turns a whole segment into a parameter if `match` cannot express the segment's pattern.
 func parsePath(written string) (p path) {
 	// Some descriptions tell the operations of one path apart by a query or a fragment.
 	if i := strings.IndexAny(written, "?#"); i >= 0 {
-		written, p.loose = written[:i], true
+		written, p.approximate = written[:i], true
 	}
 	texts, _ := wire.CleanPath(written)
 	for i, text := range texts {
@@ -42,9 +42,9 @@ func parsePath(written string) (p path) {
 		case m != nil && !strings.HasSuffix(m[1], "$"):
 			s = segment{prefix: escape(m[1]), param: identifier(m[2]), suffix: escape(m[3])}
 			s.rest = i == len(texts)-1 && m[1]+m[3] == "" && strings.ContainsAny(m[2], "+*")
-			p.loose = p.loose || s.rest
+			p.approximate = p.approximate || s.rest
 		case strings.ContainsAny(text, "{}*") || strings.HasPrefix(text, ":"):
-			s.param, p.loose = identifier(text), true
+			s.param, p.approximate = identifier(text), true
 		default:
 			s.prefix = escape(text)
 		}
@@ -68,7 +68,7 @@ func identifier(text string) string {
 	return name
 }
 
-// words splits a name in any of the usual styles, into lower case.
+// words splits a name in camel, snake or kebab case into lower-case words.
 func words(text string) []string {
 	return strings.Fields(strings.ToLower(notAWord.ReplaceAllString(newWord.ReplaceAllString(text, "$1 $2"), " ")))
 }
@@ -77,11 +77,12 @@ func (p path) has(param string) bool {
 	return param != "" && slices.ContainsFunc(p.segments, func(s segment) bool { return s.param == param })
 }
 
-// fill writes the path with what value gives for each parameter.
+// fill returns the path with each parameter replaced by the result of value.
 func (p path) fill(value func(i int, s segment) string) string {
 	texts := make([]string, len(p.segments))
 	for i, s := range p.segments {
-		if texts[i] = s.prefix; s.param != "" {
+		texts[i] = s.prefix
+		if s.param != "" {
 			texts[i] += value(i, s) + s.suffix
 		}
 	}
@@ -127,8 +128,8 @@ func comparePaths(a, b path) int {
 	return slices.CompareFunc(a.segments, b.segments, func(x, y segment) int { return strings.Compare(order(x), order(y)) })
 }
 
-// avoiding gives a condition that keeps p from matching the calls of the narrower path, or "" if it does not match them.
-func (p path) avoiding(narrower path) string {
+// excludeCondition returns a condition that keeps p from matching the narrower path's calls. It returns "" if p does not match them.
+func (p path) excludeCondition(narrower path) string {
 	if len(p.segments) != len(narrower.segments) {
 		return ""
 	}

@@ -17,25 +17,25 @@ type route struct {
 	path path
 
 	name string
-	// off, if set, says why the route is written as a comment.
-	off  string
-	when []string
-	// keyIn is "header" or "field" if the upstream takes a key, and keyName is which.
+	// disabledReason, if set, says why the route is commented out.
+	disabledReason string
+	when           []string
+	// keyIn is "header" or "field" if the upstream takes an idempotency key. keyName names that header or field.
 	keyIn, keyName string
 	undo           *undo
 }
 
-// propose gives a route for each write, in the order to try them. Server is the description's URL for the upstream.
+// propose returns a route for each write, in matching order. server is the description's URL for the upstream.
 func propose(writes []*openapi.Operation, server string) []*route {
 	var routes []*route
 	taken := map[string]*route{}
 	for _, op := range writes {
 		r := &route{Operation: op, path: parsePath(op.Path)}
 		if len(op.Servers) > 0 && !slices.Contains(op.Servers, server) {
-			r.off = "it goes to " + op.Servers[0] + ", which needs an upstream of its own"
+			r.disabledReason = "it goes to " + op.Servers[0] + ", which needs an upstream of its own"
 		} else if match := r.Method + r.path.shape(); taken[match] != nil {
-			// One route stands for both, so nothing that is said of only one of them holds for it.
-			taken[match].Operation, taken[match].path.loose = &openapi.Operation{Method: op.Method, Path: op.Path}, true
+			// One route covers both operations, so the details of either one are dropped.
+			taken[match].Operation, taken[match].path.approximate = &openapi.Operation{Method: op.Method, Path: op.Path}, true
 			continue
 		} else {
 			taken[match] = r
@@ -44,23 +44,24 @@ func propose(writes []*openapi.Operation, server string) []*route {
 	}
 	slices.SortStableFunc(routes, func(a, b *route) int { return comparePaths(a.path, b.path) })
 
-	names, reversals := map[string]bool{}, indexReversals(routes)
+	names, undos := map[string]bool{}, indexUndos(routes)
 	for _, r := range routes {
 		r.setName(names)
 		r.findKey()
-		if r.off = cmp.Or(r.off, r.whyNoWrite()); r.off == "" {
-			r.undo = reversals.undoOf(r)
+		r.disabledReason = cmp.Or(r.disabledReason, r.reasonNotToGuard())
+		if r.disabledReason == "" {
+			r.undo = undos.undoOf(r)
 		}
 	}
 	for i, narrow := range routes {
-		if narrow.off == "" {
+		if narrow.disabledReason == "" {
 			continue
 		}
 		for _, wide := range routes[i+1:] {
-			if wide.off != "" || wide.Method != narrow.Method {
+			if wide.disabledReason != "" || wide.Method != narrow.Method {
 				continue
 			}
-			if test := wide.path.avoiding(narrow.path); test != "" {
+			if test := wide.path.excludeCondition(narrow.path); test != "" {
 				wide.when = append(wide.when, test)
 			}
 		}
@@ -73,9 +74,9 @@ func (r *route) setName(taken map[string]bool) {
 	if len(parts) == 0 {
 		parts = words(r.Method + " " + r.path.String())
 	}
-	const longest = 80
+	const maxLength = 80
 	name := strings.Join(parts, "-")
-	name = name[:min(len(name), longest)]
+	name = name[:min(len(name), maxLength)]
 	r.name = name
 	for n := 2; taken[r.name]; n++ {
 		r.name = fmt.Sprint(name, "-", n)
@@ -83,8 +84,8 @@ func (r *route) setName(taken map[string]bool) {
 	taken[r.name] = true
 }
 
-// A name such as X-Request-Id is left out: it is mostly for tracing, and to send again under a key that
-// the upstream ignores makes a duplicate.
+// keyName leaves out names such as X-Request-Id, which are mostly for tracing.
+// A resend under a key that the upstream ignores would be a duplicate.
 var keyName = regexp.MustCompile(`(?i)^(([a-z0-9]+[-_]?)*idempoten(cy|ce|t)[-_]?(key|token|id)|paypal-request-id)$`)
 
 func (r *route) findKey() {
@@ -94,7 +95,7 @@ func (r *route) findKey() {
 			return
 		}
 	}
-	for name, schema := range r.Takes.Fields() {
+	for name, schema := range r.RequestBody.Fields() {
 		if keyName.MatchString(name) && !schema.IsReadOnly() && (r.keyName == "" || name < r.keyName) {
 			r.keyIn, r.keyName = "field", name
 		}
@@ -102,28 +103,28 @@ func (r *route) findKey() {
 }
 
 var (
-	// Only words that can hardly name a write: to take one for a read would leave it unguarded.
-	// So "check" and "verify" are missing, and so are plurals such as "searches".
+	// readVerbs has only words that can hardly name a write, because a write that is taken for a read is unguarded.
+	// So it leaves out "check", "verify" and plurals such as "searches".
 	readVerbs  = strings.Fields("search query lookup find get list describe count preview validate calculate")
 	writeVerbs = strings.Fields("create add send submit update set save delete remove start run execute import upload post put new make pay charge and or")
 )
 
-// whyNoWrite says why a POST should not be replayed, or gives "".
-func (r *route) whyNoWrite() string {
-	if r.Method != "POST" || r.keyIn != "" || r.path.loose || slices.Contains(r.Successes, "201") {
+// reasonNotToGuard says why a POST should not be replayed, or returns "".
+func (r *route) reasonNotToGuard() string {
+	if r.Method != "POST" || r.keyIn != "" || r.path.approximate || slices.Contains(r.Successes, "201") {
 		return ""
 	}
 	last, whole := r.path.last(), r.path.shape()
 	action := words(last.prefix[strings.LastIndex(last.prefix, ":")+1:] + " " + last.suffix)
 	// Generated ids begin with the method, which tells nothing.
 	id := slices.DeleteFunc(words(r.ID), func(w string) bool { return w == "post" })
-	said := slices.Concat(action, id, words(r.Summary))
+	allWords := slices.Concat(action, id, words(r.Summary))
 	switch {
 	case strings.HasSuffix(whole, "/graphql"):
 		return "queries and mutations share it; add a `when` that picks the mutations"
 	case strings.HasSuffix(whole, "/token") && strings.Contains(whole, "oauth"):
 		return "it issues a token, which a replay would hand out again"
-	case slices.ContainsFunc(said, func(w string) bool { return slices.Contains(writeVerbs, w) }):
+	case slices.ContainsFunc(allWords, func(w string) bool { return slices.Contains(writeVerbs, w) }):
 		return ""
 	case len(action) == 1 && action[0] != "list" && slices.Contains(readVerbs, action[0]), len(id) > 1 && slices.Contains(readVerbs, id[0]):
 		return "it looks like a read, and a replay would give an old answer"

@@ -9,18 +9,20 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 )
 
-// page is YAML written line by line, since half of it is comments that are meant to become settings.
-// Text from outside reaches it only through scalar or remark.
-type page struct{ strings.Builder }
+// yamlWriter writes YAML line by line, since half of it is comments that the user turns into settings.
+// Untrusted text must pass through scalar or commentText.
+type yamlWriter struct{ strings.Builder }
 
-func (p *page) line(format string, args ...any) { p.WriteString(fmt.Sprintf(format, args...) + "\n") }
+func (p *yamlWriter) line(format string, args ...any) {
+	p.WriteString(fmt.Sprintf(format, args...) + "\n")
+}
 
 var (
 	plainScalar = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9 ./_{}$=!"@%:-]*[A-Za-z0-9/}"]$`)
 	notText     = regexp.MustCompile(`(?i)^(null|true|false|yes|no|on|off)$|: `)
 )
 
-// scalar writes text so that YAML reads it as that text, outside brackets and braces.
+// scalar quotes text as needed for a YAML value outside brackets and braces.
 func scalar(text string) string {
 	switch {
 	case plainScalar.MatchString(text) && !notText.MatchString(text):
@@ -32,24 +34,19 @@ func scalar(text string) string {
 	}
 }
 
-// remark makes text fit for the rest of a comment's line.
-func remark(text string) string {
-	const longest = 120
-	runes := []rune(strings.Join(strings.Fields(text), " "))
-	if len(runes) > longest {
-		runes = append(runes[:longest-1], '…')
-	}
-	return terminal.Safe(string(runes))
+// commentText makes text safe and short enough for a one-line comment.
+func commentText(text string) string {
+	return terminal.Safe(terminal.Truncate(strings.Join(strings.Fields(text), " "), 120))
 }
 
-func (p *page) route(r *route, upstream string) {
+func (p *yamlWriter) route(r *route, upstream string) {
 	p.line("")
 	if r.Summary != "" {
-		p.line("  # %s", remark(r.Summary))
+		p.line("  # %s", commentText(r.Summary))
 	}
 	indent := "  "
-	if r.off != "" {
-		p.line("  # REVIEW: not guarded, because %s.", remark(r.off))
+	if r.disabledReason != "" {
+		p.line("  # REVIEW: not guarded, because %s.", commentText(r.disabledReason))
 		indent = "  # "
 	}
 	p.line("%s- name: %s", indent, scalar(r.name))
@@ -62,7 +59,7 @@ func (p *page) route(r *route, upstream string) {
 		p.line("%s  upstream_key: {%s: %s, ttl: 10m}", indent, r.keyIn, scalar(r.keyName))
 	}
 	if r.undo != nil {
-		p.line("    # REVIEW: %s.", remark(r.undo.doubt))
+		p.line("    # REVIEW: %s.", commentText(r.undo.warning))
 		p.line("    # undo:")
 		p.line("    #   request: %s", scalar(r.undo.request))
 	}

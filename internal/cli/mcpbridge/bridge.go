@@ -1,5 +1,5 @@
-// Package mcpbridge is `sidecar mcp`. It stands between an MCP client and a stdio server, asks the sidecar
-// about each tool call, and carries the sidecar's requests to the server. All else goes straight through.
+// Package mcpbridge is `sidecar mcp`, a proxy between an MCP client and a stdio server. It sends each tool call
+// to the sidecar, and forwards the sidecar's requests to the server. Other messages pass through unchanged.
 package mcpbridge
 
 import (
@@ -22,13 +22,13 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// stopGrace is how long a server has to end by itself, and then after SIGTERM.
+// stopGrace is how long a server has to exit before SIGTERM, and again before SIGKILL.
 const stopGrace = 2 * time.Second
 
-// Job is one server.
+// Job describes the server to run.
 type Job struct {
 	Upstream string
-	// Run, if set, is the run of calls that name none, as its header has it.
+	// Run is the run of calls that name none, escaped as in the Sidecar-Run header. It may be empty.
 	Run     string
 	Command []string
 	// Env is the server's environment.
@@ -42,23 +42,23 @@ type Job struct {
 
 type bridge struct {
 	Job
-	name     string
-	place    string // the server's name to the sidecar
-	toClient lines
-	server   *server
-	sidecar  atomic.Pointer[client.Client]
-	attached atomic.Bool    // the sidecar can send requests to the server
-	asking   sync.WaitGroup // the sidecar, about tool calls
+	id         string
+	serverName string // identifies the server to the sidecar
+	toClient   lineWriter
+	server     *server
+	sidecar    atomic.Pointer[client.Client]
+	attached   atomic.Bool    // the sidecar can send requests to the server
+	toolCalls  sync.WaitGroup // tool calls that wait for the sidecar
 
 	mu      sync.Mutex
 	closing bool
 }
 
-// Run serves until the client or the server ends, or ctx does. Calls under way are first seen to their
-// end, so that their results are on record for a retry. It gives the server's exit status.
+// Run serves until the client, the server or ctx ends, and returns the server's exit status.
+// It lets calls in flight finish first, so that their results are recorded for a retry.
 func Run(ctx context.Context, job Job) (status int, err error) {
-	b := &bridge{Job: job, name: rand.Text(), toClient: lines{to: job.Out}}
-	b.place, err = serverName(job.Command)
+	b := &bridge{Job: job, id: rand.Text(), toClient: lineWriter{to: job.Out}}
+	b.serverName, err = serverName(job.Command)
 	if err != nil {
 		return 0, err
 	}
@@ -81,15 +81,14 @@ func Run(ctx context.Context, job Job) (status int, err error) {
 	}
 	go b.stayAttached(attachment, first)
 	tooLong := problem.New(problem.TooLarge, "A message is longer than %d MiB, and was not passed on.", mcp.LongestMessage>>20)
-	serverEnded, clientEnded := make(chan struct{}), make(chan struct{})
+	clientEnded := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // its state is read below
 		_ = output.Close()
 	}()
 	go func() {
-		eachLine(stdout, b.server.said, func() { _, _ = fmt.Fprintln(job.Err, "sidecar: the server:", tooLong) })
-		b.server.ended()
-		close(serverEnded)
+		eachLine(stdout, b.server.fromServer, func() { _, _ = fmt.Fprintln(job.Err, "sidecar: the server:", tooLong) })
+		close(b.server.exited)
 	}()
 	go func() {
 		eachLine(job.In, b.fromClient, func() { _, _ = b.toClient.write(mcp.ParseErrorOf(tooLong).Answer()) })
@@ -98,43 +97,43 @@ func Run(ctx context.Context, job Job) (status int, err error) {
 	select {
 	case <-ctx.Done():
 	case <-clientEnded:
-	case <-serverEnded:
+	case <-b.server.exited:
 	}
 	b.mu.Lock()
 	b.closing = true
 	b.mu.Unlock()
-	b.asking.Wait()
-	b.server.finish()
+	b.toolCalls.Wait()
+	b.server.drain()
 	_ = stdin.Close()
 	for _, stop := range []os.Signal{syscall.SIGTERM, os.Kill} {
 		select {
-		case <-serverEnded:
+		case <-b.server.exited:
 		case <-time.After(stopGrace):
 			_ = cmd.Process.Signal(stop)
 		}
 	}
-	<-serverEnded
-	if status = cmd.ProcessState.ExitCode(); status < 0 {
-		status = 1
+	<-b.server.exited
+	if !cmd.ProcessState.Exited() { // a signal ended it
+		return 1, nil
 	}
-	return status, nil
+	return cmd.ProcessState.ExitCode(), nil
 }
 
 func (b *bridge) fromClient(line []byte) {
-	messages, batch, fault := mcp.Parse(line)
-	if fault != nil {
-		_, _ = b.toClient.write(fault.Answer())
+	messages, batch, parseErr := mcp.Parse(line)
+	if parseErr != nil {
+		_, _ = b.toClient.write(parseErr.Answer())
 		return
 	}
-	// Some servers end a line at a bare CR, and would find other messages in it than these.
+	// Some servers treat a bare CR as a line end, and would read other messages than the ones parsed here.
 	line = mcp.OneLine(bytes.TrimPrefix(line, []byte("\ufeff")))
 	for _, m := range messages {
-		b.server.heard(m)
+		b.server.observeClient(m)
 	}
 	if id := messages[0].Cancels(); id != "" && !batch && b.server.calls.cancel(id) {
 		return
 	} else if !slices.ContainsFunc(messages, func(m *mcp.Message) bool { return m.Tool != "" }) {
-		b.server.pass(line, messages[0])
+		b.server.forward(line, messages[0])
 		return
 	}
 	b.mu.Lock()
@@ -144,19 +143,20 @@ func (b *bridge) fromClient(line []byte) {
 	}
 	id := ""
 	if !batch {
-		if id = messages[0].ID(); !b.server.calls.begin(id) {
+		id = messages[0].ID()
+		if !b.server.calls.begin(id) {
 			_, _ = b.toClient.write(messages[0].Refuse(problem.New(problem.BadRequest, "Nothing was sent, because a call with this JSON-RPC id has not ended."), "refused"))
 			return
 		}
 	}
-	b.asking.Go(func() {
-		answer, wanted := b.ask(line, messages, batch), false
-		b.server.calls.end(id, func() {
-			if wanted = answer != nil; !wanted {
-				b.server.pass(line, messages[0])
+	b.toolCalls.Go(func() {
+		answer := b.askSidecar(line, messages, batch)
+		cancelled := b.server.calls.end(id, func() {
+			if answer == nil {
+				b.server.forward(line, messages[0])
 			}
 		})
-		if wanted {
+		if !cancelled && answer != nil {
 			_, _ = b.toClient.write(mcp.OneLine(answer))
 		}
 	})

@@ -11,25 +11,26 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
 )
 
-// lines writes whole lines from any goroutine.
-type lines struct {
+// lineWriter writes whole lines. It is safe for concurrent use.
+type lineWriter struct {
 	mu sync.Mutex
 	to io.Writer
 }
 
-// write gives how much got out.
-func (l *lines) write(message []byte) (int, error) {
+// write adds a line break, and returns the number of bytes written.
+func (l *lineWriter) write(message []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.to.Write(append(slices.Clip(message), '\n'))
 }
 
-// eachLine calls tooLong as soon as a line is past the limit for a message, and skips the rest of it.
-func eachLine(r io.Reader, take func([]byte), tooLong func()) {
+// eachLine calls handle for each line that is not blank. As soon as a line exceeds the message limit, it calls tooLong and skips that line.
+func eachLine(r io.Reader, handle func([]byte), tooLong func()) {
 	var pieces [][]byte
 	for in, size := bufio.NewReaderSize(r, 64<<10), 0; ; {
 		piece, err := in.ReadSlice('\n')
-		if size += len(piece); size <= mcp.LongestMessage {
+		size += len(piece)
+		if size <= mcp.LongestMessage {
 			pieces = append(pieces, bytes.Clone(piece))
 		} else if pieces != nil {
 			pieces = nil
@@ -39,10 +40,11 @@ func eachLine(r io.Reader, take func([]byte), tooLong func()) {
 			continue
 		}
 		if line := bytes.TrimSuffix(slices.Concat(pieces...), []byte("\n")); len(bytes.TrimSpace(line)) > 0 {
-			take(line)
+			handle(line)
 		}
-		if pieces, size = nil, 0; err != nil {
+		if err != nil {
 			return
 		}
+		pieces, size = nil, 0
 	}
 }

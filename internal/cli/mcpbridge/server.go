@@ -9,40 +9,43 @@ import (
 )
 
 const (
-	// clientPatience is how long a client has to begin, before the bridge makes the handshake itself.
-	clientPatience = 2 * time.Second
-	// handshakePatience is how long a request of the sidecar's own waits for a handshake.
-	handshakePatience = 10 * time.Second
-	// finishPatience is how long an ending waits for such requests.
-	finishPatience = 30 * time.Second
+	// clientTimeout is how long the bridge waits for a client's first message, before it makes the handshake itself.
+	clientTimeout = 2 * time.Second
+	// handshakeTimeout is how long a lookup or an undo from the sidecar waits for the handshake.
+	handshakeTimeout = 10 * time.Second
+	// drainTimeout is how long a shutdown waits for those requests.
+	drainTimeout = 30 * time.Second
 )
 
 // server is the stdio server, which the client and the sidecar share.
 type server struct {
-	in       lines
-	toClient *lines
-	began    time.Time
-	ready    chan struct{} // closed once version is known
-	gone     chan struct{}
-	own      sync.WaitGroup // the sidecar's own requests under way
-	calls    calls
+	in              lineWriter
+	toClient        *lineWriter
+	startedAt       time.Time
+	ready           chan struct{} // closed once version is known
+	exited          chan struct{}
+	sidecarRequests sync.WaitGroup // lookups and undos in flight
+	calls           pendingCalls
 
 	mu sync.Mutex
-	// waiting has the requests whose responses are not the client's to see, by id.
+	// waiting has the requests, by id, whose responses must not be forwarded to the client.
 	waiting map[string]chan []byte
-	// version is "" if there was a handshake.
+	// version is the protocol version to put in each request. It is "" if a handshake has set the version.
 	version string
 	// discovery is the client's first request, until it is answered.
-	discovery                    *mcp.Message
-	hasClient, greeted, finished bool
+	discovery                          *mcp.Message
+	hasClient, sentHandshake, draining bool
 }
 
-func newServer(in io.Writer, toClient *lines) *server {
-	return &server{in: lines{to: in}, toClient: toClient, began: time.Now(), ready: make(chan struct{}), gone: make(chan struct{}), waiting: map[string]chan []byte{}}
+func newServer(in io.Writer, toClient *lineWriter) *server {
+	return &server{
+		in: lineWriter{to: in}, toClient: toClient, startedAt: time.Now(), ready: make(chan struct{}), exited: make(chan struct{}), waiting: map[string]chan []byte{},
+		calls: pendingCalls{cancelled: map[string]bool{}},
+	}
 }
 
-// settle needs the mutex.
-func (s *server) settle(version string) {
+// markReady records the protocol version, the first time only. The caller must hold mu.
+func (s *server) markReady(version string) {
 	select {
 	case <-s.ready:
 	default:
@@ -51,36 +54,38 @@ func (s *server) settle(version string) {
 	}
 }
 
-// heard learns from the client's messages which revision it and the server speak.
-func (s *server) heard(m *mcp.Message) {
+// observeClient learns from the client's messages which protocol version is in use.
+func (s *server) observeClient(m *mcp.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch s.hasClient = true; m.Method {
+	s.hasClient = true
+	switch m.Method {
 	case "server/discover":
 		s.discovery = m
 	case "tools/call", "tools/list":
-		s.settle(m.Version())
+		s.markReady(m.Version())
 	}
 }
 
-// pass gives the server a line of the client's.
-func (s *server) pass(line []byte, first *mcp.Message) {
-	_, _ = s.in.write(line) // a server that has ended ends the bridge
+// forward writes a line from the client to the server.
+func (s *server) forward(line []byte, first *mcp.Message) {
+	_, _ = s.in.write(line) // if the server has exited, the bridge stops anyway
 	if first.Method == "notifications/initialized" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.settle("")
+		s.markReady("")
 	}
 }
 
-// said takes a line of the server's.
-func (s *server) said(line []byte) {
+// fromServer handles a line of the server's output.
+func (s *server) fromServer(line []byte) {
 	if messages, batch, _ := mcp.Parse(line); messages != nil && !batch && s.intercept(messages[0]) {
 		return
 	}
-	_, _ = s.toClient.write(line) // a client that has gone ends the bridge
+	_, _ = s.toClient.write(line) // if the client has exited, the bridge stops anyway
 }
 
+// intercept reports whether the bridge has handled a message from the server, so that the client must not get it.
 func (s *server) intercept(m *mcp.Message) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -88,7 +93,7 @@ func (s *server) intercept(m *mcp.Message) bool {
 		if answer := mcp.Decline(m); answer != nil && !s.hasClient {
 			go func() { _, _ = s.in.write(answer) }()
 		}
-		return !s.hasClient && s.greeted
+		return !s.hasClient && s.sentHandshake
 	}
 	if waiter := s.waiting[m.ID()]; waiter != nil {
 		delete(s.waiting, m.ID())
@@ -96,58 +101,59 @@ func (s *server) intercept(m *mcp.Message) bool {
 		return true
 	}
 	if s.discovery != nil && s.discovery.ID() == m.ID() && m.Succeeded() {
-		s.settle(s.discovery.Version())
+		s.markReady(s.discovery.Version())
 	}
 	return false
 }
 
-func (s *server) ended() { close(s.gone) }
-
-// finish takes no more of the sidecar's own requests, and lets those under way end.
-func (s *server) finish() {
+// drain refuses new lookups and undos, and waits for those in flight.
+func (s *server) drain() {
 	s.mu.Lock()
-	s.finished = true
+	s.draining = true
 	s.mu.Unlock()
 	idle := make(chan struct{})
 	go func() {
-		s.own.Wait()
+		s.sidecarRequests.Wait()
 		close(idle)
 	}()
 	select {
 	case <-idle:
-	case <-time.After(finishPatience):
+	case <-time.After(drainTimeout):
 	}
 }
 
-// carry takes a frame to the server, and gives answer what came of it. With neither a message nor a reason, that is not known.
-func (s *server) carry(f mcp.Frame, answer func(mcp.Frame)) {
+// serveFrame sends the sidecar's request to the server, and calls reply with the result.
+// A result with neither a response nor a reason means that the outcome is unknown.
+func (s *server) serveFrame(f mcp.Frame, reply func(mcp.Frame)) {
 	out := mcp.Frame{Number: f.Number}
-	if f.Method == "" {
-		if messages, _, fault := mcp.Parse(f.Message); fault != nil {
-			out.Unsent = fault.Error()
+	if f.Method == "" { // the client's own tool call
+		if messages, _, parseErr := mcp.Parse(f.Message); parseErr != nil {
+			out.Unsent = parseErr.Error()
 		} else if s.calls.isCancelled(messages[0].ID()) {
 			out.Unsent = "its client cancelled it"
 		} else {
-			out.Message, out.Unsent = s.exchange(messages[0])
+			out.Message, out.Unsent = s.roundTrip(messages[0])
 		}
-		answer(out)
+		reply(out)
 		return
 	}
 	ready := s.awaitHandshake()
 	s.mu.Lock()
 	version := s.version
-	if ready = ready && !s.finished; ready {
-		s.own.Add(1)
-		defer s.own.Done()
+	ready = ready && !s.draining
+	if ready {
+		s.sidecarRequests.Add(1)
+		defer s.sidecarRequests.Done()
 	}
 	s.mu.Unlock()
-	if out.Unsent = "its server is starting or stopping"; ready {
-		out.Message, out.Unsent = s.exchange(mcp.NewRequest(f.Method, f.Message, version))
+	out.Unsent = "its server is starting or stopping"
+	if ready {
+		out.Message, out.Unsent = s.roundTrip(mcp.NewRequest(f.Method, f.Message, version))
 	}
-	answer(out)
+	reply(out)
 }
 
-func (s *server) exchange(m *mcp.Message) (response []byte, unsent string) {
+func (s *server) roundTrip(m *mcp.Message) (response []byte, unsent string) {
 	answered := make(chan []byte, 1)
 	s.mu.Lock()
 	_, taken := s.waiting[m.ID()]
@@ -163,7 +169,7 @@ func (s *server) exchange(m *mcp.Message) (response []byte, unsent string) {
 	}
 	select {
 	case response = <-answered:
-	case <-s.gone:
+	case <-s.exited:
 		if len(answered) > 0 {
 			response = <-answered
 		}
@@ -171,38 +177,38 @@ func (s *server) exchange(m *mcp.Message) (response []byte, unsent string) {
 	return response, ""
 }
 
-// awaitHandshake reports whether the server can be asked. With no client, as when a person runs the bridge to
-// let undos through, it makes the handshake itself.
+// awaitHandshake reports whether the server is ready for requests. If no client appears, it makes the handshake itself.
+// That happens when a person runs the bridge only to let undos through.
 func (s *server) awaitHandshake() bool {
-	for late, alone := time.After(handshakePatience), time.After(clientPatience-time.Since(s.began)); ; {
+	for timeout, noClient := time.After(handshakeTimeout), time.After(clientTimeout-time.Since(s.startedAt)); ; {
 		select {
 		case <-s.ready:
 			return true
-		case <-s.gone:
+		case <-s.exited:
 			return false
-		case <-late:
+		case <-timeout:
 			return false
-		case <-alone:
-			go s.greet()
+		case <-noClient:
+			go s.handshake()
 		}
 	}
 }
 
-func (s *server) greet() {
+func (s *server) handshake() {
 	s.mu.Lock()
-	first := !s.hasClient && !s.greeted
-	s.greeted = s.greeted || first
+	first := !s.hasClient && !s.sentHandshake
+	s.sentHandshake = s.sentHandshake || first
 	s.mu.Unlock()
 	if !first {
 		return
 	}
 	version := mcp.StatelessVersion
-	response, _ := s.exchange(mcp.Initialize())
+	response, _ := s.roundTrip(mcp.Initialize())
 	if messages, _, _ := mcp.Parse(response); messages != nil && messages[0].Succeeded() {
 		version = ""
 		_, _ = s.in.write([]byte(mcp.Initialized))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.settle(version)
+	s.markReady(version)
 }

@@ -10,27 +10,24 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// Explanation is what would become of a call, and why.
+// Explanation formats what the sidecar would do with a call, and why.
 func Explanation(r explain.Report) string {
 	facts := terminal.NewTable()
-	add := func(name, value string) {
-		if value != "" {
-			facts.Add(name, value)
+	facts.AddField("Upstream", r.Upstream)
+	if r.Route != nil {
+		facts.AddField("Route", r.Route.Name+" ("+r.Route.Match+")")
+		facts.AddField("Run", r.Run)
+		facts.AddField("Step", r.Step)
+		facts.AddField("Key", r.Route.Key+keyText(r.Key))
+		if r.Key != nil {
+			facts.AddField("Fingerprint", r.Key.Fingerprint)
 		}
+		facts.AddField("If unknown", r.Route.IfUnknown)
+		facts.AddField("Undo", r.Route.Undo)
+		facts.AddField("Guards", r.Route.Guards)
 	}
-	if add("Upstream", r.Upstream); r.Route != nil {
-		add("Route", r.Route.Name+" ("+r.Route.Match+")")
-		add("Run", r.Run)
-		add("Step", r.Step)
-		if add("Key", r.Route.Key+keyText(r.Key)); r.Key != nil {
-			add("Fingerprint", r.Key.Fingerprint)
-		}
-		add("If unknown", r.Route.IfUnknown)
-		add("Undo", r.Route.Undo)
-		add("Guards", r.Route.Guards)
-	}
-	add("Effect", r.Effect)
-	add("Decision", strings.TrimSuffix(r.Decision+": "+string(r.Code), ": "))
+	facts.AddField("Effect", r.Effect)
+	facts.AddField("Decision", strings.TrimSuffix(r.Decision+": "+string(r.Code), ": "))
 	text := facts.String() + "\n" + terminal.Safe(r.Reason) + "\n"
 	if r.Observing && (r.Route != nil || r.Code == problem.NoRoute) {
 		text += "The mode is observe, so this is only reported, and the call is sent.\n"
@@ -47,7 +44,7 @@ func keyText(key *explain.Key) string {
 	}
 	var values []string
 	for _, value := range key.Values {
-		values = append(values, strconv.Quote(cut(value, 255)))
+		values = append(values, strconv.Quote(terminal.Truncate(value, 255)))
 	}
 	switch key.Keying {
 	case lifecycle.CallerKey:

@@ -1,3 +1,4 @@
+// Package render formats the admin API's responses for a terminal.
 package render
 
 import (
@@ -13,46 +14,39 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
-const longestBody = 2000
+const maxBodyLength = 2000
 
-func when(t time.Time) string { return t.Local().Format(time.DateTime) }
+func formatTime(t time.Time) string { return t.Local().Format(time.DateTime) }
 
-func cut(text string, longest int) string {
-	if runes := []rune(text); len(runes) > longest {
-		return string(runes[:longest-1]) + "…"
-	}
-	return text
-}
-
-func more(next *string) string {
+func moreHint(next *string) string {
 	if next == nil {
 		return ""
 	}
 	return "There are more. Raise --limit, or go on with --cursor " + terminal.Safe(*next) + "\n"
 }
 
-// EffectList is a page of effects as a table.
+// EffectList formats a page of effects as a table.
 func EffectList(page admin.EffectPage) string {
 	if len(page.Effects) == 0 {
 		return "No effects.\n"
 	}
 	t := terminal.NewTable("EFFECT", "CLAIMED", "STATE", "ROUTE", "RUN", "CALL", "REASON")
 	for _, e := range page.Effects {
-		t.Add(e.ID, when(e.CreatedAt), stateText(e), e.Route, cut(cmp.Or(e.Run, "-"), 36), cut(e.Method+" "+e.Path, 40), cut(e.Reason, 60))
+		t.Add(e.ID, formatTime(e.CreatedAt), stateText(e), e.Route, terminal.Truncate(cmp.Or(e.Run, "-"), 36), terminal.Truncate(e.Method+" "+e.Path, 40), terminal.Truncate(e.Reason, 60))
 	}
-	return t.String() + more(page.Next)
+	return t.String() + moreHint(page.Next)
 }
 
-// RunList is a page of runs as a table.
+// RunList formats a page of runs as a table.
 func RunList(page admin.RunPage) string {
 	if len(page.Runs) == 0 {
 		return "No runs.\n"
 	}
 	t := terminal.NewTable("RUN", "OPENED", "STATE", "REASON")
 	for _, r := range page.Runs {
-		t.Add(r.ID, when(r.OpenedAt), string(r.State), cut(r.Reason, 120))
+		t.Add(r.ID, formatTime(r.OpenedAt), string(r.State), terminal.Truncate(r.Reason, 120))
 	}
-	return t.String() + more(page.Next)
+	return t.String() + moreHint(page.Next)
 }
 
 func eventText(e admin.Event) string {
@@ -66,53 +60,51 @@ func eventText(e admin.Event) string {
 	return text
 }
 
-// Effect is one effect with its history and messages.
+// Effect formats one effect with its history and messages.
 func Effect(e admin.EffectDetail) string {
 	facts := terminal.NewTable()
 	for _, f := range [][2]string{
 		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Route", e.Route},
 		{"Run", e.Run}, {"Step", e.Step}, {"Keying", e.Keying}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
 	} {
-		if f[1] != "" {
-			facts.Add(f[0], f[1])
-		}
+		facts.AddField(f[0], f[1])
 	}
 	if !e.ExpiresAt.IsZero() {
-		facts.Add("Expires", when(e.ExpiresAt))
+		facts.Add("Expires", formatTime(e.ExpiresAt))
 	}
 	history := terminal.NewTable()
 	for _, event := range e.History {
-		history.Add("", when(event.At), eventText(event))
+		history.Add("", formatTime(event.At), eventText(event))
 	}
 	out := facts.String() + "\nHistory\n" + history.String()
 	line := e.Method + " " + e.Path
 	if e.Request.Query != "" {
 		line += "?" + e.Request.Query
 	}
-	longest := longestBody
-	if e.State == lifecycle.LabelHeld { // what a person is to approve must not hide behind a cut
-		longest = len(e.Request.Body)
+	limit := maxBodyLength
+	if e.State == lifecycle.LabelHeld { // an approver must see the whole request
+		limit = len(e.Request.Body)
 	}
-	out += message("Request", line, e.Request, longest) + message("Before", "", e.Before, longestBody) +
-		message("Answer", "", e.Response, longestBody) + message("Current", "", e.Current, longestBody)
-	return out + advice(e.Effect)
+	out += messageText("Request", line, e.Request, limit) + messageText("Before", "", e.Before, maxBodyLength) +
+		messageText("Answer", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength)
+	return out + nextSteps(e.Effect)
 }
 
-// approvalText says where an approval stands. The history has who decided, when and why.
+// approvalText describes the approval's state. The history shows who decided, when and why.
 func approvalText(e admin.Effect) string {
 	a := e.Approval
 	switch {
 	case a == nil:
 		return ""
 	case a.State == lifecycle.ApprovalPending:
-		return fmt.Sprintf("pending until %s, then %s", when(a.Until), a.OnTimeout)
+		return fmt.Sprintf("pending until %s, then %s", formatTime(a.Until), a.OnTimeout)
 	case a.State == lifecycle.ApprovalDenied, a.State == lifecycle.ApprovalGiven && !e.Deferred && (e.State == lifecycle.LabelHeld || e.State == lifecycle.LabelRejected):
-		return fmt.Sprintf("%s until %s", a.State, when(a.Until))
+		return fmt.Sprintf("%s until %s", a.State, formatTime(a.Until))
 	}
 	return string(a.State)
 }
 
-// stateText tells apart the things that a held effect can wait for.
+// stateText adds what a held effect waits for.
 func stateText(e admin.Effect) string {
 	switch {
 	case e.State != lifecycle.LabelHeld:
@@ -123,7 +115,7 @@ func stateText(e admin.Effect) string {
 	return "held (" + string(e.Approval.State) + ")"
 }
 
-func message(title, line string, m *admin.Message, longest int) string {
+func messageText(title, line string, m *admin.Message, limit int) string {
 	if m == nil {
 		return ""
 	}
@@ -135,7 +127,7 @@ func message(title, line string, m *admin.Message, longest int) string {
 	case m.Base64:
 		lines = append(lines, "", "(the body is not text; --json has it)")
 	case m.Body != "":
-		lines = append(append(lines, ""), strings.Split(strings.TrimSpace(cut(m.Body, longest)), "\n")...)
+		lines = append(append(lines, ""), strings.Split(strings.TrimSpace(terminal.Truncate(m.Body, limit)), "\n")...)
 		if m.Partial {
 			lines = append(lines, "(the body goes on, and the rest cannot be shown)")
 		}
@@ -149,7 +141,7 @@ func message(title, line string, m *admin.Message, longest int) string {
 	return "\n" + title + "\n" + t.String()
 }
 
-func advice(e admin.Effect) string {
+func nextSteps(e admin.Effect) string {
 	switch {
 	case e.State == lifecycle.LabelHeld && e.Approval != nil && e.Approval.State == lifecycle.ApprovalPending:
 		return fmt.Sprintf("\nNothing was sent. Decide on the request above:\n"+
@@ -168,7 +160,7 @@ func advice(e admin.Effect) string {
 	}
 }
 
-// Timeline is a run with all that happened to it and its effects, in the order of time.
+// Timeline formats a run, with its own events and those of its effects in time order.
 func Timeline(run admin.RunDetail) string {
 	type row struct {
 		admin.Event
@@ -178,7 +170,7 @@ func Timeline(run admin.RunDetail) string {
 	effects, number := terminal.NewTable("#", "EFFECT", "STATE", "ROUTE", "CALL"), map[string]string{}
 	for i, e := range run.Effects {
 		number[e.ID] = fmt.Sprintf("%d %s", i+1, e.Route)
-		effects.Add(strconv.Itoa(i+1), e.ID, stateText(e), e.Route, cut(e.Method+" "+e.Path, 60))
+		effects.Add(strconv.Itoa(i+1), e.ID, stateText(e), e.Route, terminal.Truncate(e.Method+" "+e.Path, 60))
 		for _, event := range e.History {
 			rows = append(rows, row{event, number[e.ID]})
 		}
@@ -192,7 +184,7 @@ func Timeline(run admin.RunDetail) string {
 		timeline.Add(fmt.Sprintf("%+.3fs", r.At.Sub(run.OpenedAt).Seconds()), r.subject, eventText(r.Event))
 	}
 
-	out := terminal.Safe(fmt.Sprintf("Run %s is %s. It opened at %s.", run.ID, run.State, when(run.OpenedAt))) + "\n"
+	out := terminal.Safe(fmt.Sprintf("Run %s is %s. It opened at %s.", run.ID, run.State, formatTime(run.OpenedAt))) + "\n"
 	if len(run.Effects) > 0 {
 		out += "\n" + effects.String()
 	} else {
@@ -209,7 +201,7 @@ func Timeline(run admin.RunDetail) string {
 	return out
 }
 
-// Plan is what an abort would do.
+// Plan formats what an abort would do.
 func Plan(p admin.DryRun) string {
 	if len(p.Plan) == 0 {
 		return terminal.Safe("Run "+p.ID+" has no effects. An abort would only close it.") + "\n"

@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
-// bundleVariables each name a file that some client trusts, most of them in place of its own roots.
+// bundleVariables each name a CA bundle that some client trusts. Most clients then ignore their own root certificates.
 var bundleVariables = []string{
 	"SSL_CERT_FILE", // OpenSSL, and so urllib, httpx, aiohttp and Ruby; Go
 	"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "DENO_CERT",
@@ -22,14 +22,14 @@ var bundleVariables = []string{
 
 const maxBundleSize = 16 << 20
 
-// bundle is certificates as PEM, each once.
+// bundle is a set of certificates in PEM.
 type bundle struct {
 	content bytes.Buffer
 	has     map[string]bool
 }
 
-// writeBundle joins the system's roots, those that the user's variables name, and the CA. The file
-// is named for its content, so programs that run side by side never change one another's.
+// writeBundle joins the system's roots, the certificates that the user's variables name, and the sidecar's CA.
+// The file is named by its hash, so concurrent programs never change each other's bundle.
 func writeBundle(dir string, ca []byte) (path string, notes []string, err error) {
 	b := &bundle{has: map[string]bool{}}
 	b.addSystemRoots()
@@ -51,7 +51,8 @@ func writeBundle(dir string, ca []byte) (path string, notes []string, err error)
 	}
 	b.add(ca)
 	sum := sha256.Sum256(b.content.Bytes())
-	if path, err = filepath.Abs(filepath.Join(dir, fmt.Sprintf("bundle-%x.pem", sum[:8]))); err != nil {
+	path, err = filepath.Abs(filepath.Join(dir, fmt.Sprintf("bundle-%x.pem", sum[:8])))
+	if err != nil {
 		return "", nil, err
 	}
 	if present, _ := os.ReadFile(path); !bytes.Equal(present, b.content.Bytes()) {
@@ -67,7 +68,7 @@ func (b *bundle) addPath(path string) error {
 		return b.addFile(path)
 	}
 	for _, entry := range entries {
-		_ = b.addFile(filepath.Join(path, entry.Name())) // such a folder holds other things too
+		_ = b.addFile(filepath.Join(path, entry.Name())) // a certificate folder also holds other files
 	}
 	return nil
 }

@@ -24,28 +24,28 @@ type Environment struct {
 	Variables []string
 	// Bundle is the file of the certificates that the program is to trust.
 	Bundle string
-	// Notes say where the user's own settings were overruled or could not be kept.
+	// Notes tell the user which of their own settings were overridden or dropped.
 	Notes []string
 }
 
-// NewEnvironment changes this process's variables for a program whose calls go by the proxy user name user.
+// NewEnvironment derives a program's environment from this process's. user is the program's proxy user name.
 func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Environment, error) {
-	e := &Environment{Variables: inherited(cfg.Store.URL.Value)}
-	var err error
-	if e.Bundle, e.Notes, err = writeBundle(autostart.Dir(cfg), s.Certificate); err != nil {
+	bundle, notes, err := writeBundle(autostart.Dir(cfg), s.Certificate)
+	if err != nil {
 		return nil, fmt.Errorf("the bundle of certificates cannot be written: %w", err)
 	}
+	e := &Environment{Variables: environWithoutSecrets(cfg.Store.URL.Value), Bundle: bundle, Notes: notes}
 	e.set(e.Bundle, bundleVariables...)
-	e.Variables = slices.DeleteFunc(e.Variables, steersProxying)
+	e.Variables = slices.DeleteFunc(e.Variables, isProxyVariable)
 	e.set(proxyURL(s.Client, user), proxyVariables...)
 	e.set("1", "NODE_USE_ENV_PROXY")
 	e.set("http://"+s.Address, urlVariable)
 	if run, ok := strings.CutPrefix(user, runPrefix); ok {
 		e.set(wire.Escape(run), runVariable)
 	} else if outer := os.Getenv(runVariable); outer != "" {
-		e.notef("This program's calls are not in the surrounding run. To put them there, add --run %s.", shellWord(wire.Unescape(outer)))
+		e.notef("This program's calls are not in the surrounding run. To put them there, add --run %s.", shellQuote(wire.Unescape(outer)))
 	}
-	kept, dropped := Exceptions(s.Upstreams)
+	kept, dropped := SplitNoProxy(s.Upstreams)
 	e.set(strings.Join(kept, ","), "NO_PROXY", "no_proxy")
 	for _, d := range dropped {
 		e.notef("%s is left out of %s, since it would let calls to the upstream %s go around the sidecar.", d.Entry, d.Variable, d.Upstream)
@@ -70,8 +70,8 @@ func (e *Environment) notef(format string, args ...any) {
 	e.Notes = append(e.Notes, fmt.Sprintf(format, args...))
 }
 
-// proxyURL escapes the user twice. A client undoes one, and so is left with plain ASCII and no colon,
-// which all of them send alike. Some send no user at all unless there is a password.
+// proxyURL escapes the user name twice. A client unescapes it once, which leaves ASCII with no colon, and all clients
+// send that the same way. The password is never empty, because some clients then send no user name.
 func proxyURL(c client.Client, user string) string {
 	return "http://" + wire.Escape(wire.Escape(user)) + ":" + wire.Escape(cmp.Or(c.Token, "none")) + "@" + c.Address
 }

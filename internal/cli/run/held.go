@@ -12,35 +12,35 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// end commits or aborts the run. A commit waits for the approvals that hold it up.
-func (s *session) end(ctx, patience context.Context, verb string) error {
-	for told := false; ; told = true {
+// commitOrAbort ends the run as verb says. A commit waits for pending approvals.
+func (s *session) commitOrAbort(ctx, waitCtx context.Context, verb string) error {
+	for announced := false; ; announced = true {
 		_, err := s.sidecar.EndRun(ctx, s.Run, verb)
 		if !client.IsRefusal(err, problem.ApprovalPending) {
 			return err
 		}
-		if !told {
-			s.tellOfApprovals(ctx)
+		if !announced {
+			s.reportApprovals(ctx)
 		}
-		for range 5 { // a person takes longer than an undo
-			if !pause(patience) {
+		for range 5 { // poll less often than for an undo, since a person is slower
+			if !waitToPoll(waitCtx) {
 				return errors.New("a call still waits for approval")
 			}
 		}
 	}
 }
 
-func (s *session) tellOfApprovals(ctx context.Context) {
-	s.say("The run %s cannot commit until a person decides. Waiting for that; Ctrl-C leaves it open.", s.quotedRun())
-	run, _ := s.sidecar.Run(ctx, s.Run) // without the list it still waits
+func (s *session) reportApprovals(ctx context.Context) {
+	s.printf("The run %s cannot commit until a person decides. Waiting for that; Ctrl-C leaves it open.", s.quotedRun())
+	run, _ := s.sidecar.Run(ctx, s.Run) // on an error the list is empty, and the wait goes on
 	waiting := slices.DeleteFunc(run.Effects, func(e compensation.EffectLine) bool { return e.Approval != lifecycle.ApprovalPending })
 	for _, e := range waiting[:min(len(waiting), maxListed)] {
-		s.say("  Held: %s. See `sidecar effects show %s`.", e.Route, e.ID)
+		s.printf("  Held: %s. See `sidecar effects show %s`.", e.Route, e.ID)
 	}
-	s.say("Only its own call can use an approval. To have it sent, press Ctrl-C, approve it, and run the program again with --run %s.", s.quotedRun())
+	s.printf("Only its own call can use an approval. To have it sent, press Ctrl-C, approve it, and run the program again with --run %s.", s.quotedRun())
 }
 
-// deferredSent ends a sentence about a run, if that has deferred anything.
+// deferredSent returns a clause that counts the run's deferred effects, or "" if it has none.
 func deferredSent(run compensation.Report) string {
 	all, sent := 0, 0
 	for _, e := range run.Effects {
@@ -57,18 +57,16 @@ func deferredSent(run compensation.Report) string {
 	return fmt.Sprintf(", with %d of %s sent", sent, plural(all, "deferred effect"))
 }
 
-// reportUnsent lists the calls that were held, and have not gone out.
+// reportUnsent lists the calls that were held and have not been sent.
 func (s *session) reportUnsent(run compensation.Report) {
-	unsent := slices.DeleteFunc(slices.Clone(run.Effects), func(e compensation.EffectLine) bool {
-		return e.State != lifecycle.LabelHeld && (e.State != lifecycle.LabelRejected || !e.Deferred && e.Approval == "")
-	})
-	for _, e := range unsent[:min(len(unsent), maxListed)] {
-		if e.State == lifecycle.LabelHeld && !e.Deferred && run.State != lifecycle.LabelOpen { // it is about to be dropped
+	var unsent []compensation.EffectLine
+	for _, e := range run.Effects {
+		if e.State == lifecycle.LabelHeld && !e.Deferred && run.State != lifecycle.LabelOpen { // the sidecar is about to drop it
 			e.Reason = "it was still held when its run ended"
 		}
-		s.say("  Not sent: %s (%s): %s", e.Route, e.ID, e.Reason)
+		if e.State == lifecycle.LabelHeld || e.State == lifecycle.LabelRejected && (e.Deferred || e.Approval != "") {
+			unsent = append(unsent, e)
+		}
 	}
-	if more := len(unsent) - maxListed; more > 0 {
-		s.say("  Not sent: %d more, which `sidecar runs show` lists.", more)
-	}
+	s.printEffects("Not sent", unsent)
 }

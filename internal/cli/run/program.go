@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// The statuses that are not the program's own, as env and the shells use them.
+// Exit statuses that are not the program's own. They follow env(1) and the shells.
 const (
 	statusFailed     = 125
 	statusCannotRun  = 126
@@ -21,7 +21,7 @@ const (
 	statusFromSignal = 128
 )
 
-// Exit is an error with the status to exit with. Err is nil if all has been said.
+// Exit is an error with an exit status. Err is nil if there is nothing more to print.
 type Exit struct {
 	Status int
 	Err    error
@@ -29,10 +29,10 @@ type Exit struct {
 	Signal syscall.Signal
 }
 
-// Now ends this process as the program ended. A shell's loop stops at Ctrl-C, and a service manager
-// takes a stop for clean, only if the process dies of the signal itself.
+// Now ends this process the way the program ended, by the same signal if there was one.
+// Only then does Ctrl-C stop a shell loop, and a service manager see a clean stop.
 func (e *Exit) Now() {
-	dieOf(e.Signal)
+	raise(e.Signal)
 	os.Exit(e.Status)
 }
 
@@ -55,7 +55,7 @@ func findProgram(args []string) (*program, error) {
 	if err != nil && !errors.Is(err, exec.ErrDot) { // a shell follows a relative entry in PATH too
 		return nil, cannotRun(args[0], err)
 	}
-	cmd := &exec.Cmd{Path: path, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: tied()}
+	cmd := &exec.Cmd{Path: path, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: killWithParent()}
 	return &program{cmd: cmd, signals: make(chan os.Signal, 16)}, nil
 }
 
@@ -72,17 +72,17 @@ func cannotRun(name string, err error) error {
 	return &Exit{Status: statusCannotRun, Err: fmt.Errorf("the program %q cannot be run: %w", name, err)}
 }
 
-// run passes signals on until the program ends, and gives its status.
+// run starts the program, forwards signals to it until it ends, and returns its status.
 func (p *program) run(env []string, started func(pid int)) (Exit, error) {
-	// Linux ties a child to the thread that started it.
+	// Linux sends the parent-death signal when the thread that started the child exits.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	for _, s := range passedSignals {
-		if !signal.Ignored(s) { // as under nohup; the program is to inherit that
+	for _, s := range forwardedSignals {
+		if !signal.Ignored(s) { // the program must inherit an ignored signal, as under nohup
 			signal.Notify(p.signals, s)
 		}
 	}
-	// A closed stderr must not end us before the run is dealt with.
+	// A closed stderr must not kill this process before it has ended the run.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	p.cmd.Env = env
 	if err := p.cmd.Start(); err != nil {
@@ -94,7 +94,7 @@ func (p *program) run(env []string, started func(pid int)) (Exit, error) {
 	for {
 		select {
 		case s := <-p.signals:
-			if !hasItAlready(p.cmd.Process, s) {
+			if !terminalDelivered(p.cmd.Process, s) {
 				_ = p.cmd.Process.Signal(s) // it may have just ended
 			}
 		case err := <-ended:
@@ -109,9 +109,9 @@ func (p *program) run(env []string, started func(pid int)) (Exit, error) {
 	}
 }
 
-// patience ends when the user will wait no longer. The Ctrl-C that ended the program can reach us
-// after the news of its end, so the signals of the first moment do not count.
-func (p *program) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+// untilInterrupt returns a context that ends at the next Ctrl-C or SIGTERM. It ignores signals for the first half second,
+// because the Ctrl-C that ended the program can arrive after the program's exit was seen.
+func (p *program) untilInterrupt(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
 	from := time.Now().Add(500 * time.Millisecond)
 	go func() {

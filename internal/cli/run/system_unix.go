@@ -27,13 +27,13 @@ func (b *bundle) addSystemRoots() {
 	}
 }
 
-var passedSignals = []os.Signal{
+var forwardedSignals = []os.Signal{
 	syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
 }
 
-// hasItAlready reports whether a signal is one that the terminal sends to its whole foreground
-// group, while the program is in that group with us. Go does not tell who sent a signal.
-func hasItAlready(program *os.Process, s os.Signal) bool {
+// terminalDelivered reports whether the terminal has already sent this signal to the program. Go does not tell who sent
+// a signal, so it assumes so for Ctrl-C and Ctrl-\ while both processes are in the foreground process group.
+func terminalDelivered(program *os.Process, s os.Signal) bool {
 	if s != syscall.SIGINT && s != syscall.SIGQUIT {
 		return false
 	}
@@ -48,14 +48,14 @@ func hasItAlready(program *os.Process, s os.Signal) bool {
 	return err == nil && foreground == ours && foreground == theirs
 }
 
-// dieOf returns if the signal is one that Go would ignore or answer with a stack dump, or if this
-// is a container's first process, which no signal of its own can end.
-func dieOf(s syscall.Signal) {
+// raise kills this process with the signal. It returns if Go would ignore the signal or dump its stacks.
+// It also returns in a container's first process, which cannot kill itself with a signal.
+func raise(s syscall.Signal) {
 	if os.Getpid() == 1 || s != syscall.SIGINT && s != syscall.SIGTERM && s != syscall.SIGHUP {
 		return
 	}
 	signal.Reset(s)
 	if syscall.Kill(os.Getpid(), s) == nil {
-		time.Sleep(time.Second) // another thread may be the one to get it
+		time.Sleep(time.Second) // the signal may be delivered to another thread
 	}
 }

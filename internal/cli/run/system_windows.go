@@ -20,10 +20,10 @@ func (b *bundle) addSystemRoots() {
 	}
 }
 
-var passedSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
+var forwardedSignals = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
-// hasItAlready is always true: a console tells every process that is attached to it.
-func hasItAlready(*os.Process, os.Signal) bool { return true }
+// terminalDelivered is always true, because a console signals every process that is attached to it.
+func terminalDelivered(*os.Process, os.Signal) bool { return true }
 
-// dieOf does nothing: a process here ends only with a status.
-func dieOf(syscall.Signal) {}
+// raise does nothing, because a Windows process ends only with a status.
+func raise(syscall.Signal) {}

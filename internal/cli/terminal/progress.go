@@ -10,7 +10,7 @@ import (
 	"golang.org/x/term"
 )
 
-// Progress shows a line for each part of a long job, and on a terminal a bar too.
+// Progress prints a line for each phase of a long job. On a terminal it also draws a progress bar.
 type Progress struct {
 	Out io.Writer
 	// Bytes is true if the units are bytes.
@@ -18,7 +18,7 @@ type Progress struct {
 	bar   *progressbar.ProgressBar
 }
 
-// Begin starts a part that has so many units, or an unknown number if that is negative.
+// Begin starts a phase of so many units. A negative number means that the total is unknown.
 func (p *Progress) Begin(title string, units int64) {
 	p.End()
 	_, _ = fmt.Fprintln(p.Out, title)
@@ -41,7 +41,7 @@ func (p *Progress) Write(done []byte) (int, error) {
 	return len(done), nil
 }
 
-// End takes the bar away.
+// End removes the bar.
 func (p *Progress) End() {
 	if p.bar != nil {
 		_ = p.bar.Finish()

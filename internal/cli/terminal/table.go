@@ -1,7 +1,8 @@
-// Package terminal lays text out for a person. Text from calls is never trusted with the terminal.
+// Package terminal formats text for a terminal. Text that comes from calls is untrusted, and is escaped.
 package terminal
 
 import (
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -11,7 +12,7 @@ import (
 	"unicode/utf8"
 )
 
-// Safe spells out every character that a terminal could obey or hide, line breaks among them.
+// Safe escapes every character that is not printable, including control characters and line breaks.
 func Safe(text string) string {
 	var out strings.Builder
 	for _, r := range text {
@@ -24,8 +25,17 @@ func Safe(text string) string {
 	return out.String()
 }
 
-// SafeJSON escapes in a JSON text what its encoder left, and a terminal could obey or hide. Its value stays the same.
-func SafeJSON(text []byte) []byte {
+// Truncate shortens text to at most limit characters, and marks the cut with an ellipsis.
+func Truncate(text string, limit int) string {
+	if runes := []rune(text); len(runes) > limit {
+		return string(runes[:limit-1]) + "…"
+	}
+	return text
+}
+
+// SafeJSON encodes value as indented JSON. It also escapes the unprintable characters that the encoder leaves.
+func SafeJSON(value any) (string, error) {
+	text, err := json.MarshalIndent(value, "", "  ")
 	out := make([]byte, 0, len(text))
 	for _, r := range string(text) {
 		if r == '\n' || unicode.IsGraphic(r) {
@@ -36,7 +46,7 @@ func SafeJSON(text []byte) []byte {
 			out = fmt.Appendf(out, `\u%04x`, unit)
 		}
 	}
-	return out
+	return string(out) + "\n", err
 }
 
 // Table is rows in aligned columns.
@@ -60,10 +70,17 @@ func (t *Table) Add(cells ...string) {
 	t.rows = append(t.rows, strings.Join(safe, "\t")+"\n")
 }
 
+// AddField appends a row with a name and a value, unless the value is empty.
+func (t *Table) AddField(name, value string) {
+	if value != "" {
+		t.Add(name, value)
+	}
+}
+
 func (t *Table) String() string {
 	var aligned, out strings.Builder
 	w := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	_, _ = w.Write([]byte(strings.Join(t.rows, ""))) // a Builder takes every write
+	_, _ = w.Write([]byte(strings.Join(t.rows, ""))) // writing to a Builder cannot fail
 	_ = w.Flush()
 	for line := range strings.Lines(aligned.String()) {
 		out.WriteString(strings.TrimRight(line, " \n") + "\n")

@@ -1,4 +1,4 @@
-// Package transfer is the work of `sidecar backup`, `restore` and `migrate`. Each gives what to tell the user.
+// Package transfer is `sidecar backup`, `restore` and `migrate`. Each operation returns a message for the user.
 package transfer
 
 import (
@@ -8,7 +8,6 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -19,7 +18,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
-// Job is one command's.
+// Job holds what one operation needs to report its progress.
 type Job struct {
 	ctx context.Context
 	log *slog.Logger
@@ -40,7 +39,7 @@ func describe(s backup.Sum) string {
 	return fmt.Sprintf("%s records (%s, checksum %x)", humanize.Comma(s.Records), humanize.IBytes(uint64(s.Bytes)), s.Digest[:8])
 }
 
-// Save writes the backup that source hands over. It replaces only an earlier backup, and only with one that is whole.
+// Save writes the backup that source provides to path. It overwrites only an earlier backup, and only with a complete one.
 func (j Job) Save(path string, source func(read func(io.Reader) error) error) (string, error) {
 	defer j.bar.End()
 	if err := mayReplace(path); err != nil {
@@ -59,7 +58,7 @@ func (j Job) Save(path string, source func(read func(io.Reader) error) error) (s
 func mayReplace(path string) error {
 	info, err := os.Stat(path)
 	if err != nil || info.Mode().IsRegular() && info.Size() == 0 {
-		return nil // the write says what is wrong with the path
+		return nil // the write will report what is wrong with the path
 	}
 	start := make([]byte, len(backup.Magic))
 	if info.Mode().IsRegular() {
@@ -76,9 +75,9 @@ func mayReplace(path string) error {
 	return nil
 }
 
-// SaveFrom is Save of a ledger that it opens itself.
-func (j Job) SaveFrom(path string, place app.StoreLocation) (said string, err error) {
-	store, err := place.OpenExisting(j.ctx, j.log)
+// SaveFrom opens a ledger, and saves a backup of it.
+func (j Job) SaveFrom(path string, location app.StoreLocation) (message string, err error) {
+	store, err := location.OpenExisting(j.ctx, j.log)
 	if err != nil {
 		return "", err
 	}
@@ -91,8 +90,8 @@ func (j Job) SaveFrom(path string, place app.StoreLocation) (said string, err er
 	})
 }
 
-// Restore checks the whole file and the secret before it touches the place.
-func (j Job) Restore(path string, place app.StoreLocation) (said string, err error) {
+// Restore checks the whole file and the secret before it changes the target.
+func (j Job) Restore(path string, location app.StoreLocation) (message string, err error) {
 	defer j.bar.End()
 	info, err := os.Stat(path)
 	if err != nil {
@@ -109,31 +108,31 @@ func (j Job) Restore(path string, place app.StoreLocation) (said string, err err
 	if err != nil {
 		return "", fmt.Errorf("%s: %w; nothing was changed", path, err)
 	}
-	if err := place.CheckSecret(file.SecretCheck); err != nil {
+	if err := location.CheckSecret(file.SecretCheck); err != nil {
 		return "", err
 	}
-	store, err := place.Open(j.ctx, j.log, nil)
+	store, err := location.Open(j.ctx, j.log, nil)
 	if err != nil {
 		return "", err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	halted, err := file.Restore(store, j.progress)
-	said = fmt.Sprintf("Restored and checked %s in %s.\nWhat happened since the backup is not known: a retry of a later call will be sent again.", describe(file.Sum), place)
+	message = fmt.Sprintf("Restored and checked %s in %s.\nWhat happened since the backup is not known: a retry of a later call will be sent again.", describe(file.Sum), location)
 	if halted > 0 {
-		said += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then: sidecar runs retry --force RUN", halted)
+		message += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then: sidecar runs retry --force RUN", halted)
 	}
-	return said, refusal(place, err)
+	return message, explainNotEmpty(location, err)
 }
 
-func refusal(target app.StoreLocation, err error) error {
+func explainNotEmpty(target app.StoreLocation, err error) error {
 	if errors.Is(err, ledger.ErrNotEmpty) {
 		return fmt.Errorf("%s already has a ledger, so nothing was changed; name a new directory or an empty database", target)
 	}
 	return err
 }
 
-// Migrate checks the secret first, since the ledger would be of no use without it.
-func (j Job) Migrate(from, to app.StoreLocation) (said string, err error) {
+// Migrate moves a ledger. It checks the secret first, since the ledger is useless without it.
+func (j Job) Migrate(from, to app.StoreLocation) (message string, err error) {
 	defer j.bar.End()
 	source, err := from.OpenExisting(j.ctx, j.log)
 	if err != nil {
@@ -156,14 +155,12 @@ func (j Job) Migrate(from, to app.StoreLocation) (said string, err error) {
 	}
 	defer func() { err = errors.Join(err, target.Close()) }()
 	sum, err := backup.Migrate(source, target, j.progress)
-	next := []string{"Set store.dir to it, with no store.url"}
+	storeStep, secretStep := "Set store.dir to it, with no store.url", "keep SIDECAR_SECRET as it is"
 	if to.IsDatabase() {
-		next[0] = "Set store.url to it"
+		storeStep = "Set store.url to it"
 	}
-	if to.CheckSecret(check) == nil {
-		next = append(next, "keep SIDECAR_SECRET as it is")
-	} else {
-		next = append(next, fmt.Sprintf("set SIDECAR_SECRET to the content of the file `secret` in %s", from))
+	if to.CheckSecret(check) != nil {
+		secretStep = fmt.Sprintf("set SIDECAR_SECRET to the content of the file `secret` in %s", from)
 	}
-	return fmt.Sprintf("Moved and checked %s from %s to %s.\n%s.", describe(sum), from, to, strings.Join(next, ", and ")), refusal(to, err)
+	return fmt.Sprintf("Moved and checked %s from %s to %s.\n%s, and %s.", describe(sum), from, to, storeStep, secretStep), explainNotEmpty(to, err)
 }

@@ -67,9 +67,9 @@ type Operation struct {
 	Servers []string
 	// Parameters leaves out the body and its fields.
 	Parameters []Parameter
-	// Takes is the body of its request, and Gives that of its first successful answer.
-	Takes, Gives Schema
-	NeedsBody    bool
+	// RequestBody is the schema of the request. ResponseBody is the schema of the first successful response.
+	RequestBody, ResponseBody Schema
+	NeedsBody                 bool
 	// Successes are its 2xx statuses, as written.
 	Successes []string
 }
@@ -99,27 +99,28 @@ func (d *Document) Writes() (writes []*Operation) {
 
 func (d *Document) operation(method, path string, item, o object) *Operation {
 	op := &Operation{Method: method, Path: path, ID: o.text("operationId"), Summary: o.text("summary"), Description: o.text("description")}
-	if op.Servers = d.servers(o); op.Servers == nil {
+	op.Servers = d.servers(o)
+	if op.Servers == nil {
 		op.Servers = d.servers(item)
 	}
 	body := d.resolve(o["requestBody"])
-	op.Takes, op.NeedsBody = d.content(body, "json", "x-www-form-urlencoded"), body.is("required")
+	op.RequestBody, op.NeedsBody = d.content(body, "json", "x-www-form-urlencoded"), body.is("required")
 	for _, value := range slices.Concat(item.list("parameters"), o.list("parameters")) {
 		switch p := d.resolve(value); p.text("in") {
 		case "body", "formData":
 			op.NeedsBody = op.NeedsBody || p.is("required")
 			if p["schema"] != nil {
-				op.Takes = Schema{d, p["schema"]}
+				op.RequestBody = Schema{d, p["schema"]}
 			}
 		default:
 			op.Parameters = append(op.Parameters, Parameter{p.text("in"), p.text("name"), p.is("required")})
 		}
 	}
-	answers := d.resolve(o["responses"])
-	op.Successes = slices.DeleteFunc(answers.names(), func(status string) bool { return !strings.HasPrefix(status, "2") })
+	responses := d.resolve(o["responses"])
+	op.Successes = slices.DeleteFunc(responses.names(), func(status string) bool { return !strings.HasPrefix(status, "2") })
 	for _, status := range op.Successes {
-		if op.Gives.value == nil {
-			op.Gives = d.content(d.resolve(answers[status]), "json")
+		if op.ResponseBody.value == nil {
+			op.ResponseBody = d.content(d.resolve(responses[status]), "json")
 		}
 	}
 	return op
@@ -147,11 +148,11 @@ type Schema struct {
 	value    any
 }
 
-// Fields are the value's properties, but for those that only one of its alternatives has.
+// Fields returns the value's properties, including those of allOf. It leaves out those of oneOf and anyOf.
 func (s Schema) Fields() map[string]Schema {
 	fields := map[string]Schema{}
-	const mostParts = 100 // it ends cycles too
-	for parts, seen := []any{s.value}, 0; s.document != nil && seen < min(len(parts), mostParts); seen++ {
+	const maxParts = 100 // the limit also ends reference cycles
+	for parts, seen := []any{s.value}, 0; s.document != nil && seen < min(len(parts), maxParts); seen++ {
 		part := s.document.resolve(parts[seen])
 		for name, value := range s.document.resolve(part["properties"]) {
 			fields[name] = Schema{s.document, value}
@@ -164,7 +165,7 @@ func (s Schema) Fields() map[string]Schema {
 // IsReadOnly reports whether only the server sets the value.
 func (s Schema) IsReadOnly() bool { return s.document.resolve(s.value).is("readOnly") }
 
-// IsScalar reports whether the value could stand in a path.
+// IsScalar reports whether the value could be a path parameter.
 func (s Schema) IsScalar() bool {
 	kind := s.document.resolve(s.value).text("type")
 	return kind != "object" && kind != "array" && kind != "boolean" && len(s.Fields()) == 0

@@ -1,7 +1,7 @@
-// Package openapi reads the little of an OpenAPI 3 or Swagger 2 description that a config needs.
+// Package openapi reads the parts of an OpenAPI 3 or Swagger 2 description that a config needs.
 //
-// It does not validate, and follows a reference only when asked for what lies behind it: published
-// descriptions are often large, cyclic and slightly wrong. It never reads another file or a URL.
+// It does not validate, and it resolves references lazily, because published descriptions are often
+// large, cyclic and slightly wrong. It never reads another file or a URL.
 package openapi
 
 import (
@@ -71,7 +71,8 @@ func (d *Document) isSwagger() bool { return strings.HasPrefix(d.root.text("swag
 func decode(content []byte) (value any, err error) {
 	var jsonErr error
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
-		if jsonErr = json.Unmarshal(content, &value); jsonErr == nil {
+		jsonErr = json.Unmarshal(content, &value)
+		if jsonErr == nil {
 			return printableJSON(value), nil
 		}
 	}
@@ -79,24 +80,24 @@ func decode(content []byte) (value any, err error) {
 	if err := yaml.Unmarshal(content, &node); err != nil {
 		return nil, errors.Join(jsonErr, err)
 	}
-	return anchors{}.plain(&node), nil
+	return anchors{}.decode(&node), nil
 }
 
-// anchors lets aliases share one value, so that a small file cannot expand.
+// anchors holds the decoded value of each YAML anchor. Aliases share that value, so a small file cannot expand in memory.
 type anchors map[*yaml.Node]any
 
-func (a anchors) plain(n *yaml.Node) (value any) {
+func (a anchors) decode(n *yaml.Node) (value any) {
 	switch n.Kind {
 	case yaml.AliasNode:
 		return a[n.Alias] // nil inside its own anchor
 	case yaml.DocumentNode:
 		if len(n.Content) > 0 {
-			value = a.plain(n.Content[0])
+			value = a.decode(n.Content[0])
 		}
 	case yaml.SequenceNode:
 		items := make([]any, len(n.Content))
 		for i, item := range n.Content {
-			items[i] = a.plain(item)
+			items[i] = a.decode(item)
 		}
 		value = items
 	case yaml.MappingNode:
@@ -113,10 +114,10 @@ func (a anchors) plain(n *yaml.Node) (value any) {
 }
 
 func (a anchors) mapping(n *yaml.Node) map[string]any {
-	const mostMerged = 100 // a merge copies, so it is the one way in which aliases can expand
+	const maxMerged = 100 // a merge copies, so it is the one way in which aliases can expand
 	fields := map[string]any{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		value := a.plain(pair[1])
+		value := a.decode(pair[1])
 		if pair[0].Value != "<<" {
 			fields[printable(pair[0].Value)] = value
 			continue
@@ -125,10 +126,10 @@ func (a anchors) mapping(n *yaml.Node) map[string]any {
 		if !isList {
 			sources = []any{value}
 		}
-		for _, source := range sources[:min(len(sources), mostMerged)] {
+		for _, source := range sources[:min(len(sources), maxMerged)] {
 			merged, _ := source.(map[string]any)
 			for name, v := range merged {
-				if _, own := fields[name]; !own && len(merged) <= mostMerged {
+				if _, own := fields[name]; !own && len(merged) <= maxMerged {
 					fields[name] = v
 				}
 			}
@@ -137,7 +138,7 @@ func (a anchors) mapping(n *yaml.Node) map[string]any {
 	return fields
 }
 
-// resolve gives the object that value is or refers to, or nil.
+// resolve returns the object that value is or refers to, or nil.
 func (d *Document) resolve(value any) object {
 	var ref string
 	for range maxHops {
@@ -146,7 +147,8 @@ func (d *Document) resolve(value any) object {
 		if !isRef {
 			return o
 		}
-		if ref, value = next, d.find(next); value == nil {
+		ref, value = next, d.find(next)
+		if value == nil {
 			break
 		}
 	}

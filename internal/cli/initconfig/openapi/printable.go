@@ -7,7 +7,7 @@ import (
 	"unicode"
 )
 
-// printable removes the characters that a terminal would obey or hide. A line break or a tab becomes a space.
+// printable removes control characters and invisible characters. A line break or a tab becomes a space.
 // All of a description's text passes through it as it is decoded, names too, so that references still resolve.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {

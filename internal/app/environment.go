@@ -29,7 +29,7 @@ func secretVariables() []string {
 
 // Compile checks a config's expressions, and lets them see this process's variables and files.
 func Compile(cfg *config.Config) (*policy.Policy, error) {
-	world := policy.Environment{Env: map[string]string{}, ReadFile: func(path string) (string, error) {
+	env := policy.Environment{Env: map[string]string{}, ReadFile: func(path string) (string, error) {
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(cfg.Dir, path)
 		}
@@ -37,13 +37,13 @@ func Compile(cfg *config.Config) (*policy.Policy, error) {
 	}}
 	for _, pair := range os.Environ() {
 		if name, value, _ := strings.Cut(pair, "="); !slices.Contains(secretVariables(), name) && name != "SIDECAR_STORE_URL" {
-			world.Env[name] = value
+			env.Env[name] = value
 		}
 	}
-	return policy.Compile(cfg, world)
+	return policy.Compile(cfg, env)
 }
 
-// warnOfWeakSecrets does not refuse them: a ledger cannot change the secret that it was written with.
+// warnOfWeakSecrets only warns, because a ledger cannot change the secret that it was written with.
 func warnOfWeakSecrets(log *slog.Logger) {
 	for _, name := range secretVariables() {
 		if n := len(os.Getenv(name)); n > 0 && n < 16 {
@@ -75,8 +75,8 @@ func adminTokenOrNew(dir string) (string, error) {
 	return token, err
 }
 
-// Warnings lists the paths that begin as their upstream's url ends. They are taken below that, so they seldom mean to.
-func Warnings(cfg *config.Config, compiled *policy.Policy) (doubts []string) {
+// Warnings lists the paths that repeat the base path of their upstream's url. A path is relative to that url, so this is usually a mistake.
+func Warnings(cfg *config.Config, compiled *policy.Policy) (warnings []string) {
 	for _, r := range cfg.Routes {
 		base, lines := compiled.Upstream(r.Upstream.Value).BasePath, []config.Text{r.Match}
 		for _, request := range r.Requests() {
@@ -84,9 +84,9 @@ func Warnings(cfg *config.Config, compiled *policy.Policy) (doubts []string) {
 		}
 		for _, line := range lines {
 			if _, path, _ := strings.Cut(line.Value, " "); base != "" && strings.HasPrefix(strings.TrimSpace(path), base+"/") {
-				doubts = append(doubts, line.Pos.Errorf("this path repeats that of its upstream's url; write only what comes below the url").Error())
+				warnings = append(warnings, line.Pos.Errorf("this path repeats that of its upstream's url; write only what comes below the url").Error())
 			}
 		}
 	}
-	return doubts
+	return warnings
 }

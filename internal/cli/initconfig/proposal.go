@@ -15,19 +15,19 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// described is an upstream as its OpenAPI description has it.
-type described struct {
+// apiProposal is an upstream and its routes, proposed from an OpenAPI description.
+type apiProposal struct {
 	*openapi.Document
 	name, url string
 	routes    []*route
 }
 
-func describe(o Options, givenURL string) (*described, error) {
+func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	document, err := openapi.Load(o.OpenAPI)
 	if err != nil {
 		return nil, err
 	}
-	d, writes := &described{Document: document, name: o.name()}, document.Writes()
+	d, writes := &apiProposal{Document: document, name: o.name()}, document.Writes()
 	servers := document.Servers()
 	if servers == nil && len(writes) > 0 {
 		servers = writes[0].Servers
@@ -39,7 +39,8 @@ func describe(o Options, givenURL string) (*described, error) {
 	if slices.Contains(servers, strings.TrimRight(givenURL, "/")) {
 		server = strings.TrimRight(givenURL, "/")
 	}
-	if d.url, err = chooseURL(server, givenURL); err != nil {
+	d.url, err = chooseURL(server, givenURL)
+	if err != nil {
 		return nil, err
 	}
 	d.routes = slices.DeleteFunc(propose(writes, server), func(r *route) bool {
@@ -49,13 +50,13 @@ func describe(o Options, givenURL string) (*described, error) {
 	case len(d.routes) > 0:
 		return d, nil
 	case len(writes) > 0:
-		return nil, fmt.Errorf("no write in %s has a path that begins as --only says; its first is %s", o.OpenAPI, remark(writes[0].Path))
+		return nil, fmt.Errorf("no write in %s has a path that begins as --only says; its first is %s", o.OpenAPI, commentText(writes[0].Path))
 	default:
 		return nil, errors.New(strings.TrimSpace(o.OpenAPI + " describes no POST, PUT, PATCH or DELETE, so there is nothing to guard. " + d.unresolved()))
 	}
 }
 
-// chooseURL keeps the description's path for a URL that is given with none: without it no route would match.
+// chooseURL prefers the given URL. If that has no path, it gets the path of the description's server, or no route would match.
 func chooseURL(server, given string) (string, error) {
 	parsed, err := url.Parse(server)
 	usable := err == nil && !strings.ContainsAny(server, "{}?#") && parsed.User == nil
@@ -75,27 +76,27 @@ func chooseURL(server, given string) (string, error) {
 	return "", errors.New("the description gives no whole http or https URL for its server; add --url https://HOST")
 }
 
-func (d *described) writeUpstream(p *page) {
+func (d *apiProposal) writeUpstream(p *yamlWriter) {
 	p.line("  %s:", scalar(d.name))
 	if title := d.Title(); title != "" {
-		p.line("    # %s", remark(title))
+		p.line("    # %s", commentText(title))
 	}
 	p.line("    url: %s", scalar(d.url))
-	var places []string
+	var credentials []string
 	var rotates bool
 	for _, s := range d.Schemes() {
 		rotates = rotates || s.Type == "oauth2" || s.Type == "openIdConnect"
 		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsOwnHop(s.Name) &&
 			!wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
-		if place := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !slices.Contains(places, place) {
-			places = append(places, place)
+		if credential := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !slices.Contains(credentials, credential) {
+			credentials = append(credentials, credential)
 		}
 	}
-	if places != nil {
+	if credentials != nil {
 		p.line("    credentials:")
 	}
-	for _, place := range places {
-		p.line("      - %s", scalar(place))
+	for _, credential := range credentials {
+		p.line("      - %s", scalar(credential))
 	}
 	if rotates {
 		p.line("    # REVIEW: a retry with a refreshed token is refused. If all calls are one principal's, allow it:")
@@ -103,7 +104,7 @@ func (d *described) writeUpstream(p *page) {
 	}
 }
 
-func (d *described) writeRoutes(p *page) {
+func (d *apiProposal) writeRoutes(p *yamlWriter) {
 	p.line(`
 # These routes are proposals. Read each line marked REVIEW, and remove the "# " from what you accept.
 # No undo is switched on until you do.
@@ -119,31 +120,31 @@ func (d *described) writeRoutes(p *page) {
 	}
 }
 
-func (d *described) count(holds func(*route) bool) (n int) {
+func (d *apiProposal) count(matches func(*route) bool) (n int) {
 	for _, r := range d.routes {
-		if holds(r) {
+		if matches(r) {
 			n++
 		}
 	}
 	return n
 }
 
-func (d *described) account() string {
-	off := d.count(func(r *route) bool { return r.off != "" })
+func (d *apiProposal) notes() string {
+	off := d.count(func(r *route) bool { return r.disabledReason != "" })
 	text := fmt.Sprintf("Routes: %d on, %d commented out. Undos: 0 on, %d commented out.\nRead the lines marked REVIEW.\n",
 		len(d.routes)-off, off, d.count(func(r *route) bool { return r.undo != nil }))
 	if servers := d.Servers(); len(servers) > 1 {
-		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(servers), remark(d.url))
+		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(servers), commentText(d.url))
 	}
 	return text + d.unresolved()
 }
 
-func (d *described) unresolved() string {
+func (d *apiProposal) unresolved() string {
 	if len(d.Unresolved) == 0 {
 		return ""
 	}
 	// A remote reference can have a credential in it.
 	first, _, _ := strings.Cut(slices.Min(slices.Collect(maps.Keys(d.Unresolved))), "?")
 	return fmt.Sprintf("References that lead out of the file or nowhere were not followed (%d, such as %s). "+
-		"Writes behind them have no route; bundle the description into one file.\n", len(d.Unresolved), remark(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
+		"Writes behind them have no route; bundle the description into one file.\n", len(d.Unresolved), commentText(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
 }

@@ -16,36 +16,37 @@ import (
 )
 
 const (
-	attachPause = 200 * time.Millisecond
-	// attachPatience is how long a call waits for a sidecar that is restarting.
-	attachPatience = 5 * time.Second
+	reattachDelay = 200 * time.Millisecond
+	// attachTimeout is how long a call waits for a sidecar that is restarting.
+	attachTimeout = 5 * time.Second
 )
 
 // request sends a request to the sidecar in this bridge's name.
 func (b *bridge) request(ctx context.Context, method, path string, body []byte, header ...string) (*http.Response, error) {
-	return b.sidecar.Load().Do(ctx, method, path, body, append(header, mcp.HeaderBridge, b.name, wire.HeaderServer, b.place)...)
+	return b.sidecar.Load().Do(ctx, method, path, body, append(header, mcp.HeaderBridge, b.id, wire.HeaderServer, b.serverName)...)
 }
 
-// refusalIn reads a problem or a JSON-RPC error.
-func refusalIn(resp *http.Response) *problem.Problem {
-	var said struct {
+// readRefusal converts a response with problem details or a JSON-RPC error.
+func readRefusal(resp *http.Response) *problem.Problem {
+	var body struct {
 		problem.Problem
 		Error struct{ Message string }
 	}
-	_ = json.NewDecoder(resp.Body).Decode(&said) // any other body leaves only the status to report
-	if said.Code != "" {
-		return problem.New(said.Code, "%s", said.Detail)
+	_ = json.NewDecoder(resp.Body).Decode(&body) // any other body leaves only the status to report
+	if body.Code != "" {
+		return problem.New(body.Code, "%s", body.Detail)
 	}
-	return problem.New(problem.BadRequest, "The sidecar answered %d. %s", resp.StatusCode, said.Error.Message)
+	return problem.New(problem.BadRequest, "The sidecar answered %d. %s", resp.StatusCode, body.Error.Message)
 }
 
+// attach opens the connection on which the sidecar sends its requests for the server.
 func (b *bridge) attach(ctx context.Context) (io.ReadWriteCloser, error) {
 	sidecar, err := b.Find(ctx)
 	if err != nil {
 		return nil, err
 	}
 	b.sidecar.Store(&sidecar)
-	ctx, cancel := context.WithTimeout(ctx, attachPatience)
+	ctx, cancel := context.WithTimeout(ctx, attachTimeout)
 	defer cancel()
 	resp, err := b.request(ctx, http.MethodGet, "/_sidecar/mcp/"+wire.Escape(b.Upstream), nil, "Connection", "Upgrade", "Upgrade", mcp.Protocol)
 	if err != nil {
@@ -53,35 +54,35 @@ func (b *bridge) attach(ctx context.Context) (io.ReadWriteCloser, error) {
 	}
 	conn, switched := resp.Body.(io.ReadWriteCloser)
 	if resp.StatusCode != http.StatusSwitchingProtocols || !switched {
-		return nil, errors.Join(refusalIn(resp), resp.Body.Close())
+		return nil, errors.Join(readRefusal(resp), resp.Body.Close())
 	}
 	return conn, nil
 }
 
-// stayAttached serves the sidecar's requests, and finds it again after a restart.
+// stayAttached serves the sidecar's requests, and reconnects after the sidecar restarts.
 func (b *bridge) stayAttached(ctx context.Context, conn io.ReadWriteCloser) {
 	for ctx.Err() == nil {
 		if conn != nil {
 			b.serveFrames(ctx, conn)
 		}
-		time.Sleep(attachPause)
+		time.Sleep(reattachDelay)
 		if ctx.Err() == nil {
-			conn, _ = b.attach(ctx) // each call says that it is away
+			conn, _ = b.attach(ctx) // a failure is reported to the client with each tool call
 		}
 	}
 }
 
 func (b *bridge) serveFrames(ctx context.Context, conn io.ReadWriteCloser) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	out := &lines{to: conn}
+	out := &lineWriter{to: conn}
 	mcp.Frames(conn, func(f mcp.Frame) {
 		if f.Number == 0 {
 			b.attached.Store(true)
 			return
 		}
-		go b.server.carry(f, func(answer mcp.Frame) {
-			line, _ := json.Marshal(answer) // it is plain data
-			_, _ = out.write(line)          // if it is lost, the sidecar says that the outcome is unknown
+		go b.server.serveFrame(f, func(answer mcp.Frame) {
+			line, _ := json.Marshal(answer) // encoding a Frame cannot fail
+			_, _ = out.write(line)          // if the write fails, the sidecar reports an unknown outcome
 		})
 	})
 	b.attached.Store(false)
@@ -89,7 +90,7 @@ func (b *bridge) serveFrames(ctx context.Context, conn io.ReadWriteCloser) {
 }
 
 func (b *bridge) awaitAttached() bool {
-	for deadline := time.Now().Add(attachPatience); !b.attached.Load(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(attachTimeout); !b.attached.Load(); time.Sleep(5 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return false
 		}
@@ -97,21 +98,21 @@ func (b *bridge) awaitAttached() bool {
 	return true
 }
 
-// ask gives the client's answer, or nil if the line is to go to the server as it is.
-func (b *bridge) ask(line []byte, messages []*mcp.Message, batch bool) []byte {
+// askSidecar sends a tool call to the sidecar. It returns the response for the client, or nil if the call is to go straight to the server.
+func (b *bridge) askSidecar(line []byte, messages []*mcp.Message, batch bool) []byte {
 	refuse := func(p *problem.Problem, outcome string) []byte {
 		if batch {
 			return mcp.RefuseBatch(messages, p)
 		}
 		return messages[0].Refuse(p, outcome)
 	}
-	away := problem.New(problem.NotSent, "The sidecar is not running, so nothing was sent.")
+	notRunning := problem.New(problem.NotSent, "The sidecar is not running, so nothing was sent.")
 	if !b.awaitAttached() {
-		return refuse(away, "rejected")
+		return refuse(notRunning, "rejected")
 	}
 	resp, err := b.request(context.Background(), http.MethodPost, "/"+wire.Escape(b.Upstream), line, wire.HeaderRun, b.Run)
 	if client.IsDialError(err) {
-		return refuse(away, "rejected")
+		return refuse(notRunning, "rejected")
 	}
 	var answer []byte
 	if err == nil {
@@ -119,7 +120,7 @@ func (b *bridge) ask(line []byte, messages []*mcp.Message, batch bool) []byte {
 		if resp.StatusCode == http.StatusNoContent {
 			return nil
 		} else if resp.StatusCode != http.StatusOK {
-			return refuse(refusalIn(resp), "refused")
+			return refuse(readRefusal(resp), "refused")
 		}
 		answer, err = io.ReadAll(resp.Body)
 	}

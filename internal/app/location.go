@@ -25,7 +25,7 @@ type StoreLocation struct {
 	database *postgres.Target
 }
 
-// StoreLocationOf is the place of a config's ledger.
+// StoreLocationOf returns the location of a config's ledger.
 func StoreLocationOf(cfg *config.Config) (StoreLocation, error) {
 	if cfg.Store.URL.IsZero() {
 		return StoreLocation{dir: string(cfg.Store.Dir), minFree: int64(cfg.Store.MinFree)}, nil
@@ -33,7 +33,7 @@ func StoreLocationOf(cfg *config.Config) (StoreLocation, error) {
 	return ParseStoreLocation(cfg.Store.URL.Value)
 }
 
-// mistypedURL must not be taken for a directory, whose name would be printed.
+// mistypedURL matches text that must not be taken for a directory. A directory's name is printed, and this text may hold a password.
 var mistypedURL = regexp.MustCompile(`(?i)^\s*postgres(ql)?:|://|:.*@|(password|host|dbname)=`)
 
 // ParseStoreLocation reads a database's URL, or a directory's path.
@@ -49,7 +49,7 @@ func ParseStoreLocation(text string) (p StoreLocation, err error) {
 	return p, err
 }
 
-// IsDatabase is false of a directory.
+// IsDatabase reports whether the location is a database and not a directory.
 func (p StoreLocation) IsDatabase() bool { return p.database != nil }
 
 func (p StoreLocation) String() string {
@@ -59,7 +59,7 @@ func (p StoreLocation) String() string {
 	return p.dir
 }
 
-// Open opens the store there, and makes it if need be. synced may be nil.
+// Open opens the store, and creates it if it does not exist. synced may be nil.
 func (p StoreLocation) Open(ctx context.Context, log *slog.Logger, synced func(int, time.Duration)) (ledger.Store, error) {
 	if p.IsDatabase() {
 		return postgres.Open(ctx, p.database, postgres.Options{Synced: synced})
@@ -67,7 +67,7 @@ func (p StoreLocation) Open(ctx context.Context, log *slog.Logger, synced func(i
 	return badger.Open(p.dir, badger.Options{MinFree: p.minFree, Log: log, Synced: synced})
 }
 
-// OpenExisting makes nothing.
+// OpenExisting opens the store, and fails if it does not exist.
 func (p StoreLocation) OpenExisting(ctx context.Context, log *slog.Logger) (ledger.Store, error) {
 	if p.IsDatabase() {
 		return postgres.Open(ctx, p.database, postgres.Options{MustExist: true})
@@ -79,8 +79,8 @@ func (p StoreLocation) OpenExisting(ctx context.Context, log *slog.Logger) (ledg
 
 func (p StoreLocation) secretFile() string { return filepath.Join(p.dir, "secret") }
 
-// keys gives those of the secret that is at hand for this place, and where that came from.
-func (p StoreLocation) keys() (keys *secret.Keyring, source string, err error) {
+// keyring derives the keys from this location's secret. source names the variable or the file that held the secret.
+func (p StoreLocation) keyring() (keyring *secret.Keyring, source string, err error) {
 	value, source := os.Getenv(secretVariable), secretVariable
 	switch {
 	case value != "":
@@ -88,21 +88,23 @@ func (p StoreLocation) keys() (keys *secret.Keyring, source string, err error) {
 		return nil, "", fmt.Errorf("a ledger in a database needs %s, the same for every replica: 32 random characters for a new one, or else the secret that it was written with", secretVariable)
 	default:
 		source = p.secretFile()
-		if value, err = secret.ReadFile(source); errors.Is(err, fs.ErrNotExist) {
+		value, err = secret.ReadFile(source)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil, "", fmt.Errorf("the ledger in %s needs the secret that it was written with; set %s, or put back the file %s", p.dir, secretVariable, source)
 		} else if err != nil {
 			return nil, "", err
 		}
 	}
-	if keys, err = secret.NewKeyring(value); err != nil {
+	keyring, err = secret.NewKeyring(value)
+	if err != nil {
 		return nil, "", fmt.Errorf("%s: %w", source, err)
 	}
-	return keys, source, nil
+	return keyring, source, nil
 }
 
-// CheckSecret fails unless the secret at hand for this place is that of a ledger.
+// CheckSecret fails unless this location's secret matches a ledger's check value.
 func (p StoreLocation) CheckSecret(of ledger.SecretCheck) error {
-	keys, source, err := p.keys()
+	keys, source, err := p.keyring()
 	if err == nil && !of.Matches(keys) {
 		err = fmt.Errorf("%s: %w; give the secret that it was written with", source, ledger.ErrWrongSecret)
 	}

@@ -15,8 +15,8 @@ import (
 // Clients disagree on the case: curl reads only http_proxy, and others prefer HTTP_PROXY.
 var proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy"}
 
-// proxySetting gives "proxy" or "no_proxy" for a variable by which some client chooses its proxy.
-// Python reads these names in any case, and Node's libraries put their own before the common ones.
+// proxySetting returns "proxy" or "no_proxy" for a variable by which some client chooses its proxy, and otherwise "".
+// Python reads these names in any case. Node's libraries prefer their own prefixed names.
 func proxySetting(name string) string {
 	name = strings.ToLower(name)
 	if name == "npm_config_proxy" {
@@ -31,12 +31,12 @@ func proxySetting(name string) string {
 	return ""
 }
 
-func steersProxying(pair string) bool {
+func isProxyVariable(pair string) bool {
 	name, _, _ := strings.Cut(pair, "=")
 	return proxySetting(name) != ""
 }
 
-// corporateProxy names a variable in which the user had a proxy, other than that of an outer `sidecar run`.
+// corporateProxy returns the name of a variable that holds the user's own proxy. It ignores the proxy of an outer `sidecar run`.
 func corporateProxy() string {
 	outer := strings.TrimPrefix(os.Getenv(urlVariable), "http://")
 	for _, pair := range os.Environ() {
@@ -51,8 +51,8 @@ func corporateProxy() string {
 // Bypass is an entry of NO_PROXY that lets an upstream's calls go around the sidecar.
 type Bypass struct{ Variable, Entry, Upstream string }
 
-// Exceptions sorts this process's NO_PROXY entries into the harmless ones and the others.
-func Exceptions(upstreams []client.Upstream) (kept []string, dropped []Bypass) {
+// SplitNoProxy splits this process's NO_PROXY entries into the harmless ones and those that cover an upstream.
+func SplitNoProxy(upstreams []client.Upstream) (kept []string, dropped []Bypass) {
 	var seen []string
 	for _, pair := range os.Environ() {
 		name, value, _ := strings.Cut(pair, "=")
@@ -74,8 +74,8 @@ func Exceptions(upstreams []client.Upstream) (kept []string, dropped []Bypass) {
 	return kept, dropped
 }
 
-// covers reports whether any client might take a NO_PROXY entry to mean the upstream. There is no
-// standard, so it reads an entry as widely as the laxest of them: as a bare suffix, with or without its dot.
+// covers reports whether any client might match a NO_PROXY entry to the upstream. NO_PROXY has no standard,
+// so covers uses the loosest reading: a bare suffix, with or without its dot.
 func covers(entry string, u client.Upstream) bool {
 	host := strings.ToLower(strings.Trim(u.Host, "[]"))
 	address, _ := netip.ParseAddr(host)
@@ -102,7 +102,7 @@ func covers(entry string, u client.Upstream) bool {
 		strings.HasSuffix(host, strings.Trim(entry, "*."))
 }
 
-// inRange reads Node's 10.0.0.1-10.0.0.9.
+// inRange matches Node's range syntax, such as 10.0.0.1-10.0.0.9.
 func inRange(entry string, address netip.Addr) bool {
 	from, to, _ := strings.Cut(entry, "-")
 	first, errFirst := netip.ParseAddr(from)
@@ -110,7 +110,7 @@ func inRange(entry string, address netip.Addr) bool {
 	return errFirst == nil && errLast == nil && first.Compare(address) <= 0 && address.Compare(last) <= 0
 }
 
-// IsLoopback reports whether a host is this machine by its spelling alone.
+// IsLoopback reports whether host is localhost or a loopback address. It makes no DNS lookup.
 func IsLoopback(host string) bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(strings.Trim(host, "[]")).IsLoopback()
 }

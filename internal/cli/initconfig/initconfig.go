@@ -1,5 +1,5 @@
-// Package initconfig writes a first config: an example, built-in profiles, or routes proposed from an
-// API's OpenAPI description.
+// Package initconfig is `sidecar init`. It writes a first config: an example, built-in profiles,
+// or routes proposed from an API's OpenAPI description.
 package initconfig
 
 import (
@@ -20,7 +20,7 @@ import (
 // Options say what a config is made from. With no profile and no description it is an example.
 type Options struct {
 	Profiles []string
-	// OpenAPI is a description's file, and Only the beginnings of the paths to take from it.
+	// OpenAPI is the file of an API description. Only lists the path prefixes to take from it.
 	OpenAPI string
 	Only    []string
 	// Name is for the upstream that is not a profile.
@@ -31,18 +31,18 @@ type Options struct {
 
 func (o Options) name() string { return cmp.Or(o.Name, "api") }
 
-// Draft is a valid config, and what its reader should know.
+// Draft is a valid config, with notes for the user.
 type Draft struct{ YAML, Notes string }
 
 // New makes a config, and checks it with compile.
 func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft, error) {
 	o.Profiles = slices.Compact(slices.Sorted(slices.Values(o.Profiles)))
-	own := o.OpenAPI != "" || len(o.Profiles) == 0
-	urls, err := o.urls(own)
+	hasCustom := o.OpenAPI != "" || len(o.Profiles) == 0
+	urls, err := o.urls(hasCustom)
 	if err != nil {
 		return Draft{}, err
 	}
-	var p page
+	var p yamlWriter
 	var d Draft
 	p.line("# `sidecar check` checks this file, and `sidecar explain METHOD URL` shows what it does with a call.")
 	p.line("upstreams:")
@@ -53,20 +53,21 @@ func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft
 	}
 	switch {
 	case o.OpenAPI != "":
-		api, err := describe(o, urls[o.name()])
+		api, err := proposeAPI(o, urls[o.name()])
 		if err != nil {
 			return d, err
 		}
 		api.writeUpstream(&p)
 		api.writeRoutes(&p)
-		d.Notes = api.account()
-	case own:
+		d.Notes = api.notes()
+	case hasCustom:
 		p.example(o.name(), urls[o.name()])
 		d.Notes = "Put your API's URL and calls in place of the example's.\n"
 	default:
 		p.line("\n# A route of your own, under `routes`, wins over a profile's.")
 	}
-	if d.YAML = p.String(); len(d.YAML) > int(config.MaxFileSize) {
+	d.YAML = p.String()
+	if len(d.YAML) > int(config.MaxFileSize) {
 		return d, fmt.Errorf("the routes come to more than %s, the limit for a config file; choose some with --only /PATH", config.MaxFileSize)
 	}
 	cfg, err := config.Parse("the new config", []byte(d.YAML))
@@ -79,8 +80,8 @@ func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft
 	return d, nil
 }
 
-// urls gives each upstream's URL, or "".
-func (o Options) urls(own bool) (map[string]string, error) {
+// urls maps each upstream to its URL, or to "". hasCustom is true if one upstream is not a profile.
+func (o Options) urls(hasCustom bool) (map[string]string, error) {
 	urls := map[string]string{}
 	for _, name := range o.Profiles {
 		urls[name] = ""
@@ -88,11 +89,11 @@ func (o Options) urls(own bool) (map[string]string, error) {
 	switch _, taken := urls[o.name()]; {
 	case o.Only != nil && o.OpenAPI == "":
 		return nil, errors.New("--only chooses paths of an --openapi description, and there is none")
-	case !own && o.Name != "":
+	case !hasCustom && o.Name != "":
 		return nil, errors.New("a profile's upstream has the profile's name; leave --name out")
-	case own && taken:
+	case hasCustom && taken:
 		return nil, fmt.Errorf("%q is also a profile; give another --name", o.name())
-	case own:
+	case hasCustom:
 		urls[o.name()] = ""
 	}
 	names := slices.Sorted(maps.Keys(urls))
@@ -109,7 +110,7 @@ func (o Options) urls(own bool) (map[string]string, error) {
 	return urls, nil
 }
 
-func (p *page) profile(name, url string) error {
+func (p *yamlWriter) profile(name, url string) error {
 	if !slices.Contains(config.Profiles(), name) {
 		return fmt.Errorf("%q is not a profile. There are: %s. For an API's description, use --openapi FILE", name, strings.Join(config.Profiles(), ", "))
 	}
@@ -125,7 +126,7 @@ func (p *page) profile(name, url string) error {
 	return nil
 }
 
-func (p *page) example(name, url string) {
+func (p *yamlWriter) example(name, url string) {
 	p.line(`  %s:
     url: %s
     # Writes that match no route are passed on. To deduplicate them all, or "deny" to refuse them:
@@ -147,7 +148,7 @@ routes:
     #   request: DELETE /orders/${response.body.id}`, scalar(name), scalar(cmp.Or(url, "https://api.example.com")))
 }
 
-// Write makes the file. It never replaces one.
+// Write creates the file. It never overwrites an existing one.
 func (d Draft) Write(file string) error {
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if errors.Is(err, fs.ErrExist) {
@@ -156,8 +157,9 @@ func (d Draft) Write(file string) error {
 		return err
 	}
 	_, err = f.WriteString(d.YAML)
-	if err = errors.Join(err, f.Close()); err != nil {
-		_ = os.Remove(file) // a part of it could be valid, and guard less
+	err = errors.Join(err, f.Close())
+	if err != nil {
+		_ = os.Remove(file) // a partial file could be valid, and guard fewer calls
 	}
 	return err
 }
