@@ -21,11 +21,11 @@ func healthCommand() *cobra.Command {
 	live := cmd.Flags().Bool("live", false, "ask only whether it answers")
 	return withOutput(cmd, func([]string) (string, error) {
 		c := client.Client{Address: client.DialAddress(*listen, "127.0.0.1")}
-		ask, state := c.Ready, "ready"
+		check, state := "readyz", "ready"
 		if *live {
-			ask, state = c.Alive, "alive"
+			check, state = "healthz", "alive"
 		}
-		if err := ask(cmd.Context()); err != nil {
+		if err := c.Probe(cmd.Context(), check); err != nil {
 			return "", fmt.Errorf("the sidecar at %s is not %s: %w", c.Address, state, err)
 		}
 		return state + "\n", nil

@@ -45,3 +45,28 @@ func initCommand() *cobra.Command {
 		return fmt.Sprintf("Wrote %s.\n%sThen: sidecar run -- YOUR PROGRAM\n", terminal.Safe(*file), draft.Notes), draft.Write(*file)
 	})
 }
+
+func profilesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:       "profiles [NAME]",
+		Short:     "List the built-in profiles, or print one",
+		Example:   "  sidecar profiles\n  sidecar profiles stripe",
+		Args:      cobra.MaximumNArgs(1),
+		ValidArgs: config.Profiles(),
+	}
+	return withOutput(cmd, func(args []string) (string, error) {
+		if len(args) == 1 {
+			content, err := config.Profile(args[0])
+			return string(content), err
+		}
+		t := terminal.NewTable("PROFILE", "COVERS")
+		for _, name := range config.Profiles() {
+			summary, err := config.ProfileSummary(name)
+			if err != nil {
+				return "", err
+			}
+			t.Add(name, summary)
+		}
+		return t.String(), nil
+	})
+}

@@ -2,13 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/doctor"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 )
 
@@ -48,17 +45,23 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
-// loadSource is loadConfig for a command that may have to start a sidecar.
-func loadSource(cmd *cobra.Command) (from autostart.Source, err error) {
-	from.File = cmd.Flag("config").Value.String()
-	if _, err := os.Stat(from.File); errors.Is(err, fs.ErrNotExist) {
-		return from, fmt.Errorf("%s does not exist; write one with `sidecar init`, or name another with --config", from.File)
+func doctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor [flags] [-- PROGRAM [ARGUMENT...]]",
+		Short: "Prove that a program's calls come through the sidecar",
+		Long: "Check the config, the sidecar, its CA and this shell's variables. That sends no call to an upstream.\n" +
+			"Given a program, also run it as `sidecar run` would, and say what came through and what to change.\n" +
+			"The program's calls are real. The status is 1 if a check fails.",
+		Example: "  sidecar doctor\n  sidecar doctor -- python agent.py",
 	}
-	for _, name := range []string{"config", "listen", "admin-listen", "store-dir"} {
-		if flag := cmd.Flag(name); flag.Changed {
-			from.Flags = append(from.Flags, "--"+name+"="+flag.Value.String())
+	configFlags(cmd)
+	cmd.Flags().SetInterspersed(false) // the program's flags are its own
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		from, err := loadSource(cmd)
+		if err != nil {
+			return err
 		}
+		return doctor.Run(cmd.Context(), run.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
 	}
-	from.Config, err = loadConfig(cmd)
-	return from, err
+	return cmd
 }

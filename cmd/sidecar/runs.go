@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"net/url"
+	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -9,6 +11,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
 func runsCommand() *cobra.Command {
@@ -54,18 +58,14 @@ func runsAbort() *cobra.Command {
 	var body admin.Decision
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
 	abort := runDecision(cmd, &body, &body).RunE
-	preview := withOutput(cmd, func(args []string) (string, error) {
+	return withOutput(cmd, func(args []string) (string, error) {
+		if !*dryRun {
+			return "", abort(cmd, args) // it prints its own output
+		}
 		return callAdmin(cmd, args, render.Plan, func(c client.Client, args []string) (admin.DryRun, error) {
 			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], "abort")+"?dry_run=true", body)
 		})
-	}).RunE
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *dryRun {
-			return preview(cmd, args)
-		}
-		return abort(cmd, args)
-	}
-	return cmd
+	})
 }
 
 // runDecision makes cmd post body to the run's endpoint that has the command's name. who points into body.
@@ -76,4 +76,27 @@ func runDecision(cmd *cobra.Command, body any, who *admin.Decision) *cobra.Comma
 	return adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
 		return client.Post[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?wait="+url.QueryEscape(wait.String()), body)
 	})
+}
+
+func tapeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "export RUN", Short: "Write a run as a HAR file, with no credentials", Args: cobra.ExactArgs(1),
+		Example: "  sidecar tape export trip-42 > trip.har\n  sidecar serve --tape trip.har",
+	}
+	cmd.Flags().Bool("json", true, "a tape is always JSON")
+	configFlags(cmd, "listen", "json")
+	output := cmd.Flags().StringP("output", "o", "", "the file to write, in place of standard output")
+	withOutput(cmd, func(args []string) (string, error) {
+		content, err := callAdmin(cmd, args, nil, func(c client.Client, args []string) (tape.HAR, error) {
+			return client.Get[tape.HAR](cmd.Context(), c, client.Path("runs", args[0], "tape"))
+		})
+		if err != nil || *output == "" {
+			return content, err
+		}
+		if info, err := os.Stat(*output); err == nil && !info.Mode().IsRegular() {
+			return "", fmt.Errorf("%s is not a file; leave out --output to write to standard output", *output)
+		}
+		return "", durable.WriteFile(*output, []byte(content))
+	})
+	return group("tape", "Turn a run into a file that `sidecar serve --tape` answers from", cmd)
 }

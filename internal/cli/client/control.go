@@ -72,15 +72,9 @@ func (c Client) CA(ctx context.Context) ([]byte, error) {
 	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
 }
 
-// Alive returns nil if the sidecar answers.
-func (c Client) Alive(ctx context.Context) error {
-	_, err := c.control(ctx, http.MethodGet, "healthz")
-	return err
-}
-
-// Ready returns nil if the sidecar can write its ledger.
-func (c Client) Ready(ctx context.Context) error {
-	_, err := c.control(ctx, http.MethodGet, "readyz")
+// Probe returns nil if the sidecar passes a check: "healthz" that it answers, or "readyz" that it can write its ledger.
+func (c Client) Probe(ctx context.Context, check string) error {
+	_, err := c.control(ctx, http.MethodGet, check)
 	return err
 }
 

@@ -53,7 +53,7 @@ func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
 }
 
 func (r *report) checkSidecar(ctx context.Context, s *autostart.Sidecar) {
-	switch err := s.Ready(ctx); {
+	switch err := s.Probe(ctx, "readyz"); {
 	case err != nil:
 		r.add(failure, "The sidecar at %s cannot write its ledger, so it refuses new effects.\n%v", s.Address, err)
 	case s.Log != "":

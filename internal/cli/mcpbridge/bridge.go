@@ -6,11 +6,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
+	"net/url"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -160,4 +163,18 @@ func (b *bridge) fromClient(line []byte) {
 			_, _ = b.toClient.write(mcp.OneLine(answer))
 		}
 	})
+}
+
+// serverName identifies a server by its folder and its command. Its effects and their undos belong to
+// that name. The command is only hashed, since an argument can be a secret.
+func serverName(command []string) (string, error) {
+	folder, err := os.Getwd()
+	if err == nil {
+		folder, err = filepath.EvalSymlinks(folder)
+	}
+	if err != nil {
+		return "", fmt.Errorf("the server's folder cannot be read: %w", err)
+	}
+	digest := sha256.Sum256(fmt.Appendf(nil, "%q", command))
+	return fmt.Sprintf("%s#%x", (&url.URL{Path: filepath.ToSlash(folder)}).EscapedPath(), digest[:8]), nil
 }

@@ -136,8 +136,8 @@ func (s *session) finish(ctx, waitCtx context.Context, before tallies, result *R
 		a := &result.Report
 		a.Calls, a.Unnamed = subtractCounts(before.named.Calls, after.named.Calls), subtractCounts(before.unnamed.Calls, after.unnamed.Calls)
 		a.InFlight = after.named.InFlight + after.unnamed.InFlight
-		for _, line := range a.Lines() {
-			if !s.Quiet {
+		if !s.Quiet {
+			for _, line := range a.Lines() {
 				s.printf("%s", line)
 			}
 		}

@@ -37,9 +37,9 @@ func callAdmin[T any](cmd *cobra.Command, args []string, format func(T) string, 
 	return formatValue(cmd, value, format)
 }
 
-// formatValue uses JSON in place of format if --json is set.
+// formatValue uses JSON if --json is set, or if format is nil.
 func formatValue[T any](cmd *cobra.Command, value T, format func(T) string) (string, error) {
-	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON {
+	if asJSON, _ := cmd.Flags().GetBool("json"); asJSON || format == nil {
 		return terminal.SafeJSON(value)
 	}
 	return format(value), nil
@@ -94,4 +94,17 @@ func userName() string {
 func decisionFlags(cmd *cobra.Command, d *admin.Decision) {
 	cmd.Flags().StringVar(&d.By, "by", userName(), "who decides, for the record")
 	cmd.Flags().StringVar(&d.Reason, "reason", "", "why, for the record")
+}
+
+func consoleCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "console", Short: "Print a link that signs in to the web console", Args: cobra.NoArgs,
+		Long:    "Print a link that signs in to the web console. It works once, within ten minutes, and does not hold the admin token.",
+		Example: "  sidecar console",
+	}
+	by := cmd.Flags().String("by", userName(), "who decides, for the record")
+	format := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
+	return adminCommand(cmd, format, func(c client.Client, _ []string) (client.ConsoleLink, error) {
+		return c.ConsoleLink(cmd.Context(), *by)
+	})
 }
