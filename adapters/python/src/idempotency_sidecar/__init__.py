@@ -2,8 +2,8 @@
 
 from . import errors
 from .clients import attach, install
+from .context import Place, current, step
 from .errors import PossibleDuplicate, Refusal, SidecarDown, SidecarError
-from .place import Place, current, step
 from .refusals import araise_for_refusal, raise_for_refusal
 from .runs import Run, run
 

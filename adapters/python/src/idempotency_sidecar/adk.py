@@ -1,14 +1,15 @@
-"""Google ADK: the session as the run, the agent and the tool as the step, and a watch on calls that wait."""
+"""Google ADK: the session as the run, and the agent and the tool as the step. A waiting call keeps the run open."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
-from . import place, streams
+from . import context, streams
+from .patching import wrap_method
 
 
 def hook() -> None:
-    """Goes where a plugin's callbacks do, in every runner and ahead of a plugin that could cut the others off."""
+    """Wraps the plugin manager, so that it covers every runner and no plugin can skip it by returning early."""
     from google.adk.plugins.plugin_manager import PluginManager
     from google.adk.runners import Runner
 
@@ -19,44 +20,40 @@ def hook() -> None:
         "run_on_event_callback": _on_event,
     }
     for name, listener in listeners.items():
-        setattr(PluginManager, name, _preceded(getattr(PluginManager, name), listener))
-    runner: Any = Runner  # it is usual to stop reading at the final response
-    runner.run_async = streams.watched(runner.run_async, lambda event: event.is_final_response())
+        wrap_method(PluginManager, name, functools.partial(_notify, listener))
+    # It is usual to stop reading at the final response.
+    streams.watch(Runner, "run_async", lambda event: event.is_final_response())
 
 
-def _preceded(method: Any, listener: Callable[..., None]) -> Any:
-    @functools.wraps(method)
-    async def preceded(manager: Any, **kwargs: Any) -> Any:
-        listener(**kwargs)
-        return await method(manager, **kwargs)
-
-    return preceded
+async def _notify(listener: Callable[..., None], original: Any, _: Any, /, **kwargs: Any) -> Any:
+    listener(**kwargs)
+    return await original(**kwargs)
 
 
 def _before_tool(tool: Any, tool_context: Any, **_: Any) -> None:
-    # Not the call's id, which is new when the model tries again.
-    step, outer = f"{tool_context.agent_name}/{tool.name}", place.tool_call.get()
+    # The step leaves out the call's id, which is new when the model tries again.
+    step, outer = f"{tool_context.agent_name}/{tool.name}", context.tool_call.get()
     if outer:  # an agent that is used as a tool gets a new session for each call
-        place.enter_tool(f"{outer.step}/{step}", outer.run)
-    elif place.given_run():
-        place.enter_tool(step)
-    else:  # a session has many turns, and the same wish in a later one is a new effect
-        place.enter_tool(f"{tool_context.invocation_id}/{step}", tool_context.session.id)
+        context.enter_tool(f"{outer.step}/{step}", outer.run)
+    elif context.given_run():
+        context.enter_tool(step)
+    else:  # a session has many turns, and the same call in a later one is a new effect
+        context.enter_tool(f"{tool_context.invocation_id}/{step}", tool_context.session.id)
 
 
 def _after_tool(tool: Any, tool_context: Any, **_: Any) -> None:
-    entered = place.tool_call.get()
+    entered = context.tool_call.get()
     if entered and entered.step.endswith(f"{tool_context.agent_name}/{tool.name}"):
-        place.leave_tool(entered.step)
+        context.leave_tool(entered.step)
 
 
 def _on_event(event: Any, **_: Any) -> None:
     if not event.partial:
         for call in event.long_running_tool_ids or ():  # a request for confirmation is one of these
-            place.hold(("adk", call), lambda: "a tool call waits for a person's answer")
+            context.add_blocker(("adk", call), lambda: "a tool call waits for a person's answer")
 
 
 def _on_message(user_message: Any, **_: Any) -> None:
     for part in user_message.parts or ():
         if part.function_response:
-            place.release(("adk", part.function_response.id))
+            context.remove_blocker(("adk", part.function_response.id))

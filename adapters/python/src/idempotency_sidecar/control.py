@@ -12,13 +12,13 @@ from . import refusals
 from .errors import SidecarDown, SidecarError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
-_PATIENCE = 10.0
+_TIMEOUT = 10.0
 
 Address = tuple[str, int]
 
 
 def address_of(url: str) -> Address:
-    """Gives the host and port of a URL, or of a proxy setting that has no scheme."""
+    """Returns the host and port of a URL, or of a proxy setting that has no scheme."""
     parts = urlsplit(url if "://" in url else "http://" + url)
     return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
 
@@ -55,8 +55,8 @@ class Sidecar:
         return address[1] == self.address[1] and (len(hosts) == 1 or hosts == {"localhost", "127.0.0.1"})
 
     def ask(self, method: str, path: str, wait: float = 0) -> dict[str, Any]:
-        """Uses http.client, which no proxy variable steers and install() does not touch."""
-        connection = http.client.HTTPConnection(*self.address, timeout=wait + _PATIENCE)
+        """Uses http.client, which ignores the proxy variables and is not patched by install()."""
+        connection = http.client.HTTPConnection(*self.address, timeout=wait + _TIMEOUT)
         try:
             connection.request(method, "/_sidecar/" + path, headers=token_header() | _trace_headers())
             response = connection.getresponse()
@@ -78,14 +78,14 @@ class Sidecar:
         return self._upstreams
 
     def guards(self, address: Address) -> bool:
-        """Goes by the latest list, so calls to other hosts go on while the sidecar is down."""
+        """Reports whether the address is an upstream. The list is cached, so calls to other hosts survive an outage."""
         return address in (self.refresh() if self._upstreams is None else self._upstreams)
 
-    def opens(self, address: Address) -> bool:
-        """Reports whether the sidecar reads what a tunnel to this address carries.
+    def intercepts(self, address: Address) -> bool:
+        """Reports whether the sidecar intercepts a CONNECT tunnel to this address.
 
-        A yes is never kept, since the host can leave the config. A no is kept for good, since a
-        tunnel in a client's pool stays unread after the host has joined the config.
+        True is never cached, since the host can leave the config. False is cached forever, since a
+        tunnel in a client's pool is still not intercepted after the host has joined the config.
         """
         if address not in self._tunnelled and address not in self.refresh():
             self._tunnelled.add(address)
@@ -99,8 +99,8 @@ class Sidecar:
         )
 
 
-_at = functools.cache(Sidecar)
+_cached_sidecar = functools.cache(Sidecar)
 
 
 def find() -> Sidecar:
-    return _at(os.environ.get("SIDECAR_URL", "").strip() or DEFAULT_URL)
+    return _cached_sidecar(os.environ.get("SIDECAR_URL", "").strip() or DEFAULT_URL)

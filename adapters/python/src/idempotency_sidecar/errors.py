@@ -1,11 +1,12 @@
 """What the package raises: one class for each of the sidecar's refusals, and three of its own."""
 
+import re
 from collections.abc import Iterable
 from typing import TypedDict
 
 
 class SidecarError(Exception):
-    """The base of them all. It is no OSError, which HTTP clients would rewrap or retry."""
+    """The base class. It is not an OSError, because HTTP clients would wrap or retry that."""
 
 
 class SidecarDown(SidecarError):
@@ -21,9 +22,13 @@ class RunStuck(SidecarError):
 
 
 class Refusal(SidecarError):
-    """The sidecar answered in the upstream's place. `retry_after` is in seconds, and None if a retry cannot help."""
+    """The sidecar's own error response. `retry_after` is in seconds, or None if a retry cannot help."""
 
     code = ""
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:  # the code is the class's name in kebab case: `key-reused` for KeyReused
+            cls.code = re.sub(r"(?<=.)([A-Z])", r"-\1", cls.__name__).lower()
 
     def __init__(
         self, detail: str, status: int = 0, effect: str | None = None, retry_after: float | None = None
@@ -41,91 +46,61 @@ class Refusal(SidecarError):
 class BadRequest(Refusal):
     """The request is malformed, or one of its headers is."""
 
-    code = "bad-request"
-
 
 class MissingKey(Refusal):
     """The route's key has no value for this call."""
-
-    code = "missing-key"
 
 
 class Unauthorized(Refusal):
     """SIDECAR_PROXY_TOKEN is missing or wrong."""
 
-    code = "unauthorized"
-
 
 class NoRoute(Refusal):
     """The write matches no route, and the upstream denies those."""
-
-    code = "no-route"
 
 
 class NoUpstream(Refusal):
     """The base URL names no upstream."""
 
-    code = "no-upstream"
-
 
 class NotFound(Refusal):
     """There is no such run or effect."""
-
-    code = "not-found"
 
 
 class InFlight(Refusal):
     """The effect is still being sent, or is being undone."""
 
-    code = "in-flight"
-
 
 class Locked(Refusal):
     """Another effect holds the route's lock."""
-
-    code = "locked"
 
 
 class ApprovalPending(Refusal):
     """Nothing was sent yet. Send the same call again once a person has decided."""
 
-    code = "approval-pending"
-
 
 class ApprovalDenied(Refusal):
     """A person denied the call, or nobody approved it in time."""
-
-    code = "approval-denied"
 
 
 class LimitReached(Refusal):
     """The run has as many effects as it may."""
 
-    code = "limit-reached"
-
 
 class RequirementFailed(Refusal):
     """The call does not meet the route's `require`."""
-
-    code = "requirement-failed"
 
 
 class OutcomeUnknown(Refusal):
     """The call may have taken effect. Do not send it another way."""
 
-    code = "outcome-unknown"
-
 
 class CredentialsChanged(Refusal):
     """The key was first used with other credentials."""
 
-    code = "credentials-changed"
-
 
 class KeyChanged(Refusal):
     """The run made the same call under another key."""
-
-    code = "key-changed"
 
 
 class Difference(TypedDict):
@@ -138,8 +113,6 @@ class Difference(TypedDict):
 
 class PossibleDuplicate(Refusal):
     """The call may repeat the earlier call that `effect` names, and was not sent. `differences` compares the two."""
-
-    code = "possible-duplicate"
 
     def __init__(
         self,
@@ -156,52 +129,34 @@ class PossibleDuplicate(Refusal):
 class KeyReused(Refusal):
     """The key was first used for a different request."""
 
-    code = "key-reused"
-
 
 class RunClosed(Refusal):
     """The run was committed or aborted, or has expired."""
-
-    code = "run-closed"
 
 
 class ResultTooLarge(Refusal):
     """The effect happened, and its answer was too large to keep."""
 
-    code = "result-too-large"
-
 
 class WrongState(Refusal):
     """The decision does not fit the effect or the run as it now is."""
-
-    code = "wrong-state"
 
 
 class TooLarge(Refusal):
     """The request is past one of the sidecar's limits."""
 
-    code = "too-large"
-
 
 class NotSent(Refusal):
     """The upstream could not be reached. Nothing happened."""
 
-    code = "not-sent"
-
 
 class UpstreamFailed(Refusal):
-    """A call that is not an effect got no whole answer."""
-
-    code = "upstream-failed"
+    """A call that is not an effect got no complete response."""
 
 
 class LedgerUnavailable(Refusal):
     """The ledger cannot be used. Nothing was sent."""
 
-    code = "ledger-unavailable"
-
 
 class Overloaded(Refusal):
     """Too many calls are under way. Nothing was sent."""
-
-    code = "overloaded"

@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 
 from .errors import SidecarError
-from .imports import when_imported
+from .patching import when_imported
 
 # For a framework's module: the module here that hooks it, its distribution, and the minimum version in pyproject.toml.
 _FRAMEWORKS = {
@@ -31,10 +31,10 @@ def _hook(module: str) -> None:
     # Look only where the module came from, because a program can have a package of its own with the same name.
     file = getattr(sys.modules[module], "__file__", None) or ""
     for found in metadata.distributions(name=name, path=[str(folder) for folder in Path(file).parents]):
-        if _release(found.version) < _release(minimum):
+        if _version_numbers(found.version) < _version_numbers(minimum):
             raise SidecarError(f"{name} {found.version} is not supported. Upgrade it to {minimum} or later.")
     importlib.import_module(f"{__package__}.{adapter}").hook()
 
 
-def _release(version: str) -> list[int]:
+def _version_numbers(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d+", version)[:3]]

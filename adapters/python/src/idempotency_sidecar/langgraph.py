@@ -1,11 +1,11 @@
-"""LangGraph: a wait for approval as an interrupt, and a watch on graphs that have not reached their end."""
+"""LangGraph: turns a pending approval into an interrupt, and keeps the run open while a graph is unfinished."""
 
-import functools
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from . import place, streams
+from . import context, streams
 from .errors import ApprovalPending
+from .patching import wrap_method
 from .refusals import araise_for_refusal, raise_for_refusal
 
 _Response = TypeVar("_Response")
@@ -27,7 +27,7 @@ def until_approved(send: Callable[[], _Response]) -> _Response:
 
 
 async def auntil_approved(send: Callable[[], Awaitable[_Response]]) -> _Response:
-    """Is until_approved for aiohttp and for httpx's AsyncClient."""
+    """The async version of until_approved, for aiohttp and for httpx's AsyncClient."""
     while True:
         try:
             response = await send()
@@ -48,28 +48,24 @@ def hook() -> None:
     from langgraph.errors import GraphBubbleUp
     from langgraph.pregel import Pregel, _loop
 
-    loop_class: Any = _loop.PregelLoop
-    start, end = loop_class.__init__, loop_class._suppress_interrupt
-
-    @functools.wraps(start)
-    def started(loop: Any, *args: Any, **kwargs: Any) -> None:
-        start(loop, *args, **kwargs)
+    def start(init: Any, loop: Any, /, *args: Any, **kwargs: Any) -> None:
+        init(*args, **kwargs)
         if not loop.is_nested:  # a subgraph's pause becomes its parent's
-            place.hold(_key(loop), lambda: "a graph is paused, or was not run to its end")
+            context.add_blocker(_key(loop), lambda: "a graph is paused, or was not run to its end")
 
-    @functools.wraps(end)
-    def ended(loop: Any, kind: Any, error: BaseException | None, trace: Any) -> Any:
+    def end(original: Any, loop: Any, kind: Any, error: BaseException | None, trace: Any) -> Any:
         failed = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
         if not loop.is_nested and (failed or error is None and loop.status in ("done", "out_of_steps")):
-            place.release(_key(loop))
-        return end(loop, kind, error, trace)
+            context.remove_blocker(_key(loop))
+        return original(kind, error, trace)
 
-    loop_class.__init__, loop_class._suppress_interrupt = started, ended
+    wrap_method(_loop.PregelLoop, "__init__", start)
+    wrap_method(_loop.PregelLoop, "_suppress_interrupt", end)
     for name in ("stream", "astream", "astream_events"):  # there is no loop to watch until the first item is asked for
-        setattr(Pregel, name, streams.watched(getattr(Pregel, name), lambda _: True))
+        streams.watch(Pregel, name, lambda _: True)
 
 
 def _key(loop: Any) -> object:
-    """A thread that is resumed in the same block takes over its earlier hold."""
+    """Uses the thread's id, so that a thread which is resumed in the same block replaces its earlier blocker."""
     thread = loop.config.get("configurable", {}).get("thread_id")
     return "graph", loop if thread is None else str(thread)

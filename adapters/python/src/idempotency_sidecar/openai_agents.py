@@ -1,26 +1,27 @@
-"""The OpenAI Agents SDK: the agent and the tool as the step, and a watch on runs that wait for approval."""
+"""The OpenAI Agents SDK: the agent and the tool as the step. A pending approval keeps the run open."""
 
 import copy
 import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
-from . import place
+from .context import add_blocker, blocks, in_tool, remove_blocker
+from .patching import wrap_method
 
 if TYPE_CHECKING:
     from agents import FunctionTool
 
 
 def with_step(tool: "FunctionTool") -> "FunctionTool":
-    """Gives a copy of a function tool whose calls carry a step. It also serves as a decorator."""
+    """Returns a copy of a function tool whose calls carry a step. It also serves as a decorator."""
     stepped = copy.copy(tool)
     invoke = stepped.on_invoke_tool
 
     @functools.wraps(invoke, updated=())  # the SDK reads the annotation of `context`
     async def on_invoke_tool(context: Any, arguments: str) -> Any:
-        # Not the call's id, which is new when the model tries again.
+        # The step leaves out the call's id, which is new when the model tries again.
         agent = getattr(context, "agent", None)
-        with place.in_tool(f"{agent.name}/{tool.name}" if agent else tool.name):
+        with in_tool(f"{agent.name}/{tool.name}" if agent else tool.name):
             return await invoke(context, arguments)
 
     stepped.on_invoke_tool = on_invoke_tool
@@ -29,29 +30,23 @@ def with_step(tool: "FunctionTool") -> "FunctionTool":
 
 def hook() -> None:
     runner = getattr(sys.modules["agents.run"], "AgentRunner", None)
-    if not hasattr(runner, "run_streamed"):  # many programs have a package `agents` of their own
-        return
-    _wrap(runner)
+    if hasattr(runner, "run_streamed"):  # many programs have a package `agents` of their own
+        wrap_method(runner, "run", _run)
+        wrap_method(runner, "run_streamed", _run_streamed)
 
 
-def _wrap(runner: Any) -> None:
-    awaited, streamed = runner.run, runner.run_streamed
+async def _run(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
+    _resume(input)
+    return _watch(await run(starting_agent, input, **kwargs))
 
-    @functools.wraps(awaited)
-    async def run(self: Any, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
-        _resume(input)
-        return _watch(await awaited(self, starting_agent, input, **kwargs))
 
-    @functools.wraps(streamed)
-    def run_streamed(self: Any, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
-        _resume(input)
-        return _watch(streamed(self, starting_agent, input, **kwargs))
-
-    runner.run, runner.run_streamed = run, run_streamed
+def _run_streamed(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
+    _resume(input)
+    return _watch(run(starting_agent, input, **kwargs))
 
 
 class _Outcome:
-    """A result, which is asked only when the block ends, since a streamed one is filled in as it goes."""
+    """Holds a result until the block ends, because a streamed result is filled in while it is read."""
 
     def __init__(self, result: Any) -> None:
         self.result = result
@@ -65,7 +60,7 @@ class _Outcome:
 def _watch(result: Any) -> Any:
     outcome = _Outcome(result)
     if outcome.why():
-        place.hold(outcome, outcome.why)
+        add_blocker(outcome, outcome.why)
     return result
 
 
@@ -73,7 +68,7 @@ def _resume(state: Any) -> None:
     if not hasattr(state, "get_interruptions"):
         return
     resumed = {item.call_id for item in state.get_interruptions()}
-    for block in place.blocks.get():
-        for key in [*block.holds]:
+    for block in blocks.get():
+        for key in [*block.blockers]:
             if isinstance(key, _Outcome) and any(item.call_id in resumed for item in key.result.interruptions):
-                place.release(key)
+                remove_blocker(key)

@@ -1,4 +1,4 @@
-"""Tells the sidecar's own answers from an upstream's, and raises them."""
+"""Tells the sidecar's own error responses from an upstream's, and raises them as exceptions."""
 
 import io
 import json
@@ -17,14 +17,14 @@ def raise_for_refusal(response: Any) -> None:
         return
     if isinstance(response, HTTPError):
         status, body = response.code, response.read()
-        vars(response)["read"] = io.BytesIO(body).read  # if it is the upstream's, the caller still wants it
+        vars(response)["read"] = io.BytesIO(body).read  # the caller may still want to read the body
     else:
         status, body = response.status_code, response.read() if hasattr(response, "read") else response.content
     _raise(status, response.headers, body)
 
 
 async def araise_for_refusal(response: Any) -> None:
-    """Is raise_for_refusal for aiohttp and for httpx's AsyncClient."""
+    """The async version of raise_for_refusal, for aiohttp and for httpx's AsyncClient."""
     if not _may_be_refusal(response.headers):
         return
     if hasattr(response, "aread"):

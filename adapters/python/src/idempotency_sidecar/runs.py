@@ -7,13 +7,13 @@ from types import TracebackType
 from typing import Any
 from urllib.parse import quote
 
-from . import control, frameworks, place
+from . import context, control, frameworks
 from .errors import ApprovalPending, InFlight, Locked, RunStuck, SidecarDown, SidecarError
 
 _log = logging.getLogger(__package__)
-_LONGEST_ID = 255
+_MAX_ID_LENGTH = 255
 
-# By name, so that no framework is imported. LangGraph's pauses all derive from the first.
+# Exception classes, by name so that no framework is imported. LangGraph's pauses all derive from the first.
 _FRAMEWORK_PAUSES = {"GraphBubbleUp", "NodeCancelledError", "HumanFeedbackPending"}
 _NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked)
 
@@ -22,8 +22,8 @@ class Run:
     """A run, for `with` or `async with`. Afterwards, `state` is what became of it."""
 
     def __init__(self, id: str, *, wait: float = 30) -> None:
-        if not isinstance(id, str) or not 0 < len(id) <= _LONGEST_ID:
-            raise ValueError(f"A run's id must be a string of 1 to {_LONGEST_ID} characters, not {id!r:.80}.")
+        if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID_LENGTH:
+            raise ValueError(f"A run's id must be a string of 1 to {_MAX_ID_LENGTH} characters, not {id!r:.80}.")
         if not wait >= 0:
             raise ValueError(f"wait must be a number of seconds, 0 or more, not {wait!r}.")
         self.id = id
@@ -31,7 +31,7 @@ class Run:
         self.not_undone: list[dict[str, str]] = []
         self.left_open: str | None = None
         self._wait = wait
-        self._block: place.Block | None = None
+        self._block: context.Block | None = None
 
     def commit(self) -> None:
         """Makes the run final, and sends its deferred effects."""
@@ -63,20 +63,20 @@ class Run:
         if self._block:
             raise RuntimeError("This Run is in use. Call run() for each block.")
         frameworks.watch()
-        self._block, self._outer, self._tool = place.Block(self.id), place.blocks.get(), place.tool_call.get()
-        place.blocks.set((*self._outer, self._block))
+        self._block, self._outer, self._tool = context.Block(self.id), context.blocks.get(), context.tool_call.get()
+        context.blocks.set((*self._outer, self._block))
         return self
 
     def _close(self, error: BaseException | None) -> bool:
         """Leaves the block, and reports whether the run is to end."""
         block, self._block = self._block, None
         assert block
-        if place.blocks.get()[-1:] and place.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
-            place.blocks.set(self._outer)
-            place.tool_call.set(self._tool)
+        if context.blocks.get()[-1:] and context.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
+            context.blocks.set(self._outer)
+            context.tool_call.set(self._tool)
         if self.state != "open" or any(outer.run == self.id for outer in self._outer):
             return False
-        self.left_open = _interruption(error) or next(filter(None, (why() for why in [*block.holds.values()])), None)
+        self.left_open = _interruption(error) or next(filter(None, (why() for why in [*block.blockers.values()])), None)
         if self.left_open:
             _log.warning("Run %r is left open: %s.", self.id, self.left_open)
         return not self.left_open
@@ -111,7 +111,7 @@ def _interruption(error: BaseException | None) -> str | None:
     """Says why an exception is not the run's failure, if it is not."""
     if error is None:
         return None
-    # A cancellation counts only here and not among the causes, since it is also how a time-out is made.
+    # A cancellation counts only as the exception itself. As a cause, it is usually part of a timeout.
     if not isinstance(error, Exception):
         return f"the block ended with {type(error).__name__}"
     for cause in _causes(error, set()):
@@ -121,7 +121,7 @@ def _interruption(error: BaseException | None) -> str | None:
 
 
 def _causes(error: Any, seen: set[int]) -> Iterator[BaseException]:
-    """SDKs wrap what their client raises, and task groups gather it."""
+    """Yields the exception and all that it wraps. SDKs chain their client's errors, and task groups collect them."""
     if not isinstance(error, BaseException) or id(error) in seen:
         return
     seen.add(id(error))

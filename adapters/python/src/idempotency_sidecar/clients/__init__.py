@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from .. import frameworks
 from ..control import Address, address_of
-from ..imports import when_imported
+from ..patching import when_imported
 from . import mcp
 
 _Client = TypeVar("_Client")
 
-# A library, the class of its clients, and the module here that serves it.
+# A library, the class of its clients, and the module here that patches it.
 _LIBRARIES = {
     "requests": ("Session", "requests"),
     "httpx": ("BaseClient", "httpx"),

@@ -8,27 +8,22 @@ from typing import Any
 
 from ..control import Address
 from ..errors import SidecarError
+from ..patching import wrap_method
 from .hop import Hop
 
 
 def patch(aiohttp: Any, also: Collection[Address]) -> None:
-    original = aiohttp.ClientSession._request
-
-    @functools.wraps(original)
-    async def request(session: Any, *args: Any, **kwargs: Any) -> Any:
-        return await _request(functools.partial(original, session), session, also, *args, **kwargs)
-
-    aiohttp.ClientSession._request = request
+    wrap_method(aiohttp.ClientSession, "_request", functools.partial(_request, also))
 
 
 def attach(session: Any, also: Collection[Address]) -> None:
-    # Not the session's own middlewares, which a call that names some replaces.
+    # Adding to the session's middlewares would not do, because a call can replace them with its own.
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # in debug mode, aiohttp frowns on any new attribute
-        session._request = functools.partial(_request, session._request, session, also)
+        warnings.simplefilter("ignore", DeprecationWarning)  # in debug mode, aiohttp warns about any new attribute
+        session._request = functools.partial(_request, also, session._request, session)
 
 
-async def _request(send: Callable[..., Any], session: Any, also: Collection[Address], *args: Any, **kwargs: Any) -> Any:
+async def _request(also: Collection[Address], send: Callable[..., Any], session: Any, *args: Any, **kwargs: Any) -> Any:
     if not hasattr(session, "_middlewares"):
         raise SidecarError("The sidecar's package needs aiohttp 3.12 or later. Nothing was sent.")
     if not hasattr(session.connector, "path"):  # a Unix socket or a named pipe is neither sidecar nor upstream

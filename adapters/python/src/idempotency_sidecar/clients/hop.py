@@ -1,9 +1,9 @@
-"""Decides what one request may carry. It is asked below a client's redirects, so each hop is judged by itself."""
+"""Decides which headers one request gets. It runs below a client's redirect handling, once for each hop."""
 
 from collections.abc import Collection
 from typing import Any
 
-from .. import control, place
+from .. import context, control
 from ..control import Address
 from ..errors import Unguarded
 
@@ -11,21 +11,21 @@ _READS = ("GET", "HEAD", "OPTIONS")
 
 
 class Hop:
-    """A request that is about to go to `url`, by way of `proxy`. Making one may ask the sidecar, and so block."""
+    """A request that is about to go to `url`, by way of `proxy`. The constructor may block on the sidecar."""
 
     def __init__(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> None:
         self._sidecar = control.find()
         self.headers: dict[str, str] = {}
-        self._seen = self._is_seen(method.upper(), url, proxy, also)
-        if self._seen:
-            here = place.current()
+        self._inspected = self._is_inspected(method.upper(), url, proxy, also)
+        if self._inspected:
+            here = context.current()
             self.headers = here.headers() | ({} if proxy else control.token_header())
             self._call = ("call", here, method, url)
 
-    def _is_seen(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> bool:
+    def _is_inspected(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> bool:
         sidecar, target = self._sidecar, control.address_of(url)
         if proxy and sidecar.is_at(control.address_of(proxy)):
-            return not url.lower().startswith(("https:", "wss:")) or sidecar.opens(target)
+            return not url.lower().startswith(("https:", "wss:")) or sidecar.intercepts(target)
         own = sidecar.is_at(target) or target in also
         if own and not proxy:
             return True
@@ -41,17 +41,17 @@ class Hop:
         return False
 
     def answered(self, status: int, headers: Any) -> None:
-        """Notes a call that was told to wait, since an SDK raises that as an error like any other."""
-        if not self._seen:
+        """Keeps the run open if the call was told to wait. An SDK raises that response like any other error."""
+        if not self._inspected:
             return
         call = (*self._call, headers.get("Sidecar-Effect"))  # calls to one URL can be different effects
         if status == 409 and headers.get("Sidecar-Outcome") == "refused" and headers.get("Retry-After"):
-            place.hold(call, lambda: "a call waits for approval, or for another that is under way")
+            context.add_blocker(call, lambda: "a call waits for approval, or for another that is under way")
         else:
-            place.release(call)
-            place.release((*self._call, None))  # a wait that named no effect
+            context.remove_blocker(call)
+            context.remove_blocker((*self._call, None))  # a wait that named no effect
 
     def failed(self) -> None:
         """Raises SidecarDown if that is why the request failed."""
-        if self._seen:
+        if self._inspected:
             self._sidecar.ask("GET", "healthz")

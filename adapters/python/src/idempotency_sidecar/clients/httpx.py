@@ -5,20 +5,13 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ..control import Address
+from ..patching import wrap_method
 from .hop import Hop
 
 
 def patch(httpx: Any, also: Collection[Address]) -> None:
-    plain, awaited = httpx.HTTPTransport.handle_request, httpx.AsyncHTTPTransport.handle_async_request
-
-    def handle_request(transport: Any, request: Any) -> Any:
-        return _send(functools.partial(plain, transport), transport, also, request)
-
-    async def handle_async_request(transport: Any, request: Any) -> Any:
-        return await _asend(functools.partial(awaited, transport), transport, also, request)
-
-    httpx.HTTPTransport.handle_request = handle_request
-    httpx.AsyncHTTPTransport.handle_async_request = handle_async_request
+    wrap_method(httpx.HTTPTransport, "handle_request", functools.partial(_send, also))
+    wrap_method(httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_asend, also))
 
 
 def attach(client: Any, also: Collection[Address]) -> None:
@@ -27,17 +20,17 @@ def attach(client: Any, also: Collection[Address]) -> None:
         raise TypeError("attach() cannot tell where this client's own transport sends its calls. Use install().")
     for t in transports:
         if hasattr(t, "handle_request"):
-            t.handle_request = functools.partial(_send, t.handle_request, t, also)
+            t.handle_request = functools.partial(_send, also, t.handle_request, t)
         else:
-            t.handle_async_request = functools.partial(_asend, t.handle_async_request, t, also)
+            t.handle_async_request = functools.partial(_asend, also, t.handle_async_request, t)
 
 
-def _send(send: Callable[[Any], Any], transport: Any, also: Collection[Address], request: Any) -> Any:
+def _send(also: Collection[Address], send: Callable[[Any], Any], transport: Any, request: Any) -> Any:
     if getattr(transport._pool, "_uds", None):
         return send(request)
     hop = _hop(transport, also, request)
     try:
-        response = send(_marked(request, hop))
+        response = send(_with_headers(request, hop))
     except Exception:
         hop.failed()
         raise
@@ -45,14 +38,14 @@ def _send(send: Callable[[Any], Any], transport: Any, also: Collection[Address],
     return response
 
 
-async def _asend(send: Callable[[Any], Any], transport: Any, also: Collection[Address], request: Any) -> Any:
+async def _asend(also: Collection[Address], send: Callable[[Any], Any], transport: Any, request: Any) -> Any:
     from anyio import to_thread  # httpx brings it, and also runs on Trio
 
     if getattr(transport._pool, "_uds", None):
         return await send(request)
     hop = await to_thread.run_sync(_hop, transport, also, request)
     try:
-        response = await send(_marked(request, hop))
+        response = await send(_with_headers(request, hop))
     except Exception:
         await to_thread.run_sync(hop.failed)
         raise
@@ -69,8 +62,8 @@ def _hop(transport: Any, also: Collection[Address], request: Any) -> Hop:
     return Hop(request.method, target, proxy, also)
 
 
-def _marked(request: Any, hop: Hop) -> Any:
-    """A redirect is built from the caller's request, which must stay bare."""
+def _with_headers(request: Any, hop: Hop) -> Any:
+    """Returns a copy with the sidecar's headers. Redirects are built from the original, so it must not have them."""
     if not hop.headers:
         return request
     marked = object.__new__(type(request))  # copy.copy would drop the body, as pickling does

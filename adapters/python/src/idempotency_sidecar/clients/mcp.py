@@ -5,7 +5,7 @@ import inspect
 import warnings
 from typing import Any
 
-from ..place import current
+from ..context import current
 
 
 def patch(session: Any) -> None:
@@ -13,7 +13,7 @@ def patch(session: Any) -> None:
     takes_meta = "meta" in inspect.signature(call_tool).parameters
 
     @functools.wraps(call_tool)
-    async def placed(*args: Any, **kwargs: Any) -> Any:
+    async def with_meta(*args: Any, **kwargs: Any) -> Any:
         place = current()
         own = {"idempotency-sidecar/run": place.run, "idempotency-sidecar/step": place.step}
         own = {name: value for name, value in own.items() if value}
@@ -23,4 +23,4 @@ def patch(session: Any) -> None:
             warnings.warn("This mcp is too old to tell the sidecar a tool call's run. Upgrade it.", stacklevel=2)
         return await call_tool(*args, **kwargs)
 
-    session.ClientSession.call_tool = placed
+    session.ClientSession.call_tool = with_meta

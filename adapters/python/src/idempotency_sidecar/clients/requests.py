@@ -1,25 +1,19 @@
 """requests, at its transport adapters."""
 
-import functools
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ..control import Address
+from ..patching import wrap_method
 from .hop import Hop
 
 
 def patch(requests: Any, also: Collection[Address]) -> None:
-    original = requests.adapters.HTTPAdapter.send
-
-    @functools.wraps(original)
-    def send(adapter: Any, *args: Any, **kwargs: Any) -> Any:
-        return _send(functools.partial(original, adapter), also, *args, **kwargs)
-
-    requests.adapters.HTTPAdapter.send = send
+    wrap_method(requests.adapters.HTTPAdapter, "send", lambda send, _, *a, **kw: _send(send, also, *a, **kw))
 
 
 def attach(session: Any, also: Collection[Address]) -> None:
-    find = session.get_adapter  # rather than the adapters, so that one which is mounted later is covered too
+    find = session.get_adapter  # wrapping the lookup also covers adapters that are mounted later
     session.get_adapter = lambda url: _Adapter(find(url), also)
 
 
@@ -41,7 +35,7 @@ def _send(send: Callable[..., Any], also: Collection[Address], request: Any, *ar
 
     proxies = args[4] if len(args) > 4 else kwargs.get("proxies")
     hop = Hop(request.method, request.url, select_proxy(request.url, proxies), also)
-    marked = request.copy()  # a redirect is built from the caller's request, which must stay bare
+    marked = request.copy()  # redirects are built from the original, so it must not get the headers
     for name, value in hop.headers.items():
         marked.headers.setdefault(name, value)
     try:

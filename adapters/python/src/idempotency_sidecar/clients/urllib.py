@@ -6,17 +6,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from ..control import Address
+from ..patching import wrap_method
 from .hop import Hop
 
 
 def patch(module: Any, also: Collection[Address]) -> None:
-    original = module.AbstractHTTPHandler.do_open
-
-    @functools.wraps(original)
-    def do_open(handler: Any, *args: Any, **kwargs: Any) -> Any:
-        return _open(functools.partial(original, handler), also, *args, **kwargs)
-
-    module.AbstractHTTPHandler.do_open = do_open
+    wrap_method(module.AbstractHTTPHandler, "do_open", lambda send, _, *a, **kw: _open(send, also, *a, **kw))
 
 
 def attach(opener: Any, also: Collection[Address]) -> None:

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
-_LONGEST_STEP = 1024
+_MAX_STEP_LENGTH = 1024
 
 
 @dataclass(frozen=True)
@@ -23,17 +23,17 @@ class Place:
     step: str | None
 
     def headers(self) -> dict[str, str]:
-        """Gives Sidecar-Run and Sidecar-Step. Put them only on a call that goes to the sidecar."""
+        """Returns Sidecar-Run and Sidecar-Step. Put them only on a call that goes to the sidecar."""
         values = {"Sidecar-Run": self.run, "Sidecar-Step": self.step}
         return {name: quote(value, safe="/:|") for name, value in values.items() if value}
 
 
 @dataclass(frozen=True)
 class Block:
-    """A `with run(...)`. Each of its holds gives a reason why the run must not end yet, or None."""
+    """A `with run(...)`. Each of its blockers returns a reason why the run must not end yet, or None."""
 
     run: str
-    holds: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
+    blockers: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,17 @@ _names: ContextVar[tuple[str, ...]] = ContextVar("sidecar_steps", default=())
 
 
 def current() -> Place:
-    """Gives the run and the step that a call made here would carry."""
+    """Returns the run and the step that a call made here would carry."""
     thread, parts = _in_langgraph()
     tool = tool_call.get()
     path = "/".join(part for part in (*parts, tool.step if tool else None, *_names.get()) if part)
-    if len(path) > _LONGEST_STEP:
-        path = path[: _LONGEST_STEP - 65] + "#" + hashlib.sha256(path.encode()).hexdigest()
+    if len(path) > _MAX_STEP_LENGTH:
+        path = path[: _MAX_STEP_LENGTH - 65] + "#" + hashlib.sha256(path.encode()).hexdigest()
     return Place(given_run() or thread or (tool.run if tool else None), path or None)
 
 
 def given_run() -> str | None:
-    """Gives the run that the user named. It outranks a framework's, or `sidecar run` would abort an empty run."""
+    """Returns the user's run. It overrides a framework's run, or else `sidecar run` would abort an empty run."""
     entered = blocks.get()
     return entered[-1].run if entered else unquote(os.environ.get("SIDECAR_RUN", "")) or None
 
@@ -102,15 +102,15 @@ def in_tool(step: str) -> Iterator[None]:
         leave_tool(step)
 
 
-def hold(key: Hashable, why: Callable[[], str | None]) -> None:
+def add_blocker(key: Hashable, why: Callable[[], str | None]) -> None:
     """Keeps the surrounding runs from ending for as long as `why` gives a reason."""
     for block in blocks.get():
-        block.holds[key] = why
+        block.blockers[key] = why
 
 
-def release(key: Hashable) -> None:
+def remove_blocker(key: Hashable) -> None:
     for block in blocks.get():
-        block.holds.pop(key, None)
+        block.blockers.pop(key, None)
 
 
 def _in_langgraph() -> tuple[str | None, tuple[str | None, ...]]:

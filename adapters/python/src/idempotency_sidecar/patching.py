@@ -1,12 +1,27 @@
-"""Runs code once a module is imported, so that the order of imports does not matter and none is forced."""
+"""Patches other libraries as they are imported. The order of imports does not matter, and no import is forced."""
 
+import functools
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+
+def wrap_method(cls: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a method with `wrapper`, which is given the bound original, the instance, and the call's arguments."""
+    original = getattr(cls, name)
+
+    def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return wrapper(functools.partial(original, self), self, *args, **kwargs)
+
+    async def async_method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return await method(self, *args, **kwargs)
+
+    setattr(cls, name, functools.wraps(original)(async_method if inspect.iscoroutinefunction(wrapper) else method))
 
 
 def when_imported(name: str, then: Callable[[], None]) -> None:
