@@ -59,11 +59,11 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	for err == nil && run.Pending() && waitToPoll(waitCtx) {
 		run, err = s.sidecar.Run(ctx, s.Run)
 	}
-	if client.IsRefusal(err, problem.NotFound) {
-		return nil // it has no effect yet
-	} else if err != nil {
+	switch {
+	case client.IsRefusal(err, problem.NotFound): // the run has no effect yet
+	case err != nil:
 		s.printf("How the run ended is not known: %v. With a sidecar up, run: sidecar runs show %s", err, s.quotedRun())
-	} else {
+	default:
 		s.reportRun(run)
 	}
 	return nil
