@@ -62,7 +62,7 @@ func (r *Runs) process(id string, entry ledger.Entry, step func(*effectWorker, *
 
 // sleepUntil ends early if the effect changes.
 func (w *effectWorker) sleepUntil(t time.Time) {
-	w.Tasks.Sleep(w.changed, min(t.Sub(w.Tasks.Now()), policy.MaxPause))
+	w.Tasks.Sleep(w.changed, min(t.Sub(w.Tasks.Now()), policy.MaxBackoff))
 }
 
 // awaitSend waits a while for a send to end, or makes its effect unknown if nobody is left to record it.

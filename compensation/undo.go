@@ -236,7 +236,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 // failure adds the route's limit and the backoff.
 func (a *attempt) failure(f lifecycle.FailUndo) (event lifecycle.Event, mayHaveActed bool) {
 	a.span.Set(tracing.Reason, f.Reason).Fail("undo-failed")
-	f.MaxAttempts, f.Pause = a.route.Undo.Attempts, max(f.Pause, sched.Backoff(policy.FirstPause, a.Undo.Attempts-1, policy.MaxPause))
+	f.MaxAttempts, f.Pause = a.route.Undo.Attempts, max(f.Pause, sched.Backoff(policy.MinBackoff, a.Undo.Attempts-1, policy.MaxBackoff))
 	return f, f.InDoubt
 }
 

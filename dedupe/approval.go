@@ -19,7 +19,7 @@ func (c *call) requestApproval(v verdict) error {
 	d.Credentials, d.Denial = nil, c.denial
 	// What could not be checked is never approved by a timeout.
 	event := lifecycle.RequestApproval{
-		Reason: c.approval.Reason, Approval: lifecycle.Approval{Timeout: rule.Timeout, DenialTTL: c.Route.TTL, ApproveOnTimeout: rule.ByDefault && !c.approval.Doubtful},
+		Reason: c.approval.Reason, Approval: lifecycle.Approval{Timeout: rule.Timeout, DenialTTL: c.Route.TTL, ApproveOnTimeout: rule.ApproveOnTimeout && !c.approval.Unevaluable},
 	}
 	if v.otherContext != nil {
 		event.Reason += ". An earlier request was the same except for " + namesOf(v.otherContext) + ". " + strings.TrimSuffix(c.contextAdvice(v.otherContext), ".")

@@ -79,11 +79,11 @@ func (c *call) sameTenant(r ledger.Reader, e *ledger.Effect) error {
 	if _, found := c.Headers().Credentials.Lookup("cookie"); found {
 		return problem.New(problem.CredentialsChanged,
 			"This key was first used with other credentials, and this call's cookies count among them. If it is a retry, send the first call's cookies. "+
-				"If each session is another customer, set `tenant: credentials` on upstream %q, and keep a call's cookies the same in its retries.", up.Name).AboutAnothers(e.ID)
+				"If each session is another customer, set `tenant: credentials` on upstream %q, and keep a call's cookies the same in its retries.", up.Name).AboutOtherTenant(e.ID)
 	}
 	return problem.New(problem.CredentialsChanged,
 		"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if one principal's token rotates, "+
-			"or `credentials` if each credential is another customer.", up.Name).AboutAnothers(e.ID)
+			"or `credentials` if each credential is another customer.", up.Name).AboutOtherTenant(e.ID)
 }
 
 func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) {

@@ -8,8 +8,8 @@ import (
 
 // Explanation is what the engine would do with a call.
 type Explanation struct {
-	// Keying is empty if the call has no usable key.
-	Keying string
+	// KeyKind is empty if the call has no usable key.
+	KeyKind string
 	// Outcome is Executed if the call would be sent.
 	Outcome Outcome
 	// Effect is the one that the call is a retry of, if any.
@@ -72,6 +72,6 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 	default:
 		x = ExplainRefusal(unknownProblem(v.effect.ID, "its first send brought no clear answer", false))
 	}
-	x.Keying = string(c.keyKind)
+	x.KeyKind = string(c.keyKind)
 	return x
 }

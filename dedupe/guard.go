@@ -86,7 +86,7 @@ func (c *call) checkDenial(r ledger.Reader) error {
 		return err
 	}
 	if c.sameTenant(r, e) != nil {
-		return problem.New(problem.ApprovalDenied, "Nothing was sent: its approval was denied. Do not send this request again.").AboutAnothers(e.ID)
+		return problem.New(problem.ApprovalDenied, "Nothing was sent: its approval was denied. Do not send this request again.").AboutOtherTenant(e.ID)
 	}
 	return problem.New(problem.ApprovalDenied, "Nothing was sent: %s. Do not send this request again.", e.Reason).About(e.ID)
 }

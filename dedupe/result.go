@@ -53,8 +53,8 @@ func (r Result) discard() {
 
 // RelatedEffect is the effect that the log and the console file the call under. The caller may not have been told of it.
 func (r Result) RelatedEffect() string {
-	if r.Problem != nil && r.Problem.AnothersEffect != "" {
-		return r.Problem.AnothersEffect
+	if r.Problem != nil && r.Problem.OtherTenantEffect != "" {
+		return r.Problem.OtherTenantEffect
 	}
 	return r.Effect
 }

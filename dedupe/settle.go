@@ -128,7 +128,7 @@ func (e *Engine) lookUpFor(s *Settlement, effect *ledger.Effect) error {
 		s.Lookups++
 	default:
 		s.Lookups++
-		s.nextLookup = e.Tasks.Now().Add(sched.Backoff(policy.FirstPause, s.Lookups, policy.MaxPause))
+		s.nextLookup = e.Tasks.Now().Add(sched.Backoff(policy.MinBackoff, s.Lookups, policy.MaxBackoff))
 	}
 	return err
 }

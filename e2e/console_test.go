@@ -38,7 +38,7 @@ func TestConsoleLinkIsGoodForOneSessionAndNothingElse(t *testing.T) {
 	data := []string{"/v1/attention", "/v1/search?q=r", "/v1/duplicates", "/v1/effects", "/v1/runs"}
 	refused(ticket, "GET", data...)
 	session := ticket
-	session.token = adminOK[admin.Pass](ticket, "POST", "/v1/console/session", "").Token
+	session.token = adminOK[admin.IssuedToken](ticket, "POST", "/v1/console/session", "").Token
 	refused(ticket, "POST", "/v1/console/session", "/v1/console/tickets")
 	refused(session, "POST", "/v1/console/session", "/v1/console/tickets")
 	for _, path := range data {
@@ -87,7 +87,7 @@ func TestConsoleKeepsRepeatsAcrossARestartWithoutCredentials(t *testing.T) {
 		t.Errorf("the counts are %+v", got)
 	}
 	for query, want := range map[string][2]int{"search?q=o-1": {0, 1}, "search?q=" + id: {0, 1}, "search?q=Trip-9": {1, 0}, "search?q=o-": {}, "effects?q=RIP-": {0, 1}, "effects?q=nothing": {}} {
-		if found := adminOK[admin.Found](a, "GET", "/v1/"+query, ""); [2]int{len(found.Runs), len(found.Effects)} != want {
+		if found := adminOK[admin.SearchResult](a, "GET", "/v1/"+query, ""); [2]int{len(found.Runs), len(found.Effects)} != want {
 			t.Errorf("%s found %+v", query, found)
 		}
 	}
@@ -145,7 +145,7 @@ func TestTheDemoLeavesAFilledConsoleOpen(t *testing.T) {
 	for lines := bufio.NewScanner(out); ticket == "" && lines.Scan(); {
 		base, ticket, _ = strings.Cut(strings.TrimSpace(lines.Text()), "#ticket=")
 	}
-	var session admin.Pass
+	var session admin.IssuedToken
 	var waiting admin.Attention
 	testbed.Send(t.Context(), nil, "POST", base+"v1/console/session", "", "Authorization", "Bearer "+ticket).Is(t, http.StatusOK, "").Decode(t, &session)
 	testbed.Send(t.Context(), nil, "GET", base+"v1/attention", "", "Authorization", "Bearer "+session.Token).Is(t, http.StatusOK, "").Decode(t, &waiting)

@@ -50,7 +50,7 @@ func (x *exchange) admit() error {
 		}
 		return p
 	}
-	if x.server.Client.HasSent(x.header) {
+	if x.server.Client.IsLoop(x.header) {
 		return problem.New(problem.BadRequest, "This request has come back to the sidecar that sent it. Check the upstream's url and dial, `proxy`, and any redirection of the sidecar's own connections.")
 	}
 	for _, f := range x.header {

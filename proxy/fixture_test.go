@@ -50,7 +50,7 @@ func start(t *testing.T, yaml string, changes ...func(*Server)) fixture {
 	store := must(badger.Open(t.TempDir(), badger.Options{Log: log}))
 	listener := Listener{Listener: must(net.Listen("tcp", "127.0.0.1:0"))}
 	client := upstream.NewClient(64<<10, listener.AddrPort())
-	tools := &mcp.Client{Next: client}
+	tools := &mcp.Client{Transport: client}
 	parts := dedupe.Parts{
 		Ledger:  must(ledger.Open(store, ledger.Options{Keys: must(secret.NewKeyring("a secret of some length, for a test")), Scheduler: sched.System{}})),
 		Current: compiled.AsCurrent(), Sender: tools, Tasks: sched.NewGroup(sched.System{}, log), Log: log,

@@ -80,7 +80,7 @@ func (f http1) disableKeepAlive()            { f.ctx.SetConnectionClose() }
 
 func (f http1) trailer() (fields wire.Header) {
 	for line := range strings.Lines(string(f.ctx.Request.Header.TrailerHeader())) {
-		if name, value, ok := strings.Cut(line, ":"); ok && !wire.IsOwnHop(name) {
+		if name, value, ok := strings.Cut(line, ":"); ok && !wire.IsNeverForwarded(name) {
 			fields = append(fields, wire.Field{Name: name, Value: strings.TrimSpace(value)})
 		}
 	}
@@ -185,7 +185,7 @@ func (f http1) withTrailer(answer *upstream.Answer) io.ReadCloser {
 		return answer.Body
 	}
 	h := &f.ctx.Response.Header
-	for _, names := range answer.Announced {
+	for _, names := range answer.TrailerNames {
 		_ = h.AddTrailer(names) // it leaves out the names that HTTP forbids there
 	}
 	return &trailerStream{answer.Body, answer, h}

@@ -46,7 +46,7 @@ func (x *toolExchange) observe(caller *mcp.Caller) {
 	x.would = &o.Explanation
 	x.conn.client.setState(connPinned)
 	defer x.conn.client.setState(connActive)
-	answer, err := upstream.Fetch(caller, x.upstreamRequest(x.call.Request), mcp.LongestMessage)
+	answer, err := upstream.Fetch(caller, x.upstreamRequest(x.call.Request), mcp.MaxMessageSize)
 	x.result = dedupe.Result{Outcome: o.End(answer, err), Answer: answer}
 	if upstream.IsNotSent(err) {
 		x.result.Problem = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))

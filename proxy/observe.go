@@ -41,7 +41,7 @@ func (x *exchange) observe() error {
 		return x.forwardFailure(err)
 	}
 	response := &wire.Response{Status: answer.Status, Header: answer.Header}
-	if answer.Switched == nil && (answer.Arrived || x.call.Route.HasOutcome()) {
+	if answer.Switched == nil && (answer.Buffered || x.call.Route.HasOutcome()) {
 		prefix, whole, err := answer.ReadUpTo(int64(x.policy.Limits.ResponseBody))
 		if err != nil {
 			_ = answer.Body.Close()

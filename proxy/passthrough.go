@@ -65,7 +65,7 @@ func (x *exchange) forwardResponse(answer *upstream.Answer) error {
 	if x.stream != nil && !x.stream.eof.Load() && !x.bodyRead {
 		x.closeAfterResponse() // the upstream has answered early, and may never take the rest
 	}
-	if !answer.Arrived {
+	if !answer.Buffered {
 		x.writeHead(answer.Status, answer.Reason, answer.Header)
 		x.framing.setStream(x.framing.withTrailer(answer), answer.Size)
 		return nil

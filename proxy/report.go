@@ -70,7 +70,7 @@ func (x *exchange) finish() {
 		add("why", x.would.Reason)
 	}
 	add("reason", r.Reason)
-	if r.Problem != nil && !r.Problem.Quotes {
+	if r.Problem != nil && !r.Problem.QuotesRequest {
 		add("reason", r.Problem.Detail)
 		if r.Problem.Cause != nil {
 			level = slog.LevelError

@@ -1,18 +1,19 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
+	"io"
 	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 func effectsCommand() *cobra.Command {
@@ -93,7 +94,7 @@ func readBodyFlag(value string) (string, error) {
 	defer func() { _ = f.Close() }()
 	content, err := payload.ReadFile(f)
 	if err == nil {
-		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+		content, err = io.ReadAll(bom.NewReader(bytes.NewReader(content)))
 	}
 	return string(content), err
 }

@@ -114,5 +114,5 @@ func explainRequest(cmd *cobra.Command, request explain.Request, offline bool) (
 	if err != nil {
 		return report, err
 	}
-	return explain.AsFirst(compiled, request)
+	return explain.Offline(compiled, request)
 }

@@ -121,7 +121,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 		}
 	}
 	client := upstream.NewClient(max(int(cfg.Limits.Headers), 64<<10), own...)
-	front.Client, front.Tools, client.Offline = client, &mcp.Client{Next: client}, playback != nil
+	front.Client, front.Tools, client.Offline = client, &mcp.Client{Transport: client}, playback != nil
 	parts.Sender = front.Tools
 	s.onClose(client.Close)
 

@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -120,7 +121,7 @@ func sameFile(a, b string) bool {
 }
 
 func sameCertificate(a, b []byte) bool {
-	first, _ := pem.Decode(bytes.TrimPrefix(a, []byte("\uFEFF")))
+	first, _ := pem.Decode(bom.Trim(a))
 	second, _ := pem.Decode(b)
 	return first != nil && second != nil && bytes.Equal(first.Bytes, second.Bytes)
 }

@@ -86,6 +86,6 @@ type ConsoleLink struct {
 
 // ConsoleLink puts a ticket in the URL's fragment, which a browser sends neither to a server nor in a Referer.
 func (c Client) ConsoleLink(ctx context.Context, by string) (ConsoleLink, error) {
-	ticket, err := Post[admin.Pass](ctx, c, Path("console", "tickets"), admin.Visitor{By: by})
+	ticket, err := Post[admin.IssuedToken](ctx, c, Path("console", "tickets"), admin.TicketRequest{By: by})
 	return ConsoleLink{"http://" + DialAddress(c.Address, "localhost") + "/#ticket=" + url.QueryEscape(ticket.Token), ticket.ExpiresAt}, err
 }

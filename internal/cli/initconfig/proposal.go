@@ -86,7 +86,7 @@ func (d *apiProposal) writeUpstream(p *yamlWriter) {
 	var rotates bool
 	for _, s := range d.Schemes() {
 		rotates = rotates || s.Type == "oauth2" || s.Type == "openIdConnect"
-		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsOwnHop(s.Name) &&
+		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsNeverForwarded(s.Name) &&
 			!wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
 		if credential := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !slices.Contains(credentials, credential) {
 			credentials = append(credentials, credential)

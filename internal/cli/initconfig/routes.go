@@ -90,7 +90,7 @@ var keyName = regexp.MustCompile(`(?i)^(([a-z0-9]+[-_]?)*idempoten(cy|ce|t)[-_]?
 
 func (r *route) findKey() {
 	for _, p := range r.Parameters {
-		if p.In == "header" && keyName.MatchString(p.Name) && !wire.IsOwnHop(p.Name) {
+		if p.In == "header" && keyName.MatchString(p.Name) && !wire.IsNeverForwarded(p.Name) {
 			r.keyIn, r.keyName = "header", p.Name
 			return
 		}

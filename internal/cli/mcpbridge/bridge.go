@@ -3,7 +3,6 @@
 package mcpbridge
 
 import (
-	"bytes"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -21,6 +20,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -83,7 +83,7 @@ func Run(ctx context.Context, job Job) (status int, err error) {
 		return 0, errors.Join(fmt.Errorf("the server cannot be started: %w", err), first.Close())
 	}
 	go b.stayAttached(attachment, first)
-	tooLong := problem.New(problem.TooLarge, "A message is longer than %d MiB, and was not passed on.", mcp.LongestMessage>>20)
+	tooLong := problem.New(problem.TooLarge, "A message is longer than %d MiB, and was not passed on.", mcp.MaxMessageSize>>20)
 	clientEnded := make(chan struct{})
 	go func() {
 		_ = cmd.Wait() // its state is read below
@@ -129,7 +129,7 @@ func (b *bridge) fromClient(line []byte) {
 		return
 	}
 	// Some servers treat a bare CR as a line end, and would read other messages than the ones parsed here.
-	line = mcp.OneLine(bytes.TrimPrefix(line, []byte("\ufeff")))
+	line = mcp.OneLine(bom.Trim(line))
 	for _, m := range messages {
 		b.server.observeClient(m)
 	}

@@ -30,7 +30,7 @@ func eachLine(r io.Reader, handle func([]byte), tooLong func()) {
 	for in, size := bufio.NewReaderSize(r, 64<<10), 0; ; {
 		piece, err := in.ReadSlice('\n')
 		size += len(piece)
-		if size <= mcp.LongestMessage {
+		if size <= mcp.MaxMessageSize {
 			pieces = append(pieces, bytes.Clone(piece))
 		} else if pieces != nil {
 			pieces = nil

@@ -75,7 +75,7 @@ func (b *bridge) stayAttached(ctx context.Context, conn io.ReadWriteCloser) {
 func (b *bridge) serveFrames(ctx context.Context, conn io.ReadWriteCloser) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	out := &lineWriter{to: conn}
-	mcp.Frames(conn, func(f mcp.Frame) {
+	mcp.ReadFrames(conn, func(f mcp.Frame) {
 		if f.Number == 0 {
 			b.attached.Store(true)
 			return

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // bundleVariables each name a CA bundle that some client trusts. Most clients then ignore their own root certificates.
@@ -93,7 +94,7 @@ func (b *bundle) addFile(path string) error {
 
 // add takes only certificates, so a key that shares their file is never copied.
 func (b *bundle) add(content []byte) (found bool) {
-	content = bytes.ReplaceAll(content, []byte("\uFEFF"), nil)
+	content = bytes.ReplaceAll(content, []byte(bom.Mark), nil)
 	for block, rest := pem.Decode(content); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "CERTIFICATE" || block.Type == "TRUSTED CERTIFICATE" {
 			b.addBlock(block.Type, block.Bytes)

@@ -6,12 +6,13 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 // ReadFile reads a secret or a token, without the BOM or line ending that an editor adds.
 func ReadFile(path string) (string, error) {
 	content, err := os.ReadFile(path)
-	return strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff")), err
+	return strings.TrimSpace(bom.Trim(string(content))), err
 }
 
 // CreateFile makes up a secret or a token, and keeps it in a file that only its owner can read.

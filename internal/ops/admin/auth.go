@@ -34,16 +34,16 @@ const (
 	maxCredentials = 1024
 )
 
-// Pass is a ticket or a session.
-type Pass struct {
+// IssuedToken is a ticket or a session.
+type IssuedToken struct {
 	Token string `json:"token"`
 	// By is the name that the console suggests for decisions.
 	By        string    `json:"by"`
 	ExpiresAt time.Time `json:"expires_at"`
 }
 
-// Visitor is the body of a request for a ticket.
-type Visitor struct {
+// TicketRequest is the body of a request for a ticket.
+type TicketRequest struct {
 	By string `json:"by,omitempty"`
 }
 
@@ -86,7 +86,7 @@ func (s *credentialStore) lookUp(r *http.Request, now time.Time, revoke bool) cr
 }
 
 // issue makes a credential. If the store is full, it first deletes the one that expires soonest.
-func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.Duration) Pass {
+func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.Duration) IssuedToken {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(s.issued) >= maxCredentials {
@@ -95,14 +95,14 @@ func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.
 	}
 	token := rand.Text()
 	s.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(ttl)}
-	return Pass{Token: token, By: by, ExpiresAt: now.Add(ttl).UTC()}
+	return IssuedToken{Token: token, By: by, ExpiresAt: now.Add(ttl).UTC()}
 }
 
 var errUnauthorized = problem.New(problem.Unauthorized,
 	"Send `Authorization: Bearer <token>`, with SIDECAR_ADMIN_TOKEN or the content of admin-token in the data directory.")
 
 func (a *api) issueTicket(r *http.Request) (int, any, error) {
-	var body Visitor
+	var body TicketRequest
 	if err := readBody(r, &body); err != nil {
 		return 0, nil, err
 	}

@@ -100,15 +100,15 @@ func (a *api) duplicates(r *http.Request) (int, any, error) {
 	return http.StatusOK, series, err
 }
 
-// Found lists the runs and effects whose id or key equals the query.
-type Found struct {
+// SearchResult lists the runs and effects whose id or key equals the query.
+type SearchResult struct {
 	Runs    []Run    `json:"runs"`
 	Effects []Effect `json:"effects"`
 }
 
 // search reads only indexes, so it takes the same time in a ledger of any size.
 func (a *api) search(r *http.Request) (int, any, error) {
-	text, found := r.URL.Query().Get("q"), Found{Runs: []Run{}, Effects: []Effect{}}
+	text, found := r.URL.Query().Get("q"), SearchResult{Runs: []Run{}, Effects: []Effect{}}
 	if text == "" {
 		return 0, nil, problem.New(problem.BadRequest, "q must be a run's id, an effect's id or a key.")
 	}

@@ -69,7 +69,7 @@ func summarizeRun(v *ledger.View, run *ledger.Run, withEffects bool) (Run, error
 		if e, err := v.EffectAt(run, entry); err != nil {
 			return shown, err
 		} else if e != nil {
-			shown.Glance = append(shown.Glance, EffectSummary{e.Route, e.State.Label()})
+			shown.FirstEffects = append(shown.FirstEffects, EffectSummary{e.Route, e.State.Label()})
 		}
 	}
 	return shown, err

@@ -27,6 +27,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -189,7 +190,7 @@ func readBody(r *http.Request, into any) error {
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return problem.New(problem.TooLarge, "The body is past limits.response_body, or for a request to explain, limits.request_body.")
 	}
-	content = bytes.TrimSpace(bytes.TrimPrefix(content, []byte("\ufeff")))
+	content = bytes.TrimSpace(bom.Trim(content))
 	if err == nil && len(content) > 0 {
 		dec := json.NewDecoder(bytes.NewReader(content))
 		dec.DisallowUnknownFields()

@@ -96,8 +96,8 @@ type Run struct {
 	History  []Event         `json:"history"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted bool `json:"aborted,omitempty"`
-	// Glance lists the run's first effects, if the request asked for them.
-	Glance []EffectSummary `json:"glance,omitempty"`
+	// FirstEffects lists the run's first effects, if the request asked for them.
+	FirstEffects []EffectSummary `json:"glance,omitempty"`
 }
 
 type EffectSummary struct {

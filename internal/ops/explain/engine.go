@@ -26,8 +26,8 @@ func Live(engine *dedupe.Engine, servers func(upstream string) []string) func(Re
 	}
 }
 
-// AsFirst explains a request from a config alone, as the first call that a new sidecar gets.
-func AsFirst(p *policy.Policy, request Request) (Report, error) {
+// Offline explains a request from a config alone, as the first call that a new sidecar gets.
+func Offline(p *policy.Policy, request Request) (Report, error) {
 	keys, err := secret.NewKeyring(rand.Text())
 	if err != nil {
 		return Report{}, err

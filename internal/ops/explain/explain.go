@@ -135,8 +135,8 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 			}
 		}
 	}
-	if x.Keying != "" {
-		r.Key = keyOf(call, lifecycle.KeyKind(x.Keying))
+	if x.KeyKind != "" {
+		r.Key = keyOf(call, lifecycle.KeyKind(x.KeyKind))
 		r.Reason += serverNote
 	}
 	return nil

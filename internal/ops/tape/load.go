@@ -13,9 +13,8 @@ import (
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -40,7 +39,7 @@ func Load(file string) (*Tape, error) {
 	if info, err := f.Stat(); err == nil && info.Size() > MaxSize {
 		return nil, tooLarge
 	}
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), MaxSize+1))
+	content, err := io.ReadAll(io.LimitReader(bom.NewReader(f), MaxSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("the tape cannot be read: %w", err)
 	} else if len(content) > MaxSize {

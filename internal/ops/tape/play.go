@@ -63,11 +63,11 @@ func (c Call) scrubber() *scrub.Scrubber {
 
 // otherTargets lists the target headers of the call for which an entry has another value, or none.
 func (c Call) otherTargets(s *scrub.Scrubber, rec *recording) (found []fingerprint.Difference) {
-	asked := new(headers.Rules).Sort(c.Request.Header).Targets
+	asked := new(headers.Rules).Classify(c.Request.Header).Targets
 	if c.Matched != nil {
 		asked = c.Matched.Headers().Targets
 	}
-	recorded := s.Header(new(headers.Rules).Sort(rec.request.Header).Targets)
+	recorded := s.Header(new(headers.Rules).Classify(rec.request.Header).Targets)
 	for _, f := range s.Header(asked) {
 		if was := recorded.Get(f.Name); was != f.Value {
 			found = append(found, fingerprint.NewDifference("header."+f.Name, strconv.Quote(was), strconv.Quote(f.Value)))
@@ -148,11 +148,15 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 func (t *Tape) next(c Call, same []*recording) *recording {
 	key := c.Request.Header.Get(wire.HeaderKey)
 	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
-	asked := rules.Sort(c.Request.Header)
+	asked := rules.Classify(c.Request.Header)
 	for _, preferred := range []func(*recording) bool{
 		func(rec *recording) bool { return rec.answer != nil },
-		func(rec *recording) bool { return slices.Equal(rules.Sort(rec.request.Header).Targets, asked.Targets) },
-		func(rec *recording) bool { return slices.Equal(rules.Sort(rec.request.Header).Context, asked.Context) },
+		func(rec *recording) bool {
+			return slices.Equal(rules.Classify(rec.request.Header).Targets, asked.Targets)
+		},
+		func(rec *recording) bool {
+			return slices.Equal(rules.Classify(rec.request.Header).Context, asked.Context)
+		},
 		func(rec *recording) bool { return rec.from.Step == c.Step },
 		func(rec *recording) bool { return rec.request.Header.Get(wire.HeaderKey) == key },
 	} {
@@ -222,7 +226,7 @@ func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, ask
 	miss := problem.New(problem.NotOnTape, "This call is not on the tape, and nothing was sent. The nearest is entry %d, %s %s: %s. "+
 		"Record the run again, or list what may vary in the route's fingerprint.ignore.",
 		nearest.number, nearest.request.Method, displayPath(scrubber, path), cmp.Or(strings.Join(shown, "; "), "it differs in what is not shown"))
-	miss.Quotes = true
+	miss.QuotesRequest = true
 	return miss
 }
 

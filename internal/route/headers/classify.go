@@ -20,9 +20,9 @@ type Rules struct {
 	Fingerprinted, Ignored []string
 }
 
-// Sorted is a request's headers by kind. Noise, which may change on any retry, is left out. Except in Carried, each
+// Classified is a request's headers by kind. Noise, which may change on any retry, is left out. Except in Carried, each
 // name is in lower case and appears once, and the fields are in the order of their names.
-type Sorted struct {
+type Classified struct {
 	// Secrets are the credentials as they were sent, including those that are not compared.
 	Secrets wire.Header
 	// Credentials are the parts of the secrets that identify the caller, and stay the same on a retry.
@@ -35,13 +35,13 @@ type Sorted struct {
 	Carried wire.Header
 }
 
-// Sort classifies a request's headers.
-func (r *Rules) Sort(header wire.Header) Sorted {
-	var s Sorted
+// Classify classifies a request's headers.
+func (r *Rules) Classify(header wire.Header) Classified {
+	var s Classified
 	for _, f := range header {
 		name := strings.ToLower(f.Name)
 		certainCredential := isStandardCredential(name) || wire.NameIn(name, r.Credentials)
-		if wire.IsOwnHop(name) || wire.NameIn(name, r.Keys) && !certainCredential {
+		if wire.IsNeverForwarded(name) || wire.NameIn(name, r.Keys) && !certainCredential {
 			continue
 		}
 		class, fingerprinted := classOf(name), wire.NameIn(name, r.Fingerprinted)

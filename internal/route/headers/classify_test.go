@@ -10,12 +10,12 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-func sort(rules headers.Rules, pairs ...string) headers.Sorted {
+func sort(rules headers.Rules, pairs ...string) headers.Classified {
 	var header wire.Header
 	for pair := range slices.Chunk(pairs, 2) {
 		header = append(header, wire.Field{Name: pair[0], Value: pair[1]})
 	}
-	return rules.Sort(header)
+	return rules.Classify(header)
 }
 
 func kindOf(rules headers.Rules, name string) string {

@@ -75,9 +75,9 @@ func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
 }
 
 // Headers is the call's headers by kind.
-func (c *Call) Headers() *headers.Sorted {
+func (c *Call) Headers() *headers.Classified {
 	if c.sorted == nil {
-		c.sorted = new(c.Route.headerRules.Sort(c.Request.Header))
+		c.sorted = new(c.Route.headerRules.Classify(c.Request.Header))
 	}
 	return c.sorted
 }
@@ -87,7 +87,7 @@ func (c *Call) Server() string { return c.Request.Header.Get(wire.HeaderServer) 
 
 // HasTargetsOf reports whether a stored request has the same target headers as the call.
 func (c *Call) HasTargetsOf(stored *wire.Request) bool {
-	return slices.Equal(c.Route.headerRules.Sort(stored.Header).Targets, c.Headers().Targets)
+	return slices.Equal(c.Route.headerRules.Classify(stored.Header).Targets, c.Headers().Targets)
 }
 
 var (
@@ -98,7 +98,7 @@ var (
 // ContextDifferences lists the context headers in which the call differs from a stored request. Both are classified by
 // the current rules, so a header that the route now ignores no longer counts.
 func (c *Call) ContextDifferences(stored *wire.Request) (found []fingerprint.Difference) {
-	first, now := c.Route.headerRules.Sort(stored.Header).Context, c.Headers().Context
+	first, now := c.Route.headerRules.Classify(stored.Header).Context, c.Headers().Context
 	var names []string
 	for _, f := range slices.Concat(first, now) {
 		if !slices.Equal(first.Values(f.Name), now.Values(f.Name)) {

@@ -61,5 +61,5 @@ func (c *Call) HasFormat2CredentialsOf(stored *wire.Request, kept Credentials) b
 		}
 		header[i].Value = value
 	}
-	return slices.Equal(c.Route.headerRules.Sort(header).Credentials, c.Headers().Credentials)
+	return slices.Equal(c.Route.headerRules.Classify(header).Credentials, c.Headers().Credentials)
 }

@@ -29,9 +29,9 @@ type Guards struct {
 // Approval is a route's `approval`.
 type Approval struct {
 	Timeout time.Duration
-	// ByDefault is true if a timeout approves the call.
-	ByDefault bool
-	when      *expr
+	// ApproveOnTimeout is true if a timeout approves the call.
+	ApproveOnTimeout bool
+	when             *expr
 }
 
 // Defer is a route's `defer`.
@@ -44,7 +44,7 @@ type Defer struct {
 func (c *compiler) guards(r *config.Route) Guards {
 	g := Guards{Limit: r.Limit, Read: r.Read, lockText: r.Lock.Value, require: c.condition(r.Require, callVariables()), lock: c.template(r.Lock, callVariables())}
 	if a := r.Approval; a != nil {
-		g.Approval = &Approval{Timeout: a.Timeout.Std(), ByDefault: a.OnTimeout.Value == "approve", when: c.condition(a.When, callVariables())}
+		g.Approval = &Approval{Timeout: a.Timeout.Std(), ApproveOnTimeout: a.OnTimeout.Value == "approve", when: c.condition(a.When, callVariables())}
 	}
 	if d := r.Defer; d != nil {
 		g.Defer = &Defer{Attempts: d.Attempts, status: d.Status}
@@ -112,8 +112,8 @@ func (c *Call) CheckRequire() error {
 type ApprovalNeed struct {
 	// Reason is empty if the call needs no approval.
 	Reason string
-	// Doubtful is true if `when` could not be evaluated.
-	Doubtful bool
+	// Unevaluable is true if `when` could not be evaluated.
+	Unevaluable bool
 }
 
 // NeedsApproval evaluates the route's `approval`.
@@ -125,7 +125,7 @@ func (c *Call) NeedsApproval() ApprovalNeed {
 		return ApprovalNeed{Reason: "its route always needs approval"}
 	}
 	if holds, err := c.evalGuard(a.when); err != nil {
-		return ApprovalNeed{Reason: "it needs approval, because approval.when cannot be checked: " + err.Error(), Doubtful: true}
+		return ApprovalNeed{Reason: "it needs approval, because approval.when cannot be checked: " + err.Error(), Unevaluable: true}
 	} else if holds {
 		return ApprovalNeed{Reason: "it needs approval, because `" + a.when.text + "` is true"}
 	}

@@ -120,7 +120,7 @@ type Call struct {
 	Path wire.Path
 
 	// These two are computed when they are first needed.
-	sorted    *headers.Sorted
+	sorted    *headers.Classified
 	shownPath string
 
 	params  map[string]string

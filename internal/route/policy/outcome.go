@@ -90,8 +90,8 @@ func (r *Route) StoresRejection(status int) bool {
 
 // The bounds of the back-off between the tries of an undo or a deferred send.
 const (
-	FirstPause = 100 * time.Millisecond
-	MaxPause   = time.Minute
+	MinBackoff = 100 * time.Millisecond
+	MaxBackoff = time.Minute
 )
 
 // RetryAfter is the pause that an answer asks for, within bounds. The answer may be nil.
@@ -103,7 +103,7 @@ func RetryAfter(answer *wire.Response) time.Duration {
 	if seconds == 0 && answer.Header.Get("X-RateLimit-Remaining") == "0" {
 		seconds = secondsUntilReset(answer.Header)
 	}
-	return time.Duration(min(max(seconds, 0), int(MaxPause.Seconds()))) * time.Second
+	return time.Duration(min(max(seconds, 0), int(MaxBackoff.Seconds()))) * time.Second
 }
 
 // secondsUntilReset reads X-RateLimit-Reset as a Unix time, and compares it with the upstream's own clock.

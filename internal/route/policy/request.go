@@ -130,7 +130,7 @@ func (c *compiler) headerName(t config.Text) string {
 	switch {
 	case !httpguts.ValidHeaderFieldName(t.Value):
 		c.fail(t.Pos, "%q is not a header's name", t.Value)
-	case wire.IsOwnHop(t.Value) || wire.NameIn(t.Value, []string{"Host", "Content-Length"}):
+	case wire.IsNeverForwarded(t.Value) || wire.NameIn(t.Value, []string{"Host", "Content-Length"}):
 		c.fail(t.Pos, "the sidecar manages the header %s itself, so it cannot be used here", t.Value)
 	}
 	return t.Value

@@ -58,7 +58,7 @@ func (u *Upstream) Send(req upstream.Request) (*upstream.Answer, error) {
 	}
 	return &upstream.Answer{
 		Status: reply.Status, Header: wire.Header{}.With("Content-Type", "application/json"),
-		Size: int64(len(reply.Body)), Arrived: true, Body: io.NopCloser(strings.NewReader(reply.Body)),
+		Size: int64(len(reply.Body)), Buffered: true, Body: io.NopCloser(strings.NewReader(reply.Body)),
 	}, nil
 }
 

@@ -35,10 +35,10 @@ type Frame struct {
 	Unsent string `json:"unsent,omitempty"`
 }
 
-// Frames calls take with each frame until the stream ends.
-func Frames(r io.Reader, take func(Frame)) {
+// ReadFrames calls take with each frame until the stream ends.
+func ReadFrames(r io.Reader, take func(Frame)) {
 	lines := bufio.NewScanner(r)
-	lines.Buffer(nil, 2*LongestMessage)
+	lines.Buffer(nil, 2*MaxMessageSize)
 	for lines.Scan() {
 		var f Frame
 		if json.Unmarshal(lines.Bytes(), &f) != nil {
@@ -72,7 +72,7 @@ func (bs *Bridges) Serve(upstream, name, server string, conn net.Conn) {
 	bs.mu.Unlock()
 	_ = json.NewEncoder(conn).Encode(Frame{}) // a dead connection shows below
 	b.writing.Unlock()
-	Frames(conn, func(f Frame) {
+	ReadFrames(conn, func(f Frame) {
 		bs.mu.Lock()
 		defer bs.mu.Unlock()
 		if waiter := b.waiting[f.Number]; waiter != nil {

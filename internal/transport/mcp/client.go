@@ -31,8 +31,8 @@ const (
 // Client makes the sidecar's own tool calls: undos, lookups, reads and deferred sends. It implements
 // upstream.Sender, and hands any other request to Next.
 type Client struct {
-	Next    upstream.Sender
-	Bridges Bridges
+	Transport upstream.Sender
+	Bridges   Bridges
 
 	readOnly readOnlyCache
 }
@@ -68,7 +68,7 @@ func Decline(m *Message) []byte {
 // Send implements upstream.Sender.
 func (c *Client) Send(req upstream.Request) (*upstream.Answer, error) {
 	if req.Tools == nil {
-		return c.Next.Send(req)
+		return c.Transport.Send(req)
 	}
 	s, err := c.open(req)
 	if err != nil {
@@ -122,7 +122,7 @@ func (c *Client) open(req upstream.Request) (*session, error) {
 			s.header = s.header.With(headerSession, id)
 		}
 		s.header = s.header.With(headerVersion, headerValue(cmp.Or(textOf(r.message.root.child("result").get("protocolVersion")), sessionVersion)))
-		_, err = upstream.Fetch(c.Next, s.request(http.MethodPost, []byte(Initialized), nil), 64<<10)
+		_, err = upstream.Fetch(c.Transport, s.request(http.MethodPost, []byte(Initialized), nil), 64<<10)
 	case r.message != nil, r.Status == http.StatusBadRequest, r.Status == http.StatusNotFound:
 		s.header, s.stateless = s.header.With(headerVersion, StatelessVersion), true
 	case r.Status >= 500:
@@ -161,7 +161,7 @@ func (s *session) call(method string, params []byte, more wire.Header) (*reply, 
 
 func (s *session) decline(_ wire.Header, message []byte) {
 	if messages, batch, _ := Parse(message); messages != nil && !batch && Decline(messages[0]) != nil {
-		_, _ = upstream.Fetch(s.client.Next, s.request(http.MethodPost, Decline(messages[0]), nil), 64<<10) // else the call times out
+		_, _ = upstream.Fetch(s.client.Transport, s.request(http.MethodPost, Decline(messages[0]), nil), 64<<10) // else the call times out
 	}
 }
 
@@ -169,7 +169,7 @@ func (s *session) decline(_ wire.Header, message []byte) {
 func (s *session) close() {
 	if s.header.Get(headerSession) != "" {
 		s.deadline = time.Now().Add(5 * time.Second)
-		go func() { _, _ = upstream.Fetch(s.client.Next, s.request(http.MethodDelete, nil, nil), 64<<10) }() // else it expires
+		go func() { _, _ = upstream.Fetch(s.client.Transport, s.request(http.MethodDelete, nil, nil), 64<<10) }() // else it expires
 	}
 }
 

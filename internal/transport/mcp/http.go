@@ -22,8 +22,8 @@ import (
 const (
 	headerSession = "Mcp-Session-Id"
 	headerVersion = "MCP-Protocol-Version"
-	// LongestMessage bounds one message from a server, because a message must be held whole to be parsed.
-	LongestMessage = 128 << 20
+	// MaxMessageSize bounds one message from a server, because a message must be held whole to be parsed.
+	MaxMessageSize = 128 << 20
 )
 
 // Relay receives what a server sends before its response: a message, or nil for a keep-alive.
@@ -32,7 +32,7 @@ type Relay func(header wire.Header, message []byte)
 // post sends a message once, and reads on to its response.
 func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 	deadline := time.Now().Add(req.Timeout)
-	answer, err := c.Next.Send(req)
+	answer, err := c.Transport.Send(req)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 
 // readBody completes a reply from an answer that is not an event stream.
 func (r *reply) readBody(answer *upstream.Answer, request []byte) (*reply, error) {
-	body, whole, err := answer.ReadUpTo(LongestMessage)
+	body, whole, err := answer.ReadUpTo(MaxMessageSize)
 	if err != nil || !whole {
 		return nil, errors.Join(err, upstream.ErrNoResponse)
 	}
@@ -89,7 +89,7 @@ func (c *Client) resume(req upstream.Request, lastID string, deadline time.Time)
 	if req.Timeout > 0 {
 		req.Timeout = max(time.Until(deadline), 1)
 	}
-	answer, err := c.Next.Send(req)
+	answer, err := c.Transport.Send(req)
 	if err != nil {
 		return nil
 	} else if answer.Status != http.StatusOK || !isEventStream(answer) {
@@ -115,7 +115,7 @@ type eventStream struct {
 // read gives the first response, or else the error that ended the stream.
 func (e *eventStream) read(body io.Reader, relay func([]byte)) (*Message, error) {
 	lines := bufio.NewScanner(body)
-	lines.Buffer(nil, LongestMessage)
+	lines.Buffer(nil, MaxMessageSize)
 	lines.Split(eventLines())
 	var data []byte
 	id, kind := e.lastID, ""
@@ -125,7 +125,7 @@ func (e *eventStream) read(body io.Reader, relay func([]byte)) (*Message, error)
 		switch string(field) {
 		case "data":
 			data = append(append(data, value...), '\n')
-			if len(data) > LongestMessage {
+			if len(data) > MaxMessageSize {
 				return nil, upstream.ErrNoResponse
 			}
 		case "id":

@@ -45,7 +45,7 @@ func (r *reply) answer() *upstream.Answer {
 		}
 		header, body = JSONHeader(nil), result.bytes()
 	}
-	return &upstream.Answer{Status: status, Header: header, Size: int64(len(body)), Arrived: true, Body: io.NopCloser(bytes.NewReader(body))}
+	return &upstream.Answer{Status: status, Header: header, Size: int64(len(body)), Buffered: true, Body: io.NopCloser(bytes.NewReader(body))}
 }
 
 // errorInBody returns the call's JSON-RPC error if the HTTP status only mirrors it, as 400 and 404 do from 2026-07-28 on.

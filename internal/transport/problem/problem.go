@@ -77,12 +77,12 @@ type Problem struct {
 	Effect string `json:"effect,omitempty"`
 	// Differences is set on a possible duplicate, and lists how the call differs from the effect's first call.
 	Differences []fingerprint.Difference `json:"differences,omitzero"`
-	// AnothersEffect takes the place of Effect if the caller must not learn of it.
-	AnothersEffect string `json:"-"`
+	// OtherTenantEffect takes the place of Effect if the caller must not learn of it.
+	OtherTenantEffect string `json:"-"`
 	// RetryAfter is zero when a retry cannot help.
 	RetryAfter time.Duration `json:"-"`
-	// Quotes is true if Detail has text from a body or a query, and so stays out of the log.
-	Quotes bool `json:"-"`
+	// QuotesRequest is true if Detail has text from a body or a query, and so stays out of the log.
+	QuotesRequest bool `json:"-"`
 	// Cause is for the log. The caller does not see it.
 	Cause error `json:"-"`
 }
@@ -115,9 +115,9 @@ func (p *Problem) About(effect string) *Problem {
 	return p
 }
 
-// AboutAnothers names an effect of another tenant. The log and the console get its id, and the caller does not.
-func (p *Problem) AboutAnothers(effect string) *Problem {
-	p.AnothersEffect = effect
+// AboutOtherTenant names an effect of another tenant. The log and the console get its id, and the caller does not.
+func (p *Problem) AboutOtherTenant(effect string) *Problem {
+	p.OtherTenantEffect = effect
 	return p
 }
 

@@ -44,8 +44,8 @@ func (x *exchange) readHead(req Request) (*Answer, error) {
 	}
 	x.answer = &Answer{
 		Status: h.StatusCode(), Header: header.Forwardable(), Body: x,
-		unframed: x.remaining == -2, Size: x.remaining, Arrived: x.remaining >= 0 && x.remaining <= int64(x.conn.reader.Buffered()),
-		Announced: header.Values("Trailer"),
+		unframed: x.remaining == -2, Size: x.remaining, Buffered: x.remaining >= 0 && x.remaining <= int64(x.conn.reader.Buffered()),
+		TrailerNames: header.Values("Trailer"),
 	}
 	if reason := h.StatusMessage(); string(reason) != http.StatusText(h.StatusCode()) && httpguts.ValidHeaderFieldValue(string(reason)) {
 		x.answer.Reason = string(reason)
@@ -97,7 +97,7 @@ func (x *exchange) readTrailer() error {
 		}
 		size += len(line)
 		name, value, _ := strings.Cut(string(line), ":")
-		if value := strings.TrimSpace(value); httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !wire.IsOwnHop(name) {
+		if value := strings.TrimSpace(value); httpguts.ValidHeaderFieldName(name) && httpguts.ValidHeaderFieldValue(value) && !wire.IsNeverForwarded(name) {
 			x.answer.Trailer = append(x.answer.Trailer, wire.Field{Name: name, Value: value})
 		}
 	}

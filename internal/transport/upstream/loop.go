@@ -63,8 +63,8 @@ func isLocal(ip netip.Addr) bool {
 	})
 }
 
-// HasSent reports whether a request has this client's Via header, which means that it has looped back.
-func (c *Client) HasSent(h wire.Header) bool {
+// IsLoop reports whether a request has this client's Via header, which means that it has looped back.
+func (c *Client) IsLoop(h wire.Header) bool {
 	return slices.ContainsFunc(h, func(f wire.Field) bool { return wire.SameName(f.Name, "Via") && strings.Contains(f.Value, c.via.Value) })
 }
 

@@ -61,13 +61,13 @@ type Answer struct {
 	Header wire.Header
 	// Size is that of the body, or negative if it is not known.
 	Size int64
-	// Arrived is true if the whole body is already here, so that reading it does not block.
-	Arrived bool
+	// Buffered is true if the whole body is already here, so that reading it does not block.
+	Buffered bool
 	// Body must be closed. If it is cut off it fails, and never ends in io.EOF.
 	Body io.ReadCloser
-	// Announced names the fields of the trailer, which is complete once Body has ended.
-	Announced []string
-	Trailer   wire.Header
+	// TrailerNames names the fields of the trailer, which is complete once Body has ended.
+	TrailerNames []string
+	Trailer      wire.Header
 	// Switched, after a 101, is the connection, and takes Body's place.
 	Switched net.Conn
 

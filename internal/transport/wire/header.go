@@ -109,11 +109,11 @@ func (h Header) Without(drop func(name string) bool) Header {
 // Forwardable returns the fields that may cross the sidecar in either direction: no hop-by-hop
 // fields, and none that are addressed to a proxy or to the sidecar.
 func (h Header) Forwardable() Header {
-	if !slices.ContainsFunc(h, func(f Field) bool { return IsOwnHop(f.Name) }) {
+	if !slices.ContainsFunc(h, func(f Field) bool { return IsNeverForwarded(f.Name) }) {
 		return slices.Clip(h)
 	}
 	listed := h.List("Connection")
-	return h.Without(func(name string) bool { return IsOwnHop(name) || NameIn(name, listed) })
+	return h.Without(func(name string) bool { return IsNeverForwarded(name) || NameIn(name, listed) })
 }
 
 // List returns the comma-separated items of every field of this name.
@@ -132,8 +132,8 @@ func MediaType(contentType string) string {
 	return strings.TrimSpace(media)
 }
 
-// IsOwnHop reports whether a header is never forwarded: it is hop-by-hop, or is for a proxy or the sidecar.
-func IsOwnHop(name string) bool {
+// IsNeverForwarded reports whether a header is never forwarded: it is hop-by-hop, or is for a proxy or the sidecar.
+func IsNeverForwarded(name string) bool {
 	return NameIn(name, []string{"Connection", "Keep-Alive", "TE", "Trailer", "Transfer-Encoding", "Upgrade"}) ||
 		hasPrefix(name, "Proxy-") || hasPrefix(name, "Sidecar-")
 }

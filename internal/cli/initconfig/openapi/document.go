@@ -18,8 +18,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v4"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
 const (
@@ -46,7 +46,7 @@ func Load(file string) (*Document, error) {
 		return nil, err
 	}
 	defer func() { _ = f.Close() }()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(f, unicode.BOMOverride(transform.Nop)), maxFileMiB<<20+1))
+	content, err := io.ReadAll(io.LimitReader(bom.NewReader(f), maxFileMiB<<20+1))
 	if err != nil {
 		return nil, err
 	}
