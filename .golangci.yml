@@ -121,6 +121,7 @@ linters:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: "a store knows only the ledger"}
           allow:
             - github.com/idempotency-sidecar/sidecar/internal/ledger$
+            - github.com/idempotency-sidecar/sidecar/internal/sched
             - github.com/idempotency-sidecar/sidecar/internal/store
         ledger:
           files: ["${base-path}/internal/ledger/**", "!$test"]
@@ -130,9 +131,9 @@ linters:
           allow:
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/ledger
-            - github.com/idempotency-sidecar/sidecar/internal/route/payload
             - github.com/idempotency-sidecar/sidecar/internal/sched
             - github.com/idempotency-sidecar/sidecar/internal/store/durable
+            - github.com/idempotency-sidecar/sidecar/internal/transport/bom
             - github.com/idempotency-sidecar/sidecar/internal/transport/wire
         lifecycle:
           files: ["${base-path}/internal/ledger/lifecycle/**", "!$test"]
@@ -155,6 +156,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/config
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/route
+            - github.com/idempotency-sidecar/sidecar/internal/transport/bom
             - github.com/idempotency-sidecar/sidecar/internal/transport/problem
             - github.com/idempotency-sidecar/sidecar/internal/transport/wire
         transport:
@@ -174,7 +176,7 @@ linters:
           deny:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: "config lies at the bottom"}
           allow:
-            - github.com/idempotency-sidecar/sidecar/internal/route/payload
+            - github.com/idempotency-sidecar/sidecar/internal/transport/bom
         bench:
           files: ["${base-path}/bench/**", "!$test"]
           list-mode: lax

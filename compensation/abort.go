@@ -16,7 +16,6 @@ import (
 // maxParallelUndos bounds the `order: any` undos of one run that are under way beside the one whose turn it is.
 const maxParallelUndos = 8
 
-// undoItem is one effect in an undoPass.
 type undoItem struct {
 	entry             ledger.Entry
 	anyOrder, hasLock bool

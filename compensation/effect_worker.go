@@ -143,7 +143,6 @@ func (w *effectWorker) undoOrLeave(seenRun *ledger.Run, seen *ledger.Effect) err
 	})
 }
 
-// takeLock takes an effect's lock for its undo.
 func (w *effectWorker) takeLock(seen *ledger.Effect) error {
 	return w.engine.WhenLockIsFree(seen.Lock, func(free ledger.LockState) error {
 		return w.changeInRun(w.run, seen.ID, func(tx *ledger.Tx, _ *ledger.Run, e *ledger.Effect) error {

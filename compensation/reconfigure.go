@@ -59,16 +59,13 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 }
 
 // switchoverOfSend keeps the route version of a send that may have happened, since its lookup rests on that.
+// It also keeps the version if the base path has changed, since the stored request has the earlier path.
 func (r *Runs) switchoverOfSend(e *ledger.Effect, original *policy.Route, force bool) (switchover, error) {
 	route := r.Policy().Route(original.ID)
-	if route == nil || route.Defer == nil || e.State == lifecycle.Unknown {
+	if route == nil || route.Defer == nil || e.State == lifecycle.Unknown || route.Upstream.BasePath != original.Upstream.BasePath {
 		return switchover{seen: e, routeVersion: e.RouteVersion}, nil
 	}
-	was, now := original.Upstream, route.Upstream
-	if now.BasePath != was.BasePath {
-		return switchover{seen: e, routeVersion: e.RouteVersion}, nil // the stored request has the earlier path
-	}
-	if now.Origin != was.Origin && !force && !e.Deferral.Unreached {
+	if route.Upstream.Origin != original.Upstream.Origin && !force && !e.Deferral.Unreached {
 		return switchover{}, problem.New(problem.WrongState,
 			"The upstream of deferred effect %s has another url now. Retry with force if that is the same service, or put the earlier url back.", e.ID).About(e.ID)
 	}

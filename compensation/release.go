@@ -9,19 +9,17 @@ import (
 // releaseEffects has a closed run let go of its effects. That starts their retention, erases credentials
 // that no undo can need now, and sends a notice for each effect that an abort left standing.
 func (r *Runs) releaseEffects(run *ledger.Run) error {
-	err := r.eachPage(run.ID, func(page []ledger.Entry) (bool, error) {
-		for _, entry := range page { // one transaction each, since an effect's record can be large
-			if r.Tasks.Stopping() {
-				return false, errStopping
-			}
-			if err := r.Ledger.Update(func(tx *ledger.Tx) error { return release(tx, run, entry) }); err != nil {
-				return false, err
-			}
-		}
-		return true, nil
-	})
+	entries, err := r.entries(run.ID)
 	if err != nil {
 		return err
+	}
+	for _, entry := range entries { // one transaction each, since an effect's record can be large
+		if r.Tasks.Stopping() {
+			return errStopping
+		}
+		if err := r.Ledger.Update(func(tx *ledger.Tx) error { return release(tx, run, entry) }); err != nil {
+			return err
+		}
 	}
 	return r.Ledger.Update(func(tx *ledger.Tx) error {
 		run, err := tx.Run(run.ID)

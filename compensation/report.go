@@ -20,7 +20,6 @@ type Report struct {
 	NotUndone []NotUndone  `json:"not_undone"`
 }
 
-// EffectLine is an effect in a Report.
 type EffectLine struct {
 	ID     string          `json:"id"`
 	Route  string          `json:"route"`
@@ -42,7 +41,6 @@ type NotUndone struct {
 // Pending reports whether the sidecar is still working on the run.
 func (r *Report) Pending() bool { return r.State.IsWorking() }
 
-// Report describes a run.
 func (r *Runs) Report(id string) (*Report, error) {
 	report, err := ledger.Read(r.Ledger, func(v *ledger.View) (*Report, error) {
 		report, _, err := Describe(v, id, func(*ledger.Effect) {})

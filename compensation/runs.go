@@ -3,6 +3,7 @@
 package compensation
 
 import (
+	"math"
 	"sync"
 	"time"
 
@@ -123,41 +124,20 @@ func (r *Runs) Await(id string, d time.Duration) (*Report, error) {
 	}
 }
 
-const entryPage = 32
-
-// eachPage visits a run's entries in order, each page in a view of its own.
-func (r *Runs) eachPage(run string, visit func([]ledger.Entry) (more bool, err error)) error {
-	for after := 0; ; {
-		page, err := ledger.Read(r.Ledger, func(v *ledger.View) ([]ledger.Entry, error) { return v.Entries(run, after, entryPage) })
-		if err != nil || len(page) == 0 {
-			return err
-		}
-		if more, err := visit(page); err != nil || !more || len(page) < entryPage {
-			return err
-		}
-		after = page[len(page)-1].Seq
-	}
+// entries lists all of a run's entries, in order. runs.max_effects bounds them.
+func (r *Runs) entries(run string) ([]ledger.Entry, error) {
+	return ledger.Read(r.Ledger, func(v *ledger.View) ([]ledger.Entry, error) { return v.Entries(run, 0, math.MaxInt) })
 }
 
 // eachEffect visits the effects of a run that are still on record, in order.
 func eachEffect(v *ledger.View, run *ledger.Run, visit func(ledger.Entry, *ledger.Effect) error) error {
-	for after := 0; ; {
-		page, err := v.Entries(run.ID, after, entryPage)
-		if err != nil {
-			return err
-		}
-		for _, entry := range page {
-			e, err := v.EffectAt(run, entry)
-			if err == nil && e != nil {
-				err = visit(entry, e)
-			}
-			if err != nil {
-				return err
-			}
-			after = entry.Seq
-		}
-		if len(page) < entryPage {
-			return nil
+	entries, err := v.Entries(run.ID, 0, math.MaxInt)
+	for i := 0; err == nil && i < len(entries); i++ {
+		var e *ledger.Effect
+		e, err = v.EffectAt(run, entries[i])
+		if e != nil {
+			err = visit(entries[i], e)
 		}
 	}
+	return err
 }

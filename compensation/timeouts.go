@@ -3,12 +3,16 @@ package compensation
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
+
+// pageSize bounds the runs or the entries that are handled at once.
+const pageSize = 32
 
 // startTimeouts does what falls due to runs with time: the deadline, idleness, and being forgotten.
 func (r *Runs) startTimeouts() {
@@ -59,8 +63,8 @@ func (r *Runs) enforceDeadline() error {
 		}
 		var due []ledger.Item
 		err := r.Ledger.View(func(v *ledger.View) error {
-			oldest, err := v.Runs([]lifecycle.Label{lifecycle.LabelOpen}, false, cursor, entryPage)
-			more = len(oldest) == entryPage
+			oldest, err := v.Runs([]lifecycle.Label{lifecycle.LabelOpen}, false, cursor, pageSize)
+			more = len(oldest) == pageSize
 			for _, item := range oldest {
 				cursor = item.Cursor()
 				if v.Now.Sub(item.At) < deadline {
@@ -121,11 +125,15 @@ func (r *Runs) closeIf(id string, due func(*ledger.Run) bool, event lifecycle.Ru
 	return err
 }
 
-// forget removes a closed run once its last effect is gone, or else plans to look again.
+// forget removes a closed run once its last effect is gone, or else schedules another look.
 func (r *Runs) forget(id string) error {
 	var again time.Time
-	err := r.eachPage(id, func(page []ledger.Entry) (bool, error) {
-		err := r.Ledger.Update(func(tx *ledger.Tx) error {
+	entries, err := r.entries(id)
+	for page := range slices.Chunk(entries, pageSize) {
+		if err != nil || !again.IsZero() {
+			break
+		}
+		err = r.Ledger.Update(func(tx *ledger.Tx) error {
 			again = time.Time{}
 			run, err := tx.Run(id)
 			if err != nil || run == nil || !run.Released {
@@ -148,8 +156,7 @@ func (r *Runs) forget(id string) error {
 			}
 			return nil
 		})
-		return again.IsZero(), err
-	})
+	}
 	if err != nil {
 		return err
 	}

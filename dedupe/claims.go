@@ -81,7 +81,6 @@ func (e *Engine) NewUndoClaim() UndoClaim {
 	return UndoClaim{Claim: e.claims.take(), engine: e, checkLease: e.Ledger.LeaseCheck()}
 }
 
-// Release ends the claim.
 func (c UndoClaim) Release() { c.engine.claims.set(c.Claim, claimGone) }
 
 // IsAbandoned reports whether nobody can be waited for to record a claim. leaseLapsed is true if its replica may yet do so.
@@ -90,7 +89,6 @@ func (e *Engine) IsAbandoned(r ledger.Reader, c lifecycle.Claim) (abandoned, lea
 	return state.isAbandoned(), state == claimLapsed, err
 }
 
-// IsSending reports whether any send is under way.
 func (e *Engine) IsSending() bool {
 	e.claims.mu.Lock()
 	defer e.claims.mu.Unlock()

@@ -93,7 +93,12 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 		scope, outgoing, failure := e.rebuildDeferred(span, r)
 		if failure != nil {
 			e.Log.Warn("a deferred effect cannot be sent", "effect", r.ID, "error", failure)
-			return e.applyIfUnchanged(r.Effect, lifecycle.FailToPrepare{Reason: failure.Error(), Backoff: backoff(upstream.IsNotSent(failure), nil)})
+			return e.Ledger.Change(r.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
+				if effect.Version != r.Version {
+					return nil
+				}
+				return tx.Apply(effect, lifecycle.FailToPrepare{Reason: failure.Error(), Backoff: backoff(upstream.IsNotSent(failure), nil)})
+			})
 		}
 		before := e.Ledger.SealResponse(r.ID, ledger.BeforeBlob, scope.Before)
 		s := e.newSend(span, r.ID, scope, r.why)
@@ -125,14 +130,4 @@ func (e *Engine) rebuildDeferred(span *tracing.Span, r resend) (*policy.Scope, *
 		return nil, nil, &upstream.NotSentError{Err: fmt.Errorf("its `before` failed: %w", err)}
 	}
 	return scope, outgoing, nil
-}
-
-// applyIfUnchanged makes a transition, unless the effect has been written since it was seen.
-func (e *Engine) applyIfUnchanged(seen *ledger.Effect, event lifecycle.Event) error {
-	return e.Ledger.Change(seen.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
-		if effect.Version != seen.Version {
-			return nil
-		}
-		return tx.Apply(effect, event)
-	})
 }

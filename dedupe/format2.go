@@ -1,6 +1,8 @@
 package dedupe
 
 import (
+	"slices"
+
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -40,11 +42,7 @@ func (c *call) effectByHash(r ledger.Reader, current, format2 ledger.Hash) (*led
 
 // awaitingRetry reads the keyless effects and the approval requests that the call could be a retry of, in any format. The oldest is first.
 func (c *call) awaitingRetry(r ledger.Reader) (effects []*ledger.Effect, err error) {
-	hashes := []ledger.Hash{c.format2.key, c.key}
-	if c.format2.key == c.key {
-		hashes = hashes[1:]
-	}
-	for _, hash := range hashes {
+	for _, hash := range slices.Compact([]ledger.Hash{c.format2.key, c.key}) {
 		ids, err := r.AwaitingRetry(hash)
 		if err != nil {
 			return nil, err

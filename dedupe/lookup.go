@@ -14,7 +14,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/replay"
 )
 
-// finding is what came of a lookup.
 type finding struct {
 	// changed is true if the effect is no longer as it was: by this lookup, or meanwhile.
 	changed bool

@@ -11,7 +11,6 @@ import (
 // Outcome is the value of the Sidecar-Outcome header.
 type Outcome string
 
-// The outcomes.
 const (
 	Executed  Outcome = "executed"
 	Replayed  Outcome = "replayed"

@@ -5,7 +5,6 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -18,9 +17,9 @@ const (
 
 // RunAndStep reads where in which run a call says it is.
 func RunAndStep(h wire.Header, proxyUser string) (run, step string, err error) {
-	run, err = oneValue(h, wire.HeaderRun, ledger.MaxRunLength)
+	run, err = oneValue(h, wire.HeaderRun, wire.MaxRunLength)
 	if user, ok := strings.CutPrefix(proxyUser, RunUser); ok && run == "" && err == nil {
-		run, err = user, checkText("The run in the proxy's user name", user, ledger.MaxRunLength)
+		run, err = user, checkText("The run in the proxy's user name", user, wire.MaxRunLength)
 	}
 	step, stepErr := oneValue(h, wire.HeaderStep, maxStepLength)
 	if err := cmp.Or(err, stepErr); err != nil {
@@ -44,7 +43,7 @@ func oneValue(h wire.Header, name string, longest int) (text string, err error) 
 }
 
 // CheckRun refuses what cannot be a run's id.
-func CheckRun(id string) error { return checkText("A run's id", id, ledger.MaxRunLength) }
+func CheckRun(id string) error { return checkText("A run's id", id, wire.MaxRunLength) }
 
 func checkText(what, text string, longest int) error {
 	if text == "" || !utf8.ValidString(text) || utf8.RuneCountInString(text) > longest {

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // The kinds of call. Programs depend on these names.
@@ -23,7 +23,7 @@ const (
 
 const (
 	maxUsers      = 1024
-	maxUserLength = 4*ledger.MaxRunLength + len(dedupe.RunUser)
+	maxUserLength = 4*wire.MaxRunLength + len(dedupe.RunUser)
 	maxNames      = 256 // for each user; further hosts are counted under one name
 	maxNameLength = 260
 )

@@ -13,7 +13,6 @@ import (
 // BlobKind names one of the messages that are kept beside an effect.
 type BlobKind int
 
-// The kinds of blob.
 const (
 	RequestBlob BlobKind = iota
 	AnswerBlob
@@ -136,7 +135,6 @@ type Loaded struct {
 	Answer, Before, Current *wire.Response
 }
 
-// WithMessages reads an effect's messages.
 func (r Reader) WithMessages(e *Effect) (Loaded, error) {
 	request, requestErr := r.Request(e)
 	answer, answerErr := r.Response(e, AnswerBlob)
@@ -156,7 +154,6 @@ func (l *Ledger) Load(id string) (Loaded, error) {
 	})
 }
 
-// Request reads an effect's request.
 func (r Reader) Request(e *Effect) (*wire.Request, error) {
 	req := new(wire.Request)
 	return req, r.blob(e, RequestBlob, (*storedRequest)(req))

@@ -24,15 +24,15 @@ func checksum(key string, versioned []byte) uint32 {
 	return crc32.Update(crc32.Checksum([]byte(key), castagnoli), castagnoli, versioned)
 }
 
-func unseal(key string, value []byte) ([]byte, error) {
+func unpack(key string, value []byte, into record) error {
 	n := len(value) - 4
 	if n < 1 || binary.BigEndian.Uint32(value[n:]) != checksum(key, value[:n]) {
-		return nil, fmt.Errorf("%w: the record %q fails its checksum", ErrDamaged, key)
+		return fmt.Errorf("%w: the record %q fails its checksum", ErrDamaged, key)
 	}
 	if value[0] < 1 || value[0] > Format {
-		return nil, fmt.Errorf("the record %q has format %d, and this sidecar reads format %d", key, value[0], Format)
+		return fmt.Errorf("the record %q has format %d, and this sidecar reads format %d", key, value[0], Format)
 	}
-	return value[1:n], nil
+	return decode(key, value[1:n], into)
 }
 
 // record is a value whose one method both writes and reads it, so that the two cannot drift apart.

@@ -173,7 +173,6 @@ func (im *Import) Add(key string, value []byte) error {
 	return im.Flush()
 }
 
-// Flush writes what has been added.
 func (im *Import) Flush() error {
 	err := im.ledger.CheckSpace()
 	if err == nil {

@@ -6,7 +6,6 @@ type LockState struct {
 	Last *Effect
 }
 
-// LockState reads a lock.
 func (r Reader) LockState(lock Hash) (LockState, error) {
 	last, err := r.EffectByHash(lock)
 	if last != nil && last.Lock != lock { // its id has gone on to another request
@@ -15,7 +14,6 @@ func (r Reader) LockState(lock Hash) (LockState, error) {
 	return LockState{last}, err
 }
 
-// Free reports whether nobody has the lock.
 func (s LockState) Free() bool { return s.Last == nil || !s.Last.Locked }
 
 // TakeLock gives an effect its lock, if it has one, until it is neither sending nor undoing. It

@@ -57,8 +57,6 @@ func (tx *Tx) deleteEntries(e *Effect, inRun func(string) bool) {
 	}
 }
 
-// PutEntry writes one of a run's entries.
 func (tx *Tx) PutEntry(run *Run, entry Entry) { tx.put(entryKey(run.ID, entry.Seq), &entry) }
 
-// DeleteEntry removes one of a run's entries.
 func (tx *Tx) DeleteEntry(run *Run, entry Entry) { tx.txn.Delete(entryKey(run.ID, entry.Seq)) }

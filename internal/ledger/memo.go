@@ -15,7 +15,6 @@ func (r Reader) Memo(name string) ([]byte, error) {
 	return content, err
 }
 
-// PutMemo writes a memo.
 func (tx *Tx) PutMemo(name string, content []byte) {
 	sealed := raw(tx.ledger.keys.Seal(memoPrefix+name, content))
 	tx.put(memoPrefix+name, &sealed)

@@ -33,7 +33,6 @@ func (v *View) Notices(after string, limit int) ([]Notice, error) {
 	return records[Notice](v, Range{Prefix: noticePrefix, After: noticePrefix + after}, limit)
 }
 
-// DeleteNotice removes a notice.
 func (tx *Tx) DeleteNotice(n Notice) { tx.txn.Delete(noticePrefix + n.ID) }
 
 // NotifyContradiction tells a person how a late answer does not fit what was decided, unless how is "". The effect must be put afterwards.

@@ -14,7 +14,6 @@ import (
 // ReplicaStatus says whether another replica is alive.
 type ReplicaStatus int
 
-// The statuses of a replica.
 const (
 	Gone    ReplicaStatus = iota // it will never send again
 	Silent                       // its lease has lapsed; it may be dead, or frozen

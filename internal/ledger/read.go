@@ -26,14 +26,6 @@ func (r Reader) read(key string, into record) (bool, error) {
 	return true, unpack(key, value, into)
 }
 
-func unpack(key string, value []byte, into record) error {
-	payload, err := unseal(key, value)
-	if err != nil {
-		return err
-	}
-	return decode(key, payload, into)
-}
-
 // need reads a record that another one refers to.
 func (r Reader) need(key string, into record) error {
 	found, err := r.read(key, into)

@@ -17,7 +17,6 @@ func (p *RouteVersion) fields(c *codec) {
 	c.flag(&p.Unused)
 }
 
-// PutRouteVersion writes a route version.
 func (tx *Tx) PutRouteVersion(p RouteVersion) {
 	p.Source = tx.ledger.keys.Seal(routeVersionPrefix+p.ID, p.Source)
 	tx.put(routeVersionPrefix+p.ID, &p)

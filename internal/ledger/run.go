@@ -6,9 +6,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
-// MaxRunLength is the most characters that a run's id has.
-const MaxRunLength = 255
-
 // Run is the record of one agent run. Its effects are its entries.
 type Run struct {
 	ID      string

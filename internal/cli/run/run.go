@@ -13,7 +13,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Job is a program to run.
@@ -39,8 +39,8 @@ type Result struct {
 
 // CheckRunID rejects a run id that the sidecar would reject.
 func CheckRunID(id string) error {
-	if id == "" || !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
-		return fmt.Errorf("--run must have 1 to %d characters of UTF-8", ledger.MaxRunLength)
+	if id == "" || !utf8.ValidString(id) || utf8.RuneCountInString(id) > wire.MaxRunLength {
+		return fmt.Errorf("--run must have 1 to %d characters of UTF-8", wire.MaxRunLength)
 	}
 	return nil
 }

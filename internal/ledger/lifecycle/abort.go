@@ -5,7 +5,6 @@ import "cmp"
 // AbortAction is the next thing that an abort does about one effect. The abort itself, its dry run and its report all ask for it.
 type AbortAction int
 
-// The actions of an abort.
 const (
 	NothingToUndo AbortAction = iota
 	DropHeld                  // the effect is held, and no other run wants it

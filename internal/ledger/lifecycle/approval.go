@@ -9,7 +9,6 @@ import (
 // ApprovalStatus outlasts the states AwaitingApproval and Approved. It is "" if the effect needs no approval.
 type ApprovalStatus string
 
-// The statuses of an approval.
 const (
 	ApprovalPending ApprovalStatus = "pending"
 	ApprovalGiven   ApprovalStatus = "approved"

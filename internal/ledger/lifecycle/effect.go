@@ -8,7 +8,6 @@ import (
 // KeyKind says what identifies an effect.
 type KeyKind string
 
-// The kinds of key.
 const (
 	CallerKey   KeyKind = "caller"
 	DerivedKey  KeyKind = "derived"

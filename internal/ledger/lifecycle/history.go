@@ -12,7 +12,6 @@ type Decision struct {
 	Trace string
 }
 
-// HistoryEntry is one line of a History.
 type HistoryEntry struct {
 	At               time.Time
 	What, Detail, By string

@@ -17,7 +17,6 @@ type Claim struct {
 // Resend says why an unknown effect may be sent again.
 type Resend int
 
-// The reasons to send again.
 const (
 	NoResend     Resend = iota
 	Deduplicated        // the upstream will recognise the request
@@ -25,7 +24,6 @@ const (
 	Blind               // the route has on_unknown: retry, or a person has forced it
 )
 
-// SendProgress describes an effect's sends.
 type SendProgress struct {
 	// Claim and Resend are those of the latest send.
 	Claim  Claim

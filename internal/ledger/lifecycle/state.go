@@ -10,7 +10,6 @@ import "slices"
 // State is where an effect stands. Each state has one meaning. Users see its Label.
 type State int
 
-// The states of an effect.
 const (
 	New              State = iota // it has not been stored yet
 	AwaitingApproval              // a person must decide
@@ -64,12 +63,10 @@ const (
 	LabelExpired    Label = "expired"
 )
 
-// EffectLabels lists those that an effect can have.
 func EffectLabels() []Label {
 	return []Label{LabelHeld, LabelSending, LabelDone, LabelRejected, LabelUnknown, LabelUndoing, LabelUndone, LabelStuck}
 }
 
-// RunLabels lists those that a run can have.
 func RunLabels() []Label {
 	return []Label{LabelOpen, LabelCommitting, LabelCommitted, LabelUndoing, LabelUndone, LabelStuck, LabelExpired}
 }

@@ -15,65 +15,60 @@ type Transition[S State | RunState] struct {
 	To    []S
 }
 
-type (
-	states    = []State
-	runStates = []RunState
-)
-
 // afterSend lists where a send can leave an effect. A deferred effect that did not happen is deferred again, or has failed.
-var afterSend = states{Done, Rejected, RejectionStored, Unknown, Deferred, SendFailed}
+var afterSend = []State{Done, Rejected, RejectionStored, Unknown, Deferred, SendFailed}
 
 // EffectTable has every transition of an effect. The diagram in docs/architecture.md is generated from it.
 var EffectTable = []Transition[State]{
-	{states{New, Rejected, RejectionStored}, RequestApproval{}, states{AwaitingApproval}},
-	{states{AwaitingApproval}, Approve{}, states{Approved}},
-	{states{AwaitingApproval, Approved, Rejected}, Deny{}, states{Rejected}},
-	{states{AwaitingApproval, Approved, Deferred}, Drop{}, states{Rejected}},
+	{[]State{New, Rejected, RejectionStored}, RequestApproval{}, []State{AwaitingApproval}},
+	{[]State{AwaitingApproval}, Approve{}, []State{Approved}},
+	{[]State{AwaitingApproval, Approved, Rejected}, Deny{}, []State{Rejected}},
+	{[]State{AwaitingApproval, Approved, Deferred}, Drop{}, []State{Rejected}},
 
-	{states{New, Rejected, RejectionStored, Approved}, Defer{}, states{Deferred}},
-	{states{Deferred}, FailToPrepare{}, states{Deferred, SendFailed}},
-	{states{Unknown}, FailToPrepare{}, states{Unknown}},
-	{states{SendFailed}, RetrySend{}, states{Deferred}},
-	{states{Unknown}, RetrySend{}, states{Unknown}},
+	{[]State{New, Rejected, RejectionStored, Approved}, Defer{}, []State{Deferred}},
+	{[]State{Deferred}, FailToPrepare{}, []State{Deferred, SendFailed}},
+	{[]State{Unknown}, FailToPrepare{}, []State{Unknown}},
+	{[]State{SendFailed}, RetrySend{}, []State{Deferred}},
+	{[]State{Unknown}, RetrySend{}, []State{Unknown}},
 
-	{states{New, Rejected, RejectionStored, Approved, Deferred}, Send{}, states{Sending}},
-	{states{Unknown}, SendAgain{}, states{Sending}},
-	{states{Sending}, FinishSend{}, afterSend},
-	{states{Sending}, Interrupt{}, states{Unknown, Rejected}},
-	{states{Unknown}, AcceptLateAnswer{}, afterSend},
-	{states{Unknown}, FailLookup{}, states{Unknown}},
-	{states{Unknown}, ProveAbsent{}, states{Rejected, Deferred, SendFailed}},
-	{states{Unknown, SendFailed, Deferred}, Recover{}, states{Done}},
-	{states{Unknown, SendFailed, Deferred}, GiveUp{}, states{Rejected}},
+	{[]State{New, Rejected, RejectionStored, Approved, Deferred}, Send{}, []State{Sending}},
+	{[]State{Unknown}, SendAgain{}, []State{Sending}},
+	{[]State{Sending}, FinishSend{}, afterSend},
+	{[]State{Sending}, Interrupt{}, []State{Unknown, Rejected}},
+	{[]State{Unknown}, AcceptLateAnswer{}, afterSend},
+	{[]State{Unknown}, FailLookup{}, []State{Unknown}},
+	{[]State{Unknown}, ProveAbsent{}, []State{Rejected, Deferred, SendFailed}},
+	{[]State{Unknown, SendFailed, Deferred}, Recover{}, []State{Done}},
+	{[]State{Unknown, SendFailed, Deferred}, GiveUp{}, []State{Rejected}},
 
-	{states{Done}, BeginUndo{}, states{Undoing}},
-	{states{Undoing}, SendUndoStep{}, states{Undoing}},
-	{states{Undoing}, FinishUndoStep{}, states{Undoing, Undone}},
-	{states{Undoing}, FailUndo{}, states{Undoing, UndoFailed}},
-	{states{Undoing}, SkipUndo{}, states{Done}},
-	{states{UndoFailed}, RetryUndo{}, states{Undoing}},
-	{states{UndoFailed}, AcceptLateUndo{}, states{Undoing}},
-	{states{Undoing, UndoFailed, Done}, FinishUndo{}, states{Undone}},
-	{states{Undoing, UndoFailed, Done}, Keep{}, states{Done}},
+	{[]State{Done}, BeginUndo{}, []State{Undoing}},
+	{[]State{Undoing}, SendUndoStep{}, []State{Undoing}},
+	{[]State{Undoing}, FinishUndoStep{}, []State{Undoing, Undone}},
+	{[]State{Undoing}, FailUndo{}, []State{Undoing, UndoFailed}},
+	{[]State{Undoing}, SkipUndo{}, []State{Done}},
+	{[]State{UndoFailed}, RetryUndo{}, []State{Undoing}},
+	{[]State{UndoFailed}, AcceptLateUndo{}, []State{Undoing}},
+	{[]State{Undoing, UndoFailed, Done}, FinishUndo{}, []State{Undone}},
+	{[]State{Undoing, UndoFailed, Done}, Keep{}, []State{Done}},
 }
 
 // RunTable has every transition of a run.
 var RunTable = []Transition[RunState]{
-	{runStates{RunOpen}, Commit{}, runStates{RunCommitting, RunCommitted}},
-	{runStates{RunOpen}, Abort{}, runStates{RunUndoing, RunUndone}},
-	{runStates{RunOpen}, Expire{}, runStates{RunExpired}},
-	{runStates{RunCommitting}, Complete{}, runStates{RunCommitted}},
-	{runStates{RunUndoing}, Complete{}, runStates{RunUndone}},
-	{runStates{RunCommitting}, Block{}, runStates{RunCommitStuck}},
-	{runStates{RunUndoing}, Block{}, runStates{RunUndoStuck}},
-	{runStates{RunCommitStuck}, Resume{}, runStates{RunCommitting}},
-	{runStates{RunUndoStuck}, Resume{}, runStates{RunUndoing}},
-	{runStates{RunCommitStuck, RunCommitting, RunRestoredCommitting}, Retry{}, runStates{RunCommitting}},
-	{runStates{RunUndoStuck, RunUndoing, RunRestoredUndoing}, Retry{}, runStates{RunUndoing}},
-	{runStates{RunOpen, RunRestoredOpen}, Restore{}, runStates{RunRestoredOpen}},
-	{runStates{RunCommitting, RunCommitStuck, RunRestoredCommitting}, Restore{}, runStates{RunRestoredCommitting}},
-	{runStates{RunUndoing, RunUndoStuck, RunRestoredUndoing}, Restore{}, runStates{RunRestoredUndoing}},
-	{runStates{RunRestoredOpen}, Reopen{}, runStates{RunOpen}},
+	{[]RunState{RunOpen}, Commit{}, []RunState{RunCommitting, RunCommitted}},
+	{[]RunState{RunOpen}, Abort{}, []RunState{RunUndoing, RunUndone}},
+	{[]RunState{RunOpen}, Expire{}, []RunState{RunExpired}},
+	{[]RunState{RunCommitting}, Complete{}, []RunState{RunCommitted}},
+	{[]RunState{RunUndoing}, Complete{}, []RunState{RunUndone}},
+	{[]RunState{RunCommitting}, Block{}, []RunState{RunCommitStuck}},
+	{[]RunState{RunUndoing}, Block{}, []RunState{RunUndoStuck}},
+	{[]RunState{RunCommitStuck}, Resume{}, []RunState{RunCommitting}},
+	{[]RunState{RunUndoStuck}, Resume{}, []RunState{RunUndoing}},
+	{[]RunState{RunCommitStuck, RunCommitting, RunRestoredCommitting}, Retry{}, []RunState{RunCommitting}},
+	{[]RunState{RunUndoStuck, RunUndoing, RunRestoredUndoing}, Retry{}, []RunState{RunUndoing}},
+	{[]RunState{RunOpen, RunRestoredOpen}, Restore{}, []RunState{RunRestoredOpen}},
+	{[]RunState{RunCommitting, RunCommitStuck, RunRestoredCommitting}, Restore{}, []RunState{RunRestoredCommitting}},
+	{[]RunState{RunUndoing, RunUndoStuck, RunRestoredUndoing}, Restore{}, []RunState{RunRestoredUndoing}},
+	{[]RunState{RunRestoredOpen}, Reopen{}, []RunState{RunOpen}},
 }
 
 // ErrWrongState says that the tables do not allow an event.
@@ -132,7 +127,6 @@ func (e *Effect) Apply(event Event, now time.Time) (Consequences, error) {
 	}, err
 }
 
-// RunEvent is something that happens to a run.
 type RunEvent interface {
 	apply(r *Run, now time.Time) RunState
 }

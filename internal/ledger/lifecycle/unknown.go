@@ -13,7 +13,6 @@ import (
 // Settler is who needs an unknown effect settled.
 type Settler int
 
-// The settlers.
 const (
 	ByRetry Settler = iota
 	ByCommit

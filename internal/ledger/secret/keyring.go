@@ -32,7 +32,6 @@ type Keyring struct {
 	ciphers map[salt]cipher.AEAD // about one for each start whose records are still read
 }
 
-// NewKeyring derives the keys from a secret.
 func NewKeyring(secret string) (*Keyring, error) {
 	if secret == "" {
 		return nil, errors.New("the secret is empty")

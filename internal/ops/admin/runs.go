@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 func (a *api) listRuns(r *http.Request) (int, any, error) {
@@ -122,8 +123,8 @@ func (a *api) retry(r *http.Request) (int, any, error) {
 // decideRun reads the request into body, calls act, and responds with the run.
 func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lifecycle.Decision) error) (int, any, error) {
 	id := r.PathValue("run")
-	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > ledger.MaxRunLength {
-		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", ledger.MaxRunLength)
+	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > wire.MaxRunLength {
+		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", wire.MaxRunLength)
 	}
 	query := r.URL.Query()
 	wait, err := compensation.ParseWait(query.Get("wait"))

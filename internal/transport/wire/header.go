@@ -22,6 +22,9 @@ const (
 	HeaderServer = "Sidecar-Server"
 )
 
+// MaxRunLength is the most characters that a run's id has.
+const MaxRunLength = 255
+
 // Field is one header line, or one parameter of a query or form.
 type Field struct{ Name, Value string }
 
