@@ -1,3 +1,3 @@
 package proxy
 
-func lineLimit() int { return maxLines }
+func connLimit() int { return maxConns }
