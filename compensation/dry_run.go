@@ -61,7 +61,7 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		return "", "", err
 	}
 	if e.State == lifecycle.Unknown {
-		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.MeansOf(route.ForSettling(), loaded)); {
+		switch resend, lookUp := (&lifecycle.Settlement{By: lifecycle.ByAbort}).Next(&e.Effect, r.engine.SettleOptionsOf(route.ForSettling(), loaded)); {
 		case lookUp:
 			return "settle", "it is looked up, and undone if it is found", nil
 		case resend != lifecycle.NoResend:

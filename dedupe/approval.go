@@ -26,7 +26,7 @@ func (c *call) requestApproval(v verdict) error {
 	}
 	request := c.engine.Ledger.SealRequest(d.ID, c.Redacted())
 	err := c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-		e := d.record(tx, v)
+		e := d.toEffect(tx, v)
 		tx.Attach(e, request)
 		if v.run != nil {
 			tx.Join(e, v.run, c.alias)

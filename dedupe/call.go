@@ -18,8 +18,8 @@ import (
 // errChanged says that the ledger is no longer as the verdict found it, so the call decides again.
 var errChanged = errors.New("the ledger changed")
 
-// isVerdict tells a transaction that chose not to write from one that failed.
-func isVerdict(err error) bool {
+// choseNotToWrite tells a transaction that chose not to write from one that failed.
+func choseNotToWrite(err error) bool {
 	_, refused := errors.AsType[*problem.Problem](err)
 	return refused || errors.Is(err, errChanged)
 }
@@ -189,22 +189,22 @@ func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) erro
 		if !v.sameAs(seen) {
 			return errChanged
 		}
-		if c.refreshesRun(v, tx.Now) {
+		if c.touchRun(v, tx.Now) {
 			tx.PutRun(v.run)
 		}
 		return write(tx, v)
 	})
 }
 
-// refreshesRun notes the call in its run, if it has one, and reports whether that is worth a write.
-func (c *call) refreshesRun(v verdict, now time.Time) bool {
+// touchRun notes the call in its run, if it has one, and reports whether that is worth a write.
+func (c *call) touchRun(v verdict, now time.Time) bool {
 	return v.run != nil && v.run.NoteCall(c.engine.Policy().Runs.Idle.Std(), now)
 }
 
 // joinRun has the call's run hold an effect that is waiting, so that the run's commit or abort takes it into account.
 func (c *call) joinRun(seen verdict, effectOf func(verdict) *ledger.Effect) (wrote bool, err error) {
 	joins := func(v verdict) bool { return v.run != nil && !effectOf(v).InRun(c.Run) }
-	if !joins(seen) && !c.refreshesRun(seen, c.engine.Tasks.Now()) {
+	if !joins(seen) && !c.touchRun(seen, c.engine.Tasks.Now()) {
 		return false, nil
 	}
 	return true, c.confirm(seen, func(tx *ledger.Tx, v verdict) error {

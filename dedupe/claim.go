@@ -36,7 +36,7 @@ func (c *call) send(v verdict) (Result, error) {
 	s := c.newSend(d.ID, scope, lifecycle.NoResend)
 	return s.claimAndSend(outgoing, func() error {
 		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-			e := d.record(tx, v)
+			e := d.toEffect(tx, v)
 			if err := s.takeLock(tx, e, lock); err != nil {
 				return err
 			}
@@ -77,8 +77,8 @@ type draft struct {
 	inherits bool
 }
 
-// draft lets a rejected effect that this caller alone has had go on under its id. Any other keeps its
-// record, for the runs that list it. An id that a person may approve never comes to mean another request.
+// draft builds the call's record. It reuses the id of a rejected effect, unless another run lists that effect.
+// An id that a person may approve never comes to mean another request.
 func (c *call) draft(v verdict) draft {
 	route, now, freshID := c.Route, c.engine.Tasks.Now(), ledger.NewID(c.engine.Tasks)
 	d := draft{Effect: ledger.Effect{
@@ -118,8 +118,8 @@ func (c *call) draft(v verdict) draft {
 	return d
 }
 
-// record gives a transaction its own copy of the draft, in the place of the record that it follows.
-func (d draft) record(tx *ledger.Tx, v verdict) *ledger.Effect {
+// toEffect gives a transaction its own copy of the draft, in the place of the record that it follows.
+func (d draft) toEffect(tx *ledger.Tx, v verdict) *ledger.Effect {
 	e := &d.Effect
 	if v.request != nil {
 		tx.Promote(e, v.request)

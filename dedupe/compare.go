@@ -37,11 +37,11 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 	}
 	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
 	if e.RouteVersion != c.Route.Version.ID && !c.engine.Observing { // an observer stores no routes
-		claimedUnder, err := c.engine.routeIn(r, e)
+		routeAtClaim, err := c.engine.routeIn(r, e)
 		if err != nil {
 			return m, err
 		}
-		if was, now := claimedUnder.Upstream, c.Route.Upstream; was.URL() != now.URL() {
+		if was, now := routeAtClaim.Upstream, c.Route.Upstream; was.URL() != now.URL() {
 			m.destination = new(fingerprint.NewDifference("url", strconv.Quote(was.ShownURL()), strconv.Quote(now.ShownURL())))
 		}
 	}
@@ -62,7 +62,7 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 // isEqual is compare for a caller that needs no reason. Another tenant's request is simply not equal.
 func (c *call) isEqual(r ledger.Reader, e *ledger.Effect) (bool, error) {
 	m, err := c.compare(r, e)
-	if isVerdict(err) {
+	if choseNotToWrite(err) {
 		return false, nil
 	}
 	return m.equal(), err

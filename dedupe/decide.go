@@ -65,14 +65,14 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	case c.Route.Read && (v.run == nil || aborted):
 		return verdict{action: passThrough}, c.refusal
 	case aborted:
-		return v, problem.New(problem.RunClosed, "Run %q was aborted, so its calls are neither sent nor replayed. Start a new run.", c.Run)
+		return v, problem.New(problem.RunClosed, "Run %q was aborted, so its calls are neither sent nor replayed. %s", c.Run, newRunAdvice)
 	}
 	v.effect, err = c.find(r, v.runIsOpen())
 	switch e := v.effect; {
 	case err != nil:
 		return v, err
 	case e != nil && e.KeyKind != c.keyKind: // it was found by its alias
-		return c.decideOnSameCall(r, verdict{run: v.run}, e)
+		return c.checkRepeatUnderNewKey(r, verdict{run: v.run}, e)
 	case e != nil && !e.FreesKey(c.arrived):
 		return c.decideOnRetry(r, v)
 	case c.Route.Read && !v.runIsOpen():
@@ -133,9 +133,9 @@ func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) 
 	return v, err
 }
 
-// decideOnSameCall takes a call that repeats an effect of its run under another key. It may be a retry by an SDK that makes
+// checkRepeatUnderNewKey takes a call that repeats an effect of its run under another key. It may be a retry by an SDK that makes
 // up keys, or a deliberate repeat, and to guess would charge twice or not at all. So it is refused, unless the first did not happen.
-func (c *call) decideOnSameCall(r ledger.Reader, v verdict, first *ledger.Effect) (verdict, error) {
+func (c *call) checkRepeatUnderNewKey(r ledger.Reader, v verdict, first *ledger.Effect) (verdict, error) {
 	if first == nil || first.State.IsRejected() || first.FreesKey(r.Now) && !first.State.IsApprovalRequest() {
 		return c.applyGuards(r, v)
 	}
@@ -168,8 +168,10 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	if err != nil {
 		return v, err
 	}
-	return c.decideOnSameCall(r, v, sameCall)
+	return c.checkRepeatUnderNewKey(r, v, sameCall)
 }
+
+const newRunAdvice = "Start a new run once this one is undone. Do not repeat what its `not_undone` lists, since that happened or may have."
 
 func (c *call) runClosed(run *ledger.Run) error {
 	if run.State.IsRestored() {

@@ -34,7 +34,7 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 	}
 	request := c.engine.Ledger.SealRequest(d.ID, kept)
 	return Result{Outcome: Deferred, Effect: d.ID, Answer: answer}, c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-		e := d.record(tx, v)
+		e := d.toEffect(tx, v)
 		tx.Attach(e, request)
 		v.run.HasDeferred = true
 		return c.takeKey(tx, e, v, lifecycle.Defer{})
@@ -76,14 +76,14 @@ func (e *Engine) SendDeferred(seen *ledger.Effect, parent tracing.Ref) error {
 }
 
 func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
-	claimedUnder, err := e.Route(r.Effect)
+	routeAtClaim, err := e.Route(r.Effect)
 	if err != nil {
 		return err
 	}
 	attempts := r.Deferral.Attempts
 	backoff := func(temporary bool, answer *wire.Response) lifecycle.Backoff {
 		pause := max(policy.RetryAfter(answer), sched.Backoff(policy.MinBackoff, attempts, policy.MaxBackoff))
-		return lifecycle.Backoff{Again: temporary && attempts+1 < claimedUnder.Defer.Attempts, Pause: pause}
+		return lifecycle.Backoff{Again: temporary && attempts+1 < routeAtClaim.Defer.Attempts, Pause: pause}
 	}
 	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
 		freshKey, now := ledger.NewID(e.Tasks), e.Tasks.Now()

@@ -34,7 +34,7 @@ type identity struct {
 type hashes struct {
 	// key covers the route, the tenant, the targets and the key's value.
 	key ledger.Hash
-	// alias is set if the caller's key cannot be trusted to be the same on a retry.
+	// alias covers the run, the step and the fingerprint. It finds a repeat of the call under a new key.
 	alias ledger.Hash
 	// denial is set on a route with `approval`, and is what a denial holds for.
 	denial                 ledger.Hash

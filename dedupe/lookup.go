@@ -41,13 +41,13 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	if err != nil || loaded.State != lifecycle.Unknown {
 		return finding{changed: true}, err
 	}
-	claimedUnder, err := e.Route(loaded.Effect)
+	routeAtClaim, err := e.Route(loaded.Effect)
 	if err != nil {
 		return finding{}, err
 	}
-	route, f := claimedUnder.ForSettling(), finding{sends: loaded.Send.Count}
+	route, f := routeAtClaim.ForSettling(), finding{sends: loaded.Send.Count}
 	// If the lookup was added since, the credentials may not have been kept. Without them the effect could look absent.
-	if route.Lookup == nil || credentials == nil && claimedUnder.Lookup == nil && loaded.Principal != "" && len(loaded.Credentials) == 0 {
+	if route.Lookup == nil || credentials == nil && routeAtClaim.Lookup == nil && loaded.Principal != "" && len(loaded.Credentials) == 0 {
 		f.impossible, f.reason = true, "its route has no lookup"
 		return f, nil
 	}
@@ -63,7 +63,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
 		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
 	default:
-		return finding{changed: true}, e.recordLookup(span, loaded.Effect, claimedUnder, answer)
+		return finding{changed: true}, e.recordLookup(span, loaded.Effect, routeAtClaim, answer)
 	}
 	return f, nil
 }

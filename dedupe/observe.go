@@ -47,7 +47,7 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 		if err != nil || !v.isSent() {
 			return err
 		}
-		if c.refreshesRun(v, tx.Now) {
+		if c.touchRun(v, tx.Now) {
 			tx.PutRun(v.run)
 		}
 		if v.action == interruptSend {

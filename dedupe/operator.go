@@ -81,7 +81,7 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 		case r.As == lifecycle.LabelDone:
 			event = lifecycle.Recover{Decision: r.Decision, Status: r.Answer.Status}
 		case r.As == lifecycle.LabelRejected:
-			event = lifecycle.GiveUp{Decision: r.Decision}
+			event = lifecycle.ResolveAsRejected{Decision: r.Decision}
 		case r.As == lifecycle.LabelUndone:
 			event = lifecycle.FinishUndo{Decision: r.Decision}
 		case r.As == Kept:

@@ -76,7 +76,7 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 			return nil
 		case e.Allows(end):
 			event, recorded = end, true
-		default: // a write that reported failure was made after all, or the send was taken for a dead process's
+		default: // a write that reported failure was made after all, or recovery has already made the send unknown
 			e.Result.Undelivered = e.KeyKind == lifecycle.NoKey && e.State == lifecycle.Done
 		}
 		if event != nil {

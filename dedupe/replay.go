@@ -17,7 +17,7 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 	needsWrite := func(v verdict) bool {
 		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || v.effect.Result.Undelivered)
 	}
-	if needsWrite(v) || c.refreshesRun(v, c.engine.Tasks.Now()) {
+	if needsWrite(v) || c.touchRun(v, c.engine.Tasks.Now()) {
 		err := c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 			if !needsWrite(v) {
 				return nil
@@ -26,7 +26,7 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 			return cmp.Or(c.share(tx, v.effect, v.run), tx.PutEffect(v.effect))
 		})
 		// A replay does not fail merely because the run's last call cannot be noted, such as on a full disk.
-		if err != nil && (needsWrite(v) || isVerdict(err)) {
+		if err != nil && (needsWrite(v) || choseNotToWrite(err)) {
 			return Result{}, err
 		}
 	}

@@ -76,12 +76,12 @@ func (s *send) claimAndSend(req *wire.Request, writeClaim func() error) (Result,
 	if failpoint.On("skip-the-claim-sync") {
 		s.engine.Tasks.Go(func() { _ = writeClaim() })
 	} else if err := writeClaim(); err != nil {
-		if isVerdict(err) || errors.Is(err, ledger.ErrBusy) { // nothing was written
+		if choseNotToWrite(err) || errors.Is(err, ledger.ErrBusy) { // nothing was written
 			s.releaseClaim()
 		}
 		return Result{}, err
 	}
-	return s.exchange(req), nil
+	return s.sendAndRecord(req), nil
 }
 
 func (s *send) releaseClaim() {
@@ -115,8 +115,8 @@ func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.Lock
 	return err
 }
 
-// exchange sends the request, records what became of it, and only then says so.
-func (s *send) exchange(req *wire.Request) (result Result) {
+// sendAndRecord sends the request, records what became of it, and only then says so.
+func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	route, limit, began, sender := s.scope.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now(), s.engine.Sender
 	if s.caller != nil {
 		sender = cmp.Or(s.caller.sender, sender)

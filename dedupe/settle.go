@@ -29,10 +29,10 @@ type Settlement struct {
 	// result is set once a resend has given the caller its answer.
 	result *Result
 
-	sends       int // the effect's, as of the last lookup
-	rounds      int
-	nextLookup  time.Time
-	lastFinding string
+	sendsAtLastLookup int
+	rounds            int
+	nextLookup        time.Time
+	lastFinding       string
 }
 
 // maxLookupsPerCall ends a call whose effect other calls keep changing under it.
@@ -45,25 +45,25 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 	if err != nil || loaded.Version != effect.Version {
 		return true, err
 	}
-	claimedUnder, err := e.Route(effect)
+	routeAtClaim, err := e.Route(effect)
 	if err != nil {
 		return false, err
 	}
-	if s.sends != effect.Send.Count && effect.Send.Resend != lifecycle.Deduplicated { // earlier lookups say nothing about a new send
-		s.sends, s.Lookups, s.nextLookup = effect.Send.Count, 0, time.Time{}
+	if s.sendsAtLastLookup != effect.Send.Count && effect.Send.Resend != lifecycle.Deduplicated { // earlier lookups say nothing about a new send
+		s.sendsAtLastLookup, s.Lookups, s.nextLookup = effect.Send.Count, 0, time.Time{}
 	}
-	route := claimedUnder.ForSettling()
+	route := routeAtClaim.ForSettling()
 	next := resend{route: route, Loaded: loaded, deduplicatedUntil: e.deduplicatedUntil(route, loaded, s.caller)}
-	means := e.MeansOf(route, loaded)
-	means.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)
+	options := e.SettleOptionsOf(route, loaded)
+	options.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)
 	if c := s.caller; c != nil {
-		means.Deduplicated, means.MaySend = means.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.underOtherKey
-		means.Repeatable, means.RetryUnknown = c.repeatable(), c.Route.RetryUnknown
-	} else if claimedUnder.Defer != nil {
-		means.Repeatable, means.RetryUnknown, means.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < claimedUnder.Defer.Attempts
+		options.Deduplicated, options.MaySend = options.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.underOtherKey
+		options.Repeatable, options.RetryUnknown = c.repeatable(), c.Route.RetryUnknown
+	} else if routeAtClaim.Defer != nil {
+		options.Repeatable, options.RetryUnknown, options.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < routeAtClaim.Defer.Attempts
 	}
 
-	why, lookUp := s.Next(&effect.Effect, means)
+	why, lookUp := s.Next(&effect.Effect, options)
 	next.why = why
 	switch {
 	case lookUp:
@@ -80,9 +80,9 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 	return true, e.resendForAbort(next, s.Trace)
 }
 
-// MeansOf gives the ways in which a route can settle an effect with no help from a retry or a commit.
-func (e *Engine) MeansOf(route *policy.Route, w ledger.Loaded) lifecycle.Means {
-	return lifecycle.Means{
+// SettleOptionsOf gives the ways in which a route can settle an effect with no help from a retry or a commit.
+func (e *Engine) SettleOptionsOf(route *policy.Route, w ledger.Loaded) lifecycle.SettleOptions {
+	return lifecycle.SettleOptions{
 		Deduplicated: !e.Tasks.Now().After(e.deduplicatedUntil(route, w, nil)), Lookup: route.Lookup != nil,
 		ResendOnAbort: route.UpstreamKey != nil && route.UpstreamKey.ResendOnAbort,
 	}

@@ -35,6 +35,16 @@ func TestALostCallUnderANewKeyIsNotToldToSendAgain(t *testing.T) {
 	api.Saw(t, "POST /things")
 }
 
+func TestALostCallOfAnAbortedRunIsNotToldToSendAgain(t *testing.T) {
+	t.Parallel()
+	s := testbed.Start(t, settleRoute(sagaUpstream(t, sagaScript{"POST": {testbed.Drop}}), "POST"))
+	lost := settlePost(s).IsProblem(t, 502, "outcome-unknown")
+	sagaIs(t, s.Abort("trip"), "stuck: unknown", lost.Effect())
+	if refusal := settlePost(s).IsProblem(t, 409, "run-closed"); !strings.Contains(refusal.Body, "Do not repeat what its `not_undone` lists") {
+		t.Errorf("the refusal does not warn of the unknown effect: %s", refusal.Body)
+	}
+}
+
 func TestALostCallUnderANewKeySettlesTheFirst(t *testing.T) {
 	t.Parallel()
 	api := sagaUpstream(t, sagaScript{"POST": {testbed.Drop, testbed.Created}, "GET": {sagaSays(200, `{"items":[{"thing":{"id":1}}]}`)}})

@@ -154,7 +154,7 @@ func (x *exchange) serve() error {
 	case x.call != nil && x.policy.Observe:
 		return x.observe()
 	case x.call != nil:
-		if result := x.decide(nil); !result.Pass {
+		if result := x.callEngine(nil); !result.Pass {
 			x.respond(result)
 			return nil
 		}
@@ -191,9 +191,9 @@ func (x *exchange) match() error {
 	return nil
 }
 
-// decide hands the call to the engine. Only now does it count against maxCalls, so a slow upload takes no slot.
+// callEngine hands the call to the engine. Only now does it count against maxCalls, so a slow upload takes no slot.
 // sender may be nil.
-func (x *exchange) decide(sender upstream.Sender) dedupe.Result {
+func (x *exchange) callEngine(sender upstream.Sender) dedupe.Result {
 	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)
 	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !client.setState(connPinned) {

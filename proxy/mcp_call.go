@@ -31,7 +31,7 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 	case x.policy.Observe:
 		x.observe(caller)
 	default:
-		x.result = x.decide(caller)
+		x.result = x.callEngine(caller)
 		if x.result.Pass {
 			return x.pass(passed)
 		}

@@ -18,8 +18,8 @@ const (
 	WaitForPerson
 )
 
-// OnAbort says what this run's abort does about the effect, and why. left is true once the run has passed the effect by.
-func (e *Effect) OnAbort(run string, left bool) (action AbortAction, reason string) {
+// OnAbort says what this run's abort does about the effect, and why. skipped is true once the run has passed the effect by.
+func (e *Effect) OnAbort(run string, skipped bool) (action AbortAction, reason string) {
 	held := e.State.Label() == LabelHeld
 	switch {
 	case e.State.IsRejected(), e.State == Undone, e.Read:
@@ -34,13 +34,13 @@ func (e *Effect) OnAbort(run string, left bool) (action AbortAction, reason stri
 		return WaitForPerson, e.Reason
 	case e.KeptByPerson:
 		return LeaveStanding, "a person chose to keep it"
-	case e.State == Sending && !left:
+	case e.State == Sending && !skipped:
 		return AwaitSend, "it is still being sent; what follows depends on its answer"
-	case !e.Undoable && !left && e.State == Done:
+	case !e.Undoable && !skipped && e.State == Done:
 		return LeaveStanding, cmp.Or(e.Reason, "its route has no undo")
-	case !e.Undoable && !left:
+	case !e.Undoable && !skipped:
 		return LeaveStanding, "its outcome is unknown, and its route has no undo"
-	case left, e.IsShared(run) && e.State != Undoing:
+	case skipped, e.IsShared(run) && e.State != Undoing:
 		return LeaveShared, "it is shared: another run, or a caller with no run, was given its result"
 	case e.State == Unknown:
 		return SettleFirst, "its outcome is unknown: " + e.Reason

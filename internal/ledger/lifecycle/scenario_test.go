@@ -25,7 +25,7 @@ type story struct {
 	effect     Effect
 	run        Run
 	now        time.Time
-	means      Means
+	means      SettleOptions
 	settlement Settlement
 	then       Consequences
 	runThen    RunConsequences
@@ -39,7 +39,7 @@ var setups = map[string]func(*story){
 	"The route has an undo.":                    func(s *story) { s.effect.Undoable = true },
 	"The route has a lookup.":                   func(s *story) { s.means.Lookup = true },
 	"The route has on_unknown: retry.":          func(s *story) { s.means.RetryUnknown = true },
-	"The route has resend_on_abort.":            func(s *story) { s.means.ResendOnAbort = true },
+	"The route has on_abort: resend.":           func(s *story) { s.means.ResendOnAbort = true },
 	"The upstream deduplicates by key.":         func(s *story) { s.means.Deduplicated = true },
 	"The upstream forgets the key.":             func(s *story) { s.means.Deduplicated = false },
 	"The call is a PUT.":                        func(s *story) { s.means.Repeatable = true },
@@ -86,7 +86,7 @@ var happenings = map[string]func(*story) any{
 	"The lookup finds it.":                func(*story) any { return Recover{Status: 200} },
 	"The lookup shows that it is absent.": func(*story) any { return ProveAbsent{MaxAttempts: maxAttempts} },
 	"A person resolves it as done.":       func(*story) any { return Recover{Status: 200} },
-	"A person resolves it as rejected.":   func(*story) any { return GiveUp{} },
+	"A person resolves it as rejected.":   func(*story) any { return ResolveAsRejected{} },
 	"A person asks for another send.":     func(*story) any { return RetrySend{} },
 
 	"Its undo begins.":                        func(*story) any { return BeginUndo{} },
@@ -195,7 +195,7 @@ func (s *story) tell(line string) error {
 			return fmt.Errorf("in fact: %s%s", beginning, rest)
 		}
 	}
-	return errors.New("the sentence is not known")
+	return errors.New("the sentence is not in setups, happenings or facts")
 }
 
 func TestScenarios(t *testing.T) {
@@ -214,7 +214,7 @@ func TestScenarios(t *testing.T) {
 			for i, line := range strings.Split(string(text), "\n") {
 				line = strings.TrimSpace(line)
 				if strings.HasPrefix(line, "#") {
-					s = &story{states: states, runStates: runStates, now: start, effect: Effect{KeyKind: DerivedKey, Retention: 24 * time.Hour}, means: Means{MaySend: true}}
+					s = &story{states: states, runStates: runStates, now: start, effect: Effect{KeyKind: DerivedKey, Retention: 24 * time.Hour}, means: SettleOptions{MaySend: true}}
 				} else if line == "" {
 					continue
 				} else if err := s.tell(line); err != nil {

@@ -39,7 +39,7 @@ var EffectTable = []Transition[State]{
 	{[]State{Unknown}, FailLookup{}, []State{Unknown}},
 	{[]State{Unknown}, ProveAbsent{}, []State{Rejected, Deferred, SendFailed}},
 	{[]State{Unknown, SendFailed, Deferred}, Recover{}, []State{Done}},
-	{[]State{Unknown, SendFailed, Deferred}, GiveUp{}, []State{Rejected}},
+	{[]State{Unknown, SendFailed, Deferred}, ResolveAsRejected{}, []State{Rejected}},
 
 	{[]State{Done}, BeginUndo{}, []State{Undoing}},
 	{[]State{Undoing}, SendUndoStep{}, []State{Undoing}},
@@ -84,7 +84,7 @@ func targets[S State | RunState](table []Transition[S], from S, event any) []S {
 	return nil
 }
 
-// transition runs apply if the table allows the event, and holds the state that it gives to the table too.
+// transition runs apply if the table allows the event, and checks that the table allows the resulting state.
 func transition[S State | RunState](table []Transition[S], state *S, event any, apply func() S) error {
 	allowed := targets(table, *state, event)
 	if allowed != nil {

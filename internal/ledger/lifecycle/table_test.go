@@ -17,13 +17,13 @@ var allowedIn = map[string]string{
 	"New":              "RequestApproval Defer Send",
 	"AwaitingApproval": "Approve Deny Drop",
 	"Approved":         "Deny Drop Defer Send",
-	"Deferred":         "Drop FailToPrepare Send Recover GiveUp",
+	"Deferred":         "Drop FailToPrepare Send Recover ResolveAsRejected",
 	"Sending":          "FinishSend Interrupt",
 	"Done":             "BeginUndo FinishUndo Keep",
 	"Rejected":         "RequestApproval Deny Defer Send",
 	"RejectionStored":  "RequestApproval Defer Send",
-	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover GiveUp",
-	"SendFailed":       "RetrySend Recover GiveUp",
+	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover ResolveAsRejected",
+	"SendFailed":       "RetrySend Recover ResolveAsRejected",
 	"Undoing":          "SendUndoStep FinishUndoStep FailUndo SkipUndo FinishUndo Keep",
 	"Undone":           "",
 	"UndoFailed":       "RetryUndo AcceptLateUndo FinishUndo Keep",
@@ -46,7 +46,7 @@ func effectEvents() []Event {
 	events := []Event{
 		RequestApproval{}, Approve{}, Deny{}, Drop{}, Defer{}, FailToPrepare{}, FailToPrepare{Backoff: again}, RetrySend{},
 		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
-		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, GiveUp{},
+		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{},
 		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
 		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, FinishUndo{}, Keep{},
 	}
@@ -85,7 +85,7 @@ func (taken edges) checkPair(t *testing.T, from, to string, event any, allows, u
 	case want:
 		taken[from+" "+nameOf(event)+" "+to] = true
 	case allows || !errors.Is(err, ErrWrongState) || !unchanged:
-		t.Errorf("%#v in %s led to %s (error: %v), want it refused with the record unchanged", event, from, to, err)
+		t.Errorf("%#v in %s led to %s (error: %v), want it refused with the record unchanged; if it is now allowed, add it to allowedIn", event, from, to, err)
 	}
 }
 
@@ -93,7 +93,7 @@ func (taken edges) checkAllOf(t *testing.T, table edges) {
 	t.Helper()
 	for _, edge := range slices.Sorted(maps.Keys(table)) {
 		if !taken[edge] {
-			t.Errorf("the table has %q, which no event brings about", edge)
+			t.Errorf("the table has %q, which no pair in allowedIn brings about", edge)
 		}
 	}
 }

@@ -30,8 +30,8 @@ type Settlement struct {
 	Found bool
 }
 
-// Means are the ways of settling that an effect's route and its run allow now.
-type Means struct {
+// SettleOptions are the ways of settling that an effect's route and its run allow now.
+type SettleOptions struct {
 	Deduplicated, Repeatable, Lookup, RetryUnknown, ResendOnAbort bool
 	// MaySend is false if the run has closed, or a deferred effect has used up its attempts.
 	MaySend bool
@@ -41,7 +41,7 @@ type Means struct {
 var maxLookups = [...]int{ByRetry: 1, ByCommit: 3, ByAbort: 3}
 
 // Next chooses the safest way that is left: to send the effect again for some reason, or to look it up. With neither, a person must decide.
-func (s *Settlement) Next(e *Effect, m Means) (resend Resend, lookUp bool) {
+func (s *Settlement) Next(e *Effect, m SettleOptions) (resend Resend, lookUp bool) {
 	lookupsLeft := m.Lookup && s.Lookups < maxLookups[s.By]
 	switch s.By {
 	case ByAbort: // it must not make the effect happen, unless the route asks for that and no lookup has helped
@@ -116,10 +116,10 @@ func (r Recover) apply(e *Effect, now time.Time) State {
 	return Done
 }
 
-// GiveUp is a person's word that none of the effect's sends happened. A deferred effect is then left out for good.
-type GiveUp struct{ Decision }
+// ResolveAsRejected is a person's word that none of the effect's sends happened. A deferred effect is then left out for good.
+type ResolveAsRejected struct{ Decision }
 
-func (g GiveUp) apply(e *Effect, now time.Time) State {
+func (g ResolveAsRejected) apply(e *Effect, now time.Time) State {
 	e.finish(g.Reason, now)
 	e.Result.Status, e.Send.Abandoned, e.Send.Stragglers = 0, 0, slices.Clone(e.Send.Stragglers)
 	for i := range e.Send.Stragglers {
@@ -133,6 +133,6 @@ func (g GiveUp) apply(e *Effect, now time.Time) State {
 type ProveAbsent struct{ MaxAttempts int }
 
 func (p ProveAbsent) apply(e *Effect, now time.Time) State {
-	GiveUp{Decision{Reason: "its lookup shows that it did not happen"}}.apply(e, now)
+	ResolveAsRejected{Decision{Reason: "its lookup shows that it did not happen"}}.apply(e, now)
 	return e.didNotHappen(e.Deferral.Attempts < p.MaxAttempts, false)
 }
