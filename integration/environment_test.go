@@ -3,11 +3,14 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gofrs/flock"
 
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
@@ -53,6 +56,9 @@ func TestAProgramDoesNotGetTheCredentialsOfTheSidecarsDatabase(t *testing.T) {
 				if err != nil {
 					t.Fatalf("%v\n%s", err, out)
 				}
+				// `sidecar mcp` does not wait for its sidecar, which must stop before its folder is removed.
+				serving := flock.New(filepath.Join(s.Dir, "sidecar-data", "run", "serve.lock"))
+				check(t, errors.Join(serving.RLock(), serving.Close()))
 				if !strings.HasPrefix(command, "mcp") {
 					api.Saw(t, "POST /orders")
 				}

@@ -3,10 +3,6 @@
 // It relies on file locks, which the system releases however a process ends. Every user holds a shared lock.
 // An on-demand sidecar waits to get that lock exclusively. It then stops, and holds the lock until it exits.
 // So a new user either keeps the sidecar running, or waits until it has exited.
-//
-// All of it rests on file locks, which the system releases however a process ends. Every user holds
-// a shared lock. A sidecar that was started on demand waits to get that lock for itself, then stops,
-// and keeps it to the end: so a newcomer either keeps the sidecar alive, or waits until it is gone.
 package autostart
 
 import (
