@@ -114,3 +114,24 @@ func TestAnEffectMayExpireWhileItsLookupIsUnderWay(t *testing.T) {
 		s.WantReceived(charge, lookUp, lookUp, charge)
 	})
 }
+
+func TestTheSameCallUnderANewKeyWaitsForTheFirst(t *testing.T) {
+	for want, first := range map[string]reply{
+		"key-changed": {Status: 201, Body: `{}`, Delay: 2 * time.Second},
+		"executed":    {Status: 400, Body: `{}`, Delay: 2 * time.Second},
+		"in-flight":   {Status: 201, Body: `{}`, Delay: 8 * time.Second},
+	} {
+		t.Run(want, func(t *testing.T) {
+			enginetest.Run(t, charges+"    wait: 5s\n", func(t *testing.T, s *sidecar) {
+				s.Upstream.Script(charge, first)
+				go s.Call(charge, `{}`, run, "r", key, "first")
+				time.Sleep(time.Second)
+				s.Want(want, s.Call(charge, `{}`, run, "r", key, "second"))
+				time.Sleep(time.Minute)
+				if got, sent := len(s.Upstream.Received()), want == "executed"; sent && got != 2 || !sent && got != 1 {
+					t.Errorf("the upstream received %d requests", got)
+				}
+			})
+		})
+	}
+}

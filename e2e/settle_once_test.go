@@ -57,3 +57,18 @@ func TestALostCallUnderANewKeySettlesTheFirst(t *testing.T) {
 		t.Errorf("the run is %q after %d sends, want one effect that is done", states, sends)
 	}
 }
+
+func TestACrashWhileANewKeySettlesTheFirstCallKeepsOneUpstreamKey(t *testing.T) {
+	t.Parallel()
+	api := sagaUpstream(t, sagaScript{"POST": {testbed.Drop, sagaHang, testbed.Created}})
+	s := testbed.Start(t, settleRoute(api, "POST", settleByKey))
+	settlePost(s, "Idempotency-Key", "first").IsProblem(t, 502, "outcome-unknown")
+	cutOff := sagaLater(t, s, "POST", "/api/things", `{"n": 1.0}`, sagaIn("trip", "Idempotency-Key", "second")...)
+	sagaArrived(t, api, "POST", 2)
+	s.Crash()
+	<-cutOff
+	settlePost(s, "Idempotency-Key", "third").IsProblem(t, 409, "key-changed")
+	settlePost(s, "Idempotency-Key", "first").Is(t, 201, "replayed")
+	settleWantKeys(t, api, 3, 1)
+	sagaIs(t, s.Run("trip"), "open: done")
+}
