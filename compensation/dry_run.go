@@ -69,20 +69,20 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		}
 		return "stuck", "its outcome is unknown, and its route has no lookup", nil
 	}
-	scope, skipReason, err := r.prepareUndo(loaded, route)
+	bindings, skipReason, err := r.prepareUndo(loaded, route)
 	if skipReason != "" {
 		return "leave", skipReason, nil
 	}
 	var read *wire.Request
 	if err == nil {
-		read, err = route.Undo.ReadRequest(scope)
+		read, err = route.Undo.ReadRequest(bindings)
 	}
 	var lines []string
 	if read != nil && !e.Undo.Begun { // what follows cannot be known without sending that
-		lines = append(lines, scope.Line(read)+", and if its answer allows, "+route.Summary.Undo)
+		lines = append(lines, bindings.Line(read)+", and if its answer allows, "+route.Summary.Undo)
 	} else if err == nil {
-		for _, req := range remainingSteps(route.Undo, scope, e, &err) {
-			lines = append(lines, scope.Line(req))
+		for _, req := range remainingSteps(route.Undo, bindings, e, &err) {
+			lines = append(lines, bindings.Line(req))
 		}
 	}
 	switch {

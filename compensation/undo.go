@@ -24,10 +24,10 @@ import (
 type attempt struct {
 	*effectWorker
 	ledger.Loaded
-	route *policy.Route
-	scope *policy.Scope
-	span  *tracing.Span
-	claim dedupe.UndoClaim
+	route    *policy.Route
+	bindings *policy.Bindings
+	span     *tracing.Span
+	claim    dedupe.UndoClaim
 	// err is set if the step could not be claimed.
 	err error
 }
@@ -63,7 +63,7 @@ func (w *effectWorker) attemptUndo(id string) error {
 func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 	var skipReason string
 	var err error
-	a.scope, skipReason, err = a.prepareUndo(a.Loaded, a.route)
+	a.bindings, skipReason, err = a.prepareUndo(a.Loaded, a.route)
 	if err != nil {
 		return a.failure(lifecycle.FailUndo{Reason: cannotBuild + err.Error()})
 	}
@@ -73,7 +73,7 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 	if failure := a.readCurrent(); failure != nil {
 		return a.failure(*failure)
 	}
-	for step, req := range remainingSteps(a.route.Undo, a.scope, a.Effect, &err) {
+	for step, req := range remainingSteps(a.route.Undo, a.bindings, a.Effect, &err) {
 		return a.send(step, req)
 	}
 	if err != nil {
@@ -85,17 +85,17 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 const cannotBuild = "the undo cannot be built: "
 
 // prepareUndo gives what an undo's expressions see, and the reason if the undo is to be skipped.
-func (r *Runs) prepareUndo(loaded ledger.Loaded, route *policy.Route) (scope *policy.Scope, skipReason string, err error) {
-	scope, err = r.engine.Scope(loaded, route)
+func (r *Runs) prepareUndo(loaded ledger.Loaded, route *policy.Route) (bindings *policy.Bindings, skipReason string, err error) {
+	bindings, err = r.engine.Bindings(loaded, route)
 	if err == nil && !loaded.Undo.Begun {
-		skipReason, err = route.Undo.SkipReason(scope)
+		skipReason, err = route.Undo.SkipReason(bindings)
 	}
-	return scope, skipReason, err
+	return bindings, skipReason, err
 }
 
 // remainingSteps builds the steps that are still to do and whose `when` holds. It stops at one that cannot be built, and sets failure.
 // Until a step may have taken effect, `current` is read anew for every attempt, so the steps are weighed from the start.
-func remainingSteps(undo *policy.Undo, scope *policy.Scope, e *ledger.Effect, failure *error) iter.Seq2[int, *wire.Request] {
+func remainingSteps(undo *policy.Undo, bindings *policy.Bindings, e *ledger.Effect, failure *error) iter.Seq2[int, *wire.Request] {
 	return func(yield func(int, *wire.Request) bool) {
 		for step := range undo.Steps {
 			if e.Undo.Begun && step < e.Undo.Step {
@@ -106,7 +106,7 @@ func remainingSteps(undo *policy.Undo, scope *policy.Scope, e *ledger.Effect, fa
 			if e.Undo.SpentKeys > 0 {
 				key += fmt.Sprint("-", e.Undo.SpentKeys+1)
 			}
-			req, err := undo.Steps[step].Request(scope, key)
+			req, err := undo.Steps[step].Request(bindings, key)
 			if err != nil || req != nil && !yield(step, req) {
 				*failure = err
 				return
@@ -147,7 +147,7 @@ func (a *attempt) readCurrent() *lifecycle.FailUndo {
 	if a.Undo.Begun && a.Current != nil {
 		return nil
 	}
-	req, err := a.route.Undo.ReadRequest(a.scope)
+	req, err := a.route.Undo.ReadRequest(a.bindings)
 	current, failure := a.read("undo.read ", req, err)
 	if current == nil {
 		return failure
@@ -155,8 +155,8 @@ func (a *attempt) readCurrent() *lifecycle.FailUndo {
 	if status := current.Status; !wire.IsSuccess(status) && status != http.StatusNotFound && status != http.StatusGone {
 		return a.badRead(fmt.Sprintf("undo.read answered %d", status), current)
 	}
-	a.scope.Current = current
-	if err := a.route.Undo.CheckRequire(a.scope); err != nil && !a.Undo.Begun {
+	a.bindings.Current = current
+	if err := a.route.Undo.CheckRequire(a.bindings); err != nil && !a.Undo.Begun {
 		return &lifecycle.FailUndo{Reason: err.Error()}
 	}
 	return nil
@@ -165,9 +165,9 @@ func (a *attempt) readCurrent() *lifecycle.FailUndo {
 // checkNotFound looks for evidence that a 404 to a step means "gone". Some upstreams answer 404 to a caller that has lost its access.
 func (a *attempt) checkNotFound() *lifecycle.FailUndo {
 	const name = "the undo answered 404, and undo.not_found "
-	req, err := a.route.Undo.NotFoundRequest(a.scope)
+	req, err := a.route.Undo.NotFoundRequest(a.bindings)
 	answer, failure := a.read(name, req, err)
-	if answer == nil || a.route.Undo.IsGone(a.scope, answer) {
+	if answer == nil || a.route.Undo.IsGone(a.bindings, answer) {
 		return failure
 	}
 	return a.badRead(fmt.Sprintf("%sanswered %d, which does not show that the resource is gone; the credentials may have lost access to it", name, answer.Status), answer)
@@ -188,17 +188,17 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 }
 
 func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailUndo {
-	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.scope, answer)
+	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.bindings, answer)
 	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)}}
 }
 
 // send claims a step, and sends it.
 func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, mayHaveActed bool) {
 	var current *ledger.Blob
-	if a.scope.Current != a.Current {
-		current = a.Ledger.SealResponse(a.ID, ledger.CurrentBlob, replay.Storable(a.scope.Current))
+	if a.bindings.Current != a.Current {
+		current = a.Ledger.SealResponse(a.ID, ledger.CurrentBlob, replay.Storable(a.bindings.Current))
 	}
-	step, line := a.route.Undo.Steps[index], a.scope.Line(req)
+	step, line := a.route.Undo.Steps[index], a.bindings.Line(req)
 	claimed, err := a.Ledger.Transition(a.ID, func(tx *ledger.Tx, e *ledger.Effect) (lifecycle.Event, error) {
 		event := lifecycle.SendUndoStep{Step: index, AttemptID: e.Version, Claim: a.claim.Claim, Line: line}
 		_, err := a.ownRun(tx.Reader, a.run)
@@ -213,15 +213,15 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		return nil, false
 	}
 	a.Effect = claimed
-	a.scope.Undo, err = a.claim.Fetch(a.span, a.route, req)
+	a.bindings.Undo, err = a.claim.Fetch(a.span, a.route, req)
 	if err != nil {
 		sent := !upstream.IsNotSent(err)
 		return a.failure(lifecycle.FailUndo{
 			Reason: "the undo failed: " + upstream.Describe(err), InDoubt: sent, Unreached: !sent, Backoff: lifecycle.Backoff{Again: !sent || step.Repeatable},
 		})
 	}
-	answer := a.scope.Undo
-	if class, again, reason := step.Classify(a.scope); class != policy.Done {
+	answer := a.bindings.Undo
+	if class, again, reason := step.Classify(a.bindings); class != policy.Done {
 		return a.failure(lifecycle.FailUndo{
 			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)},
 			Rejected: policy.IsFinalRejection(answer), ReplayedByUpstream: a.route.IsStoredResponse(answer),

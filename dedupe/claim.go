@@ -23,17 +23,17 @@ func (c *call) send(v verdict) (Result, error) {
 		return Result{}, err
 	}
 	d := c.draft(v)
-	scope, outgoing, err := c.prepare(&d.Effect)
+	bindings, outgoing, err := c.prepare(&d.Effect)
 	if err != nil {
 		return Result{}, err
 	}
-	scope.Before, err = c.engine.readBefore(c.span, scope)
+	bindings.Before, err = c.engine.readBefore(c.span, bindings)
 	if err != nil {
 		return Result{}, problem.New(problem.NotSent, "Nothing was sent, because the `before` of route %q failed: %v.", c.Route.Name, err)
 	}
-	request, before := l.SealRequest(d.ID, c.Redacted()), l.SealResponse(d.ID, ledger.BeforeBlob, scope.Before)
+	request, before := l.SealRequest(d.ID, c.Redacted()), l.SealResponse(d.ID, ledger.BeforeBlob, bindings.Before)
 
-	s := c.newSend(d.ID, scope, lifecycle.NoResend)
+	s := c.newSend(d.ID, bindings, lifecycle.NoResend)
 	return s.claimAndSend(outgoing, func() error {
 		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 			e := d.toEffect(tx, v)
@@ -48,13 +48,13 @@ func (c *call) send(v verdict) (Result, error) {
 }
 
 // prepare builds the request that goes upstream for an effect of this call.
-func (c *call) prepare(e *ledger.Effect) (*policy.Scope, *wire.Request, error) {
-	scope := scopeOf(c.Call, e)
-	outgoing, err := scope.UpstreamRequest(e.Key.ReplacesCallers)
+func (c *call) prepare(e *ledger.Effect) (*policy.Bindings, *wire.Request, error) {
+	bindings := bindingsOf(c.Call, e)
+	outgoing, err := bindings.UpstreamRequest(e.Key.ReplacesCallers)
 	if err != nil {
 		return nil, nil, problem.New(problem.BadRequest, "Route %q cannot put its mark or key in this request: %v.", c.Route.Name, err)
 	}
-	return scope, outgoing, nil
+	return bindings, outgoing, nil
 }
 
 // takeKey sends or defers an effect, as the newest of the call's run. Whatever else waited for approval under the key can no longer go.
@@ -142,12 +142,12 @@ func (c *call) ownKey(fresh string) string {
 	return hex.EncodeToString([]byte(c.engine.Ledger.Hash("forwarded key", string(c.key), c.ForwardedKey())))
 }
 
-func (e *Engine) readBefore(span *tracing.Span, scope *policy.Scope) (*wire.Response, error) {
-	req, err := scope.BeforeRequest()
+func (e *Engine) readBefore(span *tracing.Span, bindings *policy.Bindings) (*wire.Response, error) {
+	req, err := bindings.BeforeRequest()
 	if req == nil {
 		return nil, err
 	}
-	before, err := e.Fetch(span, scope.Call.Route, req)
+	before, err := e.Fetch(span, bindings.Call.Route, req)
 	switch {
 	case err != nil:
 		return nil, errors.New(upstream.Describe(err))

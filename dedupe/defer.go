@@ -24,11 +24,11 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 			"Route %q cannot defer this request: it is signed, or its body has a credential that cannot be picked out. Nothing was sent.", c.Route.Name)
 	}
 	d := c.draft(v)
-	scope, _, err := c.prepare(&d.Effect)
+	bindings, _, err := c.prepare(&d.Effect)
 	if err != nil {
 		return Result{}, err
 	}
-	answer, err := scope.Deferred()
+	answer, err := bindings.Deferred()
 	if err != nil {
 		return Result{}, err
 	}
@@ -43,7 +43,7 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 
 // answerDeferred answers a retry of a deferred effect. Another run comes to share it.
 func (c *call) answerDeferred(v verdict) (Result, error) {
-	answer, err := scopeOf(c.Call, v.effect).Deferred()
+	answer, err := bindingsOf(c.Call, v.effect).Deferred()
 	if err == nil {
 		c.span.Link(tracing.Ref(v.effect.Trace))
 		_, err = c.joinRun(v, func(v verdict) *ledger.Effect { return v.effect })
@@ -90,7 +90,7 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 		r.PrepareDeferredSend(freshKey, now)
 		span := e.SpanOn("deferred send", r.Effect, parent)
 		defer span.End()
-		scope, outgoing, failure := e.rebuildDeferred(span, r)
+		bindings, outgoing, failure := e.rebuildDeferred(span, r)
 		if failure != nil {
 			e.Log.Warn("a deferred effect cannot be sent", "effect", r.ID, "error", failure)
 			return e.Ledger.Change(r.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
@@ -100,8 +100,8 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 				return tx.Apply(effect, lifecycle.FailToPrepare{Reason: failure.Error(), Backoff: backoff(upstream.IsNotSent(failure), nil)})
 			})
 		}
-		before := e.Ledger.SealResponse(r.ID, ledger.BeforeBlob, scope.Before)
-		s := e.newSend(span, r.ID, scope, r.why)
+		before := e.Ledger.SealResponse(r.ID, ledger.BeforeBlob, bindings.Before)
+		s := e.newSend(span, r.ID, bindings, r.why)
 		s.backoff = backoff
 		return s.sendInBackground("deferred send", outgoing, lock, func(tx *ledger.Tx, effect *ledger.Effect) bool {
 			if effect.Version != r.Version || r.isTooLate(tx.Now) {
@@ -114,20 +114,20 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 	})
 }
 
-func (e *Engine) rebuildDeferred(span *tracing.Span, r resend) (*policy.Scope, *wire.Request, error) {
+func (e *Engine) rebuildDeferred(span *tracing.Span, r resend) (*policy.Bindings, *wire.Request, error) {
 	up := r.route.Upstream
 	if origin, err := wire.ParseOrigin(up.Origin.Scheme(), r.Request.Header.Get("Host")); err != nil || origin != up.Origin {
 		r.Request.Header = r.Request.Header.With("Host", up.Host) // a person has sent it to another url
 	}
-	scope, outgoing, err := e.rebuild(r)
+	bindings, outgoing, err := e.rebuild(r)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the deferred request cannot be built: %w", err)
 	}
 	if r.why == lifecycle.NoResend {
-		scope.Before, err = e.readBefore(span, scope)
+		bindings.Before, err = e.readBefore(span, bindings)
 	}
 	if err != nil {
 		return nil, nil, &upstream.NotSentError{Err: fmt.Errorf("its `before` failed: %w", err)}
 	}
-	return scope, outgoing, nil
+	return bindings, outgoing, nil
 }

@@ -70,14 +70,14 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 
 // runLookup gives the effect's answer, or nil if the effect is absent.
 func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
-	scope, err := e.Scope(loaded, route)
+	bindings, err := e.Bindings(loaded, route)
 	if credentials != nil {
-		scope, err = scopeWith(loaded, route, *credentials)
+		bindings, err = bindingsWith(loaded, route, *credentials)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return route.Lookup.Run(scope, func(req *wire.Request) (*wire.Response, error) {
+	return route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
 		page, err := e.Fetch(span, route, req)
 		if err != nil {
 			return nil, errors.New("the lookup failed: " + upstream.Describe(err))

@@ -23,7 +23,7 @@ var errOvertaken = errors.New("the effect went on without this send")
 // because this process alone knows the result. response is nil if there was none.
 func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	defer s.span.Child("record").End()
-	engine, route := s.engine, s.scope.Call.Route
+	engine, route := s.engine, s.bindings.Call.Route
 	switch {
 	case s.backoff != nil:
 		end.Backoff = s.backoff(response == nil || policy.IsTransient(response), response)
@@ -36,7 +36,7 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	if response != nil && end.Outcome != lifecycle.Rejected {
 		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, replay.Storable(response))
 	}
-	session := engine.newSession(s.scope.Call, response)
+	session := engine.newSession(s.bindings.Call, response)
 	end.Undelivered = s.caller == nil
 	recorded, err := s.write(end, answer, session)
 	if err == nil {
@@ -105,7 +105,7 @@ func (e *Engine) RetryWrite(effect string, err error, write func() error) {
 }
 
 func (s *send) unrecorded(cause error) Result {
-	p := unrecordedProblem(s.scope.Call.Route, s.effect)
+	p := unrecordedProblem(s.bindings.Call.Route, s.effect)
 	if p.Code == problem.OutcomeUnknown {
 		p.Status = http.StatusBadGateway
 		if errors.Is(cause, errOvertaken) {

@@ -67,15 +67,15 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 	if v.overwritten && r.route.UpstreamKey != nil {
 		r.Key.Value, r.Key.Since = ledger.NewID(c.engine.Tasks), c.engine.Tasks.Now()
 	}
-	scope, err := scopeWith(r.Loaded, r.route, c.credentials)
+	bindings, err := bindingsWith(r.Loaded, r.route, c.credentials)
 	var outgoing *wire.Request
 	if err == nil {
-		outgoing, err = scope.UpstreamRequest(r.Key.ReplacesCallers)
+		outgoing, err = bindings.UpstreamRequest(r.Key.ReplacesCallers)
 	}
 	if err != nil {
 		return Result{}, problem.New(problem.BadRequest, "Route %q cannot build the request again: %v.", r.route.Name, err).About(r.ID)
 	}
-	s := c.newSend(r.ID, scope, r.why)
+	s := c.newSend(r.ID, bindings, r.why)
 	return s.claimAndSend(outgoing, func() error {
 		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 			if r.isTooLate(tx.Now) || r.why != lifecycle.Deduplicated && !v.runIsOpen() {
@@ -92,7 +92,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 
 // resendForAbort sends an unknown effect again under its key, so that there is an answer to undo it by.
 func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
-	scope, outgoing, err := e.rebuild(r)
+	bindings, outgoing, err := e.rebuild(r)
 	if err != nil || r.Request.Body == nil {
 		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
 		return nil
@@ -100,7 +100,7 @@ func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
 	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
 		span := e.SpanOn("resend", r.Effect, parent)
 		defer span.End()
-		return e.newSend(span, r.ID, scope, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
+		return e.newSend(span, r.ID, bindings, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
 			stale, err := isOverwritten(tx.Reader, now) // if it never arrived, it would replace what came after it
 			return err == nil && !stale && now.State == lifecycle.Unknown && now.Send.Count == r.Send.Count && !r.isTooLate(tx.Now)
 		})
@@ -108,11 +108,11 @@ func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
 }
 
 // rebuild makes the request of a send that no caller waits for.
-func (e *Engine) rebuild(r resend) (*policy.Scope, *wire.Request, error) {
-	scope, err := e.Scope(r.Loaded, r.route)
+func (e *Engine) rebuild(r resend) (*policy.Bindings, *wire.Request, error) {
+	bindings, err := e.Bindings(r.Loaded, r.route)
 	if err != nil {
 		return nil, nil, err
 	}
-	outgoing, err := scope.BackgroundRequest(r.Key.ReplacesCallers)
-	return scope, outgoing, err
+	outgoing, err := bindings.BackgroundRequest(r.Key.ReplacesCallers)
+	return bindings, outgoing, err
 }

@@ -62,28 +62,28 @@ func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route,
 	return route, nil
 }
 
-// Scope is what a route's expressions see of a stored effect, with its first call's credentials.
-func (e *Engine) Scope(w ledger.Loaded, route *policy.Route) (*policy.Scope, error) {
+// Bindings gives what a route's expressions see of a stored effect, with its first call's credentials.
+func (e *Engine) Bindings(w ledger.Loaded, route *policy.Route) (*policy.Bindings, error) {
 	credentials, err := e.Ledger.Credentials(w.Effect)
 	if err != nil {
 		return nil, err
 	}
-	return scopeWith(w, route, credentials)
+	return bindingsWith(w, route, credentials)
 }
 
-// scopeWith is Scope with these credentials.
-func scopeWith(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Scope, error) {
+// bindingsWith is Bindings with these credentials.
+func bindingsWith(w ledger.Loaded, route *policy.Route, credentials policy.Credentials) (*policy.Bindings, error) {
 	call, err := route.CallFromStored(w.Request, credentials, w.Run, w.Step)
 	if err != nil {
 		return nil, err
 	}
-	s := scopeOf(call, w.Effect)
+	s := bindingsOf(call, w.Effect)
 	s.Response, s.Before, s.Current = w.Answer, w.Before, w.Current
 	return s, nil
 }
 
-func scopeOf(call *policy.Call, e *ledger.Effect) *policy.Scope {
-	scope := call.Scope()
-	scope.Effect = policy.Effect{ID: e.ID, Key: e.Key.Value, SentAt: e.Send.FirstAt}
-	return scope
+func bindingsOf(call *policy.Call, e *ledger.Effect) *policy.Bindings {
+	bindings := call.Bindings()
+	bindings.Effect = policy.Effect{ID: e.ID, Key: e.Key.Value, SentAt: e.Send.FirstAt}
+	return bindings
 }

@@ -27,13 +27,13 @@ func (e *Engine) AddSecrets(s *scrub.Scrubber, w ledger.Loaded) error {
 	if err != nil {
 		return err
 	}
-	scope, err := e.Scope(w, route)
+	bindings, err := e.Bindings(w, route)
 	if err != nil {
 		return err
 	}
-	scope.Call.AddSecrets(s)
+	bindings.Call.AddSecrets(s)
 	if present := e.Policy().Route(w.Route); present != nil { // it may name a credential that the effect's own route did not
-		present.AddPathSecrets(s, scope.Call.Path)
+		present.AddPathSecrets(s, bindings.Call.Path)
 	}
 	limits := e.Policy().Limits
 	read := func(header wire.Header, raw []byte) payload.Body {

@@ -23,7 +23,7 @@ type send struct {
 	engine     *Engine
 	span       *tracing.Span
 	effect     string
-	scope      *policy.Scope
+	bindings   *policy.Bindings
 	resend     lifecycle.Resend
 	claim      lifecycle.Claim
 	checkLease func() error
@@ -38,12 +38,12 @@ type send struct {
 // backoffRule says whether a send that failed is tried again, and when. The answer may be nil.
 type backoffRule func(temporary bool, answer *wire.Response) lifecycle.Backoff
 
-func (e *Engine) newSend(span *tracing.Span, effect string, scope *policy.Scope, why lifecycle.Resend) *send {
-	return &send{engine: e, span: span, effect: effect, scope: scope, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
+func (e *Engine) newSend(span *tracing.Span, effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
+	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
 }
 
-func (c *call) newSend(effect string, scope *policy.Scope, why lifecycle.Resend) *send {
-	s := c.engine.newSend(c.span, effect, scope, why)
+func (c *call) newSend(effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
+	s := c.engine.newSend(c.span, effect, bindings, why)
 	s.caller = c
 	return s
 }
@@ -117,7 +117,7 @@ func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.Lock
 
 // sendAndRecord sends the request, records what became of it, and only then says so.
 func (s *send) sendAndRecord(req *wire.Request) (result Result) {
-	route, limit, began, sender := s.scope.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now(), s.engine.Sender
+	route, limit, began, sender := s.bindings.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now(), s.engine.Sender
 	if s.caller != nil {
 		sender = cmp.Or(s.caller.sender, sender)
 	}
@@ -173,9 +173,9 @@ func isStreamed(route *policy.Route, answer *upstream.Answer) bool {
 
 // classify gives what the caller is told of an answer, and what is recorded.
 func (s *send) classify(response *wire.Response) (Result, lifecycle.FinishSend) {
-	s.scope.Response = response
-	route, needsInput := s.scope.Call.Route, s.scope.AsksForInput()
-	class, reason := s.scope.Classify()
+	s.bindings.Response = response
+	route, needsInput := s.bindings.Call.Route, s.bindings.AsksForInput()
+	class, reason := s.bindings.Classify()
 	if route.Read && (class != policy.Done || !wire.IsSuccess(response.Status)) {
 		class, reason = policy.Rejected, cmp.Or(reason, "the upstream's answer to a read was not 2xx")
 	}
@@ -201,7 +201,7 @@ func (s *send) recordLost(cause error) Result {
 		return s.unrecorded(err)
 	}
 	var p *problem.Problem
-	switch call := s.scope.Call; {
+	switch call := s.bindings.Call; {
 	case end.Outcome == lifecycle.Rejected && s.resend == lifecycle.NoResend:
 		p = problem.New(problem.NotSent, "Nothing was sent: %s. It is safe to try again.", end.Reason).About(s.effect)
 	case call.Route.Read:

@@ -97,7 +97,7 @@ func (e *Engine) deduplicatedUntil(route *policy.Route, w ledger.Loaded, retry *
 		}
 	}
 	if safe := route.SafeResend; safe != nil && w.Send.FirstAt.Add(safe.TTL).After(until) {
-		first, err := e.Scope(w, route)
+		first, err := e.Bindings(w, route)
 		if retry != nil && safe.Covers(retry.Call, w.Request) || retry == nil && err == nil && safe.AppliesTo(first.Call) {
 			until = w.Send.FirstAt.Add(safe.TTL)
 		}

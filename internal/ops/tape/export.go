@@ -92,14 +92,14 @@ func withCallerResponse(engine *dedupe.Engine, w ledger.Loaded) (exportedEffect,
 	if err != nil {
 		return exportedEffect{}, err
 	}
-	scope, err := engine.Scope(w, route)
+	bindings, err := engine.Bindings(w, route)
 	if err != nil {
 		return exportedEffect{}, err
 	}
 	e := exportedEffect{Effect: w.Effect, Request: w.Request, answer: w.Answer, route: route}
 	switch {
 	case w.Deferral.On:
-		e.answer, err = scope.Deferred()
+		e.answer, err = bindings.Deferred()
 		if err != nil {
 			e.answer = &wire.Response{}
 		}

@@ -115,7 +115,7 @@ func (c *Call) Redacted() *wire.Request {
 }
 
 // credentialsHint explains a 401 or 403 to one of the sidecar's own requests that carried no credentials.
-func (s *Scope) credentialsHint(answer *wire.Response) string {
+func (s *Bindings) credentialsHint(answer *wire.Response) string {
 	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {
 		return ""
 	}

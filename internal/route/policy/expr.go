@@ -211,7 +211,7 @@ func headerNamed(e ast.Expr) string {
 	return name
 }
 
-func (e *expr) eval(s *Scope) (ref.Val, error) {
+func (e *expr) eval(s *Bindings) (ref.Val, error) {
 	s.readText = false
 	value, _, err := e.program.Eval(s)
 	if errors.Is(err, errOmitted) {
@@ -236,7 +236,7 @@ func (e *expr) eval(s *Scope) (ref.Val, error) {
 }
 
 // evalBool evaluates a condition. A nil condition, which is a setting that was left out, is false.
-func (e *expr) evalBool(s *Scope) (bool, error) {
+func (e *expr) evalBool(s *Bindings) (bool, error) {
 	if e == nil {
 		return false, nil
 	}
@@ -253,7 +253,7 @@ func (e *expr) evalBool(s *Scope) (bool, error) {
 
 // identities evaluates expressions to texts that tell effects or tenants apart. 7, 7.0 and "7" give the same text.
 func (c *Call) identities(expressions []*expr) ([]string, error) {
-	s, texts := c.Scope(), make([]string, len(expressions))
+	s, texts := c.Bindings(), make([]string, len(expressions))
 	for i, e := range expressions {
 		value, err := e.eval(s)
 		if err != nil {

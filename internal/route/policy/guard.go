@@ -74,7 +74,7 @@ func (c *Call) evalGuard(guard *expr) (holds bool, err error) {
 	if guard == nil {
 		return true, nil
 	}
-	err = c.rejectAmbiguous(guard.text, func(s *Scope) (err error) {
+	err = c.rejectAmbiguous(guard.text, func(s *Bindings) (err error) {
 		holds, err = guard.evalBool(s)
 		return err
 	})
@@ -82,12 +82,12 @@ func (c *Call) evalGuard(guard *expr) (holds bool, err error) {
 }
 
 // rejectAmbiguous fails an evaluation that reads an ambiguous value, since the upstream might use the other one.
-func (c *Call) rejectAmbiguous(text string, evaluate func(*Scope) error) error {
+func (c *Call) rejectAmbiguous(text string, evaluate func(*Bindings) error) error {
 	if c.ambiguity == nil {
 		c.ambiguity = new(string)
 	}
 	*c.ambiguity = ""
-	err := evaluate(c.Scope())
+	err := evaluate(c.Bindings())
 	if c.parsed != nil && strings.Contains(text, "body") && hasCaseCollision(c.parsed.Value(), text) {
 		*c.ambiguity = "a key that the body has twice, differing only in case"
 	}
@@ -138,7 +138,7 @@ func (c *Call) Lock() (string, error) {
 		return "", nil
 	}
 	var value string
-	err := c.rejectAmbiguous(c.Route.lockText, func(s *Scope) (err error) {
+	err := c.rejectAmbiguous(c.Route.lockText, func(s *Bindings) (err error) {
 		value, err = c.Route.lock.render(s, nil)
 		return err
 	})
@@ -152,7 +152,7 @@ func (c *Call) Lock() (string, error) {
 }
 
 // Deferred is the answer that the caller of a deferred effect gets.
-func (s *Scope) Deferred() (*wire.Response, error) {
+func (s *Bindings) Deferred() (*wire.Response, error) {
 	answer := &wire.Response{
 		Status: 202, Header: wire.Header{{Name: "Content-Type", Value: "application/json"}},
 		Body: fmt.Appendf(nil, `{"deferred":true,"effect":%s}`, payload.Quote(s.Effect.ID)),

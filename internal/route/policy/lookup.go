@@ -41,7 +41,7 @@ const maxLookupPages = 50
 
 // Run makes the lookup's requests with fetch. It returns the effect's answer if a page has it, and nil if every page
 // shows that the effect is absent. An error says why the lookup shows neither.
-func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)) (*wire.Response, error) {
+func (l *Lookup) Run(s *Bindings, fetch func(*wire.Request) (*wire.Response, error)) (*wire.Response, error) {
 	req, err := l.request.render(s)
 	if err != nil {
 		return nil, fmt.Errorf("the lookup cannot be built: %w", err)
@@ -67,7 +67,7 @@ func (l *Lookup) Run(s *Scope, fetch func(*wire.Request) (*wire.Response, error)
 }
 
 // nextPage builds the request for the page after s.Lookup, or gives nil if there is none.
-func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
+func (l *Lookup) nextPage(s *Bindings, last *wire.Request) (*wire.Request, error) {
 	more, err := l.hasNextPage.evalBool(s)
 	if !more {
 		return nil, err
@@ -83,7 +83,7 @@ func (l *Lookup) nextPage(s *Scope, last *wire.Request) (*wire.Request, error) {
 var ErrNoResult = errors.New("the lookup found the effect")
 
 // evaluatePage reads one page, s.Lookup. Its results mean the same as those of Run.
-func (l *Lookup) evaluatePage(s *Scope) (*wire.Response, error) {
+func (l *Lookup) evaluatePage(s *Bindings) (*wire.Response, error) {
 	answered := fmt.Sprintf("the lookup answered %d%s", s.Lookup.Status, s.credentialsHint(s.Lookup))
 	found, foundErr := l.found.evalBool(s)
 	absent, absentErr := l.absent.evalBool(s)
@@ -105,14 +105,14 @@ func (l *Lookup) evaluatePage(s *Scope) (*wire.Response, error) {
 }
 
 // lookupFailed is true of an error response, which proves no absence even if its body lacks the effect.
-func (s *Scope) lookupFailed() bool {
+func (s *Bindings) lookupFailed() bool {
 	if route := s.Call.Route; route.Upstream.Tools != nil {
 		return !route.isFromTool(s.Lookup)
 	}
 	return s.Lookup.Status >= http.StatusInternalServerError || s.Lookup.Status == http.StatusUnauthorized || IsTransient(s.Lookup)
 }
 
-func (l *Lookup) answer(s *Scope) (*wire.Response, error) {
+func (l *Lookup) answer(s *Bindings) (*wire.Response, error) {
 	if l.result == nil {
 		if s.Lookup.Body == nil {
 			return nil, fmt.Errorf("%w, but its body is past limits.response_body", ErrNoResult)

@@ -45,7 +45,7 @@ func isTemporaryRejection(answer *wire.Response) bool {
 func (r *Route) HasOutcome() bool { return r.outcome != outcome{} }
 
 // Classify classifies s.Response. Unless the class is Done, it also returns the reason.
-func (s *Scope) Classify() (Class, string) {
+func (s *Bindings) Classify() (Class, string) {
 	o, answered := s.Call.Route.outcome, s.Call.Route.describeAnswer("the upstream", s.Response)
 	if s.AsksForInput() {
 		return Rejected, answered

@@ -36,7 +36,7 @@ func (c *Call) valuesAt(l location) []string {
 
 // UpstreamRequest is the call as it goes upstream: the caller's own bytes, with the route's marks and the
 // effect's key. With replaceKey, that key also takes the place of one that the caller sent.
-func (s *Scope) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
+func (s *Bindings) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
 	route, req := s.Call.Route, *s.Call.Request
 	k := route.UpstreamKey
 	for _, m := range route.marks {
@@ -62,7 +62,7 @@ func (s *Scope) UpstreamRequest(replaceKey bool) (*wire.Request, error) {
 }
 
 // BackgroundRequest is UpstreamRequest for a send that no caller asked for. It adds the upstream's `headers`.
-func (s *Scope) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
+func (s *Bindings) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
 	req, err := s.UpstreamRequest(replaceKey)
 	if err != nil {
 		return nil, err
@@ -71,7 +71,7 @@ func (s *Scope) BackgroundRequest(replaceKey bool) (*wire.Request, error) {
 }
 
 // BeforeRequest is the route's `before`, or nil.
-func (s *Scope) BeforeRequest() (*wire.Request, error) { return s.Call.Route.before.render(s) }
+func (s *Bindings) BeforeRequest() (*wire.Request, error) { return s.Call.Route.before.render(s) }
 
 // UnquoteKey reads a key that may be written as a structured-field string.
 func UnquoteKey(key string) string {
@@ -96,7 +96,7 @@ func (c *compiler) mark(place, value config.Text, visible variables) mark {
 	return mark{c.location(place), c.template(value, visible)}
 }
 
-func (m mark) write(s *Scope, req *wire.Request) error {
+func (m mark) write(s *Bindings, req *wire.Request) error {
 	text, err := m.value.render(s, nil)
 	if err != nil {
 		return err
@@ -109,7 +109,7 @@ func (m mark) write(s *Scope, req *wire.Request) error {
 }
 
 // omitsMark reports whether the call goes upstream without one of its route's marks.
-func (s *Scope) omitsMark() bool {
+func (s *Bindings) omitsMark() bool {
 	return slices.ContainsFunc(s.Call.Route.marks, func(m mark) bool {
 		_, err := m.value.render(s, nil)
 		return errors.Is(err, errOmitted)

@@ -121,7 +121,7 @@ func (c *compiler) constant(p *Policy, t config.Text) (string, bool) {
 	if len(c.errs) > before {
 		return "", false
 	}
-	text, err := tmpl.render(&Scope{policy: p}, nil)
+	text, err := tmpl.render(&Bindings{policy: p}, nil)
 	if err != nil {
 		c.fail(t.Pos, "%w", err)
 	}

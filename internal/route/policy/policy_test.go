@@ -73,7 +73,7 @@ func choose(t *testing.T, p *policy.Policy, line, body string, headers ...string
 
 // undoOf builds the undo of a call that was answered with this JSON.
 func undoOf(call *policy.Call, answer string) (*wire.Request, error) {
-	s := call.Scope()
+	s := call.Bindings()
 	s.Effect = policy.Effect{ID: "e1", Key: "k1", SentAt: time.Date(2026, 1, 2, 4, 4, 5, 0, time.FixedZone("", 3600))}
 	s.Response = &wire.Response{Status: 201, Header: jsonHeader(), Body: []byte(answer)}
 	s.Before = s.Response

@@ -136,7 +136,7 @@ func (c *compiler) headerName(t config.Text) string {
 	return t.Value
 }
 
-func (t *requestTemplate) target(s *Scope) (string, error) {
+func (t *requestTemplate) target(s *Bindings) (string, error) {
 	if t.tool != "" {
 		return wire.ToolTarget(wire.EndpointOf(s.Call.Request), t.tool, s.Call.Request.Query()), nil
 	}
@@ -162,7 +162,7 @@ func (t *requestTemplate) target(s *Scope) (string, error) {
 
 // render builds the request with the call's credentials, targets and context. The template's headers override those,
 // and the upstream's headers override all. A nil template gives a nil request.
-func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
+func (t *requestTemplate) render(s *Bindings) (*wire.Request, error) {
 	if t == nil {
 		return nil, nil
 	}
@@ -187,7 +187,7 @@ func (t *requestTemplate) render(s *Scope) (*wire.Request, error) {
 	return req, setAll(req, inHeader, up.headers, s)
 }
 
-func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) error {
+func (t *requestTemplate) renderBody(s *Bindings, req *wire.Request) error {
 	if t.body != nil {
 		req.Header = req.Header.With("Content-Type", "application/json")
 		contentType, err := t.contentType(s)
@@ -212,7 +212,7 @@ func (t *requestTemplate) renderBody(s *Scope, req *wire.Request) error {
 }
 
 // contentType returns the Content-Type that a request with a `body` will have.
-func (t *requestTemplate) contentType(s *Scope) (string, error) {
+func (t *requestTemplate) contentType(s *Bindings) (string, error) {
 	up := s.Call.Route.Upstream
 	for _, h := range slices.Concat(up.headers, t.headers) {
 		if wire.SameName(h.name, "Content-Type") {
@@ -226,7 +226,7 @@ func (t *requestTemplate) contentType(s *Scope) (string, error) {
 }
 
 // setAll renders each value, and sets it in this part of the request.
-func setAll(req *wire.Request, part string, values []namedTemplate, s *Scope) error {
+func setAll(req *wire.Request, part string, values []namedTemplate, s *Bindings) error {
 	for _, v := range values {
 		value, err := v.value.render(s, nil)
 		if err == nil {

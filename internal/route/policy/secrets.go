@@ -126,7 +126,7 @@ func (u *Upstream) isPathCredential(name string) bool {
 }
 
 // Line names one of the sidecar's own requests by its method and its path below the upstream's URL, with secrets hidden.
-func (s *Scope) Line(req *wire.Request) string {
+func (s *Bindings) Line(req *wire.Request) string {
 	call := s.Call
 	written := strings.Split(strings.TrimPrefix(req.Path(), call.Route.Upstream.BasePath), "/")
 	path, ownSecrets := make(wire.Path, len(written)), call.Route.pathSecrets(call.Path)
@@ -145,7 +145,7 @@ func (s *Scope) Line(req *wire.Request) string {
 }
 
 // scrubber knows the secrets in all that an expression can read.
-func (s *Scope) scrubber() *scrub.Scrubber {
+func (s *Bindings) scrubber() *scrub.Scrubber {
 	if s.Call == nil {
 		return new(scrub.Scrubber)
 	}
@@ -162,7 +162,7 @@ func (s *Scope) scrubber() *scrub.Scrubber {
 }
 
 // hideSecrets scrubs an evaluation's error, which can quote any value and ends up in the log.
-func (s *Scope) hideSecrets(message string) string {
+func (s *Bindings) hideSecrets(message string) string {
 	message = s.scrubber().Text(message)
 	const longest = 300
 	if len(message) > longest {

@@ -72,7 +72,7 @@ func closingBrace(s string) int {
 }
 
 // render passes each value, but no literal text, through escape, which may be nil.
-func (t template) render(s *Scope, escape func(string) string) (string, error) {
+func (t template) render(s *Bindings, escape func(string) string) (string, error) {
 	var out strings.Builder
 	for _, p := range t {
 		if p.expr == nil {
@@ -99,7 +99,7 @@ func (t template) render(s *Scope, escape func(string) string) (string, error) {
 }
 
 // json gives a JSON string, or for a template that is one whole ${…}, the value in its own type.
-func (t template) json(s *Scope) ([]byte, error) {
+func (t template) json(s *Bindings) ([]byte, error) {
 	if len(t) == 1 && t[0].expr != nil {
 		value, err := t[0].expr.eval(s)
 		if err != nil {
@@ -155,7 +155,7 @@ func (c *compiler) jsonTemplate(n *config.Node, visible variables) (out jsonTemp
 	return out
 }
 
-func (t jsonTemplate) render(s *Scope) ([]byte, error) {
+func (t jsonTemplate) render(s *Bindings) ([]byte, error) {
 	var out []byte
 	for _, f := range t {
 		out = append(out, f.fixed...)
@@ -175,7 +175,7 @@ var safeText = regexp.MustCompile(`^[\w.:@+-]*$`)
 
 // renderText builds a `body` that is one string and is not sent as JSON. Each value is escaped for the content type. A
 // template that is a single ${…} is not escaped, so that an undo can restore `before.body`.
-func (t template) renderText(s *Scope, contentType string) ([]byte, error) {
+func (t template) renderText(s *Bindings, contentType string) ([]byte, error) {
 	media := wire.MediaType(contentType)
 	var escape func(string) string
 	var unsafe bool

@@ -127,7 +127,7 @@ func (r *Route) describeAnswer(who string, answer *wire.Response) string {
 }
 
 // AsksForInput reports whether the tool needs more input before it runs. No `outcome` rule applies to that answer.
-func (s *Scope) AsksForInput() bool {
+func (s *Bindings) AsksForInput() bool {
 	return s.Call.Route.Upstream.Tools != nil && s.Response.Status == wire.StatusInputRequired
 }
 

@@ -74,10 +74,10 @@ func (u *Undo) BeginsLike(other *Undo, n int) bool {
 }
 
 // ReadRequest is the undo's `read`, or nil.
-func (u *Undo) ReadRequest(s *Scope) (*wire.Request, error) { return u.read.render(s) }
+func (u *Undo) ReadRequest(s *Bindings) (*wire.Request, error) { return u.read.render(s) }
 
 // SkipReason says why the undo does not apply to this effect, or gives "" if it does.
-func (u *Undo) SkipReason(s *Scope) (string, error) {
+func (u *Undo) SkipReason(s *Bindings) (string, error) {
 	skips, err := u.skip.evalBool(s)
 	if !skips {
 		return "", err
@@ -87,15 +87,15 @@ func (u *Undo) SkipReason(s *Scope) (string, error) {
 
 // RetriesRead reports whether a read that failed with this answer is tried again. The undo's `retry`
 // sees the answer as `undo`.
-func (u *Undo) RetriesRead(s *Scope, answer *wire.Response) bool {
-	scope := *s
-	scope.Undo = answer
-	again, _ := u.retry.evalBool(&scope)
+func (u *Undo) RetriesRead(s *Bindings, answer *wire.Response) bool {
+	bindings := *s
+	bindings.Undo = answer
+	again, _ := u.retry.evalBool(&bindings)
 	return again || answer.Status >= http.StatusInternalServerError || IsTransient(answer)
 }
 
 // NotFoundRequest is the read that checks s.Undo, or nil if that answer needs no check.
-func (u *Undo) NotFoundRequest(s *Scope) (*wire.Request, error) {
+func (u *Undo) NotFoundRequest(s *Bindings) (*wire.Request, error) {
 	if u.notFoundRead == nil || s.Undo.Status != http.StatusNotFound {
 		return nil, nil
 	}
@@ -103,15 +103,15 @@ func (u *Undo) NotFoundRequest(s *Scope) (*wire.Request, error) {
 }
 
 // IsGone evaluates `gone` on the answer to NotFoundRequest. An error is no evidence, and counts as false.
-func (u *Undo) IsGone(s *Scope, answer *wire.Response) bool {
-	scope := *s
-	scope.Current = answer
-	gone, _ := u.gone.evalBool(&scope)
+func (u *Undo) IsGone(s *Bindings, answer *wire.Response) bool {
+	bindings := *s
+	bindings.Current = answer
+	gone, _ := u.gone.evalBool(&bindings)
 	return gone
 }
 
 // CheckRequire checks s.Current against `require`.
-func (u *Undo) CheckRequire(s *Scope) error {
+func (u *Undo) CheckRequire(s *Bindings) error {
 	if u.require == nil {
 		return nil
 	}
@@ -127,7 +127,7 @@ func (u *Undo) CheckRequire(s *Scope) error {
 
 // Request builds the step with its key, or returns nil if its `when` is false. A `when` that cannot be evaluated is an
 // error, because the step could be a refund that nobody asked for.
-func (st *Step) Request(s *Scope, key string) (*wire.Request, error) {
+func (st *Step) Request(s *Bindings, key string) (*wire.Request, error) {
 	if holds, err := st.when.evalBool(s); st.when != nil && !holds {
 		return nil, err
 	}
@@ -160,7 +160,7 @@ func IsFinalRejection(answer *wire.Response) bool {
 
 // Classify classifies s.Undo, the answer to this step. Unless the step is done, it says why, and
 // whether it may be tried again.
-func (st *Step) Classify(s *Scope) (class Class, again bool, reason string) {
+func (st *Step) Classify(s *Bindings) (class Class, again bool, reason string) {
 	status := s.Undo.Status
 	reason = s.Call.Route.describeAnswer("the undo", s.Undo) + s.credentialsHint(s.Undo)
 	done, err := st.done.evalBool(s)

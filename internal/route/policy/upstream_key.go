@@ -75,7 +75,7 @@ func (r *SafeResend) AppliesTo(call *Call) bool {
 	if r == nil {
 		return false
 	}
-	holds, _ := r.when.evalBool(call.Scope()) // an error is no evidence of an id
+	holds, _ := r.when.evalBool(call.Bindings()) // an error is no evidence of an id
 	return holds
 }
 

@@ -20,8 +20,8 @@ type Effect struct {
 	SentAt  time.Time
 }
 
-// Scope is what expressions see. One task uses it at a time.
-type Scope struct {
+// Bindings are the values that expressions see. One task uses them at a time.
+type Bindings struct {
 	Call   *Call
 	Effect Effect
 	// An expression cannot read a nil answer, or a nil Body.
@@ -33,13 +33,13 @@ type Scope struct {
 	readText bool
 }
 
-func (c *Call) Scope() *Scope { return &Scope{Call: c, policy: c.Route.policy} }
+func (c *Call) Bindings() *Bindings { return &Bindings{Call: c, policy: c.Route.policy} }
 
 // Parent implements interpreter.Activation.
-func (s *Scope) Parent() interpreter.Activation { return nil }
+func (s *Bindings) Parent() interpreter.Activation { return nil }
 
 // ResolveName implements interpreter.Activation.
-func (s *Scope) ResolveName(name string) (any, bool) {
+func (s *Bindings) ResolveName(name string) (any, bool) {
 	switch name {
 	case "env":
 		return s.policy.environment.Env, true
@@ -64,7 +64,7 @@ func (s *Scope) ResolveName(name string) (any, bool) {
 	return whole, len(whole) > 0
 }
 
-func (s *Scope) field(variable, field string) any {
+func (s *Bindings) field(variable, field string) any {
 	value := s.valueOf(variable, field)
 	if _, isText := value.(types.String); isText && field == "body" {
 		s.readText = true
@@ -72,7 +72,7 @@ func (s *Scope) field(variable, field string) any {
 	return value
 }
 
-func (s *Scope) valueOf(variable, field string) any {
+func (s *Bindings) valueOf(variable, field string) any {
 	answer := map[string]*wire.Response{"response": s.Response, "lookup": s.Lookup, "before": s.Before, "current": s.Current, "undo": s.Undo}[variable]
 	switch {
 	case variable == "request":
@@ -95,7 +95,7 @@ func (s *Scope) valueOf(variable, field string) any {
 	return s.parsed[answer]
 }
 
-func (s *Scope) answerBody(answer *wire.Response) ref.Val {
+func (s *Bindings) answerBody(answer *wire.Response) ref.Val {
 	if answer.Body == nil {
 		return types.WrapErr(errors.New("the body was past limits.response_body, and was not kept"))
 	}
