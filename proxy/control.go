@@ -60,6 +60,10 @@ func (x *exchange) serveControl() error {
 			return err
 		}
 		return x.writeJSON(http.StatusOK, report)
+	case "GET runs/{run}/turn":
+		return x.showTurn(run)
+	case "POST runs/{run}/turn":
+		return x.endTurn(run)
 	case "POST runs/{run}/commit":
 		return x.endRun(run, query, Runs.Commit)
 	case "POST runs/{run}/abort":
@@ -101,9 +105,8 @@ func (x *exchange) listUpstreams(query string) error {
 }
 
 func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.Decision) error) error {
-	// Any web page can make a browser post to a loopback address.
-	if _, fromPage := x.header.Lookup("Origin"); fromPage {
-		return problem.New(problem.Unauthorized, "A web page may not commit or abort a run. Send this from the agent, without an Origin header.")
+	if err := x.readControlBody(); err != nil {
+		return err
 	}
 	var wait time.Duration
 	for p := range payload.Params(query) {
@@ -115,10 +118,6 @@ func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.De
 			return err
 		}
 		wait = parsed
-	}
-	x.request = new(wire.Request)
-	if err := x.readBody(); err != nil { // a truncated request must do nothing
-		return err
 	}
 	if bytes.Contains(x.request.Body, []byte("dry_run")) {
 		return problem.New(problem.BadRequest, "A dry run is a call of the admin API. Nothing was done.")
@@ -141,6 +140,40 @@ func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.De
 		return x.writeJSON(http.StatusAccepted, report)
 	}
 	return x.writeJSON(http.StatusOK, report)
+}
+
+func (x *exchange) showTurn(run string) error {
+	turn, err := x.activeRuns().Turn(run)
+	if err != nil {
+		return err
+	}
+	return x.writeJSON(http.StatusOK, map[string]int{"turn": turn})
+}
+
+func (x *exchange) endTurn(run string) error {
+	if err := x.readControlBody(); err != nil {
+		return err
+	}
+	var body struct {
+		Ended *int `json:"ended"`
+	}
+	if json.Unmarshal(x.request.Body, &body) != nil || body.Ended == nil {
+		return problem.New(problem.BadRequest, `The body must name the turn that has ended, as in {"ended": 0}. Nothing was done.`)
+	}
+	if err := x.activeRuns().EndTurn(run, *body.Ended); err != nil {
+		return err
+	}
+	return x.showTurn(run)
+}
+
+// readControlBody comes before any change to a run, since a truncated request must do nothing.
+func (x *exchange) readControlBody() error {
+	// Any web page can make a browser post to a loopback address.
+	if _, fromPage := x.header.Lookup("Origin"); fromPage {
+		return problem.New(problem.Unauthorized, "A web page may not change a run. Send this from the agent, without an Origin header.")
+	}
+	x.request = new(wire.Request)
+	return x.readBody()
 }
 
 func (x *exchange) writeJSON(status int, value any) error {

@@ -17,6 +17,7 @@ import (
 
 // stubRuns knows the one run "a/b", and records the decisions that it gets.
 type stubRuns struct {
+	Runs
 	state     lifecycle.Label
 	decisions chan string
 }

@@ -167,8 +167,8 @@ func (x *exchange) serve() error {
 func (x *exchange) match() error {
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
-		run, step, err := dedupe.RunAndStep(x.header, x.user)
-		if err == nil && run == "" && x.call.Route.IsPlainRead() { // its body need not be buffered
+		at, err := dedupe.PositionOf(x.header, x.user)
+		if err == nil && at.Run == "" && x.call.Route.IsPlainRead() { // its body need not be buffered
 			x.call, x.kind = nil, passed
 			return nil
 		} else if err == nil {
@@ -177,7 +177,7 @@ func (x *exchange) match() error {
 		if err != nil {
 			return err
 		}
-		call, err := x.chooseRoute(run, step)
+		call, err := x.chooseRoute(at)
 		if err != nil {
 			return err
 		}
@@ -205,12 +205,12 @@ func (x *exchange) callEngine(sender upstream.Sender) dedupe.Result {
 	return s.engine.Handle(x.span, x.call, sender)
 }
 
-func (x *exchange) chooseRoute(run, step string) (*policy.Call, error) {
+func (x *exchange) chooseRoute(at wire.Position) (*policy.Call, error) {
 	if payload.Encodings(x.header) != nil {
 		x.server.decompressSlots <- struct{}{}
 		defer func() { <-x.server.decompressSlots }()
 	}
-	call, err := policy.Choose(x.candidates, run, step)
+	call, err := policy.Choose(x.candidates, at)
 	if call != nil {
 		err = x.reserve(call.DecompressedSize())
 	}
@@ -219,12 +219,12 @@ func (x *exchange) chooseRoute(run, step string) (*policy.Call, error) {
 
 // playTape answers any call from the tape, whether or not a route matches it.
 func (x *exchange) playTape() error {
-	run, step, err := dedupe.RunAndStep(x.header, x.user)
+	at, err := dedupe.PositionOf(x.header, x.user)
 	if err == nil {
 		err = x.readBody()
 	}
 	if err == nil && len(x.candidates) > 0 {
-		x.call, err = x.chooseRoute(run, step)
+		x.call, err = x.chooseRoute(at)
 	}
 	if err == nil && x.call != nil { // a call that `require` refused was not recorded
 		err = x.call.CheckRequire()
@@ -232,7 +232,7 @@ func (x *exchange) playTape() error {
 	if err != nil {
 		return err
 	}
-	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: run, Step: step, Matched: x.call})
+	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: at.Run, Step: at.Step, Matched: x.call})
 	if err == nil {
 		x.kind = guarded
 		x.respond(result)

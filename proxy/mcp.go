@@ -130,17 +130,17 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	return passed, nil
 }
 
-// chooseToolRoute chooses the route, and gives the call its run, step and key.
+// chooseToolRoute chooses the route, and gives the call its position and its key.
 func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
-	header, err := m.WithRunAndStep(x.header)
+	header, err := m.WithPosition(x.header)
 	if err != nil {
 		return err
 	}
-	run, step, err := dedupe.RunAndStep(header, x.user)
+	at, err := dedupe.PositionOfToolCall(header, x.user, mcp.ClientOf(x.header))
 	if err != nil {
 		return err
 	}
-	call, err := policy.Choose(x.candidates, run, step)
+	call, err := policy.Choose(x.candidates, at)
 	if err != nil {
 		return err
 	}

@@ -54,6 +54,8 @@ type Runs interface {
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 	Commit(run string, d lifecycle.Decision) error
 	Abort(run string, d lifecycle.Decision) error
+	Turn(run string) (int, error)
+	EndTurn(run string, turn int) error
 }
 
 // Options is what a server needs besides the engine.

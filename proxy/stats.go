@@ -6,7 +6,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -23,7 +22,6 @@ const (
 
 const (
 	maxUsers      = 1024
-	maxUserLength = 4*wire.MaxRunLength + len(dedupe.RunUser)
 	maxNames      = 256 // for each user; further hosts are counted under one name
 	maxNameLength = 260
 )
@@ -62,7 +60,7 @@ type userStats struct {
 }
 
 func (s *callStats) forUser(user string) *userStats {
-	user = user[:min(len(user), maxUserLength)]
+	user = user[:min(len(user), wire.MaxProxyUserLength)]
 	u := s.users[user]
 	if u == nil {
 		if len(s.users) >= maxUsers {

@@ -140,6 +140,7 @@ func (r *Run) fields(c *codec) {
 	number(c, &r.PendingApprovals)
 	number(c, &r.WaitingUptime)
 	text(c, &r.Trace, (*string)(&restoredAs), &r.Owner)
+	number(c, &r.Turn)
 	switch i := slices.Index(restoredLabels, restoredAs); {
 	case !c.reading:
 	case i >= 0:

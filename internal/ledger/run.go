@@ -19,6 +19,8 @@ type Run struct {
 	// MovedURLs are the hashes of the upstream URLs whose undos a person has sent to the present ones.
 	MovedURLs []string
 	Counts    []Count
+	// Turn counts the turns of a chat that have ended well. A client puts it in its scopes.
+	Turn int
 	// PendingApprovals counts its effects that wait for a person.
 	PendingApprovals int
 

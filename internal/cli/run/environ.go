@@ -18,7 +18,6 @@ import (
 const (
 	urlVariable = "SIDECAR_URL"
 	runVariable = "SIDECAR_RUN"
-	runPrefix   = "run-"
 )
 
 // Environment is the variables that send a program's calls through a sidecar.
@@ -42,7 +41,7 @@ func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Env
 	e.set(proxyURL(s.Client, user), proxyVariables...)
 	e.set("1", "NODE_USE_ENV_PROXY")
 	e.set("http://"+s.Address, urlVariable)
-	if run, ok := strings.CutPrefix(user, runPrefix); ok {
+	if run := wire.ParseProxyUser(user).Run; run != "" {
 		e.set(wire.Escape(run), runVariable)
 	} else if outer := os.Getenv(runVariable); outer != "" {
 		e.notef("This program's calls are not in the surrounding run. To put them there, add --run %s.", shellQuote(wire.Unescape(outer)))

@@ -86,16 +86,13 @@ func Run(ctx context.Context, job Job) (result Result, err error) {
 	return result, err
 }
 
-// chooseProxyUser sets the proxy user name. The sidecar reads the run from that name, and counts the calls by it.
+// chooseProxyUser sets the proxy user name. The sidecar reads the run and the attempt from that name, and counts the calls by it.
 func (s *session) chooseProxyUser() {
 	random := strings.ToLower(rand.Text()[:16])
 	if s.UndoOnFailure && s.Run == "" {
 		s.Run = random
 	}
-	s.user = "program-" + random
-	if s.Run != "" {
-		s.user = runPrefix + s.Run
-	}
+	s.user = wire.LaunchUser(random, s.Run)
 }
 
 func (s *session) runProgram(ctx context.Context, p *program, result *Result) (before tallies, err error) {

@@ -83,7 +83,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		} else if found == nil {
 			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is no tool call")
 		}
-		header, err = found.WithRunAndStep(header)
+		header, err = found.WithPosition(header)
 		if err != nil {
 			return err
 		}
@@ -95,14 +95,17 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		r.Reason += nearMisses(engine.Policy(), upstreams)
 		return err
 	}
-	run, step, err := dedupe.RunAndStep(header, "")
+	at, err := dedupe.PositionOf(header, "")
+	if tool != nil || wire.SameName(message.Method, wire.MethodTool) {
+		at, err = dedupe.PositionOfToolCall(header, "", mcp.ClientOf(header))
+	}
 	if err != nil {
 		return err
 	}
 	if limit := engine.Policy().Limits.RequestBody; int64(len(message.Body)) > int64(limit) {
 		return problem.New(problem.TooLarge, "The request's body is larger than %s. Send less, or raise limits.request_body.", limit)
 	}
-	call, err := policy.Choose(candidates, run, step)
+	call, err := policy.Choose(candidates, at)
 	if err != nil {
 		return err
 	}
@@ -124,7 +127,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	if tools := route.Upstream.Tools; tools != nil && tools.Stdio {
 		serverNote = selectServer(call, servers(tools.Name))
 	}
-	r.Upstream, r.Run, r.Step = route.Upstream.Name, run, step
+	r.Upstream, r.Run, r.Step = route.Upstream.Name, at.Run, at.Step
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
 	r.setDecision(x)

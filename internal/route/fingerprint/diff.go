@@ -29,12 +29,14 @@ type Difference struct {
 	Place string `json:"place" xml:"place"`
 	Was   string `json:"was" xml:"was"`
 	Now   string `json:"now" xml:"now"`
+	// Why is set on a possible duplicate, and says why this difference does not make the call a new one.
+	Why string `json:"why,omitempty" xml:"why,omitempty"`
 }
 
 // NewDifference cuts long values down to the part in which they differ.
 func NewDifference(place, was, now string) Difference {
 	from := sharedStart(was, now)
-	return Difference{excerpt(place, 0), excerpt(was, from), excerpt(now, from)}
+	return Difference{Place: excerpt(place, 0), Was: excerpt(was, from), Now: excerpt(now, from)}
 }
 
 func (d Difference) String() string {

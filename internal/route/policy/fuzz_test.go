@@ -34,7 +34,7 @@ func FuzzConfig(f *testing.F) {
 		}
 		request := &wire.Request{Method: "POST", Target: "/v1/orders/rush", Header: jsonHeader(), Body: []byte(`{"a":2}`)}
 		for _, call := range policy.Candidates(p.Upstreams(), request) {
-			if chosen, _ := policy.Choose([]*policy.Call{call}, "run", "step"); chosen != nil {
+			if chosen, _ := policy.Choose([]*policy.Call{call}, wire.Position{Run: "run", Step: "step"}); chosen != nil {
 				_, _ = chosen.Fingerprint()
 				_, _ = chosen.BusinessKey()
 			}

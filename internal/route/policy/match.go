@@ -113,9 +113,9 @@ func (p pattern) hideParams(path, shown wire.Path, chosen func(parameter string)
 
 // Call is a request that a route matched.
 type Call struct {
-	Route     *Route
-	Request   *wire.Request
-	Run, Step string
+	Route   *Route
+	Request *wire.Request
+	wire.Position
 	// Path lies below the upstream's URL.
 	Path wire.Path
 
@@ -167,7 +167,7 @@ func (r *Route) match(req *wire.Request, paths []wire.Path) *Call {
 
 // Choose returns the first candidate whose `when` is true or cannot be evaluated, or nil. If it cannot be evaluated and
 // a later candidate is stricter, Choose refuses the call. The request must have its body by now.
-func Choose(candidates []*Call, run, step string) (*Call, error) {
+func Choose(candidates []*Call, at wire.Position) (*Call, error) {
 	first := candidates[0]
 	first.readBody()
 	if errors.Is(first.bodyErr, payload.ErrTooLarge) {
@@ -178,7 +178,7 @@ func Choose(candidates []*Call, run, step string) (*Call, error) {
 	var cause error
 	previous, ambiguity := first, new(string)
 	for _, c := range candidates {
-		c.Run, c.Step, c.body, c.bodyErr, c.parsed = run, step, first.body, first.bodyErr, previous.parsed
+		c.Position, c.body, c.bodyErr, c.parsed = at, first.body, first.bodyErr, previous.parsed
 		previous, c.ambiguity = c, ambiguity
 		holds, err := c.evalGuard(c.Route.when)
 		switch {

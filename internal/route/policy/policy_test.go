@@ -64,7 +64,7 @@ func choose(t *testing.T, p *policy.Policy, line, body string, headers ...string
 	if len(candidates) == 0 {
 		return nil
 	}
-	call, err := policy.Choose(candidates, "run-1", "step-1")
+	call, err := policy.Choose(candidates, wire.Position{Run: "run-1", Step: "step-1"})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -80,11 +80,11 @@ func (s *Sidecar) Call(request, body string, headers ...string) dedupe.Result {
 	for pair := range slices.Chunk(headers, 2) {
 		req.Header = req.Header.With(pair[0], pair[1])
 	}
-	run, step, err := dedupe.RunAndStep(req.Header, "")
+	at, err := dedupe.PositionOf(req.Header, "")
 	if err != nil {
 		return dedupe.Refusal(err)
 	}
-	matched, err := policy.Choose(policy.Candidates(s.Engine.Policy().Upstreams(), req), run, step)
+	matched, err := policy.Choose(policy.Candidates(s.Engine.Policy().Upstreams(), req), at)
 	if err != nil {
 		return dedupe.Refusal(err)
 	}

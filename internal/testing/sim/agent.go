@@ -144,7 +144,7 @@ func match(p *process, req *wire.Request, run string) *policy.Call {
 	if len(candidates) == 0 {
 		return nil
 	}
-	matched, _ := policy.Choose(candidates, run, "") // it fails only on a body past its limit
+	matched, _ := policy.Choose(candidates, wire.Position{Run: run}) // it fails only on a body past its limit
 	return matched
 }
 

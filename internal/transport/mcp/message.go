@@ -11,18 +11,14 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/net/http/httpguts"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // The sidecar's names in `_meta`.
 const (
 	metaPrefix  = "idempotency-sidecar/"
-	metaRun     = metaPrefix + "run"
-	metaStep    = metaPrefix + "step"
 	metaKey     = metaPrefix + "key"
 	metaOutcome = metaPrefix + "outcome"
 	metaEffect  = metaPrefix + "effect"
@@ -165,34 +161,6 @@ func (m *Message) Arguments() []byte {
 		return arguments
 	}
 	return []byte("{}")
-}
-
-// WithRunAndStep overrides a header's run and step with those in `_meta`. `_meta` belongs to this call, while a
-// client's headers may be as old as its connection.
-func (m *Message) WithRunAndStep(h wire.Header) (wire.Header, error) {
-	for _, name := range []string{metaRun, metaStep, metaKey} {
-		if value := m.meta.get(name); value != nil && value.Kind() != '"' {
-			return nil, problem.New(problem.BadRequest, "%s in _meta must be a string.", name)
-		}
-	}
-	if run := m.meta.get(metaRun); run != nil {
-		h = h.Without(func(name string) bool { return wire.SameName(name, wire.HeaderStep) }).With(wire.HeaderRun, wire.Escape(textOf(run)))
-	}
-	if step := m.meta.get(metaStep); step != nil {
-		h = h.With(wire.HeaderStep, wire.Escape(textOf(step)))
-	}
-	return h, nil
-}
-
-// WithKey puts the caller's key in `_meta`, if there is one, into the named header.
-func (m *Message) WithKey(h wire.Header, name string) (wire.Header, error) {
-	key := m.meta.get(metaKey)
-	if key == nil {
-		return h, nil
-	} else if !httpguts.ValidHeaderFieldValue(textOf(key)) {
-		return h, problem.New(problem.BadRequest, "The key in _meta has a control character.")
-	}
-	return h.With(name, textOf(key)), nil
 }
 
 // outgoing is the tool call with these arguments, and with nothing that was meant for the sidecar.

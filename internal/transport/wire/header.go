@@ -10,20 +10,23 @@ import (
 
 // Names of the headers that the sidecar reads and writes.
 const (
-	HeaderKey      = "Idempotency-Key"
-	HeaderRun      = "Sidecar-Run"
-	HeaderStep     = "Sidecar-Step"
-	HeaderOutcome  = "Sidecar-Outcome"
-	HeaderEffect   = "Sidecar-Effect"
-	HeaderToken    = "Sidecar-Token"
-	HeaderWould    = "Sidecar-Would"
-	HeaderReplayed = "Idempotent-Replayed"
+	HeaderKey        = "Idempotency-Key"
+	HeaderRun        = "Sidecar-Run"
+	HeaderStep       = "Sidecar-Step"
+	HeaderScope      = "Sidecar-Scope"
+	HeaderAttempt    = "Sidecar-Attempt"
+	HeaderInvocation = "Sidecar-Invocation"
+	HeaderRepeat     = "Sidecar-Repeat"
+	HeaderOutcome    = "Sidecar-Outcome"
+	HeaderEffect     = "Sidecar-Effect"
+	HeaderToken      = "Sidecar-Token"
+	HeaderWould      = "Sidecar-Would"
+	HeaderReplayed   = "Idempotent-Replayed"
+	// HeaderDifferences lists the fields in which a replayed call differs from the call that was sent.
+	HeaderDifferences = "Sidecar-Differences"
 	// HeaderServer names a stdio MCP server, by its folder and a digest of its command.
 	HeaderServer = "Sidecar-Server"
 )
-
-// MaxRunLength is the most characters that a run's id has.
-const MaxRunLength = 255
 
 // Field is one header line, or one parameter of a query or form.
 type Field struct{ Name, Value string }
