@@ -74,14 +74,19 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		return "leave", skipReason, nil
 	}
 	var read *wire.Request
+	var gone []bool
 	if err == nil {
+		gone, err = r.engine.DeletedSince(v.Reader, e, bindings)
+		if err != nil || !slices.Contains(gone, false) {
+			return "none", alreadyDeleted, err
+		}
 		read, err = route.Undo.ReadRequest(bindings)
 	}
 	var lines []string
 	if read != nil && !e.Undo.Begun { // what follows cannot be known without sending that
 		lines = append(lines, bindings.Line(read)+", and if its answer allows, "+route.Summary.Undo)
 	} else if err == nil {
-		for _, req := range remainingSteps(route.Undo, bindings, e, &err) {
+		for _, req := range remainingSteps(route.Undo, bindings, e, gone, &err) {
 			lines = append(lines, bindings.Line(req))
 		}
 	}

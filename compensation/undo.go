@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
@@ -28,7 +29,7 @@ type attempt struct {
 	bindings *policy.Bindings
 	span     *tracing.Span
 	claim    dedupe.UndoClaim
-	// err is set if the step could not be claimed.
+	// err is set if the ledger failed before a step was claimed.
 	err error
 }
 
@@ -70,10 +71,18 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 	if skipReason != "" {
 		return lifecycle.SkipUndo{Reason: skipReason}, false
 	}
+	var gone []bool
+	gone, a.err = ledger.Read(a.Ledger, func(v *ledger.View) ([]bool, error) { return a.engine.DeletedSince(v.Reader, a.Effect, a.bindings) })
+	if a.err != nil {
+		return nil, false
+	}
+	if !slices.Contains(gone, false) {
+		return lifecycle.FinishUndo{Decision: lifecycle.Decision{Reason: alreadyDeleted}}, false
+	}
 	if failure := a.readCurrent(); failure != nil {
 		return a.failure(*failure)
 	}
-	for step, req := range remainingSteps(a.route.Undo, a.bindings, a.Effect, &err) {
+	for step, req := range remainingSteps(a.route.Undo, a.bindings, a.Effect, gone, &err) {
 		return a.send(step, req)
 	}
 	if err != nil {
@@ -81,6 +90,8 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 	}
 	return lifecycle.FinishUndo{Decision: lifecycle.Decision{Reason: "no further step of its undo applies"}}, false
 }
+
+const alreadyDeleted = "a later DELETE has already removed what it made"
 
 const cannotBuild = "the undo cannot be built: "
 
@@ -93,12 +104,13 @@ func (r *Runs) prepareUndo(loaded ledger.Loaded, route *policy.Route) (bindings 
 	return bindings, skipReason, err
 }
 
-// remainingSteps builds the steps that are still to do and whose `when` holds. It stops at one that cannot be built, and sets failure.
+// remainingSteps builds the steps that are still to do and whose `when` holds, without those that DeletedSince reports as gone.
+// It stops at one that cannot be built, and sets failure.
 // Until a step may have taken effect, `current` is read anew for every attempt, so the steps are weighed from the start.
-func remainingSteps(undo *policy.Undo, bindings *policy.Bindings, e *ledger.Effect, failure *error) iter.Seq2[int, *wire.Request] {
+func remainingSteps(undo *policy.Undo, bindings *policy.Bindings, e *ledger.Effect, gone []bool, failure *error) iter.Seq2[int, *wire.Request] {
 	return func(yield func(int, *wire.Request) bool) {
 		for step := range undo.Steps {
-			if e.Undo.Begun && step < e.Undo.Step {
+			if e.Undo.Begun && step < e.Undo.Step || gone[step] {
 				continue
 			}
 			// The key stays the same until the upstream has definitely rejected it.
@@ -250,7 +262,7 @@ func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
 				return a.recordLate(tx, e, event, mayHaveActed)
 			}
 			if e.State == lifecycle.Undoing && e.Undo.Claim == a.Undo.Claim && (e.Undo.Claim != lifecycle.Claim{} || e.Version == a.Version) {
-				return tx.Apply(e, event)
+				return a.apply(tx, e, event)
 			}
 			changed = nil // a write that reported failure was made after all, or another replica has gone on
 			return nil
@@ -265,11 +277,21 @@ func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
 	}
 }
 
+// apply also records what a step has deleted, which overrides the effects that lay there.
+func (a *attempt) apply(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) error {
+	if _, succeeded := event.(lifecycle.FinishUndoStep); succeeded {
+		if err := a.engine.MarkDeletedByUndo(tx, e, a.bindings, a.Undo.Step); err != nil {
+			return err
+		}
+	}
+	return tx.Apply(e, event)
+}
+
 // recordLate takes the result of a step whose replica had lost its lease, unless the undo has gone on since or a person has decided.
 func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event, mayHaveActed bool) error {
 	e.History.Note(tx.Now, "late answer", "to its undo")
 	if accept := (lifecycle.AcceptLateUndo{Claimed: a.Undo}); e.Allows(accept) && e.Undo.AttemptID == a.Undo.AttemptID {
-		return cmp.Or(tx.Apply(e, accept), tx.Apply(e, event))
+		return cmp.Or(tx.Apply(e, accept), a.apply(tx, e, event))
 	}
 	if mayHaveActed && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
 		tx.NotifyContradiction(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")

@@ -122,6 +122,9 @@ func (d *decoder) checkUpstream(name Text, u *Upstream) {
 
 func (d *decoder) checkSettings(r *Route, n *Node) {
 	d.oneOf("key", r.Key.Mode, "auto", "required", "derived", "none", "[a list of expressions]")
+	if r.GeneratedKeys && (r.Read || len(r.Key.Parts) > 0 || !r.Key.Mode.IsZero() && r.Key.Mode.Value != "auto") {
+		d.fail(n.posOf("generated_keys"), "generated_keys applies only to writes under `key: auto`; remove it, or set it to false")
+	}
 	d.oneOf("on_change", r.OnChange, "refuse", "replay")
 	d.oneOf("on_unknown", r.OnUnknown, "hold", "retry")
 	d.positive(n.posOf("ttl"), "ttl", r.TTL)

@@ -95,10 +95,11 @@ type Route struct {
 	Match    Text `json:"match"`
 	When     Text `json:"when,omitzero"`
 
-	Key         Key  `json:"key,omitzero"`
-	KeyHeader   Text `json:"key_header"`
-	OnChange    Text `json:"on_change,omitzero"`
-	Fingerprint struct {
+	Key           Key  `json:"key,omitzero"`
+	KeyHeader     Text `json:"key_header"`
+	GeneratedKeys bool `json:"generated_keys,omitzero"`
+	OnChange      Text `json:"on_change,omitzero"`
+	Fingerprint   struct {
 		Headers []Text `json:"headers,omitzero"`
 		Ignore  []Text `json:"ignore,omitzero"`
 	} `json:"fingerprint,omitzero"`

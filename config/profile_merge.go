@@ -151,6 +151,9 @@ func withOverrides(route, change *Node) *Node {
 		own.get("headers").prepend(given.get("headers"))
 		own.inherit(given)
 	}
+	if change.get("key") != nil { // the profile's generated_keys belongs to its own key
+		route = route.filter(func(name string) bool { return name != "generated_keys" })
+	}
 	merged.inherit(route)
 	return merged
 }

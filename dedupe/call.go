@@ -7,6 +7,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -31,8 +32,9 @@ type call struct {
 	guards
 	engine *Engine
 	span   *tracing.Span
-	// sender, unless nil, sends the call in place of the engine's.
+	// sender and hungUp are as in Caller.
 	sender upstream.Sender
+	hungUp func() bool
 	// Retention is checked against arrived, so that an effect cannot expire while the call waits for it.
 	arrived  time.Time
 	deadline time.Time // the end of its `wait`
@@ -45,25 +47,42 @@ type call struct {
 	// retryOf is the keyless effect that the call has been taken for a retry of.
 	retryOf    string
 	settlement Settlement
+
+	// foundLost lists the effects whose answer the call has seen to be lost.
+	foundLost []string
+	// compared says, by fingerprint, whether a request is this one in other words.
+	compared        map[ledger.Hash]bool
+	cachedFootprint *footprint
 }
 
+// Caller is what a front knows of whoever makes a call. Any field may be nil.
+type Caller struct {
+	Span *tracing.Span
+	// Sender sends the call in place of the engine's.
+	Sender upstream.Sender
+	// HungUp reports whether the caller has stopped waiting. It must not block, and any task may call it.
+	HungUp func() bool
+}
+
+func (c *call) hasHungUp() bool { return c.hungUp != nil && c.hungUp() }
+
 func (e *Engine) newCall(matched *policy.Call) (*call, error) {
-	id, err := e.identify(matched)
+	now := e.Tasks.Now()
+	id, err := e.identify(matched, now)
 	if err != nil {
 		return nil, err
 	}
-	now := e.Tasks.Now()
 	return &call{Call: matched, identity: id, guards: e.guardsOf(matched), engine: e, arrived: now, deadline: now.Add(matched.Route.Wait)}, nil
 }
 
 // Handle decides a call, and carries the decision out. Nothing cancels it: an answer that its
-// caller no longer waits for is recorded for the retry. span and sender may be nil.
-func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, sender upstream.Sender) (result Result) {
+// caller no longer waits for is recorded for the retry.
+func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	c, err := e.newCall(matched)
 	if err != nil {
 		return Refusal(err)
 	}
-	c.span, c.sender = span, sender
+	c.span, c.sender, c.hungUp = caller.Span, caller.Sender, caller.HungUp
 	roundBegan := c.arrived // all earlier rounds were spent waiting
 	defer func() {
 		result.Waited += roundBegan.Sub(c.arrived)
@@ -77,11 +96,11 @@ func (e *Engine) Handle(span *tracing.Span, matched *policy.Call, sender upstrea
 	for ; ; roundBegan = e.Tasks.Now() {
 		switch result, err := c.advance(); {
 		case err == nil:
-			return result
+			return c.withChangedPlaces(result)
 		case errors.Is(err, ledger.ErrBusy):
 			return Refusal(problem.New(problem.Overloaded, "Too many writes are waiting for the ledger. Try again shortly."))
 		case !errors.Is(err, errChanged):
-			return Refusal(err)
+			return Refusal(c.describeDuplicate(err))
 		}
 	}
 }
@@ -203,7 +222,9 @@ func (c *call) touchRun(v verdict, now time.Time) bool {
 
 // joinRun has the call's run hold an effect that is waiting, so that the run's commit or abort takes it into account.
 func (c *call) joinRun(seen verdict, effectOf func(verdict) *ledger.Effect) (wrote bool, err error) {
-	joins := func(v verdict) bool { return v.run != nil && !effectOf(v).InRun(c.Run) }
+	joins := func(v verdict) bool {
+		return v.run != nil && (!effectOf(v).InRun(c.Run) || effectOf(v).State == lifecycle.Deferred && !effectOf(v).HasReceipt(c.receipt))
+	}
 	if !joins(seen) && !c.touchRun(seen, c.engine.Tasks.Now()) {
 		return false, nil
 	}

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -62,7 +63,10 @@ func (c *call) takeKey(tx *ledger.Tx, e *ledger.Effect, v verdict, event lifecyc
 	if err := c.displaceFormat2(tx, v); err != nil {
 		return err
 	}
-	tx.Join(e, v.run, c.alias)
+	if err := linkRepeat(tx, v.repeats, e); err != nil {
+		return err
+	}
+	tx.Join(e, v.run, "")
 	err := tx.Apply(e, event)
 	for _, other := range v.competing {
 		err = errors.Join(err, tx.Apply(other, lifecycle.Drop{Reason: "another request under its key went ahead"}))
@@ -85,11 +89,21 @@ func (c *call) draft(v verdict) draft {
 		ID:     freshID,
 		Effect: lifecycle.Effect{CreatedAt: now, KeyKind: c.keyKind, Read: route.Read, Retention: c.retention},
 		Call: ledger.Call{
-			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, Trace: string(c.span.Ref()),
+			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, SeenAt: c.arrived,
+			Trace: string(c.span.Ref()),
 		},
-		Hashes:  ledger.Hashes{Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock},
-		Secrets: c.secretDigests(),
+		Hashes: ledger.Hashes{
+			Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock,
+			Account: c.account, Values: c.values, Group: c.group,
+		},
+		Footprint: ledger.Footprint{Follows: v.follows}, Receipts: []ledger.Receipt{c.receipt}, Secrets: c.secretDigests(),
 	}}
+	if c.keyKind == lifecycle.CallerKey {
+		d.Alias = c.alias
+	}
+	if c.Scope != c.Step {
+		d.Scope = c.Scope
+	}
 	d.Undoable, d.AnyOrder = route.Undo != nil, route.Undo != nil && route.Undo.AnyOrder
 	if route.UpstreamKey != nil {
 		d.Key.TTL = route.UpstreamKey.TTL
@@ -105,6 +119,7 @@ func (c *call) draft(v verdict) draft {
 		if v.equal && v.action != requestApproval && prior.Approval.Is(lifecycle.ApprovalGiven, now) {
 			d.Approval, d.Denial = prior.Approval, prior.Denial
 		}
+		d.Follows = cmp.Or(d.Follows, prior.Follows)
 		alone := prior.InRun(c.Run) && !prior.IsShared(c.Run) || c.Run == "" && len(prior.Runs) == 0
 		needsApproval := v.action == requestApproval || prior.Approval.Status != ""
 		d.inherits = prior.Run == c.Run && alone && (!needsApproval || v.equal && prior.Approval.Status != lifecycle.ApprovalDenied)

@@ -93,6 +93,11 @@ func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) 
 	return e.Principal == c.principal || c.principal != "" && e.NewSession.Principal == c.principal, nil
 }
 
+// hasKeyOf reports whether the call has the caller's key under which the effect was made.
+func (c *call) hasKeyOf(e *ledger.Effect) bool {
+	return c.keyKind == lifecycle.CallerKey && e.KeyKind == lifecycle.CallerKey && (e.IsFormat2() || e.Identity == c.key || e.NewSession.Identity == c.key)
+}
+
 // mayReplay refuses a call that has the effect's key, and is not certainly its retry.
 func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 	switch {
@@ -100,15 +105,15 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 		return c.otherDestinationProblem(e, m)
 	case c.Route.ReplayOnChange:
 		return nil
-	case !failpoint.On("replay-to-a-different-request") && !m.sameFingerprint:
+	case !failpoint.On("replay-to-a-different-request") && !failpoint.On("replay-a-similar-call") && !m.sameFingerprint:
 		advice := "Send that request again or use a new key"
 		if e.State.IsInDoubt() {
 			advice = "That request may have taken effect, so send it again unchanged to find out"
 		}
 		return problem.New(problem.KeyReused,
 			"This key was first used for a different request. %s; or set `on_change: replay` on route %q to get the first result.", advice, c.Route.Name).About(e.ID)
-	case m.context != nil && c.keyKind != lifecycle.CallerKey && !c.repeatable():
-		return possibleDuplicate(e, m.context, "Nothing was sent. An earlier call, which is %s, was the same except for %s. %s", e.State, namesOf(m.context), c.contextAdvice(m.context))
+	case m.context != nil && !c.hasKeyOf(e) && !c.repeatable():
+		return possibleDuplicate(e, "it differs only in "+namesOf(m.context), m.context, "Nothing was sent. An earlier call, which is %s, was the same except for %s. %s", e.State, namesOf(m.context), c.contextAdvice(m.context))
 	}
 	return nil
 }
@@ -116,10 +121,10 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 func (c *call) otherDestinationProblem(e *ledger.Effect, m comparison) error {
 	differences := append([]fingerprint.Difference{*m.destination}, m.context...)
 	if m.destination.Place == "server" {
-		return possibleDuplicate(e, differences, "Nothing was sent. An earlier call with this key went to a server with another command or folder. "+
+		return possibleDuplicate(e, "the same call went to another server", differences, "Nothing was sent. An earlier call with this key went to a server with another command or folder. "+
 			"If this is a retry, send it to that server. If the servers have separate data, give each its own upstream.")
 	}
-	return possibleDuplicate(e, differences, "Nothing was sent. An earlier call with this key went to another url of upstream %q. "+
+	return possibleDuplicate(e, "the same call went to another url", differences, "Nothing was sent. An earlier call with this key went to another url of upstream %q. "+
 		"If that is the same service, the call was already made there: put the earlier url back, or reach the new address with `dial`. "+
 		"If it is another service, give route %q a new `id`, or use another ledger.", c.Route.Upstream.Name, c.Route.Name)
 }
@@ -131,9 +136,6 @@ func (c *call) contextAdvice(differences []fingerprint.Difference) string {
 		"If another value means another call, add `%s` to `fingerprint.headers`, but only once the route's earlier calls will not be retried.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
 }
 
-// maxDifferences bounds a refusal.
-const maxDifferences = 10
-
 func namesOf(differences []fingerprint.Difference) string {
 	var names []string
 	for _, d := range differences[:min(len(differences), maxDifferences)] {
@@ -143,10 +145,4 @@ func namesOf(differences []fingerprint.Difference) string {
 		return "the header " + names[0]
 	}
 	return "the headers " + strings.Join(names, ", ")
-}
-
-func possibleDuplicate(e *ledger.Effect, differences []fingerprint.Difference, format string, args ...any) error {
-	p := problem.New(problem.PossibleDuplicate, format, args...).About(e.ID)
-	p.Differences = differences[:min(len(differences), maxDifferences)]
-	return p
 }

@@ -31,10 +31,13 @@ type verdict struct {
 	run    *ledger.Run // nil outside a run
 	// equal is true if the call is the same request as the effect's first call, also in its context headers.
 	equal bool
-	// underOtherKey is true if the run made the effect under another key. The effect is then only settled, and its answer is not given.
-	underOtherKey bool
-	// overwritten is set on an unknown PUT or DELETE that another has followed, or that this call differs from.
+	// settleOnly is true if the call is a possible duplicate of the effect. The effect is then settled, and its answer is not given.
+	settleOnly bool
+	// overwritten is set on an unknown effect that a later write has followed, and on a PUT or a DELETE that this call differs from.
 	overwritten bool
+	// repeats is the effect that a new call does again on purpose. follows is the id of an overridden one that it does again.
+	repeats *ledger.Effect
+	follows string
 
 	// request is the call's own approval request, if it has one. competing are the other requests under its key.
 	request   *ledger.Effect
@@ -48,7 +51,8 @@ func (v verdict) sameAs(seen verdict) bool {
 	same := func(was, is *ledger.Effect) bool {
 		return was == is || was != nil && is != nil && was.ID == is.ID && was.Send.Count == is.Send.Count && was.State == is.State && was.Approval.Status == is.Approval.Status
 	}
-	return v.action == seen.action && v.equal == seen.equal && v.overwritten == seen.overwritten && same(seen.effect, v.effect) && same(seen.request, v.request)
+	return v.action == seen.action && v.equal == seen.equal && v.overwritten == seen.overwritten && v.settleOnly == seen.settleOnly &&
+		same(seen.effect, v.effect) && same(seen.request, v.request) && same(seen.repeats, v.repeats)
 }
 
 func (v verdict) runIsOpen() bool { return v.run == nil || v.run.State == lifecycle.RunOpen }
@@ -71,17 +75,28 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	switch e := v.effect; {
 	case err != nil:
 		return v, err
-	case e != nil && e.KeyKind != c.keyKind: // it was found by its alias
-		return c.checkRepeatUnderNewKey(r, verdict{run: v.run}, e)
-	case e != nil && !e.FreesKey(c.arrived):
+	case e == nil || e.FreesKey(c.arrived):
+		if c.Route.Read && !v.runIsOpen() {
+			return verdict{action: passThrough}, c.refusal
+		}
+	case c.keyKind == lifecycle.CallerKey, c.keyKind == lifecycle.NoKey, c.Route.Read, e.State == lifecycle.RejectionStored && e.KeyKind == c.keyKind:
 		return c.decideOnRetry(r, v)
-	case c.Route.Read && !v.runIsOpen():
-		return verdict{action: passThrough}, c.refusal
+	case e.State.Stands(): // a derived key or a business key holds only until its effect is overridden
+		evidence, err := c.signOfRetry(r, e)
+		if err != nil {
+			return v, err
+		}
+		if decided, err := c.decideOnMatch(r, &v, c.matchEqualWithoutKey(e, evidence)); decided || err != nil {
+			return v, err
+		}
+	}
+	if v.effect != nil && v.effect.KeyKind != c.keyKind { // it has a caller's key, and a run that shares it put it here
+		v.effect = nil
 	}
 	return c.decideOnNewCall(r, v)
 }
 
-// decideOnRetry takes a call whose key belongs to v.effect.
+// decideOnRetry takes a call that is v.effect's retry, if it is the same request.
 func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 	e := v.effect
 	m, err := c.compare(r, e)
@@ -89,7 +104,7 @@ func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 		return v, err
 	}
 	v.equal = m.equal()
-	otherCircumstances := m.destination != nil || m.sameFingerprint && m.context != nil && c.keyKind != lifecycle.CallerKey
+	otherCircumstances := m.destination != nil || m.sameFingerprint && m.context != nil && !c.hasKeyOf(e)
 	if e.State == lifecycle.RejectionStored && otherCircumstances { // nothing happened, and here the answer may be another
 		return c.decideOnNewCall(r, v)
 	}
@@ -119,7 +134,7 @@ func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 // decideInDoubt takes a call whose effect is being sent, or is unknown.
 func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) {
 	if v.effect.State == lifecycle.Unknown {
-		v.overwritten, err = isOverwritten(r, v.effect)
+		v.overwritten, err = c.isOverwritten(r, v.effect)
 		v.action, v.overwritten = settleEffect, v.overwritten || c.repeatable() && !v.equal
 		return v, err
 	}
@@ -133,26 +148,6 @@ func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) 
 	return v, err
 }
 
-// checkRepeatUnderNewKey takes a call that repeats an effect of its run under another key. It may be a retry by an SDK that makes
-// up keys, or a deliberate repeat, and to guess would charge twice or not at all. So it is refused, unless the first did not happen.
-func (c *call) checkRepeatUnderNewKey(r ledger.Reader, v verdict, first *ledger.Effect) (verdict, error) {
-	if first == nil || first.State.IsRejected() || first.FreesKey(r.Now) && !first.State.IsApprovalRequest() {
-		return c.applyGuards(r, v)
-	}
-	m, err := c.compare(r, first)
-	switch {
-	case err != nil:
-		return v, err
-	case m.destination != nil:
-		return v, c.otherDestinationProblem(first, m)
-	case first.State.IsInDoubt():
-		return c.decideInDoubt(r, verdict{run: v.run, effect: first, underOtherKey: true})
-	}
-	return v, problem.New(problem.KeyChanged,
-		"This run has already made the same call in the same step under another key, and that call is %s. If this is a retry, send the first key or set `key: derived` on route %q. "+
-			"If it is meant to happen again, send another Sidecar-Step or set `key: required`.", first.State, c.Route.Name).About(first.ID)
-}
-
 // decideOnNewCall takes a call whose key is free.
 func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error) {
 	if c.keyKind != lifecycle.NoKey || v.effect != nil { // without a key, find has been through the same list
@@ -161,14 +156,18 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	if err == nil && v.effect != nil && v.effect.Approval.Status != "" {
 		v.equal, err = c.isEqual(r, v.effect)
 	}
-	var sameCall *ledger.Effect
-	if err == nil && c.alias != "" && v.request == nil {
-		sameCall, err = c.effectByHash(r, c.alias, c.format2.alias)
+	var decided bool
+	switch {
+	case err != nil, v.repeats != nil:
+	case c.Repeat != "":
+		decided, err = c.decideOnRepeat(r, &v)
+	default:
+		decided, err = c.decideBySimilar(r, &v)
 	}
-	if err != nil {
+	if decided || err != nil {
 		return v, err
 	}
-	return c.checkRepeatUnderNewKey(r, v, sameCall)
+	return c.applyGuards(r, v)
 }
 
 const newRunAdvice = "Start a new run once this one is undone. Do not repeat what its `not_undone` lists, since that happened or may have."

@@ -37,6 +37,9 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 		e := d.toEffect(tx, v)
 		tx.Attach(e, request)
 		v.run.HasDeferred = true
+		if err := c.markDeferred(tx, e); err != nil {
+			return err
+		}
 		return c.takeKey(tx, e, v, lifecycle.Defer{})
 	})
 }

@@ -49,7 +49,7 @@ type Engine struct {
 // New makes an engine, and stores the routes under which it will claim effects.
 func New(parts Parts) (*Engine, error) {
 	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
-	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}
+	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, hungUp: map[int64]func() bool{}, dropped: sched.NewSignal()}
 	return e, e.storeRouteVersions(e.Policy())
 }
 

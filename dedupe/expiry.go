@@ -24,7 +24,9 @@ func (e *Engine) expire(due []ledger.Item) error {
 	err := e.Ledger.Update(func(tx *ledger.Tx) error {
 		for _, item := range due {
 			effect, err := tx.Effect(item.ID)
-			if err == nil && effect != nil && effect.Expired(tx.Now) {
+			if err == nil && effect == nil {
+				err = tx.ExpireTombstone(item.ID)
+			} else if err == nil && effect.Expired(tx.Now) {
 				err = tx.DeleteEffect(effect)
 			}
 			if err != nil {

@@ -44,7 +44,7 @@ func ExplainRefusal(err error) Explanation {
 func (c *call) explain(v verdict, err error) (x Explanation) {
 	switch {
 	case err != nil:
-		x = ExplainRefusal(err)
+		x = ExplainRefusal(c.describeDuplicate(err))
 	case v.action == passThrough:
 		x = Explanation{Outcome: Executed, Reason: "It is a read outside an open run, so it passes through and is not recorded."}
 	case v.action == requestApproval:
@@ -57,14 +57,18 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 		x = Explanation{Outcome: Deferred, Effect: v.effect.ID, Reason: "It is already held until its run commits."}
 	case v.action == sendCall && v.request != nil:
 		x = Explanation{Outcome: Executed, Effect: v.request.ID, Reason: "It is approved, so it is sent."}
+	case v.action == sendCall && v.repeats != nil:
+		x = Explanation{Outcome: Executed, Reason: "It repeats effect " + v.repeats.ID + " on purpose, so it is sent."}
+	case v.action == sendCall && v.follows != "":
+		x = Explanation{Outcome: Executed, Reason: "A later write has overridden effect " + v.follows + ", so it is sent again."}
 	case v.action == sendCall:
 		x = Explanation{Outcome: Executed, Reason: "No live effect has its key, so it is sent."}
 	case v.action == replayAnswer && v.effect.Result.Recovered:
 		x = Explanation{Outcome: Recovered, Effect: v.effect.ID, Reason: "It gets the result that a lookup or a person gave."}
 	case v.action == replayAnswer:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first answer, and is not sent."}
-	case v.action == awaitSend && v.underOtherKey:
-		x = ExplainRefusal(problem.New(problem.KeyChanged, "Its run is sending the same call under another key. It is refused, unless that call fails.").About(v.effect.ID))
+	case v.action == awaitSend && v.settleOnly:
+		x = ExplainRefusal(c.describeDuplicate(problem.New(problem.PossibleDuplicate, "A call like it is being sent. It is refused, unless that call fails.").About(v.effect.ID)))
 	case v.action == awaitSend:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that answer."}
 	case c.canSettle():

@@ -2,7 +2,6 @@ package dedupe
 
 import (
 	"cmp"
-	"net/http"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -58,30 +57,16 @@ func (c *call) isKeylessRetry(r ledger.Reader, e *ledger.Effect, runIsOpen bool)
 		state, err := c.engine.claims.state(r, e.Send.Claim)
 		return state != claimActive && (state != claimRemote || !e.Send.FirstAt.After(c.arrived)), err
 	}
-	passed, err := isDeferredOver(r, e)
+	passed, err := hasLaterWrite(r, e, e.DeferredResource())
 	if err != nil || passed && runIsOpen {
 		return false, err
 	}
-	stale, err := isOverwritten(r, e)
+	stale, err := hasLaterWrite(r, e, e.Resource)
 	return !stale || e.State != lifecycle.Done, err
 }
 
 // repeatable reports whether HTTP makes this call safe to send again.
 func (c *call) repeatable() bool { return c.resource != "" }
-
-// isOverwritten reports whether another PUT or DELETE has gone to the effect's path since. To
-// recover it then, or to send it under its old key, would swallow the last call of "on, off, on".
-func isOverwritten(r ledger.Reader, e *ledger.Effect) (bool, error) {
-	last, err := r.EffectByHash(e.Resource)
-	return e.Resource != "" && (last == nil || last.ID != e.ID), err
-}
-
-// isDeferredOver reports whether the effect's step has deferred another write to its path since. To take
-// the last call of "on, off, on" for a retry then would leave it off. One deletion does not reverse another.
-func isDeferredOver(r ledger.Reader, e *ledger.Effect) (bool, error) {
-	last, err := r.EffectByHash(e.DeferredResource())
-	return last != nil && last.ID != e.ID && (last.Method != http.MethodDelete || e.Method != http.MethodDelete), err
-}
 
 // WithKey finds, with no scan, the effects that hold a caller's key or a business key of one value.
 // It cannot find those that have a tenant or a target header, since these are part of their identity.

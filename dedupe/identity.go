@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -15,7 +17,7 @@ import (
 
 const maxKeyLength = 255
 
-// identity says which effect a call means.
+// identity says which effect a call means, and which others it is compared with.
 type identity struct {
 	keyKind lifecycle.KeyKind
 	hashes
@@ -25,8 +27,11 @@ type identity struct {
 	context ledger.Hash
 	// resource is set for a keyless PUT or DELETE.
 	resource ledger.Hash
+	// account, alias, values and group are as in ledger.Hashes.
+	account, alias, values, group ledger.Hash
 	// callerKey is "" unless the caller's key is the one that counts.
 	callerKey   string
+	receipt     ledger.Receipt
 	credentials policy.Credentials
 	retention   time.Duration
 }
@@ -34,35 +39,78 @@ type identity struct {
 type hashes struct {
 	// key covers the route, the tenant, the targets and the key's value.
 	key ledger.Hash
-	// alias covers the run, the step and the fingerprint. It finds a repeat of the call under a new key.
-	alias ledger.Hash
+	// derived is set for a caller's key under `auto`. It is the key that the call would have without one.
+	derived ledger.Hash
 	// denial is set on a route with `approval`, and is what a denial holds for.
 	denial                 ledger.Hash
 	fingerprint, principal ledger.Hash
 }
 
-func (e *Engine) identify(call *policy.Call) (identity, error) {
+// hasChosenKey reports whether the call's key is one that code chose, as opposed to a random one.
+func (id *identity) hasChosenKey() bool { return id.callerKey != "" && id.receipt.Key == "" }
+
+func (e *Engine) identify(call *policy.Call, arrived time.Time) (id identity, err error) {
 	route := call.Route
-	key, err := callerKey(call)
+	values, err := id.chooseKey(call)
 	if err != nil {
-		return identity{}, err
+		return id, err
 	}
 	sum, err := call.Fingerprint()
 	if err != nil {
-		return identity{}, err
+		return id, err
 	}
-	id := identity{credentials: call.Credentials(), retention: route.TTL}
-	var values []string
+	place, principal := call.Step, call.Principal()
+	if route.KeyMode == policy.Auto {
+		place = call.Scope
+	}
+	id.hashes, err = e.hashesOf(call, id.keyKind, values, place, ledger.HashOf(sum), principal)
+	if err != nil {
+		return id, err
+	}
+	id.format2 = id.hashes
+	format2Sum, differs := call.Format2Fingerprint()
+	if format2Principal := call.Format2Principal(); differs || place != call.Step || !slices.Equal(format2Principal, principal) {
+		if differs {
+			sum = format2Sum
+		}
+		id.format2, err = e.hashesOf(call, id.keyKind, values, call.Step, ledger.HashOf(sum), format2Principal)
+	}
+	tenant, _ := tenantOf(call, id.principal) // hashesOf has reported its error
+	e.addTargets(&id, call)
+	id.account = e.accountOf(call, tenant, id.principal)
+	if id.keyKind == lifecycle.NoKey && wire.IsRepeatable(call.Request.Method) {
+		id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
+	}
+	if route.KeyMode == policy.Auto && !wire.IsRepeatable(call.Request.Method) {
+		e.addLikeness(&id, call, tenant, arrived)
+	}
+	return id, err
+}
+
+// chooseKey sets the kind of the call's key. It gives the values of a caller's key or a business key, and otherwise nil.
+func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
+	route := call.Route
+	key, err := callerKey(call)
+	if err != nil {
+		return nil, err
+	}
+	var randomKey string
+	if route.KeyMode == policy.Auto && key != "" && likeness.IsRandomKey(key) {
+		randomKey = key
+	}
+	id.credentials, id.retention, id.receipt = call.Credentials(), route.TTL, ledger.NewReceipt(call.Run, call.Attempt, call.Invocation, randomKey)
 	switch mode := route.KeyMode; {
+	case call.Repeat != "" && (mode == policy.Business || route.Read):
+		return nil, problem.New(problem.BadRequest, "Route %q has a business key or records reads, so the header %s cannot apply. Nothing was sent.", route.Name, wire.HeaderRepeat)
 	case mode == policy.Business:
 		id.keyKind = lifecycle.BusinessKey
 		values, err = call.BusinessKey()
 		if err != nil {
-			return identity{}, problem.New(problem.MissingKey, "The key of route %q has no value: %v. Send that value with the call.", route.Name, err)
+			return nil, problem.New(problem.MissingKey, "The key of route %q has no value: %v. Send that value with the call.", route.Name, err)
 		}
 	case mode == policy.Required && key == "":
-		return identity{}, problem.New(problem.MissingKey, "Route %q needs the header %s. Send a key that is the same on every retry.", route.Name, route.KeyHeader)
-	case mode == policy.Required, mode == policy.Auto && key != "":
+		return nil, problem.New(problem.MissingKey, "Route %q needs the header %s. Send a key that is the same on every retry.", route.Name, route.KeyHeader)
+	case mode == policy.Required, mode == policy.Auto && key != "" && (randomKey == "" || !route.GeneratedKeys):
 		id.keyKind, id.callerKey, values = lifecycle.CallerKey, key, []string{key}
 	case mode == policy.None, mode == policy.Auto && wire.IsRepeatable(call.Request.Method):
 		id.keyKind = lifecycle.NoKey
@@ -72,30 +120,11 @@ func (e *Engine) identify(call *policy.Call) (identity, error) {
 			id.retention = route.Window
 		}
 	}
-
-	principal := call.Principal()
-	id.hashes, err = e.hashesOf(call, id.keyKind, values, ledger.HashOf(sum), principal)
-	if err != nil {
-		return identity{}, err
-	}
-	id.format2 = id.hashes
-	format2Sum, differs := call.Format2Fingerprint()
-	if format2Principal := call.Format2Principal(); differs || !slices.Equal(format2Principal, principal) {
-		if differs {
-			sum = format2Sum
-		}
-		id.format2, err = e.hashesOf(call, id.keyKind, values, ledger.HashOf(sum), format2Principal)
-	}
-	e.addTargets(&id, call)
-	if id.keyKind == lifecycle.NoKey && wire.IsRepeatable(call.Request.Method) {
-		tenant, _ := tenantOf(call, id.principal) // hashesOf has reported its error
-		id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
-	}
-	return id, err
+	return values, nil
 }
 
-// hashesOf takes the values of a caller's key or a business key, or nil for a key that is derived.
-func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values []string, fingerprint ledger.Hash, principal []string) (hashes, error) {
+// hashesOf takes the values of a caller's key or a business key, or nil for a key that is derived. place is the step or the scope.
+func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values []string, place string, fingerprint ledger.Hash, principal []string) (hashes, error) {
 	route, h := call.Route, hashes{fingerprint: fingerprint}
 	if principal != nil {
 		h.principal = e.Ledger.Hash(principal...)
@@ -107,13 +136,16 @@ func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values [
 	hash := func(keyKind lifecycle.KeyKind, parts ...string) ledger.Hash {
 		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keyKind)}, parts...)...)
 	}
-	derived := []string{call.Run, call.Step, string(fingerprint)}
+	derived := []string{call.Run, place, string(fingerprint)}
+	if call.Repeat != "" {
+		derived = append(derived, call.Repeat)
+	}
 	if values == nil {
 		values = derived
 	}
 	h.key = hash(keyKind, values...)
-	if keyKind == lifecycle.CallerKey && route.KeyMode == policy.Auto && call.Run != "" {
-		h.alias = hash(lifecycle.DerivedKey, derived...)
+	if keyKind == lifecycle.CallerKey && route.KeyMode == policy.Auto {
+		h.derived = hash(lifecycle.DerivedKey, derived...)
 	}
 	if route.Approval != nil {
 		h.denial = hash("denied", string(fingerprint))
@@ -121,24 +153,55 @@ func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values [
 	return h, nil
 }
 
+// addLikeness gives a call the hashes by which similar calls find one another. The group spans an upstream's routes,
+// since a profile may split one path between several.
+func (e *Engine) addLikeness(id *identity, call *policy.Call, tenant string, arrived time.Time) {
+	profile := call.Likeness(arrived)
+	group := e.Ledger.Hash(call.Route.Upstream.Name, tenant, "group", call.Run, call.Scope, call.Server(), string(profile.Targets[:]))
+	id.group = e.narrow(group, call.Headers().Targets)
+	id.values = e.Ledger.Hash(string(id.group), string(profile.Values[:]))
+	id.alias = e.Ledger.Hash("alias", string(cmp.Or(id.derived, id.key)))
+}
+
+// accountOf covers the credentials under `tenant: strict`, since one user's /notes/1 may not be another's.
+func (e *Engine) accountOf(call *policy.Call, tenant string, principal ledger.Hash) ledger.Hash {
+	up := call.Route.Upstream
+	if up.Tenancy == policy.Strict {
+		tenant = string(principal)
+	}
+	return e.narrow(e.Ledger.Hash("account", up.Origin.Address, tenant, call.Server()), call.Headers().Targets)
+}
+
+// accountOfCall is for a call that has no identity at hand.
+func (e *Engine) accountOfCall(call *policy.Call) ledger.Hash {
+	var principal ledger.Hash
+	if texts := call.Principal(); texts != nil {
+		principal = e.Ledger.Hash(texts...)
+	}
+	tenant, _ := tenantOf(call, principal) // an effect whose tenant has no value shares an account with no call
+	return e.accountOf(call, tenant, principal)
+}
+
+// narrow leaves a hash as it is if there are no fields.
+func (e *Engine) narrow(hash ledger.Hash, fields wire.Header) ledger.Hash {
+	if hash == "" || len(fields) == 0 {
+		return hash
+	}
+	texts := append(make([]string, 0, 1+2*len(fields)), string(hash))
+	for _, f := range fields {
+		texts = append(texts, f.Name, f.Value)
+	}
+	return e.Ledger.Hash(texts...)
+}
+
 // addTargets narrows the hashes to what the call acts on. A call with no target keeps them as they are.
 func (e *Engine) addTargets(id *identity, call *policy.Call) {
-	narrow := func(hash ledger.Hash, fields wire.Header) ledger.Hash {
-		if hash == "" || len(fields) == 0 {
-			return hash
-		}
-		texts := append(make([]string, 0, 1+2*len(fields)), string(hash))
-		for _, f := range fields {
-			texts = append(texts, f.Name, f.Value)
-		}
-		return e.Ledger.Hash(texts...)
-	}
 	sorted := call.Headers()
 	var server wire.Header
 	if call.Server() != "" {
 		server = wire.Header{{Name: wire.HeaderServer, Value: call.Server()}}
 	}
-	id.context = narrow("-", slices.Concat(sorted.Context, server))
+	id.context = e.narrow("-", slices.Concat(sorted.Context, server))
 
 	// A key that someone chose means one effect on every server. Any other key is that server's own.
 	ofDerived := slices.Concat(sorted.Targets, server)
@@ -149,7 +212,7 @@ func (e *Engine) addTargets(id *identity, call *policy.Call) {
 	case id.keyKind == lifecycle.CallerKey, id.keyKind == lifecycle.BusinessKey:
 		ofKey = sorted.Targets
 	}
-	id.key, id.alias, id.denial = narrow(id.key, ofKey), narrow(id.alias, ofDerived), narrow(id.denial, sorted.Targets)
+	id.key, id.derived, id.denial = e.narrow(id.key, ofKey), e.narrow(id.derived, ofDerived), e.narrow(id.denial, sorted.Targets)
 }
 
 // newSession gives the hashes that the call's retry will have if the answer, which may be nil, sets a session cookie.
@@ -161,7 +224,7 @@ func (e *Engine) newSession(call *policy.Call, answer *wire.Response) ledger.Ses
 	if retry == nil {
 		return ledger.Session{}
 	}
-	id, _ := e.identify(retry) // it differs from a call that was identified only in its cookies
+	id, _ := e.identify(retry, e.Tasks.Now()) // it differs from a call that was identified only in its cookies
 	return ledger.Session{Principal: id.principal, Identity: id.key}
 }
 

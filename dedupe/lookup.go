@@ -63,7 +63,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
 		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
 	default:
-		return finding{changed: true}, e.recordLookup(span, loaded.Effect, routeAtClaim, answer)
+		return finding{changed: true}, e.recordLookup(span, loaded, routeAtClaim, answer)
 	}
 	return f, nil
 }
@@ -87,14 +87,19 @@ func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledge
 }
 
 // recordLookup records that the effect was found with this answer, or with nil, that it is absent.
-func (e *Engine) recordLookup(span *tracing.Span, seen *ledger.Effect, route *policy.Route, answer *wire.Response) error {
+func (e *Engine) recordLookup(span *tracing.Span, seen ledger.Loaded, route *policy.Route, answer *wire.Response) (err error) {
 	var event lifecycle.Event = lifecycle.ProveAbsent{}
 	var blob *ledger.Blob
+	var changes *footprint
 	if answer != nil {
 		event = lifecycle.Recover{Decision: lifecycle.Decision{Reason: "its lookup found it"}, Status: answer.Status}
 		blob = e.Ledger.SealResponse(seen.ID, ledger.AnswerBlob, replay.Storable(answer))
+		changes, err = e.footprintOfStored(seen, answer)
 	} else if route.Defer != nil {
 		event = lifecycle.ProveAbsent{MaxAttempts: route.Defer.Attempts}
+	}
+	if err != nil {
+		return err
 	}
 	changed, err := e.Ledger.Transition(seen.ID, func(tx *ledger.Tx, effect *ledger.Effect) (lifecycle.Event, error) {
 		// A lookup says nothing about a send that began after it did.
@@ -102,7 +107,7 @@ func (e *Engine) recordLookup(span *tracing.Span, seen *ledger.Effect, route *po
 			return nil, nil
 		}
 		tx.Attach(effect, blob)
-		return event, nil
+		return event, e.markConfirmed(tx, effect, changes, true)
 	})
 	e.logChange(span, "lookup", changed)
 	return err

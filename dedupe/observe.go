@@ -42,6 +42,10 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 	}
 	var v verdict
 	s.caller = c
+	compared := c.Redacted() // it is kept to compare its retries with
+	if len(compared.Body) > policy.MaxComparedBody {
+		compared.Body = nil
+	}
 	err = e.Ledger.Update(func(tx *ledger.Tx) (err error) {
 		v, err = c.decide(tx.Reader)
 		if err != nil || !v.isSent() {
@@ -57,18 +61,18 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 			s.effect = v.effect.ID
 			return cmp.Or(err, tx.Apply(v.effect, lifecycle.SendAgain{Claim: s.claim, Why: lifecycle.Repeatable}))
 		}
-		d := c.draft(verdict{})
+		d := c.draft(verdict{follows: v.follows})
 		s.effect, d.Undoable, d.Credentials = d.ID, false, nil
-		tx.Attach(&d.Effect, e.Ledger.SealRequest(d.ID, &wire.Request{Header: c.Redacted().Header})) // to compare its retries' headers with
-		tx.Join(&d.Effect, v.run, c.alias)
-		return tx.Apply(&d.Effect, s.event())
+		tx.Attach(&d.Effect, e.Ledger.SealRequest(d.ID, compared))
+		tx.Join(&d.Effect, v.run, "")
+		return cmp.Or(linkRepeat(tx, v.repeats, &d.Effect), tx.Apply(&d.Effect, s.event()))
 	})
 	return &Observation{Explanation: c.explain(v, err), send: s, claimed: err == nil && v.isSent()}
 }
 
 // isSent is true if the call would be sent, now or once a guard let it.
 func (v verdict) isSent() bool {
-	return v.action != replayAnswer && v.action != awaitSend && v.action != passThrough
+	return v.action != replayAnswer && v.action != awaitSend && v.action != passThrough && !v.settleOnly
 }
 
 // End records how the send ended: with an answer, whose Body is nil if it was not read, or with err.
@@ -77,7 +81,7 @@ func (o *Observation) End(response *wire.Response, err error) Outcome {
 	var end lifecycle.FinishSend
 	if err == nil {
 		result, end = o.send.classify(response)
-		response = &wire.Response{Status: response.Status, Body: []byte{}} // it will never be replayed
+		response = &wire.Response{Status: response.Status, Header: response.Header, Body: append([]byte{}, response.Body...)}
 	} else {
 		end, response = endWithout(err), nil
 		result.Outcome = Outcome(end.Outcome.Label())

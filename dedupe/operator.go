@@ -1,6 +1,8 @@
 package dedupe
 
 import (
+	"cmp"
+
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -57,7 +59,7 @@ const Kept lifecycle.Label = "kept"
 // Resolution is a person's word on an effect that the sidecar cannot deal with.
 type Resolution struct {
 	lifecycle.Decision
-	// As is done or rejected for an unknown effect or a failed send, and undone or Kept for a failed undo.
+	// As is done or rejected for an unknown effect or a failed send, undone or Kept for a failed undo, and undone for a done effect.
 	As lifecycle.Label
 	// Answer is what retries of a done effect get, and what its undo is built from.
 	Answer *wire.Response
@@ -68,7 +70,15 @@ type Resolution struct {
 // Resolve records a resolution. A run that was stuck on the effect goes on.
 func (e *Engine) Resolve(id string, r Resolution) error {
 	answer := e.Ledger.SealResponse(id, ledger.AnswerBlob, r.Answer)
-	err := e.changeAsSeen(id, r.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
+	loaded, err := e.Ledger.Load(id)
+	if err != nil {
+		return err
+	}
+	var changes *footprint
+	if r.As == lifecycle.LabelDone && loaded.State != lifecycle.New {
+		changes, _ = e.footprintOfStored(loaded, r.Answer) // a person must be able to resolve an effect whose route no longer compiles
+	}
+	err = e.changeAsSeen(id, r.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
 		restored, err := tx.IsOnlyInRestoredRuns(effect)
 		if err != nil {
 			return err
@@ -87,12 +97,13 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 		case r.As == Kept:
 			event = lifecycle.Keep{Decision: r.Decision}
 		}
-		if !effect.State.NeedsPerson() && !restored || !effect.Allows(event) {
+		reversedByHand := r.As == lifecycle.LabelUndone && effect.State == lifecycle.Done
+		if !effect.State.NeedsPerson() && !restored && !reversedByHand || !effect.Allows(event) {
 			return problem.New(problem.WrongState,
-				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, and a stuck undo as undone or kept.", effect.State).About(id)
+				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, a stuck undo as undone or kept, and a done effect as undone.", effect.State).About(id)
 		}
 		tx.Attach(effect, answer)
-		return tx.Apply(effect, event)
+		return cmp.Or(e.markConfirmed(tx, effect, changes, true), tx.Apply(effect, event))
 	})
 	if err == nil {
 		e.Log.Info("resolve", "effect", id, "state", r.As, "by", r.By, "reason", r.Reason)

@@ -33,12 +33,20 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 		end.Outcome = lifecycle.RejectionStored
 	}
 	var answer *ledger.Blob
-	if response != nil && end.Outcome != lifecycle.Rejected {
+	switch {
+	case response == nil, end.Outcome == lifecycle.Rejected:
+	case engine.Observing: // it will never be replayed
+		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, &wire.Response{Status: response.Status, Body: []byte{}})
+	default:
 		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, replay.Storable(response))
 	}
 	session := engine.newSession(s.bindings.Call, response)
-	end.Undelivered = s.caller == nil
-	recorded, err := s.write(end, answer, session)
+	end.Undelivered = s.caller == nil || s.withheld || s.caller.missesAnswer()
+	var changes *footprint
+	if end.Outcome == lifecycle.Done && !route.Read {
+		changes = s.footprint(response)
+	}
+	recorded, err := s.write(end, answer, session, changes)
 	if err == nil {
 		s.releaseClaim()
 		if !recorded {
@@ -52,15 +60,29 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	engine.Tasks.Go(func() {
 		defer engine.claims.set(s.claim, claimGone)
 		engine.RetryWrite(s.effect, err, func() error {
-			_, err := s.write(end, answer, session)
+			_, err := s.write(end, answer, session, changes)
 			return err
 		})
 	})
 	return err
 }
 
+// footprint gives what a send that is done has changed, or nil if no later call can depend on that.
+func (s *send) footprint(response *wire.Response) *footprint {
+	engine, c := s.engine, s.caller
+	if c == nil || s.withheld {
+		call := s.bindings.Call
+		return footprintWith(footprintOf(call, engine.accountOfCall(call), s.bindings.Effect.SentAt), s.bindings, response)
+	}
+	// This is the commonest call of a plain API client. It is never overridden, and what it makes matters only to a DELETE.
+	if c.keyKind == lifecycle.CallerKey && c.Run == "" && c.method() == http.MethodPost && !c.Route.Upstream.GuardsDeletes() {
+		return nil
+	}
+	return footprintWith(c.footprint(), s.bindings, response)
+}
+
 // write reports whether the record now has this result. It may not, if this replica's lease has lapsed.
-func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledger.Session) (recorded bool, err error) {
+func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledger.Session, changes *footprint) (recorded bool, err error) {
 	var contradiction string
 	var route, run string
 	err = s.engine.Ledger.Change(s.effect, func(tx *ledger.Tx, e *ledger.Effect) error {
@@ -77,11 +99,12 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 		case e.Allows(end):
 			event, recorded = end, true
 		default: // a write that reported failure was made after all, or recovery has already made the send unknown
-			e.Result.Undelivered = e.KeyKind == lifecycle.NoKey && e.State == lifecycle.Done
+			e.Result.Undelivered = e.State == lifecycle.Done
 		}
 		if event != nil {
 			tx.Attach(e, answer)
-			if err := tx.SetNewSession(e, cmp.Or(session, e.NewSession)); err != nil {
+			late := s.resend == lifecycle.Deduplicated || e.State != lifecycle.Sending
+			if err := cmp.Or(tx.SetNewSession(e, cmp.Or(session, e.NewSession)), s.engine.markConfirmed(tx, e, changes, late)); err != nil {
 				return err
 			}
 		}

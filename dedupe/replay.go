@@ -14,19 +14,22 @@ import (
 
 func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 	e := v.effect
-	needsWrite := func(v verdict) bool {
-		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || v.effect.Result.Undelivered)
+	mustWrite := func(v verdict) bool {
+		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || v.effect.Result.Undelivered && e.KeyKind == lifecycle.NoKey)
 	}
-	if needsWrite(v) || c.touchRun(v, c.engine.Tasks.Now()) {
+	hasNews := func(v verdict) bool {
+		return mustWrite(v) || v.effect.State == lifecycle.Done && (v.effect.Result.Undelivered || c.needsReceipt(v.effect))
+	}
+	if hasNews(v) || c.touchRun(v, c.engine.Tasks.Now()) {
 		err := c.confirm(v, func(tx *ledger.Tx, v verdict) error {
-			if !needsWrite(v) {
+			if !hasNews(v) {
 				return nil
 			}
-			v.effect.Result.Undelivered = false
+			v.effect.Result.Undelivered = v.effect.Result.Undelivered && c.missesAnswer()
 			return cmp.Or(c.share(tx, v.effect, v.run), tx.PutEffect(v.effect))
 		})
-		// A replay does not fail merely because the run's last call cannot be noted, such as on a full disk.
-		if err != nil && (needsWrite(v) || choseNotToWrite(err)) {
+		// A replay does not fail merely because it cannot be noted, such as on a full disk.
+		if err != nil && (mustWrite(v) || choseNotToWrite(err)) {
 			return Result{}, err
 		}
 	}
@@ -46,6 +49,12 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 	return Result{Outcome: Replayed, Effect: e.ID, Answer: answer}, nil
 }
 
+// needsReceipt is false for a read, which no later call is compared with.
+func (c *call) needsReceipt(e *ledger.Effect) bool { return !e.Read && !e.HasReceipt(c.receipt) }
+
+// missesAnswer reports whether the caller has hung up. Under `key: none` that does not count, since its next call may be a new one.
+func (c *call) missesAnswer() bool { return c.keyKind != lifecycle.NoKey && c.hasHungUp() }
+
 // isNewlyShared reports whether it is yet to be recorded that a caller in this run, which may be nil, relies on the effect.
 func isNewlyShared(e *ledger.Effect, run *ledger.Run) bool {
 	if run == nil || !run.State.IsUndecided() {
@@ -56,12 +65,15 @@ func isNewlyShared(e *ledger.Effect, run *ledger.Run) bool {
 
 // share records that this caller relies on the effect, so that another run's abort leaves it alone. The effect must be put afterwards.
 func (c *call) share(tx *ledger.Tx, e *ledger.Effect, run *ledger.Run) error {
+	if c.needsReceipt(e) {
+		e.AddReceipt(c.receipt)
+	}
 	if !isNewlyShared(e, run) {
 		return nil
 	}
-	alias := c.alias
+	alias := c.derived
 	taken, err := tx.EffectByHash(alias)
-	if taken != nil || e.State.IsApprovalRequest() {
+	if taken != nil || e.State.IsApprovalRequest() || run == nil {
 		alias = ""
 	}
 	tx.Join(e, run, alias)

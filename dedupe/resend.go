@@ -1,7 +1,6 @@
 package dedupe
 
 import (
-	"cmp"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -30,7 +29,7 @@ func (s *Settlement) resendForCaller(r resend) (stepTaken bool, err error) {
 	c, v := s.caller, s.verdict
 	// An upstream that deduplicates compares requests, so it gets the first one. A signature, though,
 	// fits only the request that it came with. An approval covers the context too.
-	same := r.Fingerprint == c.hashesFor(r.Effect).fingerprint && (v.equal || r.Approval.Status == "" && !v.underOtherKey)
+	same := r.Fingerprint == c.hashesFor(r.Effect).fingerprint && (v.equal || r.Approval.Status == "" && !v.settleOnly)
 	if same && (r.why != lifecycle.Deduplicated || c.credentials.Signed() || r.Request.Body == nil) {
 		r.Request = c.Request
 	}
@@ -47,7 +46,7 @@ func (s *Settlement) resendForCaller(r resend) (stepTaken bool, err error) {
 		result.Answer = &wire.Response{Status: result.Answer.Status, Header: result.Answer.Header.With(wire.HeaderReplayed, "true"), Body: result.Answer.Body}
 	}
 	settled := result.Outcome == Executed || result.Outcome == Replayed || result.Outcome == Rejected && same || result.needsInput
-	if r.why != lifecycle.Deduplicated || settled && !v.underOtherKey {
+	if r.why != lifecycle.Deduplicated || settled && !v.settleOnly {
 		s.result = &result
 	} else {
 		s.Resent = true
@@ -76,13 +75,18 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 		return Result{}, problem.New(problem.BadRequest, "Route %q cannot build the request again: %v.", r.route.Name, err).About(r.ID)
 	}
 	s := c.newSend(r.ID, bindings, r.why)
+	s.withheld = v.settleOnly
 	return s.claimAndSend(outgoing, func() error {
 		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 			if r.isTooLate(tx.Now) || r.why != lifecycle.Deduplicated && !v.runIsOpen() {
 				return errChanged
 			}
 			v.effect.Key = r.Key
-			if err := cmp.Or(c.share(tx, v.effect, v.run), s.takeLock(tx, v.effect, lock)); err != nil {
+			err := s.takeLock(tx, v.effect, lock)
+			if err == nil && !v.settleOnly {
+				err = c.share(tx, v.effect, v.run)
+			}
+			if err != nil {
 				return err
 			}
 			return tx.Apply(v.effect, s.event())
@@ -101,7 +105,7 @@ func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
 		span := e.SpanOn("resend", r.Effect, parent)
 		defer span.End()
 		return e.newSend(span, r.ID, bindings, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
-			stale, err := isOverwritten(tx.Reader, now) // if it never arrived, it would replace what came after it
+			stale, err := hasLaterWrite(tx.Reader, now, now.Resource) // if it never arrived, it would replace what came after it
 			return err == nil && !stale && now.State == lifecycle.Unknown && now.Send.Count == r.Send.Count && !r.isTooLate(tx.Now)
 		})
 	})

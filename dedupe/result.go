@@ -36,6 +36,9 @@ type Result struct {
 	Stream     io.ReadCloser
 	StreamSize int64
 
+	// ChangedPlaces lists the fields in which a call differs from the one whose result it got.
+	ChangedPlaces []string
+
 	Problem *problem.Problem
 	// Waited is the time that was spent on the upstream, and on waiting for other calls.
 	Waited time.Duration

@@ -29,6 +29,8 @@ type send struct {
 	checkLease func() error
 	// caller is nil if no call waits for the answer.
 	caller *call
+	// withheld is true if the caller is not to be given the answer.
+	withheld bool
 	// backoff is set on a deferred send.
 	backoff backoffRule
 	// claimHandedOff is true once something else is bound to release the claim.
@@ -39,13 +41,12 @@ type send struct {
 type backoffRule func(temporary bool, answer *wire.Response) lifecycle.Backoff
 
 func (e *Engine) newSend(span *tracing.Span, effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
+	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(nil), checkLease: e.Ledger.LeaseCheck()}
 }
 
 func (c *call) newSend(effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	s := c.engine.newSend(c.span, effect, bindings, why)
-	s.caller = c
-	return s
+	e := c.engine
+	return &send{engine: e, span: c.span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(c.hungUp), checkLease: e.Ledger.LeaseCheck(), caller: c}
 }
 
 // event is the transition that claims the effect.

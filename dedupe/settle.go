@@ -57,7 +57,7 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 	options := e.SettleOptionsOf(route, loaded)
 	options.Deduplicated = !e.Tasks.Now().After(next.deduplicatedUntil)
 	if c := s.caller; c != nil {
-		options.Deduplicated, options.MaySend = options.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.underOtherKey
+		options.Deduplicated, options.MaySend = options.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.settleOnly
 		options.Repeatable, options.RetryUnknown = c.repeatable(), c.Route.RetryUnknown
 	} else if routeAtClaim.Defer != nil {
 		options.Repeatable, options.RetryUnknown, options.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < routeAtClaim.Defer.Attempts

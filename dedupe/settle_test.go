@@ -79,9 +79,9 @@ func TestTheSameCallUnderANewKeySettlesTheFirst(t *testing.T) {
 	}{
 		"with no way to settle": {"", nil, "outcome-unknown", []string{charge}},
 		"and never blindly":     {"    on_unknown: retry\n", nil, "outcome-unknown", []string{charge}},
-		"which happened":        {lookup, []reply{found}, "key-changed", []string{charge, lookUp}},
+		"which happened":        {lookup, []reply{found}, "possible-duplicate", []string{charge, lookUp}},
 		"which did not happen":  {lookup, []reply{absent, absent}, "executed", []string{charge, lookUp, lookUp, charge}},
-		"under the first key":   {upstreamKey, nil, "key-changed", []string{charge, charge}},
+		"under the first key":   {upstreamKey, nil, "possible-duplicate", []string{charge, charge}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			enginetest.Run(t, charges+tc.settings, func(t *testing.T, s *sidecar) {
@@ -117,9 +117,9 @@ func TestAnEffectMayExpireWhileItsLookupIsUnderWay(t *testing.T) {
 
 func TestTheSameCallUnderANewKeyWaitsForTheFirst(t *testing.T) {
 	for want, first := range map[string]reply{
-		"key-changed": {Status: 201, Body: `{}`, Delay: 2 * time.Second},
-		"executed":    {Status: 400, Body: `{}`, Delay: 2 * time.Second},
-		"in-flight":   {Status: 201, Body: `{}`, Delay: 8 * time.Second},
+		"possible-duplicate": {Status: 201, Body: `{}`, Delay: 2 * time.Second},
+		"executed":           {Status: 400, Body: `{}`, Delay: 2 * time.Second},
+		"in-flight":          {Status: 201, Body: `{}`, Delay: 8 * time.Second},
 	} {
 		t.Run(want, func(t *testing.T) {
 			enginetest.Run(t, charges+"    wait: 5s\n", func(t *testing.T, s *sidecar) {

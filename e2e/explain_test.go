@@ -73,7 +73,7 @@ func TestExplainForetellsWhatACallGets(t *testing.T) {
 		{"bad-request", "POST", "/api/orders", `{"order_id":8}`, "Sidecar-Run a Sidecar-Run b"},
 		{"too-large", "POST", "/api/orders", strings.Repeat(" ", 1025), ""},
 		{"executed", "POST", "/api/notes/a", `{}`, "Sidecar-Run r%C3%A9 Idempotency-Key 1"},
-		{"key-changed", "POST", "/api/notes/a", `{}`, "Sidecar-Run ré Idempotency-Key 2"},
+		{"possible-duplicate", "POST", "/api/notes/a", `{}`, "Sidecar-Run ré Idempotency-Key 2"},
 		{"executed", "POST", "/api/notes/a", `{}`, "Sidecar-Run ré Idempotency-Key 2 Sidecar-Step next"},
 		{"executed", "PUT", "/api/notes/a", `{}`, ""},
 		{"executed", "PUT", "/api/notes/a", `{}`, ""},

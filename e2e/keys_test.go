@@ -84,11 +84,11 @@ func TestWhichCallsAreTheSameEffect(t *testing.T) {
 
 		{"auto takes the caller's key", "POST /auto", []keysCall{c(sent, `1`, key, "a#"), c(replayed, `1`, key, `"a#"`), c("key-reused", `2`, key, "a#"), c(sent, `1`, key, "b#")}},
 		{"auto doubts a new key in a run", "POST /auto", []keysCall{
-			c(sent, `1`, key, "a#", run, "#"), c("key-changed", `1`, key, "b#", run, "#"), c("key-changed", `1`, key, "c#", run, "#"),
+			c(sent, `1`, key, "a#", run, "#"), c("possible-duplicate", `1`, key, "b#", run, "#"), c("possible-duplicate", `1`, key, "c#", run, "#"),
 			c(replayed, `1`, key, "a#", run, "#"), c(sent, `1`, key, "b#", run, "#", step, "again"),
 		}},
-		{"auto doubts a key that comes or goes", "POST /auto", []keysCall{
-			c(sent, `1`, run, "#"), c("key-changed", `1`, key, "a#", run, "#"), c(sent, `2`, key, "b#", run, "#"), c("key-changed", `2`, run, "#"),
+		{"auto doubts a key that comes, and replays when it goes", "POST /auto", []keysCall{
+			c(sent, `1`, run, "#"), c("possible-duplicate", `1`, key, "a#", run, "#"), c(sent, `2`, key, "b#", run, "#"), c(replayed, `2`, run, "#"),
 		}},
 		{"auto derives from run and step", "PATCH /auto", []keysCall{
 			c(sent, `1`, run, "#"), c(replayed, `1`, run, "#"), c(sent, `1`, run, "#", step, "b"), c(replayed, `1`, run, "#", step, "b"), c(sent, `1`, run, "other#"), c(sent, `1`),
@@ -149,10 +149,10 @@ func TestWhichCallsAreTheSameEffect(t *testing.T) {
 						t.Fatalf("call %d got %+v, want a replay of one of %v", n, a, answers)
 					}
 				default:
-					status := map[string]int{"missing-key": 400, "key-changed": 409, "key-reused": 422}[call.want]
+					status := map[string]int{"missing-key": 400, "possible-duplicate": 409, "key-reused": 422}[call.want]
 					refusalIs(t, a.IsProblem(t, status, call.want), "refused", false)
-					if call.want == "key-changed" && (!strings.Contains(a.Body, "derived") || !strings.Contains(a.Body, "required")) {
-						t.Errorf("%s does not name the settings that resolve the doubt", a.Body)
+					if call.want == "possible-duplicate" && (!strings.Contains(a.Body, "Sidecar-Repeat") || !strings.Contains(a.Body, "effects repeat")) {
+						t.Errorf("%s does not name the ways to go ahead", a.Body)
 					}
 				}
 			}

@@ -50,7 +50,7 @@ func TestALostCallUnderANewKeySettlesTheFirst(t *testing.T) {
 	api := sagaUpstream(t, sagaScript{"POST": {testbed.Drop, testbed.Created}, "GET": {sagaSays(200, `{"items":[{"thing":{"id":1}}]}`)}})
 	s := testbed.Start(t, settleRoute(api, "POST", thingLookup))
 	settlePost(s, "Idempotency-Key", "first").IsProblem(t, 502, "outcome-unknown")
-	if second := settlePost(s, "Idempotency-Key", "second").IsProblem(t, 409, "key-changed"); !strings.Contains(second.Body, "that call is done") {
+	if second := settlePost(s, "Idempotency-Key", "second").IsProblem(t, 409, "possible-duplicate"); !strings.Contains(second.Body, "was already carried out") {
 		t.Errorf("the refusal does not say that the first call happened: %s", second.Body)
 	}
 	if states, sends := sagaStates(s.Run("trip")), len(api.Seen("POST")); states != "open: done" || sends != 1 {
@@ -67,7 +67,7 @@ func TestACrashWhileANewKeySettlesTheFirstCallKeepsOneUpstreamKey(t *testing.T) 
 	sagaArrived(t, api, "POST", 2)
 	s.Crash()
 	<-cutOff
-	settlePost(s, "Idempotency-Key", "third").IsProblem(t, 409, "key-changed")
+	settlePost(s, "Idempotency-Key", "third").IsProblem(t, 409, "possible-duplicate")
 	settlePost(s, "Idempotency-Key", "first").Is(t, 201, "replayed")
 	settleWantKeys(t, api, 3, 1)
 	sagaIs(t, s.Run("trip"), "open: done")

@@ -128,7 +128,7 @@ func TestAStoredEffectKeepsItsAccountAndItsRetries(t *testing.T) {
 		post("/api/orders/both", "Authorization", "Bearer app").IsProblem(t, http.StatusConflict, "credentials-changed")
 		post("/api/orders/cookie", "X-Api-Key", "app").IsProblem(t, http.StatusConflict, "credentials-changed")
 		post("/api/orders/context", "If-Match", "2").IsProblem(t, http.StatusConflict, "possible-duplicate")
-		post("/api/orders/in-run", "Sidecar-Run", "open", "X-Org-Id", "b", "Private-Token", "SECRET-ada").IsProblem(t, http.StatusConflict, "key-changed")
+		post("/api/orders/in-run", "Sidecar-Run", "open", "X-Org-Id", "b", "Private-Token", "SECRET-ada").Is(t, http.StatusCreated, "replayed")
 		post("/api/payouts/denied", "X-Account", "sandbox").IsProblem(t, http.StatusForbidden, "approval-denied")
 		approvalHeld(t, post("/api/payouts/approved", "X-Account", "live"))
 		approvalHeld(t, post("/api/payouts/approved"))

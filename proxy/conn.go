@@ -6,8 +6,10 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -194,3 +196,5 @@ type requestConn struct {
 	client *clientConn
 	entrance
 }
+
+func (c *clientConn) hasHungUp() bool { return upstream.HasHungUp(c.Conn.(syscall.Conn)) }

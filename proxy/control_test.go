@@ -44,7 +44,7 @@ func (r stubRuns) Abort(run string, d lifecycle.Decision) error {
 	return nil
 }
 
-func newStubRuns(state lifecycle.Label) stubRuns { return stubRuns{state, make(chan string, 16)} }
+func newStubRuns(state lifecycle.Label) stubRuns { return stubRuns{nil, state, make(chan string, 16)} }
 
 func (r stubRuns) got(t *testing.T, want ...string) {
 	t.Helper()

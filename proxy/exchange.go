@@ -202,7 +202,7 @@ func (x *exchange) callEngine(sender upstream.Sender) dedupe.Result {
 	defer client.setState(connActive)
 	s.stats.begin(x.user)
 	x.engineStart = time.Now()
-	return s.engine.Handle(x.span, x.call, sender)
+	return s.engine.Handle(x.call, dedupe.Caller{Span: x.span, Sender: sender, HungUp: client.hasHungUp})
 }
 
 func (x *exchange) chooseRoute(at wire.Position) (*policy.Call, error) {

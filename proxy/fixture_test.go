@@ -16,7 +16,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/store/badger"
@@ -120,7 +119,7 @@ type stubEngine struct {
 	handle func() dedupe.Result
 }
 
-func (e stubEngine) Handle(*tracing.Span, *policy.Call, upstream.Sender) dedupe.Result {
+func (e stubEngine) Handle(*policy.Call, dedupe.Caller) dedupe.Result {
 	return e.handle()
 }
 

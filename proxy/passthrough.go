@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"syscall"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -31,7 +32,23 @@ func (x *exchange) passThrough() error {
 	if err != nil {
 		return x.forwardFailure(err)
 	}
+	if x.method == http.MethodDelete && wire.IsSuccess(answer.Status) {
+		x.noteDeletion(answer.Status)
+	}
 	return x.forwardResponse(answer)
+}
+
+// noteDeletion comes before the response, since the caller may at once make the deleted thing again.
+func (x *exchange) noteDeletion(status int) {
+	if len(x.upstreams) == 0 || x.upstreams[0].Tools != nil || x.policy.Observe {
+		return
+	}
+	at, _ := dedupe.PositionOf(x.header, x.user) // a call that passes through is not refused for its position
+	if call := x.upstreams[0].UnguardedCall(x.request, at); call != nil {
+		if err := x.server.engine.NoteUnguardedDelete(call, status); err != nil {
+			x.server.Log.Error("a deletion cannot be recorded, so a call that makes the thing again may be replayed", "upstream", call.Route.Upstream.Name, "error", err)
+		}
+	}
 }
 
 func (x *exchange) send() (*upstream.Answer, error) {

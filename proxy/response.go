@@ -3,6 +3,7 @@ package proxy
 import (
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
@@ -62,6 +63,15 @@ func (x *exchange) writeHead(status int, reason string, header wire.Header) {
 	}
 	if x.result.Effect != "" {
 		x.framing.addHeader(wire.HeaderEffect, x.result.Effect)
+	}
+	if x.result.Problem != nil {
+		x.framing.addHeader(wire.HeaderCode, string(x.result.Problem.Code))
+	}
+	if places := slices.Clone(x.result.ChangedPlaces); places != nil {
+		for i, place := range places {
+			places[i] = wire.Escape(place)
+		}
+		x.framing.addHeader(wire.HeaderDifferences, strings.Join(places, ", "))
 	}
 	if x.would != nil {
 		x.framing.addHeader(wire.HeaderWould, x.would.Summary())

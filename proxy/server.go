@@ -44,7 +44,8 @@ const (
 // Engine decides the calls that a route matches. *dedupe.Engine implements it.
 type Engine interface {
 	Policy() *policy.Policy
-	Handle(span *tracing.Span, call *policy.Call, sender upstream.Sender) dedupe.Result
+	Handle(call *policy.Call, caller dedupe.Caller) dedupe.Result
+	NoteUnguardedDelete(call *policy.Call, status int) error
 	IsSending() bool
 }
 

@@ -8,6 +8,7 @@ upstreams:
     carry_headers: [Stripe-Account, Stripe-Context, Stripe-Version]
 
 defaults:
+  key: auto
   fingerprint:
     headers: [Stripe-Account, Stripe-Context]
   outcome:
@@ -23,7 +24,7 @@ routes:
       when: &key-is-made-up >-
         request.headers[?'idempotency-key'].orValue('').matches(
         '^$|^(stripe-node-retry-)?[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$|^[0-9]{19}_[\\w-]{6}$')
-      key: derived
+      generated_keys: true
       # The first call's key still goes to Stripe, also on a second send. If it was a stored key after
       # all, and comes again in another run, Stripe then refuses the call and does not charge twice.
       mark:
@@ -63,7 +64,7 @@ routes:
     <<:
       - &chosen-key
         when: "'idempotency-key' in request.headers"
-        key: auto
+        generated_keys: false
         mark: {"body.metadata[sidecar_key]": *key-if-it-fits}
         upstream_key: &key-header {header: Idempotency-Key, ttl: 24h, replay_header: Idempotent-Replayed}
       - *charge
@@ -191,13 +192,13 @@ routes:
     match: POST /v1/invoices/{id}/pay
     <<: &made-up-key-unmarked
       when: *key-is-made-up
-      key: derived
+      generated_keys: true
       mark: &callers-key-first
         header.Idempotency-Key: "${'idempotency-key' in request.headers ? omit() : effect.key}"
       upstream_key: *key-header
   - name: stripe.invoice-pay.keyed
     <<:
-      - &chosen-key-unmarked {when: "'idempotency-key' in request.headers", key: auto, mark: null}
+      - &chosen-key-unmarked {when: "'idempotency-key' in request.headers", generated_keys: false, mark: null}
       - *pay
   - &send {name: stripe.invoice-send, match: "POST /v1/invoices/{id}/send", <<: *made-up-key-unmarked}
   - {name: stripe.invoice-send.keyed, <<: [*chosen-key-unmarked, *send]}
@@ -208,11 +209,13 @@ routes:
     match: POST /{version}/billing/meter_events
     <<: *made-up-key-unmarked
     when: "!('idempotency-key' in request.headers) || type(request.body) == map && has(request.body.identifier)"
+    key: derived
+    generated_keys: false
     upstream_key: {header: Idempotency-Key, ttl: 24h}
     outcome:
       unknown: response.status >= 500
       done: response.status == 200 && has(response.body.identifier)
-  - {name: stripe.meter-event.keyed, <<: [*chosen-key-unmarked, *meter-event]}
+  - {name: stripe.meter-event.keyed, key: auto, <<: [*chosen-key-unmarked, *meter-event]}
 
   # API v2 keeps a key for 30 days, and runs a failed request again. A POST to a collection creates
   # something. Links, sessions and tokens expire or work once, so they must not be replayed.

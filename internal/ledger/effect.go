@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
@@ -16,6 +17,9 @@ type Effect struct {
 	lifecycle.Effect
 	Call
 	Hashes
+	Footprint
+	// Receipts name the calls that made the effect or were given its answer, the maker's first.
+	Receipts []Receipt
 
 	// Credentials are encrypted, and are erased once no later request can need them.
 	Credentials []byte
@@ -34,6 +38,10 @@ type Call struct {
 	Route, RouteVersion string
 	Method, Path        string
 	Run, Step           string
+	// Scope is "" if it is the step.
+	Scope string
+	// SeenAt is when the call arrived, by which a send time in its body is recognised.
+	SeenAt time.Time
 	// Trace names the span of the call that sent or held the effect, if that was recorded.
 	Trace string
 }
@@ -53,6 +61,11 @@ type Hashes struct {
 	Lock Hash
 	// Denial is set on a route with `approval`. It finds a denial of the same request under any key.
 	Denial Hash
+	// Account covers the upstream's origin, the tenant and the targets. Only writes to one account override one another.
+	Account Hash
+	// These three are set under `key: auto`, and cover the run and the scope. Alias finds an effect with a caller's
+	// key by its fingerprint, Values finds an effect by its values in any spelling, and Group lists those with equal targets.
+	Alias, Values, Group Hash
 	// NewSession is set if the answer gave its caller a session cookie, which the retry will bring.
 	NewSession Session
 }
@@ -66,6 +79,9 @@ func (e *Effect) IsFormat2() bool { return e.Context == "" }
 // Has reports whether a blob is on record.
 func (e *Effect) Has(kind BlobKind) bool { return e.pieces[kind] > 0 || len(e.inline[kind]) > 0 }
 
+// IsLarge reports whether a blob is too large to be read just for a comparison.
+func (e *Effect) IsLarge(kind BlobKind) bool { return e.pieces[kind] > 1 }
+
 // DeferredResource finds the last keyless PUT or DELETE that the effect's run and step deferred to its path. It is "" for any other effect.
 func (e *Effect) DeferredResource() Hash {
 	if !e.Deferral.On || e.Resource == "" {
@@ -78,6 +94,7 @@ func (e *Effect) DeferredResource() Hash {
 func (e *Effect) InheritRecord(prior *Effect) {
 	e.ID, e.Version, e.State, e.CreatedAt, e.History = prior.ID, prior.Version, prior.State, prior.CreatedAt, prior.History
 	e.Send.Count, e.Send.Stragglers, e.blobs, e.stored = prior.Send.Count, prior.Send.Stragglers, prior.blobs, prior.stored
+	e.Written = prior.Written
 }
 
 // markStored notes the record as it now is in the store.

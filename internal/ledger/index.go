@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -24,7 +25,7 @@ func (tx *Tx) reindex(from, to string) {
 
 // repointEffect updates the hashes that lead to an effect.
 func (tx *Tx) repointEffect(was, e *Effect) (err error) {
-	for _, hash := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}} {
+	for _, hash := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}, {was.Alias, e.Alias}, {was.Values, e.Values}} {
 		if hash[0] != hash[1] {
 			err = errors.Join(err, tx.unpoint(e.ID, hash[0]))
 		}
@@ -32,6 +33,12 @@ func (tx *Tx) repointEffect(was, e *Effect) (err error) {
 	moved := was.Identity != "" && was.Identity != e.Identity
 	if e.KeyKind != lifecycle.NoKey && (moved || !was.hasKey() && e.hasKey()) {
 		tx.point(e.Identity, e.ID)
+	}
+	if e.isPending() && (!was.isPending() || was.Alias != e.Alias) {
+		tx.point(e.Alias, e.ID)
+	}
+	if e.Run != "" && e.Repeat.Of == "" && !was.hasKey() && e.hasKey() {
+		tx.point(e.Values, e.ID)
 	}
 	if e.Approval.Status == lifecycle.ApprovalDenied && was.Approval.Status != lifecycle.ApprovalDenied {
 		tx.point(e.Denial, e.ID)
@@ -50,6 +57,17 @@ func (e *Effect) hasKey() bool {
 	return e.State != lifecycle.New && !e.State.IsRejected() && !e.State.IsApprovalRequest()
 }
 
+func (e *Effect) isPending() bool { return e.hasKey() || e.State.IsApprovalRequest() }
+
+// listedIn is the group in which later calls find the effect, or "". Outside a run only a sign of a retry
+// stops a similar call, so an effect that can show none leaves its group at once.
+func (e *Effect) listedIn() Hash {
+	if e.State.Stands() && (e.Run != "" || e.State == lifecycle.Sending || e.IsLost() || e.NamesAttempt()) {
+		return e.Group
+	}
+	return ""
+}
+
 func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	tx.reindex(was.stateKey(), e.stateKey())
 	tx.reindex(was.queueKey(), e.queueKey())
@@ -65,24 +83,43 @@ func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	}
 	moved := was.Identity != e.Identity
 	if was.AwaitsRetry() && (moved || !e.AwaitsRetry()) {
-		err = errors.Join(err, tx.setAwaitingRetry(was.Identity, e.ID, false))
+		err = errors.Join(err, tx.unlist(was.Identity, e.ID))
 	}
 	if e.AwaitsRetry() && (moved || !was.AwaitsRetry()) {
-		err = errors.Join(err, tx.setAwaitingRetry(e.Identity, e.ID, true))
+		err = errors.Join(err, tx.list(e.Identity, e.ID, math.MaxInt))
+	}
+	if from, to := was.listedIn(), e.listedIn(); from != to {
+		err = errors.Join(err, tx.unlist(from, e.ID), tx.list(to, e.ID, maxGroupSize))
 	}
 	return err
 }
 
-func (tx *Tx) setAwaitingRetry(identity Hash, effect string, awaits bool) error {
-	ids, err := tx.AwaitingRetry(identity)
-	ids = slices.DeleteFunc(ids, func(id string) bool { return id == effect })
-	if awaits {
-		ids = append(ids, effect)
+// maxGroupSize is how many of the newest effects with equal targets a call is compared with.
+const maxGroupSize = 32
+
+// list adds an effect to the end of a hash's list, and keeps the newest up to a limit. It does nothing for the hash "".
+func (tx *Tx) list(hash Hash, effect string, limit int) error {
+	ids, err := tx.listed(hash)
+	if hash == "" || err != nil {
+		return err
 	}
-	if key := awaitingPrefix + string(identity); len(ids) == 0 {
-		tx.txn.Delete(key)
+	if key := listPrefix + string(hash); len(ids) == 0 {
+		tx.txn.Insert(key, pack(key, &idList{effect}, 48))
 	} else {
-		tx.put(key, (*idList)(&ids))
+		ids = append(slices.DeleteFunc(ids, func(id string) bool { return id == effect }), effect)
+		tx.put(key, new(idList(ids[max(0, len(ids)-limit):])))
+	}
+	return nil
+}
+
+func (tx *Tx) unlist(hash Hash, effect string) error {
+	ids, err := tx.listed(hash)
+	switch i := slices.Index(ids, effect); {
+	case i < 0:
+	case len(ids) == 1:
+		tx.txn.Delete(listPrefix + string(hash))
+	default:
+		tx.put(listPrefix+string(hash), new(idList(slices.Delete(ids, i, i+1))))
 	}
 	return err
 }

@@ -14,9 +14,10 @@ import (
 const (
 	effectPrefix       = "e/" // + id: an Effect
 	blobPrefix         = "b/" // + id + kind + piece: part of an encrypted request or answer
-	hashPrefix         = "k/" // + hash: the id of the effect that holds this key, alias or resource, had this lock last, or was denied
-	awaitingPrefix     = "o/" // + hash: the ids of the keyless effects and the approval requests that a retry could mean
+	hashPrefix         = "k/" // + hash: the id of the effect that holds this key, alias or values, wrote this part or had this lock last, or was denied
+	listPrefix         = "o/" // + hash: the ids of the effects that a retry could mean, by their identity or their group
 	effectStatePrefix  = "s/" // + state + id: the effects that are not final
+	tombstonePrefix    = "d/" // + id: what is left of a deletion
 	runPrefix          = "r/" // + run: a Run
 	entryPrefix        = "m/" // + run + sequence number: an Entry of the run
 	runStatePrefix     = "t/" // + state + opening time + run
@@ -74,7 +75,7 @@ type Queue string
 const (
 	LookupQueue   Queue = "l" // unknown effects, by their next lookup
 	ApprovalQueue Queue = "a" // approval requests, by when their question or approval runs out
-	ExpiryQueue   Queue = "x" // final effects, by the end of their retention
+	ExpiryQueue   Queue = "x" // final effects and tombstones, by the end of their retention
 	IdleQueue     Queue = "i" // open runs, by their last call
 	ReleaseQueue  Queue = "t" // closed runs that still hold their effects, by their close
 	ForgetQueue   Queue = "f" // other closed runs, by when to try forgetting them

@@ -45,6 +45,12 @@ func (e *Effect) fields(c *codec) {
 	text(c, &e.Context)
 	list(c, &e.Secrets, (*SecretDigest).fields)
 	text(c, &e.NewSession.Principal, &e.NewSession.Identity)
+	text(c, &e.Account, &e.Alias, &e.Values, &e.Group)
+	text(c, &e.Scope, &e.Repeat.By, &e.Repeat.Of)
+	c.flag(&e.Repeat.Allowed)
+	c.time(&e.SeenAt)
+	list(c, &e.Receipts, (*Receipt).fields)
+	c.nested(e.Footprint.fields)
 	if c.reading {
 		e.State = e.stateOf(label)
 		c.failed = c.failed || e.State.Label() != label

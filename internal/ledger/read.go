@@ -56,7 +56,7 @@ func (r Reader) NeedEffect(id string) (*Effect, error) {
 	return e, err
 }
 
-// EffectByHash reads the effect that a hash last led to: an identity, an alias, a resource, a lock or a denial. It gives nil if there is none.
+// EffectByHash reads the effect that a hash last led to: an identity, an alias, a part, a lock or a denial. It gives nil if there is none.
 func (r Reader) EffectByHash(hash Hash) (*Effect, error) {
 	id, err := r.pointer(hash)
 	if id == "" {
@@ -81,9 +81,17 @@ func (l *idList) fields(c *codec) { list(c, l, func(id *string, c *codec) { text
 
 // AwaitingRetry lists the effects with this identity that no key leads to, and that a retry could mean: approval
 // requests, and keyless effects whose caller has no answer yet. The oldest is first.
-func (r Reader) AwaitingRetry(identity Hash) ([]string, error) {
+func (r Reader) AwaitingRetry(identity Hash) ([]string, error) { return r.listed(identity) }
+
+// Group lists the newest effects that have this Group, and that a similar call could be a retry of. The oldest is first.
+func (r Reader) Group(group Hash) ([]string, error) { return r.listed(group) }
+
+func (r Reader) listed(hash Hash) ([]string, error) {
+	if hash == "" {
+		return nil, nil
+	}
 	var ids idList
-	_, err := r.read(awaitingPrefix+string(identity), &ids)
+	_, err := r.read(listPrefix+string(hash), &ids)
 	return ids, err
 }
 

@@ -89,15 +89,20 @@ func (tx *Tx) SetNewSession(e *Effect, session Session) error {
 	return err
 }
 
-// DeleteEffect forgets an effect.
+// DeleteEffect forgets an effect, except for a deletion that must still be remembered.
 func (tx *Tx) DeleteEffect(e *Effect) error {
 	for kind := range blobKinds {
 		tx.Detach(e, kind)
 	}
 	tx.txn.Delete(effectPrefix + e.ID)
 	tx.deleteMemo(e.ID)
-	err := tx.unpoint(e.ID, e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity)
-	return errors.Join(err, tx.reindexEffect(e.stored, &Effect{ID: e.ID}))
+	err := tx.unpoint(e.ID, e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity, e.Alias, e.Values)
+	err = errors.Join(err, tx.reindexEffect(e.stored, &Effect{ID: e.ID}))
+	if e.RetainFrom.Add(e.RememberFor).After(tx.Now) {
+		tx.PutTombstone(e, e.RetainFrom)
+		return err
+	}
+	return errors.Join(err, tx.unpoint(e.ID, e.Written...))
 }
 
 // ApplyToRun makes a transition, and writes the run. This process then does the work that follows.

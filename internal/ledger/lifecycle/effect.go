@@ -34,6 +34,7 @@ type Effect struct {
 	Result   Result
 	Lookup   LookupProgress
 	Undo     UndoProgress
+	Repeat   Repeat
 	Ownership
 
 	// Retention counts from RetainFrom, once the effect is final and no run holds it.
@@ -58,7 +59,7 @@ type Membership struct {
 	Run string
 	// Seq is the effect's position in the run.
 	Seq int
-	// Alias is the hash that the run's call would have had with a derived key. It finds the effect if the call comes again under another key.
+	// Alias is set for a run that shares another's effect. It is the hash that the run's call would have had with a derived key.
 	Alias string
 }
 

@@ -87,6 +87,7 @@ var happenings = map[string]func(*story) any{
 	"The lookup shows that it is absent.": func(*story) any { return ProveAbsent{MaxAttempts: maxAttempts} },
 	"A person resolves it as done.":       func(*story) any { return Recover{Status: 200} },
 	"A person resolves it as rejected.":   func(*story) any { return ResolveAsRejected{} },
+	"A person allows a repeat.":           func(*story) any { return AllowRepeat{} },
 	"A person asks for another send.":     func(*story) any { return RetrySend{} },
 
 	"Its undo begins.":                        func(*story) any { return BeginUndo{} },

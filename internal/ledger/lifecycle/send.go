@@ -44,7 +44,7 @@ type Result struct {
 	NeedsInput bool
 	// Recovered is true if the answer came from a lookup or a person.
 	Recovered bool
-	// Undelivered is true while the caller of a keyless effect does not know that it is done.
+	// Undelivered is true while the effect's caller does not know that it is done.
 	Undelivered bool
 }
 
@@ -88,6 +88,9 @@ func (e *Effect) ChooseKey(prior *Effect, callerKey, freshKey string, now time.T
 func (e *Effect) IsFirstSend() bool {
 	return e.State == Sending && e.Send.Resend == NoResend && !e.Send.WasUnknown && !e.Deferral.On
 }
+
+// callerAwaitsAnswer is false for a deferred effect with a key, whose caller was answered when it was deferred.
+func (e *Effect) callerAwaitsAnswer() bool { return e.KeyKind == NoKey || !e.Deferral.On }
 
 // Send claims an effect that is known not to have happened.
 type Send struct{ Claim Claim }
@@ -144,7 +147,7 @@ func (f FinishSend) apply(e *Effect, now time.Time) State {
 	switch conclusive := e.Send.Resend == NoResend || f.ReplayedByUpstream || failpoint.On("take-a-rejected-resend-for-a-rejected-effect"); {
 	case f.Outcome == Done:
 		e.finish("", now)
-		e.Result.Undelivered = f.Undelivered && e.KeyKind == NoKey
+		e.Result.Undelivered = f.Undelivered && e.callerAwaitsAnswer()
 		e.History.Note(now, "done", fmt.Sprintf("the upstream answered %d", f.Status))
 		return Done
 	case f.Outcome.IsRejected() && conclusive, e.Read:

@@ -41,6 +41,9 @@ var EffectTable = []Transition[State]{
 	{[]State{Unknown, SendFailed, Deferred}, Recover{}, []State{Done}},
 	{[]State{Unknown, SendFailed, Deferred}, ResolveAsRejected{}, []State{Rejected}},
 
+	{[]State{Done}, AllowRepeat{}, []State{Done}},
+	{[]State{Deferred}, AllowRepeat{}, []State{Deferred}},
+
 	{[]State{Done}, BeginUndo{}, []State{Undoing}},
 	{[]State{Undoing}, SendUndoStep{}, []State{Undoing}},
 	{[]State{Undoing}, FinishUndoStep{}, []State{Undoing, Undone}},

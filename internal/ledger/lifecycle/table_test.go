@@ -17,9 +17,9 @@ var allowedIn = map[string]string{
 	"New":              "RequestApproval Defer Send",
 	"AwaitingApproval": "Approve Deny Drop",
 	"Approved":         "Deny Drop Defer Send",
-	"Deferred":         "Drop FailToPrepare Send Recover ResolveAsRejected",
+	"Deferred":         "Drop FailToPrepare Send Recover ResolveAsRejected AllowRepeat",
 	"Sending":          "FinishSend Interrupt",
-	"Done":             "BeginUndo FinishUndo Keep",
+	"Done":             "AllowRepeat BeginUndo FinishUndo Keep",
 	"Rejected":         "RequestApproval Deny Defer Send",
 	"RejectionStored":  "RequestApproval Defer Send",
 	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover ResolveAsRejected",
@@ -46,7 +46,7 @@ func effectEvents() []Event {
 	events := []Event{
 		RequestApproval{}, Approve{}, Deny{}, Drop{}, Defer{}, FailToPrepare{}, FailToPrepare{Backoff: again}, RetrySend{},
 		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
-		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{},
+		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{}, AllowRepeat{},
 		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
 		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, FinishUndo{}, Keep{},
 	}

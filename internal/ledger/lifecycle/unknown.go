@@ -111,7 +111,7 @@ type Recover struct {
 
 func (r Recover) apply(e *Effect, now time.Time) State {
 	e.finish("", now)
-	e.Result.Status, e.Result.Recovered, e.Result.Undelivered = r.Status, true, e.KeyKind == NoKey
+	e.Result.Status, e.Result.Recovered, e.Result.Undelivered = r.Status, true, e.callerAwaitsAnswer()
 	e.History.Add(now, "recovered", r.Decision)
 	return Done
 }

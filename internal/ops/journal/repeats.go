@@ -9,11 +9,8 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
-	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 const (
@@ -190,28 +187,5 @@ func (j *Journal) compare(r keyReuse) []fingerprint.Difference {
 	if err != nil || whole.Request == nil {
 		return nil
 	}
-	first, err := r.call.Route.CallFromStored(whole.Request, nil, whole.Run, whole.Step)
-	if err != nil {
-		return nil
-	}
-	scrubber := r.call.Scrubber()
-	was, wasWhole := subjectOf(scrubber, whole.Request, r.call.Route.HidePath(first.Path))
-	now, nowWhole := subjectOf(scrubber, r.call.Redacted(), r.call.Route.HidePath(r.call.Path))
-	if !wasWhole || !nowWhole {
-		return nil
-	}
-	return fingerprint.Differences(was, now, j.parts.Policy().RulesFor(r.call, nil))
-}
-
-// subjectOf takes a request without its credentials, and hides its other secrets.
-func subjectOf(scrubber *scrub.Scrubber, req *wire.Request, path wire.Path) (_ fingerprint.Subject, whole bool) {
-	body, err := payload.Of(req.Header, req.Body, maxComparedBody)
-	if err != nil || req.Body == nil || len(body.Content) > maxComparedBody {
-		return fingerprint.Subject{}, false
-	}
-	if body.Kind == payload.Opaque && body.LooksLikeJSON() {
-		body.Kind = payload.JSON
-	}
-	hidden := &wire.Request{Method: req.Method, Target: "/?" + scrubber.Query(req.Query()), Header: scrubber.Header(req.Header)}
-	return fingerprint.Subject{Request: hidden, Path: path, Body: scrubber.Body(body)}, true
+	return r.call.DifferencesFrom(whole.Request)
 }

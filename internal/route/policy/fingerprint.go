@@ -61,13 +61,18 @@ func (p *Policy) RulesFor(call *Call, upstreams []*Upstream) *fingerprint.Rules 
 // Fingerprint hashes what the call asks for.
 func (c *Call) Fingerprint() ([32]byte, error) { return c.fingerprintBy(&c.Route.rules) }
 
-func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
+// subject is the call as it is compared under these rules.
+func (c *Call) subject(rules *fingerprint.Rules) fingerprint.Subject {
 	body := c.body
 	if len(rules.IgnoreBody) > 0 && body.Kind == payload.Opaque && body.LooksLikeJSON() {
 		body.Kind = payload.JSON // the content type is wrong, and a comparison of bytes could not ignore a field
 	}
-	path := c.Route.pattern.hideParams(c.Path, c.Path, c.Route.Upstream.isPathCredential)
-	sum, err := fingerprint.Of(c.Request, path, body, rules)
+	return fingerprint.Subject{Request: c.Request, Path: c.Route.pattern.hideParams(c.Path, c.Path, c.Route.Upstream.isPathCredential), Body: body}
+}
+
+func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
+	s := c.subject(rules)
+	sum, err := fingerprint.Of(s.Request, s.Path, s.Body, rules)
 	if err != nil {
 		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", rules.MaxDepth)
 	}

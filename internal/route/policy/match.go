@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
+	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -119,7 +120,8 @@ type Call struct {
 	// Path lies below the upstream's URL.
 	Path wire.Path
 
-	// These two are computed when they are first needed.
+	// These are computed when they are first needed.
+	likeness  *likeness.Profile
 	sorted    *headers.Classified
 	shownPath string
 

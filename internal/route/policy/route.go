@@ -27,8 +27,10 @@ type Route struct {
 	Version  RouteVersion
 	Summary  Summary
 
-	KeyMode          KeyMode
-	KeyHeader        string
+	KeyMode   KeyMode
+	KeyHeader string
+	// GeneratedKeys is true if a random key counts as no key.
+	GeneratedKeys    bool
 	ReplayOnChange   bool
 	ReplayRejections bool
 	RetryUnknown     bool
@@ -61,7 +63,7 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	route := &Route{
 		Name: r.Name.Value, ID: r.ID.Value, Upstream: up, policy: p,
 		KeyMode: cmp.Or(KeyMode(r.Key.Mode.Value), Auto), KeyHeader: c.headerName(r.KeyHeader),
-		ReplayOnChange: r.OnChange.Value == "replay", ReplayRejections: r.ReplayRejections, RetryUnknown: r.OnUnknown.Value == "retry",
+		GeneratedKeys: r.GeneratedKeys, ReplayOnChange: r.OnChange.Value == "replay", ReplayRejections: r.ReplayRejections, RetryUnknown: r.OnUnknown.Value == "retry",
 		TTL: r.TTL.Std(), Window: r.Window.Std(), Timeout: r.Timeout.Std(), Wait: r.Wait.Std(),
 		pattern: c.pattern(up, r.Match), when: c.condition(r.When, callVariables()),
 	}

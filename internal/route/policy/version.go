@@ -57,7 +57,11 @@ func versionOf(r *config.Route, up *Upstream) RouteVersion {
 			keyed.Ignore = append(keyed.Ignore, t)
 		}
 	}
-	_, p.KeySettings = digest([]any{cmp.Or(r.Key.Mode.Value, string(Auto)), r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
+	mode := cmp.Or(r.Key.Mode.Value, string(Auto))
+	if r.GeneratedKeys { // the calls that it applies to have derived keys
+		mode = string(Derived)
+	}
+	_, p.KeySettings = digest([]any{mode, r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
 	_, p.marksHash = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }

@@ -75,6 +75,11 @@ func (s *Sidecar) Stop() {
 
 // Call makes a call such as "POST /charges", with a JSON body and with headers as names and values in turn.
 func (s *Sidecar) Call(request, body string, headers ...string) dedupe.Result {
+	return s.CallAs(dedupe.Caller{}, request, body, headers...)
+}
+
+// CallAs is Call for a caller that can hang up.
+func (s *Sidecar) CallAs(caller dedupe.Caller, request, body string, headers ...string) dedupe.Result {
 	method, target, _ := strings.Cut(request, " ")
 	req := &wire.Request{Method: method, Target: target, Header: wire.Header{}.With("Content-Type", "application/json"), Body: []byte(body)}
 	for pair := range slices.Chunk(headers, 2) {
@@ -88,7 +93,7 @@ func (s *Sidecar) Call(request, body string, headers ...string) dedupe.Result {
 	if err != nil {
 		return dedupe.Refusal(err)
 	}
-	return s.Engine.Handle(nil, matched, nil)
+	return s.Engine.Handle(matched, caller)
 }
 
 // Want checks a result's problem code, or its outcome if it has no problem.

@@ -163,7 +163,7 @@ func (w *world) attempt(a *agent, in *intent) (again bool) {
 	var result dedupe.Result
 	w.note("%s: calls for %s with %s", a.name, in.name, c.request.Body)
 	answered := w.ask(c, timeout, func(p *process) {
-		result = p.engine.Handle(nil, match(p, c.request, a.run), nil)
+		result = p.engine.Handle(match(p, c.request, a.run), dedupe.Caller{})
 		w.checkResult(c, result)
 	})
 	if in.route == "keyless" {

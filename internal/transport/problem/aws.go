@@ -67,6 +67,7 @@ type xmlDocument struct {
 	Detail      string          `xml:"detail"`
 	Effect      string          `xml:"effect,omitempty"`
 	Differences *xmlDifferences `xml:"differences"`
+	Result      *Result         `xml:"result"`
 	AWSCode     Code            `xml:"Error>Code"`
 	AWSMessage  string          `xml:"Error>Message"`
 }
@@ -78,7 +79,7 @@ type xmlDifferences struct {
 func (p *Problem) xmlResponse() *wire.Response {
 	d := xmlDocument{
 		Type: problemType, Title: http.StatusText(p.Status), Code: p.Code, Status: p.Status, Detail: p.Detail, Effect: p.Effect,
-		AWSCode: p.Code, AWSMessage: p.Detail,
+		Result: p.Result, AWSCode: p.Code, AWSMessage: p.Detail,
 	}
 	if p.Differences != nil {
 		d.Differences = &xmlDifferences{p.Differences}

@@ -24,7 +24,6 @@ const (
 	InFlight           Code = "in-flight"
 	OutcomeUnknown     Code = "outcome-unknown"
 	CredentialsChanged Code = "credentials-changed"
-	KeyChanged         Code = "key-changed"
 	PossibleDuplicate  Code = "possible-duplicate"
 	RunClosed          Code = "run-closed"
 	ResultTooLarge     Code = "result-too-large"
@@ -75,8 +74,11 @@ type Problem struct {
 	Status int    `json:"status"`
 	Detail string `json:"detail"`
 	Effect string `json:"effect,omitempty"`
-	// Differences is set on a possible duplicate, and lists how the call differs from the effect's first call.
+	// Why, Differences and Result are set on a possible duplicate. They give the reason for taking the call for one,
+	// how it differs from the effect's first call, and inside a run, what that call got.
+	Why         string                   `json:"why,omitempty"`
 	Differences []fingerprint.Difference `json:"differences,omitzero"`
+	Result      *Result                  `json:"result,omitempty"`
 	// OtherTenantEffect takes the place of Effect if the caller must not learn of it.
 	OtherTenantEffect string `json:"-"`
 	// RetryAfter is zero when a retry cannot help.
@@ -85,6 +87,12 @@ type Problem struct {
 	QuotesRequest bool `json:"-"`
 	// Cause is for the log. The caller does not see it.
 	Cause error `json:"-"`
+}
+
+// Result is the status of an earlier answer, and the start of its body.
+type Result struct {
+	Status int    `json:"status" xml:"status"`
+	Body   string `json:"body" xml:"body"`
 }
 
 // New makes a problem with its code's usual status. The detail should say what to do next.

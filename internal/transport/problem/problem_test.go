@@ -17,7 +17,7 @@ var released = map[problem.Code]string{
 	problem.NoRoute: "no-route 403 false", problem.ApprovalDenied: "approval-denied 403 false", problem.LimitReached: "limit-reached 403 false",
 	problem.NoUpstream: "no-upstream 404 false", problem.NotFound: "not-found 404 false",
 	problem.InFlight: "in-flight 409 true", problem.Locked: "locked 409 true", problem.ApprovalPending: "approval-pending 409 true",
-	problem.OutcomeUnknown: "outcome-unknown 409 false", problem.CredentialsChanged: "credentials-changed 409 false", problem.KeyChanged: "key-changed 409 false",
+	problem.OutcomeUnknown: "outcome-unknown 409 false", problem.CredentialsChanged: "credentials-changed 409 false",
 	problem.RunClosed: "run-closed 409 false", problem.ResultTooLarge: "result-too-large 409 false", problem.WrongState: "wrong-state 409 false",
 	problem.TooLarge: "too-large 413 false", problem.KeyReused: "key-reused 422 false", problem.RequirementFailed: "requirement-failed 422 false",
 	problem.NotOnTape: "not-on-tape 422 false", problem.NotSent: "not-sent 502 true", problem.UpstreamFailed: "upstream-failed 502 true",

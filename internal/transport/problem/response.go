@@ -31,7 +31,7 @@ type document struct {
 	AWSMessage string `json:"message"`
 }
 
-// sdkError is all of the body that some SDKs keep, so it has the effect and the differences too.
+// sdkError is all of the body that some SDKs keep, so it has the members of a possible duplicate too.
 type sdkError struct {
 	Type string `json:"type"`
 	Code Code   `json:"code"`
@@ -39,12 +39,13 @@ type sdkError struct {
 	Message     string                   `json:"message"`
 	Effect      string                   `json:"effect,omitempty"`
 	Differences []fingerprint.Difference `json:"differences,omitzero"`
+	Result      *Result                  `json:"result,omitempty"`
 }
 
 func (p *Problem) document() document {
 	return document{
 		Type: problemType, Title: http.StatusText(p.Status), Problem: p,
-		SDKError: sdkError{Type: sdkErrorType, Code: p.Code, Message: p.Error(), Effect: p.Effect, Differences: p.Differences},
+		SDKError: sdkError{Type: sdkErrorType, Code: p.Code, Message: p.Error(), Effect: p.Effect, Differences: p.Differences, Result: p.Result},
 		AWSCode:  p.Code, AWSMessage: p.Detail,
 	}
 }

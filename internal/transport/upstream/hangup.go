@@ -28,7 +28,7 @@ func (x *exchange) watchCaller(caller syscall.Conn) *hangupWatcher {
 		written := x.written == nil || len(x.written) > 0
 		switch {
 		case w.stopped:
-		case written && hasHungUp(caller):
+		case written && HasHungUp(caller):
 			w.closedUpstream = true
 			_ = x.conn.Close()
 		default:

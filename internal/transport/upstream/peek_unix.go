@@ -18,8 +18,8 @@ func (cn *conn) isReusable() bool {
 	return err == nil && errors.Is(peekErr, syscall.EAGAIN)
 }
 
-// hasHungUp reports whether the peer has closed a connection. It may be asked while another goroutine reads.
-func hasHungUp(c syscall.Conn) (gone bool) {
+// HasHungUp reports whether the peer has closed a connection. It may be asked while another goroutine reads.
+func HasHungUp(c syscall.Conn) (gone bool) {
 	raw, err := c.SyscallConn()
 	if err == nil {
 		err = raw.Control(func(fd uintptr) { gone = peerHasClosed(fd) })

@@ -19,6 +19,7 @@ const (
 	HeaderRepeat     = "Sidecar-Repeat"
 	HeaderOutcome    = "Sidecar-Outcome"
 	HeaderEffect     = "Sidecar-Effect"
+	HeaderCode       = "Sidecar-Code"
 	HeaderToken      = "Sidecar-Token"
 	HeaderWould      = "Sidecar-Would"
 	HeaderReplayed   = "Idempotent-Replayed"
