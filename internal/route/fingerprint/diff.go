@@ -7,11 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
-	"unicode/utf8"
-
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -43,58 +39,44 @@ func (d Difference) String() string {
 	return fmt.Sprintf("%s was %s and is now %s", d.Place, cmp.Or(d.Was, "absent"), cmp.Or(d.Now, "absent"))
 }
 
-const (
-	// A body with more fields than this, or with a longer place, is reported as a whole.
-	maxRecordedFields, maxPlaceLength = 20_000, 1 << 10
-	longestShown                      = 120
-)
-
-// field is one value in a request. It is shown as it was written, and compared in its canonical form.
-type field struct {
-	place, shown string
-	canonical    []byte
-}
-
-// recorder lists the fields that an encoder writes. It is off while a fingerprint is taken.
-type recorder struct {
-	recording bool
-	fields    []field
-	place     []byte // of the JSON value that is being written
-}
-
-// record must be called only while recording. It stops the recording of a body that exceeds the limits.
-func (r *recorder) record(place, shown string, canonical []byte) {
-	r.fields = append(r.fields, field{place, shown, bytes.Clone(canonical)})
-	r.recording = !strings.HasPrefix(place, "body") || len(r.fields) <= maxRecordedFields && len(place) <= maxPlaceLength
-}
+const longestShown = 120
 
 // Differences lists, by place, what makes two fingerprints differ. It is empty only if they are equal.
 func Differences(was, now Subject, rules *Rules) (found []Difference) {
-	headWas, bodyWas := flatten(was, rules)
-	headNow, bodyNow := flatten(now, rules)
-	if !bytes.Equal(bodyWas.out, bodyNow.out) {
-		found = compareFields(bodyWas.fields, bodyNow.fields)
+	headWas, bodyWas := splitAtBody(Flatten(was, rules))
+	headNow, bodyNow := splitAtBody(Flatten(now, rules))
+	if !bytes.Equal(canonicalBody(was, rules), canonicalBody(now, rules)) {
+		found = compareFields(bodyWas, bodyNow)
 		if found == nil { // no field has the difference, as when the parts of a multipart body change their order
 			found = []Difference{NewDifference("body", showDigest(was.Body.Content), showDigest(now.Body.Content))}
 		}
 	}
-	return append(found, compareFields(headWas.fields, headNow.fields)...)
+	return append(found, compareFields(headWas, headNow)...)
 }
 
-// flatten encodes a request's head and its body, and records their fields.
-func flatten(s Subject, rules *Rules) (head, body encoder) {
-	head.recording, body.recording = true, true
-	head.head(s.Request, s.Path, rules)
-	if err := body.body(s.Body, rules); err != nil {
-		body.out, body.recording = s.Body.Content, false
+func splitAtBody(fields []Field) (head, body []Field) {
+	start := slices.IndexFunc(fields, Field.InBody)
+	if start < 0 {
+		return fields, nil
 	}
-	if !body.recording { // its text is not shown, because a credential in it could not be picked out
-		body.fields = []field{{"body", showDigest(s.Body.Content), body.out}}
-	}
-	return head, body
+	return fields[:start], fields[start:]
 }
 
-func compareFields(was, now []field) (found []Difference) {
+func canonicalBody(s Subject, rules *Rules) []byte {
+	var e encoder
+	if err := e.body(s.Body, rules); err != nil {
+		return s.Body.Content
+	}
+	return e.out
+}
+
+// placeValue is what a request has at one place. It is shown as it was written, and compared in its canonical form.
+type placeValue struct {
+	shown     string
+	canonical []byte
+}
+
+func compareFields(was, now []Field) (found []Difference) {
 	before, after := byPlace(was), byPlace(now)
 	places := slices.AppendSeq(slices.Collect(maps.Keys(before)), maps.Keys(after))
 	slices.Sort(places)
@@ -107,40 +89,33 @@ func compareFields(was, now []field) (found []Difference) {
 }
 
 // byPlace joins the values of a repeated name.
-func byPlace(fields []field) map[string]field {
-	joined := map[string]field{}
+func byPlace(fields []Field) map[string]placeValue {
+	joined := map[string]placeValue{}
 	for _, f := range fields {
-		if earlier, ok := joined[f.place]; ok {
-			if len(earlier.shown) > 1<<10 { // bounds the text of a name that is repeated very often
-				sum := sha256.Sum256([]byte(earlier.shown))
-				earlier.shown = fmt.Sprintf("[%x]", sum[:8])
-			}
-			f.shown, f.canonical = earlier.shown+", "+f.shown, append(earlier.canonical, f.canonical...)
+		if f.Kind == Order {
+			continue
 		}
-		joined[f.place] = f
+		v, repeated := joined[f.Place]
+		if len(v.shown) > 1<<10 { // bounds the text of a name that is repeated very often
+			sum := sha256.Sum256([]byte(v.shown))
+			v.shown = fmt.Sprintf("[%x]", sum[:8])
+		}
+		if repeated {
+			v.shown += ", "
+		}
+		if f.Undeclared && f.Kind != Digest { // a credential in it may have escaped the caller's scrubber
+			v.shown += showDigest([]byte(f.Value))
+		} else {
+			v.shown += f.String()
+		}
+		if f.Kind == Number {
+			v.canonical = appendNumber(v.canonical, f.Value)
+		} else {
+			v.canonical = appendText(append(v.canonical, byte(f.Kind)), f.Value)
+		}
+		joined[f.Place] = v
 	}
 	return joined
-}
-
-func showParam(p payload.Param) string {
-	if p.Bare {
-		return "there with no value"
-	}
-	return strconv.Quote(p.Value)
-}
-
-func showScalar(source []byte) string {
-	if text, err := jsontext.AppendUnquote(nil, source); err == nil {
-		return strconv.Quote(string(text))
-	}
-	return string(source)
-}
-
-func showPart(content []byte) string {
-	if utf8.Valid(content) && len(content) < 1<<10 {
-		return strconv.Quote(string(content))
-	}
-	return showDigest(content)
 }
 
 func showDigest(content []byte) string {

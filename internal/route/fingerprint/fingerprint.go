@@ -12,7 +12,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -37,10 +36,10 @@ const (
 	maxFormFields = 100_000
 )
 
-// encoder writes a request in its canonical form. Of hashes that form, and Differences compares it field by field.
+// encoder writes a request in its canonical form. Of hashes that form. Flatten lends it a recorder, to read JSON.
 type encoder struct {
 	scanner
-	recorder
+	recording
 	out, scratch []byte
 	members      []member // of every open JSON object, innermost last
 	depthLeft    int      // how many more levels of JSON may open
@@ -64,25 +63,10 @@ func Of(req *wire.Request, path wire.Path, body payload.Body, rules *Rules) ([32
 
 // head writes everything but the body.
 func (e *encoder) head(req *wire.Request, path wire.Path, rules *Rules) {
-	method := strings.ToUpper(req.Method)
-	e.out = appendText(e.out, method)
-	start := len(e.out)
-	e.out = appendTexts(e.out, path)
-	if e.recording {
-		e.record("method", method, e.out[:start])
-		e.record("path", path.String(), e.out[start:])
-	}
-	e.params("query.", req.Query(), rules.IgnoreQuery)
+	e.out = appendTexts(appendText(e.out, strings.ToUpper(req.Method)), path)
+	e.params(req.Query(), rules.IgnoreQuery)
 	for _, name := range rules.Headers {
-		values := req.Header.Values(name)
-		e.out = binary.AppendUvarint(appendText(e.out, name), uint64(len(values)))
-		for _, value := range values {
-			start := len(e.out)
-			e.out = appendText(e.out, value)
-			if e.recording {
-				e.record("header."+name, strconv.Quote(value), e.out[start:])
-			}
-		}
+		e.out = appendTexts(appendText(e.out, name), req.Header.Values(name))
 	}
 	e.out = append(e.out, '.')
 }
@@ -95,12 +79,12 @@ func (e *encoder) body(body payload.Body, rules *Rules) error {
 		return nil
 	case body.Kind == payload.JSON:
 		e.out = append(e.out, 'j')
-		if err := e.json("body", body.Content, rules); !errors.Is(err, errMalformed) {
+		if err := e.json(body.Content, rules); !errors.Is(err, errMalformed) {
 			return err
 		}
-	case body.Kind == payload.Form && bytes.Count(body.Content, []byte("&")) < maxFormFields:
+	case isSortableForm(body):
 		e.out = append(e.out, 'f')
-		e.params("body.", string(body.Content), rules.IgnoreBody)
+		e.params(string(body.Content), rules.IgnoreBody)
 		return nil
 	case body.Kind == payload.Multipart:
 		if parts, err := body.Parts(); err == nil {
@@ -111,12 +95,16 @@ func (e *encoder) body(body payload.Body, rules *Rules) error {
 			return nil
 		}
 	}
-	e.out, e.recording = appendDigest(append(e.out[:start], 'b'), body.Content), false
+	e.out = appendDigest(append(e.out[:start], 'b'), body.Content)
 	return nil
 }
 
+func isSortableForm(body payload.Body) bool {
+	return body.Kind == payload.Form && bytes.Count(body.Content, []byte("&")) < maxFormFields
+}
+
 // params writes a query or a form. It sorts by name alone, because a repeated name is often an ordered list.
-func (e *encoder) params(placePrefix, encoded string, ignore []string) {
+func (e *encoder) params(encoded string, ignore []string) {
 	var params []payload.Param
 	for p := range payload.Params(encoded) {
 		if !slices.Contains(ignore, p.Name) {
@@ -125,14 +113,10 @@ func (e *encoder) params(placePrefix, encoded string, ignore []string) {
 	}
 	slices.SortStableFunc(params, func(a, b payload.Param) int { return cmp.Compare(a.Name, b.Name) })
 	for _, p := range params {
-		start := len(e.out)
 		if p.Bare {
 			e.out = appendText(append(e.out, '?'), p.Name)
 		} else {
 			e.out = appendText(appendText(append(e.out, '='), p.Name), p.Value)
-		}
-		if e.recording {
-			e.record(placePrefix+p.Name, showParam(p), e.out[start:])
 		}
 	}
 	e.out = append(e.out, '.')
@@ -146,15 +130,12 @@ func (e *encoder) part(p payload.Part, rules *Rules) {
 	start, content, header, isJSON := len(e.out), p.Content, p.Header, false
 	if inner := rules.inPart(p); inner != nil {
 		e.out = append(e.out, 0)
-		isJSON = e.json(strings.TrimSuffix("body."+p.Name, "."), p.Content, inner) == nil // else it is compared byte for byte
+		isJSON = e.json(p.Content, inner) == nil // else it is compared byte for byte
 	}
 	if isJSON {
 		content, header = e.out[start:], header.WithoutNames("Content-Length")
 	}
 	sum := sha256.Sum256(content)
-	if e.recording && !isJSON {
-		e.record("body."+p.Name, showPart(content), sum[:])
-	}
 	lines := make([]string, len(header))
 	for i, f := range header {
 		lines[i] = strings.ToLower(f.Name) + ":" + f.Value

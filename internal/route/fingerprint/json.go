@@ -2,7 +2,9 @@ package fingerprint
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/binary"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -15,21 +17,27 @@ import (
 // not copy it again at every level.
 const longObject = 1024
 
+// While a body is flattened, an array is hashed in pieces of this length, so that the output stays small.
+const longArray = 16 << 10
+
+// recording is the state of an encoder that reads JSON for Flatten. It is zero while a fingerprint is taken.
+type recording struct {
+	flattening bool
+	recorder   *recorder  // nil inside a value that is ignored, or that is too large to list
+	opened     checkpoint // where the innermost container began
+}
+
 // member is the span of a name and its value in the output. An ignored member keeps its name, to detect duplicates.
 type member struct{ start, nameEnd, end int }
 
 // json writes a form that is the same for equal values, without building a tree. It refuses
 // duplicate keys, because parsers disagree about them.
-func (e *encoder) json(place string, content []byte, rules *Rules) error {
-	e.rest, e.members, e.depthLeft, e.place = bom.Trim(content), e.members[:0], rules.MaxDepth, append(e.place[:0], place...)
-	recorded := len(e.fields)
+func (e *encoder) json(content []byte, rules *Rules) error {
+	e.rest, e.members, e.depthLeft = bom.Trim(content), e.members[:0], rules.MaxDepth
 	err := e.value(rules.IgnoreBody)
 	e.peek() // skips trailing white space
 	if err == nil && len(e.rest) > 0 {
 		err = errMalformed
-	}
-	if err != nil {
-		e.fields = e.fields[:recorded]
 	}
 	e.rest = nil
 	return err
@@ -38,7 +46,6 @@ func (e *encoder) json(place string, content []byte, rules *Rules) error {
 // value writes the next value. ignore holds the paths to leave out below it.
 func (e *encoder) value(ignore []string) error {
 	kind := e.peek()
-	source, start := e.rest, len(e.out)
 	switch {
 	case kind == '{' || kind == '[':
 		return e.container(kind, ignore)
@@ -47,53 +54,78 @@ func (e *encoder) value(ignore []string) error {
 		if !ok {
 			return errMalformed
 		}
-		e.out = appendText(append(e.out, '"'), content)
+		if e.flattening && len(content) > longestText {
+			e.out = appendDigest(append(e.out, '#'), content)
+		} else {
+			e.out = appendText(append(e.out, '"'), content)
+		}
+		if e.recorder != nil {
+			e.recorder.text(content, ignore)
+		}
 	case kind >= 'f' && (e.word("true") || e.word("false") || e.word("null")):
 		e.out = append(e.out, kind)
+		if e.recorder != nil {
+			e.recorder.literal(kind)
+		}
 	default:
 		written, ok := e.number()
 		if !ok {
 			return errMalformed
 		}
 		e.out = appendNumber(e.out, string(written))
-	}
-	if e.recording {
-		e.record(string(e.place), showScalar(source[:len(source)-len(e.rest)]), e.out[start:])
+		if e.recorder != nil {
+			e.recorder.number(written)
+		}
 	}
 	return nil
 }
 
-// container writes an object or an array. It counts as a field of its own only if it has no fields inside.
+// container writes an object or an array. It counts as a field of its own only if it has no fields inside, or too many.
 func (e *encoder) container(kind byte, ignore []string) (err error) {
 	if e.depthLeft <= 0 {
 		return payload.ErrTooDeep
 	}
 	e.rest, e.depthLeft = e.rest[1:], e.depthLeft-1
-	recorded, empty := len(e.fields), "{}"
+	outer, start, empty := e.recording, len(e.out), "{}"
+	if e.recorder != nil {
+		e.opened = e.recorder.checkpoint()
+	}
 	if kind == '{' {
 		err = e.object(ignore)
 	} else {
 		empty, err = "[]", e.array(ignore)
 	}
 	e.depthLeft++
-	if e.recording && len(e.fields) == recorded {
-		e.record(string(e.place), empty, []byte(empty))
+	switch {
+	case outer.recorder == nil:
+	case e.recorder == nil:
+		outer.recorder.rollBack(e.opened)
+		outer.recorder.add(Digest, fmt.Appendf(nil, "many fields with the digest %x", sha256.Sum256(e.out[start:])))
+	case e.recorder.checkpoint() == e.opened:
+		e.recorder.add(Empty, []byte(empty))
 	}
+	e.recording = outer
 	return err
 }
 
 // child writes the value under a key or an index, or nothing if it is ignored.
-func (e *encoder) child(name string, ignore []string) error {
+func (e *encoder) child(name []byte, isIndex bool, ignore []string) error {
 	below, ignored := descend(ignore, name)
-	start, parent, wasRecording := len(e.out), len(e.place), e.recording
-	e.recording = wasRecording && !ignored
-	if e.recording {
-		e.place = append(append(e.place, '.'), name...)
+	start, r := len(e.out), e.recorder
+	if ignored || r == nil {
+		e.recorder = nil
+		err := e.value(below)
+		e.recorder = r
+		if ignored {
+			e.out = e.out[:start]
+		}
+		return err
 	}
+	parent := r.enter(name, isIndex)
 	err := e.value(below)
-	e.place = e.place[:parent]
-	if ignored {
-		e.out, e.recording = e.out[:start], wasRecording
+	r.leave(parent)
+	if r.isFullSince(e.opened) {
+		e.recorder = nil
 	}
 	return err
 }
@@ -112,18 +144,24 @@ func appendNumber(out []byte, text string) []byte {
 
 func (e *encoder) array(ignore []string) (err error) {
 	e.out = append(e.out, '[')
+	first := len(e.out)
+	var digits [20]byte
 	for i := 0; err == nil && !e.take(']'); i++ {
 		start := len(e.out)
 		switch {
 		case i > 0 && !e.take(','):
 			return errMalformed
-		case len(ignore) == 0 && !e.recording:
+		case len(ignore) == 0 && e.recorder == nil:
 			err = e.value(nil)
 		default:
-			err = e.child(strconv.Itoa(i), ignore)
+			err = e.child(strconv.AppendInt(digits[:0], int64(i), 10), true, ignore)
 		}
 		if len(e.out) == start {
 			e.out = append(e.out, '_') // an ignored item keeps the later items at their indexes
+		}
+		if e.flattening && len(e.out)-first > longArray {
+			sum := sha256.Sum256(e.out[first:])
+			e.out = append(append(e.out[:first], '#'), sum[:]...)
 		}
 	}
 	e.out = append(e.out, ']')
@@ -143,10 +181,10 @@ func (e *encoder) object(ignore []string) (err error) {
 		m := member{start: len(e.out)}
 		e.out = appendText(append(e.out, ':'), name)
 		m.nameEnd = len(e.out)
-		if len(ignore) == 0 && !e.recording {
+		if len(ignore) == 0 && e.recorder == nil {
 			err = e.value(nil)
 		} else {
-			err = e.child(string(name), ignore)
+			err = e.child(name, false, ignore)
 		}
 		if err != nil {
 			return err
@@ -174,11 +212,11 @@ func (e *encoder) object(ignore []string) (err error) {
 }
 
 // descend follows ignored paths into a key or index, and reports whether one of them ends there.
-func descend(paths []string, name string) (below []string, ends bool) {
+func descend[T string | []byte](paths []string, name T) (below []string, ends bool) {
 	for _, path := range paths {
 		head, rest, more := strings.Cut(path, ".")
 		switch {
-		case head != name && head != "*":
+		case head != string(name) && head != "*":
 		case more:
 			below = append(below, rest)
 		default:

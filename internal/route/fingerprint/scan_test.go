@@ -21,7 +21,7 @@ func FuzzScanner(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		valid := jsontext.Value(strings.TrimPrefix(text, "\ufeff")).IsValid()
 		for _, ignore := range [][]string{nil, {"a", "*.0"}} {
-			err := new(encoder).json("body", []byte(text), &Rules{MaxDepth: 100, IgnoreBody: ignore})
+			err := new(encoder).json([]byte(text), &Rules{MaxDepth: 100, IgnoreBody: ignore})
 			if valid != (err == nil) && !errors.Is(err, payload.ErrTooDeep) {
 				t.Fatalf("%q: the library finds it valid is %v, and the scanner gave %v", text, valid, err)
 			}

@@ -1,6 +1,8 @@
 package payload
 
 import (
+	"bytes"
+	"encoding/hex"
 	"iter"
 	"strings"
 
@@ -27,6 +29,27 @@ func Params(encoded string) iter.Seq[Param] {
 func decodeParam(pair string) Param {
 	name, value, hasValue := strings.Cut(strings.ReplaceAll(pair, "+", " "), "=")
 	return Param{Name: wire.Unescape(name), Value: wire.Unescape(value), Bare: !hasValue}
+}
+
+// DecodeFormText decodes a name or a value as Params does, with at most one copy. The result may share the argument's bytes.
+func DecodeFormText(encoded []byte) []byte {
+	if !bytes.ContainsAny(encoded, "%+") {
+		return encoded
+	}
+	decoded := make([]byte, 0, len(encoded))
+	for i := 0; i < len(encoded); i++ {
+		c := encoded[i]
+		if c == '+' {
+			c = ' '
+		} else if c == '%' && i+2 < len(encoded) {
+			var escaped [1]byte
+			if _, err := hex.Decode(escaped[:], encoded[i+1:i+3]); err == nil {
+				c, i = escaped[0], i+2
+			}
+		}
+		decoded = append(decoded, c)
+	}
+	return decoded
 }
 
 // FormGet returns the first value of a parameter of a form or a query.
