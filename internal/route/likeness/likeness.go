@@ -1,13 +1,13 @@
 // Package likeness tells whether two unequal requests may be one call in other words. It is pure and deterministic.
+//
+// docs/likeness.md states the rules. They go by the shape of a value and the kind of its field's name.
 package likeness
 
 import (
-	"crypto/sha256"
-	"regexp"
+	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
-	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 )
 
 // Degree is how alike two requests are.
@@ -19,42 +19,54 @@ const (
 	SameValues               // only the spelling of values, or noise, differs
 )
 
-// Profile is a request's fields, sorted by their meaning.
+func (d Degree) String() string { return [...]string{"different", "reworded", "same values"}[d] }
+
+// Profile is a request's fields, sorted by their meaning. It is safe for concurrent use, and keeps no reference to the request.
 type Profile struct {
 	// Targets is equal for any two requests that are not Different. Values is equal if they have SameValues.
 	Targets, Values [32]byte
 
-	subject fingerprint.Subject
-	rules   *fingerprint.Rules
+	raw    []fingerprint.Field // begins with the method and the path
+	sentAt time.Time
+
+	// Most profiles are only hashed, so the fields are read again if one is compared.
+	once sync.Once
+	read []field
 }
+
+// workspace holds the buffers that Of reuses.
+type workspace struct {
+	fields []field
+	set    multiset
+}
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+// maxPooledFields keeps the buffers of a large request out of the pool.
+const maxPooledFields = 512
 
 // Of reads a request. sentAt tells a send time in it from a date that matters.
 func Of(s fingerprint.Subject, rules *fingerprint.Rules, sentAt time.Time) *Profile {
-	sum, _ := fingerprint.Of(s.Request, s.Path, s.Body, rules)
-	return &Profile{Targets: sha256.Sum256([]byte(s.Path.String())), Values: sum, subject: s, rules: rules}
+	p := &Profile{raw: fingerprint.Flatten(s, rules), sentAt: sentAt}
+	w := workspaces.Get().(*workspace)
+	w.fields = classify(w.fields[:0], p.raw, sentAt)
+	p.Targets, p.Values = w.set.targets(w.fields), w.set.values(w.fields, nil)
+	if len(w.fields) <= maxPooledFields {
+		clear(w.fields)
+		workspaces.Put(w)
+	}
+	return p
 }
+
+func (p *Profile) fields() []field {
+	p.once.Do(func() { p.read = classify(make([]field, 0, len(p.raw)), p.raw, p.sentAt) })
+	return p.read
+}
+
+func (p *Profile) urlPath() string { return p.raw[1].Value }
 
 // Compare is symmetric.
 func Compare(first, second *Profile) Degree {
-	if first.Values == second.Values {
-		return SameValues
-	}
-	return Different
+	degree, _ := compare(first, second)
+	return degree
 }
-
-// Differences lists the fields in which two requests differ that are not Different, each with its Why. Secrets are hidden.
-func Differences(first, second *Profile, s *scrub.Scrubber) []fingerprint.Difference {
-	return fingerprint.Differences(first.subject, second.subject, first.rules)
-}
-
-// WithoutSwitches hashes the request's values without its booleans, `state` and `status`. It reports false if it has none of those.
-func (p *Profile) WithoutSwitches() (sum [32]byte, found bool) { return sum, false }
-
-// PatchedFields names the fields that the request would set as a PATCH, sorted and without list indexes or noise.
-// mayAccumulate is true if sending it twice could do more than sending it once, as a number that is an increment would.
-func (p *Profile) PatchedFields() (names []string, mayAccumulate bool) { return []string{"body"}, false }
-
-var uuid = regexp.MustCompile(`^[0-9a-fA-F-]{36}$`)
-
-// IsRandomKey reports whether an idempotency key is a UUID, or has another shape that an SDK makes up.
-func IsRandomKey(key string) bool { return uuid.MatchString(key) }
