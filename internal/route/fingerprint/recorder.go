@@ -66,7 +66,10 @@ func (r *recorder) enter(name []byte, isIndex bool) (parent position) {
 	}
 	r.path = append(r.path, '.')
 	for _, c := range name {
-		if c == '[' { // in a path it opens an index
+		switch c { // in a path these begin a name and an index
+		case '.':
+			r.path = append(r.path, '\\')
+		case '[':
 			c = '{'
 		}
 		r.path = append(r.path, c)

@@ -30,7 +30,7 @@ func align(first, second []field, firstPaths, secondPaths []string) []pair {
 }
 
 // pathKey makes a value and a list of that one value meet.
-func pathKey(path string) string { return strings.ReplaceAll(path, "[0]", "") }
+func pathKey(path string) string { return strings.TrimSuffix(path, "[0]") }
 
 func pathsOf(fields []field) []string {
 	paths := make([]string, len(fields))

@@ -6,6 +6,9 @@ import (
 	"strings"
 )
 
+// maxSortedFields bounds the time of a comparison. The lists of a larger request must keep their order.
+const maxSortedFields = 2048
+
 // compare also returns the pairs of fields on which its verdict rests. They are nil if the hashes decided.
 func compare(first, second *Profile) (Degree, []pair) {
 	if first.Targets != second.Targets {
@@ -25,6 +28,9 @@ func compare(first, second *Profile) (Degree, []pair) {
 	pairs := align(a, b, pathsA, pathsB)
 	if mayBeOneCall(pairs, first.urlPath()) {
 		return Reworded, pairs
+	}
+	if max(len(a), len(b)) > maxSortedFields {
+		return Different, nil
 	}
 	sortedA, sortedB := sortedPaths(a), sortedPaths(b)
 	if slices.Equal(pathsA, sortedA) && slices.Equal(pathsB, sortedB) {
@@ -79,7 +85,7 @@ func extrasAreOptional(pairs []pair) bool {
 		for side, f := range [2]*field{p.first, p.second} {
 			other := [2]*field{p.second, p.first}[side]
 			switch {
-			case f == nil:
+			case f == nil || f.role == empty && f.Path == "body":
 			case f.hasValue() && other.hasValue():
 				shared[withoutIndexes(f.Path)] = true
 			case f.role == empty:

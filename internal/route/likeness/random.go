@@ -10,7 +10,6 @@ func IsRandomKey(key string) bool {
 	if isUUID(key) || isTimeAndSuffix(key) || isRandomToken(key) {
 		return true
 	}
-	const uuidLength = 36
 	start := len(key) - uuidLength
 	if start <= 0 || !isUUID(key[start:]) {
 		return false
@@ -28,8 +27,19 @@ var sdkWords = set(`stripe stainless sdk client auto retry idempotency idempoten
 
 func isHex(c byte) bool { return isDigit(c) || 'a' <= c|0x20 && c|0x20 <= 'f' }
 
+const uuidLength = 36
+
+func hasUUID(text string) bool {
+	for i := 0; i+uuidLength <= len(text); i++ {
+		if isUUID(text[i : i+uuidLength]) {
+			return true
+		}
+	}
+	return false
+}
+
 func isUUID(text string) bool {
-	if len(text) != 36 {
+	if len(text) != uuidLength {
 		return false
 	}
 	for i := range len(text) {
@@ -57,13 +67,13 @@ func isToken(text string) bool {
 // isRandomToken matches long hex, and ULIDs, KSUIDs, nanoids and base64. In those, digits, capitals and small letters
 // alternate far more often than in words and numbers.
 func isRandomToken(key string) bool {
-	const shortestHex, shortest = 16, 20
+	const shortestHex, shortest, sha256Digits = 16, 20, 64
 	key = strings.TrimRight(key, "=")
-	if len(key) < shortestHex || strings.Trim(key, urlAlphabet+"+/") != "" {
+	if len(key) < shortestHex || hasUUID(key) || strings.Trim(key, urlAlphabet+"+/") != "" {
 		return false
 	}
 	if strings.Trim(key, "0123456789abcdef") == "" || strings.Trim(key, "0123456789ABCDEF") == "" {
-		return !isDigits(key) || len(key) >= 32
+		return len(key) != sha256Digits && (!isDigits(key) || len(key) >= 32) // a digest is computed from something
 	}
 	if len(key) == 26 && key[0] == '0' && strings.Trim(strings.ToUpper(key), "0123456789ABCDEFGHJKMNPQRSTVWXYZ") == "" { // a ULID
 		return true

@@ -229,6 +229,12 @@ func (s *splitter) unspaced(text string, r rune) int {
 			return len(phrase)
 		}
 	}
+	if length := leadingHiraganaNoun(text); length > 0 && !s.inSentence {
+		s.add(word{text: text[:length], key: text[:length], class: content})
+		s.inSentence = true
+		return length
+	}
+	s.inSentence = true
 	isKatakana := func(r rune) bool { return unicode.Is(unicode.Katakana, r) || r == 'ー' }
 	length := utf8.RuneLen(r)
 	if isKatakana(r) {
@@ -242,6 +248,19 @@ func (s *splitter) unspaced(text string, r rune) int {
 	}
 	s.add(w)
 	return length
+}
+
+// leadingHiraganaNoun measures hiragana up to a particle. Elsewhere than at the start of a sentence, hiragana is mostly grammar.
+func leadingHiraganaNoun(text string) int {
+	const shortest, longest = len("もも"), len("さくらんぼ")
+	for i, r := range text {
+		if i >= shortest && strings.ContainsRune("がをはの", r) {
+			return i
+		} else if i >= longest || !unicode.Is(unicode.Hiragana, r) {
+			break
+		}
+	}
+	return 0
 }
 
 // keyOf is the stem of a word, or that of the first of its synonyms.
