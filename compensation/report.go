@@ -3,6 +3,7 @@ package compensation
 import (
 	"fmt"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -36,6 +37,45 @@ type EffectLine struct {
 type NotUndone struct {
 	Effect string `json:"effect"`
 	Reason string `json:"reason"`
+}
+
+// RepeatReport says what allowing a repeat has done.
+type RepeatReport struct {
+	Effect string `json:"effect"`
+	// Changed is false if a repeat had been allowed or made before.
+	Changed bool `json:"changed"`
+	// RepeatedBy is the second effect, if there is one.
+	RepeatedBy string `json:"repeated_by,omitempty"`
+	Detail     string `json:"detail"`
+}
+
+// AllowRepeat is the engine's AllowRepeat with a report. The report is of the effect as it was just before.
+func (r *Runs) AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*RepeatReport, error) {
+	report := &RepeatReport{Effect: effect}
+	err := r.Ledger.View(func(v *ledger.View) error {
+		e, err := dedupe.ExistingEffect(v.Reader, effect)
+		if err != nil {
+			return err
+		}
+		report.RepeatedBy, err = dedupe.RepeatedBy(v.Reader, e)
+		report.Changed = !e.Repeat.Allowed && report.RepeatedBy == ""
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := r.engine.AllowRepeat(effect, run, version, d); err != nil {
+		return nil, err
+	}
+	switch {
+	case report.RepeatedBy != "":
+		report.Detail = fmt.Sprintf("Nothing has changed. Effect %s has already been repeated, by effect %s. For a further repeat, allow one of that effect.", effect, report.RepeatedBy)
+	case report.Changed:
+		report.Detail = fmt.Sprintf("One repeat of effect %s is allowed. Nothing was sent. The next call that would be taken for its retry or its duplicate is sent as a second effect.", effect)
+	default:
+		report.Detail = fmt.Sprintf("Nothing has changed. One repeat of effect %s was already allowed, and has not been made yet.", effect)
+	}
+	return report, nil
 }
 
 // Pending reports whether the sidecar is still working on the run.

@@ -68,7 +68,7 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 	case v.action == replayAnswer:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first answer, and is not sent."}
 	case v.action == awaitSend && v.settleOnly:
-		x = ExplainRefusal(c.describeDuplicate(problem.New(problem.PossibleDuplicate, "A call like it is being sent. It is refused, unless that call fails.").About(v.effect.ID)))
+		x = ExplainRefusal(c.describeDuplicate(possibleDuplicate(v.effect, "a call like it is being sent", nil, "A call like it is being sent. It is refused, unless that call fails.")))
 	case v.action == awaitSend:
 		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that answer."}
 	case c.canSettle():
@@ -78,4 +78,13 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 	}
 	x.KeyKind = string(c.keyKind)
 	return x
+}
+
+// RepeatedBy gives the id of the effect that repeats e, or "". A repeat that did not happen, or was undone, does not count.
+func RepeatedBy(r ledger.Reader, e *ledger.Effect) (string, error) {
+	second, err := repeatOf(r, new(*e))
+	if second == nil {
+		return "", err
+	}
+	return second.ID, nil
 }

@@ -49,6 +49,8 @@ func runAgentStep(step string, input *bufio.Reader) {
 	switch verb, rest, _ := strings.Cut(step, " "); verb {
 	case "GET", "POST":
 		runAgentCall(verb, os.ExpandEnv(rest))
+	case "send":
+		runAgentSend(strings.SplitN(rest, " ", 4))
 	case "env":
 		fmt.Println(strings.Join(os.Environ(), "\n"))
 	case "pause":
@@ -81,7 +83,23 @@ func runAgentCall(method, target string) {
 			return http.Post(target, "application/json", strings.NewReader(`{"amount":5}`))
 		}
 	}
-	answer, err := send(target)
+	runAgentPrint(send(target))
+}
+
+// runAgentSend takes a method, a URL, an idempotency key or "-" for none, and a JSON body.
+func runAgentSend(words []string) {
+	request, err := http.NewRequest(words[0], words[1], strings.NewReader(words[3]))
+	if err != nil {
+		panic(err)
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if words[2] != "-" {
+		request.Header.Set("Idempotency-Key", words[2])
+	}
+	runAgentPrint(http.DefaultClient.Do(request)) //nolint:bodyclose // it closes the body
+}
+
+func runAgentPrint(answer *http.Response, err error) {
 	if err != nil {
 		fmt.Println("failed:", err)
 		return

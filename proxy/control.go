@@ -60,6 +60,10 @@ func (x *exchange) serveControl() error {
 			return err
 		}
 		return x.writeJSON(http.StatusOK, report)
+	case "GET runs/{run}/summary":
+		return x.showSummary(run)
+	case "POST runs/{run}/repeat":
+		return x.allowRepeat(run, query)
 	case "GET runs/{run}/turn":
 		return x.showTurn(run)
 	case "POST runs/{run}/turn":
@@ -71,7 +75,8 @@ func (x *exchange) serveControl() error {
 	}
 	x.controlRoute = ""
 	return problem.New(problem.NotFound,
-		"The sidecar serves GET /_sidecar/runs/{run}, POST /_sidecar/runs/{run}/commit and /abort, and GET /_sidecar/upstreams, /ca, /tally, /healthz and /readyz.")
+		"The sidecar serves GET /_sidecar/runs/{run} and its /summary and /turn; POST /_sidecar/runs/{run}/commit, /abort, /repeat and /turn; "+
+			"and GET /_sidecar/upstreams, /ca, /tally, /healthz and /readyz.")
 }
 
 // listUpstreams leaves the paths out, since one can hold a secret.

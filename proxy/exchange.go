@@ -232,7 +232,7 @@ func (x *exchange) playTape() error {
 	if err != nil {
 		return err
 	}
-	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Run: at.Run, Step: at.Step, Matched: x.call})
+	result, err := x.server.Tape.Play(x.policy, tape.Call{Origin: x.origin, Request: x.request, Rules: x.policy.RulesFor(x.call, x.upstreams), Position: at, Matched: x.call})
 	if err == nil {
 		x.kind = guarded
 		x.respond(result)

@@ -138,7 +138,7 @@ func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
 	}
 	at, err := dedupe.PositionOfToolCall(header, x.user, mcp.ClientOf(x.header))
 	if err != nil {
-		return err
+		return m.NameMetaIn(err)
 	}
 	call, err := policy.Choose(x.candidates, at)
 	if err != nil {

@@ -74,12 +74,21 @@ func (x *toolExchange) answerTo(m *mcp.Message, caller *mcp.Caller) *wire.Respon
 	case fresh && caller.Reply(mcp.ResultMeta{}) != nil && (x.events == nil || caller.Reply(mcp.ResultMeta{}).Status == http.StatusOK):
 		answer = caller.Reply(meta)
 	default:
+		if x.isReplayedWrite() {
+			meta.Note = mcp.ReplayNote(r.Effect, r.ChangedPlaces)
+		}
 		answer.Body = m.Answer(r.Answer, meta)
 		if !fresh && r.Outcome != dedupe.Deferred {
 			answer.Header = answer.Header.With(wire.HeaderReplayed, "true")
 		}
 	}
 	return answer
+}
+
+// isReplayedWrite is false for a recorded read, whose replay must look like its first result.
+func (x *toolExchange) isReplayedWrite() bool {
+	r := x.result
+	return !x.call.Route.Read && (r.Outcome == dedupe.Replayed || r.Outcome == dedupe.Recovered || len(r.ChangedPlaces) > 0)
 }
 
 // relay forwards a message that the server sends ahead of its response, while the engine still has the call. It uses

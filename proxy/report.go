@@ -12,7 +12,9 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -24,7 +26,7 @@ func (x *exchange) startSpan() {
 }
 
 // finish releases the body's memory, counts the call, logs the decision and ends the span. Neither the log nor the
-// span gets a query, a header or a body.
+// span gets a value from a query, a header or a body.
 func (x *exchange) finish() {
 	x.server.bodyBytes.Add(-x.reserved)
 	x.count()
@@ -39,9 +41,19 @@ func (x *exchange) finish() {
 		add("route", x.call.Route.Name)
 		add("run", x.call.Run)
 		add("step", x.call.Step)
+		if x.call.Scope != x.call.Step {
+			add("scope", x.call.Scope)
+		}
 	}
 	add("outcome", string(r.Outcome))
-	add("effect", r.RelatedEffect())
+	duplicate := x.possibleDuplicate()
+	if duplicate != nil {
+		add("effect", duplicate.Effect)
+		add("why", duplicate.Why)
+		add("differences", kindsOfDifference(duplicate.Differences))
+	} else {
+		add("effect", r.RelatedEffect())
+	}
 	if r.Problem != nil {
 		add("code", string(r.Problem.Code))
 	}
@@ -66,7 +78,7 @@ func (x *exchange) finish() {
 	} else {
 		add("host", x.origin.Address)
 	}
-	if x.would != nil {
+	if x.would != nil && duplicate == nil {
 		add("why", x.would.Reason)
 	}
 	add("reason", r.Reason)
@@ -86,6 +98,27 @@ func (x *exchange) finish() {
 	}
 }
 
+// possibleDuplicate gives that refusal if the call got it, or would have in enforce mode. Otherwise it gives nil.
+func (x *exchange) possibleDuplicate() *problem.Problem {
+	p := x.result.Problem
+	if x.would != nil {
+		p = x.would.Problem
+	}
+	if p == nil || p.Code != problem.PossibleDuplicate {
+		return nil
+	}
+	return p
+}
+
+// kindsOfDifference gives a text such as "body.note (reworded), body.nonce (noise)". It leaves the values out.
+func kindsOfDifference(differences []fingerprint.Difference) string {
+	parts := make([]string, len(differences))
+	for i, d := range differences {
+		parts[i] = d.Place + " (" + cmp.Or(d.Why, "other value") + ")"
+	}
+	return strings.Join(parts, ", ")
+}
+
 func (x *exchange) count() {
 	if x.kind == uncounted {
 		return
@@ -98,6 +131,9 @@ func (x *exchange) count() {
 	}
 	if x.result.Problem != nil {
 		call.Code = string(x.result.Problem.Code)
+		if x.result.Problem.Code == problem.PossibleDuplicate && x.user != "" { // the counts under no name never start afresh
+			call.DuplicateOf = x.result.Effect
+		}
 	}
 	if x.would != nil {
 		call.Would = x.would.Summary()

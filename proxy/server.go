@@ -55,6 +55,8 @@ type Runs interface {
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 	Commit(run string, d lifecycle.Decision) error
 	Abort(run string, d lifecycle.Decision) error
+	Summary(run string, header wire.Header) (string, error)
+	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
 	Turn(run string) (int, error)
 	EndTurn(run string, turn int) error
 }

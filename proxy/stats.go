@@ -35,6 +35,8 @@ type callLabels struct {
 	Would   string `json:"would"`
 	// Profiled names the upstream of an unguarded write, if that upstream uses a profile.
 	Profiled string `json:"profiled_upstream,omitempty"`
+	// DuplicateOf is the effect that a possible duplicate is like. It is left out once the user has maxNames counts.
+	DuplicateOf string `json:"duplicate_of,omitempty"`
 }
 
 type callCount struct {
@@ -106,6 +108,9 @@ func (s *callStats) add(user string, call callLabels, begun bool) {
 	if call.Kind != guarded && counts[call] == 0 && (len(counts) >= maxNames || len(call.Name) > maxNameLength) {
 		call.Name = "others"
 	}
+	if call.DuplicateOf != "" && counts[call] == 0 && len(counts) >= maxNames {
+		call.DuplicateOf = ""
+	}
 	counts[call]++
 }
 
@@ -130,7 +135,7 @@ func (s *callStats) list(user string) any {
 	}
 	slices.SortFunc(counts, func(a, b callCount) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would),
-			cmp.Compare(a.Profiled, b.Profiled))
+			cmp.Compare(a.Profiled, b.Profiled), cmp.Compare(a.DuplicateOf, b.DuplicateOf))
 	})
 	return map[string]any{"calls": counts, "under_way": s.forUser(user).inFlight}
 }

@@ -17,7 +17,7 @@ import (
 )
 
 func effectsCommand() *cobra.Command {
-	return group("effects", "Look at effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(),
+	return group("effects", "Look at effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(), effectsRepeat(),
 		effectsApproval("approve", "Let a held call through"), effectsApproval("deny", "Refuse a held call"))
 }
 
@@ -26,11 +26,27 @@ func effectsApproval(verb, short string) *cobra.Command {
 		Use: verb + " EFFECT", Short: short, Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects " + verb + ` 332vkq9e1pm41x0y8r7tgw5bnc --reason "checked with the customer"`,
 	}
-	var decision admin.ApprovalDecision
+	var decision admin.EffectDecision
 	cmd.Flags().IntVar(&decision.Version, "version", 0, "refuse if the effect is no longer at this version")
 	decisionFlags(cmd, &decision.Decision)
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], verb), decision)
+	})
+}
+
+func effectsRepeat() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "repeat EFFECT", Short: "Let one repeat of an effect through", Args: cobra.ExactArgs(1),
+		Long: "Let one repeat of an effect through, after a call that was meant got possible-duplicate.\n" +
+			"This sends nothing. The next call that would be taken for the effect's retry or its duplicate is sent as a second effect.\n" +
+			"Allowing the repeat again changes nothing. For a third effect, allow a repeat of the second.",
+		Example: `  sidecar effects repeat 332vkq9e1pm41x0y8r7tgw5bnc --reason "the customer was charged twice"`,
+	}
+	var decision admin.EffectDecision
+	cmd.Flags().IntVar(&decision.Version, "version", 0, "refuse if the effect is no longer at this version")
+	decisionFlags(cmd, &decision.Decision)
+	return adminCommand(cmd, render.RepeatReport, func(c client.Client, args []string) (admin.RepeatReport, error) {
+		return client.Post[admin.RepeatReport](cmd.Context(), c, client.Path("effects", args[0], "repeat"), decision)
 	})
 }
 
@@ -57,12 +73,14 @@ func effectsShow() *cobra.Command {
 
 func effectsResolve() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resolve EFFECT --as done|rejected|undone|kept", Short: "Say what became of an unknown effect, a stuck send or a stuck undo", Args: cobra.ExactArgs(1),
+		Use: "resolve EFFECT --as done|rejected|undone|kept", Short: "Say what became of an effect that is unknown, stuck or undone by hand", Args: cobra.ExactArgs(1),
+		Long: "Say what became of an unknown effect, a stuck send or a stuck undo.\n" +
+			"If you have reversed a done effect at the upstream, resolve it as undone. That sends nothing, and frees its key.",
 		Example: `  sidecar effects resolve 332vkq9e1pm41x0y8r7tgw5bnc --as done --status 201 --body '{"id":"bk_7"}' --reason "seen in the portal"`,
 	}
 	var r admin.Resolution
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck undo")
+	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck undo; undone for a done effect")
 	flags.IntVar(&r.Status, "status", 0, "with done: the status that retries get (default 200)")
 	body := flags.String("body", "", "with done: the body that retries get and the undo is built from; @FILE reads it")
 	flags.IntVar(&r.Version, "version", 0, "refuse if the effect is no longer at this version")

@@ -71,7 +71,9 @@ func curlFlags(cmd *cobra.Command) *explain.Curl {
 			return nil
 		})
 	}
-	for name, header := range map[string]string{"run": wire.HeaderRun, "step": wire.HeaderStep} {
+	for name, header := range map[string]string{
+		"run": wire.HeaderRun, "step": wire.HeaderStep, "scope": wire.HeaderScope, "attempt": wire.HeaderAttempt, "repeat": wire.HeaderRepeat,
+	} {
 		flags.Func(name, "the `text` of the header "+header, func(text string) error {
 			curl.Headers = append(curl.Headers, header+":"+wire.Escape(text))
 			return nil

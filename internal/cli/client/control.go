@@ -45,6 +45,8 @@ type Count struct {
 	Count                            int
 	// Profiled names the upstream of an unguarded write, if that upstream uses a profile.
 	Profiled string `json:"profiled_upstream"`
+	// DuplicateOf is the effect that a possible duplicate is like. It may be left out.
+	DuplicateOf string `json:"duplicate_of"`
 }
 
 // Tally counts the calls of one proxy user name.

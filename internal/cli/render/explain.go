@@ -18,7 +18,9 @@ func Explanation(r explain.Report) string {
 		facts.AddField("Route", r.Route.Name+" ("+r.Route.Match+")")
 		facts.AddField("Run", r.Run)
 		facts.AddField("Step", r.Step)
-		facts.AddField("Key", r.Route.Key+keyText(r.Key))
+		facts.AddField("Scope", r.Scope)
+		facts.AddField("Attempt", r.Attempt)
+		facts.AddField("Key", r.Route.Key+keyText(r.Key, r.Route.Key))
 		if r.Key != nil {
 			facts.AddField("Fingerprint", r.Key.Fingerprint)
 		}
@@ -28,7 +30,12 @@ func Explanation(r explain.Report) string {
 	}
 	facts.AddField("Effect", r.Effect)
 	facts.AddField("Decision", strings.TrimSuffix(r.Decision+": "+string(r.Code), ": "))
-	text := facts.String() + "\n" + terminal.Safe(r.Reason) + "\n"
+	facts.AddField("Why", r.Why)
+	text := facts.String() + "\n"
+	if len(r.Differences) > 0 {
+		text += differencesTable(r.Differences, "THIS CALL") + "\n"
+	}
+	text += terminal.Safe(r.Reason) + "\n"
 	if r.Observing && (r.Route != nil || r.Code == problem.NoRoute) {
 		text += "The mode is observe, so this is only reported, and the call is sent.\n"
 	}
@@ -38,7 +45,8 @@ func Explanation(r explain.Report) string {
 	return text
 }
 
-func keyText(key *explain.Key) string {
+// keyText follows setting, which is the route's `key`.
+func keyText(key *explain.Key, setting string) string {
 	if key == nil {
 		return ""
 	}
@@ -52,6 +60,9 @@ func keyText(key *explain.Key) string {
 	case lifecycle.BusinessKey:
 		return ": " + strings.Join(values, ", ")
 	case lifecycle.DerivedKey:
+		if setting == "auto" {
+			return ": the run, the scope and the fingerprint"
+		}
 		return ": the run, the step and the fingerprint"
 	default:
 		return ": each call is its own effect"

@@ -65,7 +65,8 @@ func Effect(e admin.EffectDetail) string {
 	facts := terminal.NewTable()
 	for _, f := range [][2]string{
 		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Route", e.Route},
-		{"Run", e.Run}, {"Step", e.Step}, {"Keying", e.Keying}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
+		{"Run", e.Run}, {"Step", e.Step}, {"Scope", e.Scope}, {"Keying", e.Keying}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
+		{"Repeat", repeatText(e.Effect)}, {"Repeat of", e.RepeatOf}, {"Follows", e.Follows},
 	} {
 		facts.AddField(f[0], f[1])
 	}
@@ -87,7 +88,7 @@ func Effect(e admin.EffectDetail) string {
 	}
 	out += messageText("Request", line, e.Request, limit) + messageText("Before", "", e.Before, maxBodyLength) +
 		messageText("Answer", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength)
-	return out + nextSteps(e.Effect)
+	return out + lastDuplicateText(e) + nextSteps(e.Effect)
 }
 
 // approvalText describes the approval's state. The history shows who decided, when and why.

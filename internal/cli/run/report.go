@@ -80,7 +80,7 @@ func (a CallReport) Lines() (lines []string) {
 				"and one through `sidecar mcp` if that is given "+runVariable+".")
 		}
 	}
-	lines = append(lines, a.unmatchedWrites()...)
+	lines = slices.Concat(lines, a.unmatchedWrites(), a.possibleDuplicates())
 	if a.InFlight > 0 {
 		lines = append(lines, plural(a.InFlight, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
 	}

@@ -90,11 +90,17 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 
 func (a *api) showEffect(r *http.Request) (int, any, error) {
 	var loaded ledger.Loaded
+	var repeatedBy string
 	err := a.Ledger.View(func(v *ledger.View) error {
 		e, err := dedupe.ExistingEffect(v.Reader, r.PathValue("id"))
-		if err == nil {
-			loaded, err = v.WithMessages(e)
+		if err != nil {
+			return err
 		}
+		repeatedBy, err = dedupe.RepeatedBy(v.Reader, e)
+		if err != nil {
+			return err
+		}
+		loaded, err = v.WithMessages(e)
 		return err
 	})
 	if err != nil {
@@ -103,6 +109,8 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 	shown := []Effect{effectOf(loaded.Effect)}
 	a.prepareForDisplay(shown)
 	detail := EffectDetail{Effect: shown[0]}
+	detail.RepeatedBy = repeatedBy
+	detail.CanRepeat = repeatedBy == "" && !detail.RepeatAllowed && a.Engine.CheckRepeatable(loaded.Effect) == nil
 	if route, err := a.Engine.Route(loaded.Effect); err == nil {
 		detail.KeySource = explain.KeySourceOf(route, loaded)
 	}
@@ -152,7 +160,7 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 
 func (a *api) decideApproval(approve bool) endpoint {
 	return func(r *http.Request) (int, any, error) {
-		var body ApprovalDecision
+		var body EffectDecision
 		decision, err := readDecision(r, &body)
 		if err == nil {
 			err = a.Engine.DecideApproval(r.PathValue("id"), dedupe.ApprovalDecision{Decision: decision, Approve: approve, Version: body.Version})
@@ -162,6 +170,16 @@ func (a *api) decideApproval(approve bool) endpoint {
 		}
 		return a.showEffect(r)
 	}
+}
+
+func (a *api) allowRepeat(r *http.Request) (int, any, error) {
+	var body EffectDecision
+	decision, err := readDecision(r, &body)
+	if err != nil {
+		return 0, nil, err
+	}
+	report, err := a.Runs.AllowRepeat(r.PathValue("id"), "", body.Version, decision)
+	return http.StatusOK, report, err
 }
 
 // answer builds the response to store. A JSON string is taken as the body's text, so that a body need not be JSON.

@@ -48,10 +48,11 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: resolveEffect
-      summary: Settle an unknown effect or a stuck send as done or rejected, or a stuck undo as undone or kept
+      summary: Settle an unknown effect or a stuck send as done or rejected, a stuck undo as undone or kept, or a done effect as undone
       description: >
         A run that was stuck on the effect goes on. `kept` gives the undo up, and the effect is done again.
         `done` also corrects the answer of a recovered effect whose undo is stuck before it began.
+        `undone` on a done effect records that it was reversed outside the sidecar. Nothing is sent, and its key is freed.
         Any other state, or another version, gives `wrong-state`.
       requestBody:
         required: true
@@ -96,6 +97,31 @@ paths:
       requestBody: {$ref: "#/components/requestBodies/Judgement"}
       responses:
         "200": {$ref: "#/components/responses/Effect"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/effects/{id}/repeat:
+    parameters:
+      - $ref: "#/components/parameters/id"
+    post:
+      operationId: repeatEffect
+      summary: Let one repeat of an effect through
+      description: >
+        Nothing is sent. The next call that would be taken for the effect's retry or its duplicate is sent as a second effect.
+        A call under the effect's own caller's key is still a retry. Allowing the repeat again changes nothing.
+        An effect that is not done or deferred, has a business key, or is at another version gives `wrong-state`.
+      requestBody: {$ref: "#/components/requestBodies/Judgement"}
+      responses:
+        "200":
+          description: What was done.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [effect, changed, detail]
+                properties:
+                  effect: {type: string}
+                  changed: {type: boolean, description: It is false if a repeat had been allowed or made before.}
+                  repeated_by: {type: string, description: "The second effect, if there is one."}
+                  detail: {type: string}
         default: {$ref: "#/components/responses/Problem"}
   /v1/runs:
     get:
@@ -359,6 +385,7 @@ components:
                   before: {$ref: "#/components/schemas/Message"}
                   current: {$ref: "#/components/schemas/Message"}
                   trace_url: {type: string, description: "`admin.trace_url`, filled in."}
+                  can_repeat: {type: boolean, description: "Allowing a repeat would succeed, and would change something."}
                   key_source:
                     type: object
                     description: Where its key came from, by its route as that was then.
@@ -415,6 +442,7 @@ components:
         path: {type: string, description: "Decoded, and below the upstream's url."}
         run: {type: string, description: The run of the call that claimed it.}
         step: {type: string}
+        scope: {type: string, description: Set if it is not the step.}
         trace_id: {type: string, description: "That of the call that sent or held it, if it was traced."}
         keying: {type: string, enum: [caller, derived, business, none]}
         key: {type: string, description: "`effect.key`, the key for the upstream."}
@@ -433,6 +461,10 @@ components:
         deferred: {type: boolean, description: It is sent by its run's commit.}
         read: {type: boolean, description: "It changes nothing, and is only recorded."}
         runs: {type: array, items: {type: string}, description: The runs that still hold it.}
+        repeat_allowed: {type: boolean, description: A person has allowed one repeat. The history says who.}
+        repeated_by: {type: string, description: "The effect that repeats this one. In a list, it may be one that was rejected or undone."}
+        repeat_of: {type: string, description: The effect that this one repeats on purpose.}
+        follows: {type: string, description: "The effect that this one did again, after a later write had overridden it."}
         repeats: {$ref: "#/components/schemas/Repeats"}
         history: {type: array, items: {$ref: "#/components/schemas/Event"}}
     Message:
@@ -514,11 +546,21 @@ components:
               outcome: {type: string, enum: [replayed, recovered, refused, unknown]}
               code: {type: string}
               run: {type: string}
+              why: {type: string, description: "With `possible-duplicate`, why the call was taken for one."}
               differences:
                 type: array
-                description: With `key-reused` or `possible-duplicate`, the first ten places at which the call differed. A value that is absent is empty.
-                items: {type: object, required: [place, was, now], properties: {place: {type: string}, was: {type: string}, now: {type: string}}}
+                description: With `key-reused` or `possible-duplicate`, the first ten places at which the call differed.
+                items: {$ref: "#/components/schemas/Difference"}
               more: {type: integer, description: The differences that are left out.}
+    Difference:
+      type: object
+      description: A field in which a call differs from an effect's first call. A value that is absent is empty, and secrets are hidden.
+      required: [place, was, now]
+      properties:
+        place: {type: string}
+        was: {type: string}
+        now: {type: string}
+        why: {type: string, description: "On a possible duplicate, the kind of difference, such as `reworded` or `noise`."}
     Waiting:
       type: object
       required: [count, effects]
@@ -583,7 +625,9 @@ components:
           enum: [executed, replayed, recovered, unknown, deferred, refused, passed]
           description: "`executed` if it would be sent, and `passed` if no route takes it."
         code: {type: string, description: The code of the problem that it would get.}
-        effect: {type: string, description: The effect that it is a retry of.}
+        effect: {type: string, description: The effect that it is a retry or a possible duplicate of.}
+        why: {type: string, description: "With `possible-duplicate`, why it would be taken for one."}
+        differences: {type: array, items: {$ref: "#/components/schemas/Difference"}}
         reason: {type: string}
         observing: {type: boolean, description: "The mode is observe: a route's decision is only reported."}
         ledger: {type: boolean, description: "A ledger was read. It is false only from `sidecar explain` with no sidecar up."}
@@ -600,6 +644,8 @@ components:
             guards: {type: string}
         run: {type: string}
         step: {type: string}
+        scope: {type: string, description: "It is the step, unless the call names one."}
+        attempt: {type: string, description: Set if the call names one.}
         key:
           type: object
           required: [keying, fingerprint]

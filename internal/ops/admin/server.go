@@ -49,6 +49,7 @@ type Ledger interface {
 type Engine interface {
 	Resolve(effect string, r dedupe.Resolution) error
 	DecideApproval(effect string, d dedupe.ApprovalDecision) error
+	CheckRepeatable(e *ledger.Effect) error
 	Policy() *policy.Policy
 	Route(e *ledger.Effect) (*policy.Route, error)
 	WithKey(r ledger.Reader, key string) ([]*ledger.Effect, error)
@@ -60,6 +61,7 @@ type Runs interface {
 	Commit(run string, d lifecycle.Decision) error
 	Abort(run string, d lifecycle.Decision) error
 	Retry(run string, force bool, d lifecycle.Decision) error
+	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
 	DryRun(run string) ([]compensation.PlannedAction, error)
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 }
@@ -104,6 +106,7 @@ func Handler(o Options) http.Handler {
 	mux.Handle("POST /v1/effects/{id}/resolve", a.serve(a.resolve))
 	mux.Handle("POST /v1/effects/{id}/approve", a.serve(a.decideApproval(true)))
 	mux.Handle("POST /v1/effects/{id}/deny", a.serve(a.decideApproval(false)))
+	mux.Handle("POST /v1/effects/{id}/repeat", a.serve(a.allowRepeat))
 	mux.Handle("GET /v1/runs", a.serve(a.listRuns, "state", "glance", "cursor", "limit"))
 	mux.Handle("GET /v1/runs/{run}", a.serve(a.showRun))
 	mux.Handle("GET /v1/runs/{run}/tape", a.serve(a.exportTape))

@@ -16,22 +16,24 @@ import (
 
 // Effect is an effect in a list.
 type Effect struct {
-	ID        string          `json:"id"`
-	Version   int             `json:"version"`
-	State     lifecycle.Label `json:"state"`
-	Reason    string          `json:"reason,omitempty"`
-	Route     string          `json:"route"`
-	Method    string          `json:"method"`
-	Path      string          `json:"path"`
-	Run       string          `json:"run,omitempty"`
-	Step      string          `json:"step,omitempty"`
-	Keying    string          `json:"keying"`
-	Key       string          `json:"key"`
-	Status    int             `json:"status,omitempty"`
-	Sends     int             `json:"sends"`
-	CreatedAt time.Time       `json:"created_at"`
-	ExpiresAt time.Time       `json:"expires_at,omitzero"`
-	Approval  *Approval       `json:"approval,omitempty"`
+	ID      string          `json:"id"`
+	Version int             `json:"version"`
+	State   lifecycle.Label `json:"state"`
+	Reason  string          `json:"reason,omitempty"`
+	Route   string          `json:"route"`
+	Method  string          `json:"method"`
+	Path    string          `json:"path"`
+	Run     string          `json:"run,omitempty"`
+	Step    string          `json:"step,omitempty"`
+	// Scope is set if it is not the step.
+	Scope     string    `json:"scope,omitempty"`
+	Keying    string    `json:"keying"`
+	Key       string    `json:"key"`
+	Status    int       `json:"status,omitempty"`
+	Sends     int       `json:"sends"`
+	CreatedAt time.Time `json:"created_at"`
+	ExpiresAt time.Time `json:"expires_at,omitzero"`
+	Approval  *Approval `json:"approval,omitempty"`
 	// TraceID is that of the call that sent or held it.
 	TraceID string `json:"trace_id,omitempty"`
 	// Deferred is true if it is sent by a commit, and Read if it changes nothing.
@@ -41,6 +43,12 @@ type Effect struct {
 	// Runs are the runs that the effect still belongs to.
 	Runs    []string         `json:"runs,omitempty"`
 	Repeats *journal.Repeats `json:"repeats,omitempty"`
+	// RepeatAllowed is true once a person has allowed one repeat. RepeatedBy is that second effect, whose RepeatOf is this one.
+	RepeatAllowed bool   `json:"repeat_allowed,omitempty"`
+	RepeatedBy    string `json:"repeated_by,omitempty"`
+	RepeatOf      string `json:"repeat_of,omitempty"`
+	// Follows is the overridden effect that this one did again.
+	Follows string `json:"follows,omitempty"`
 }
 
 // Approval is where an effect's approval stands, and until when.
@@ -59,6 +67,8 @@ type EffectDetail struct {
 	Current   *Message           `json:"current,omitempty"`
 	KeySource *explain.KeySource `json:"key_source,omitempty"`
 	TraceURL  string             `json:"trace_url,omitempty"`
+	// CanRepeat is true if allowing a repeat would succeed, and would change something.
+	CanRepeat bool `json:"can_repeat,omitempty"`
 }
 
 // EffectPage is a page of effects. Next is nil on the last.
@@ -136,10 +146,14 @@ type Retry struct {
 	Force bool `json:"force,omitempty"`
 }
 
-type ApprovalDecision struct {
+// EffectDecision is the body of an approval, a denial or a repeat.
+type EffectDecision struct {
 	Decision
 	Version int `json:"version,omitempty"`
 }
+
+// RepeatReport is the same for an operator as for an agent.
+type RepeatReport = compensation.RepeatReport
 
 type Resolution struct {
 	Decision
@@ -172,6 +186,7 @@ func effectOf(e *ledger.Effect) Effect {
 		ID: e.ID, Version: e.Version, State: e.State.Label(), Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step,
 		Keying: string(e.KeyKind), Key: e.Key.Value, Status: e.Result.Status, Sends: e.Send.Count, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
 		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
+		Scope: e.Scope, RepeatAllowed: e.Repeat.Allowed, RepeatedBy: e.Repeat.By, RepeatOf: e.Repeat.Of, Follows: e.Follows,
 	}
 }
 

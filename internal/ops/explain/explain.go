@@ -9,6 +9,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
@@ -26,6 +27,9 @@ type Report struct {
 	Code     problem.Code `json:"code,omitempty"`
 	Effect   string       `json:"effect,omitempty"`
 	Reason   string       `json:"reason"`
+	// Why and Differences are set on a possible duplicate, as they are in that refusal.
+	Why         string                   `json:"why,omitempty"`
+	Differences []fingerprint.Difference `json:"differences,omitempty"`
 	// Observing is true if the decision would only be reported, and the call sent.
 	Observing bool `json:"observing"`
 	// Ledger is false if no ledger was read, so that the call was treated as new.
@@ -35,6 +39,8 @@ type Report struct {
 	Route    *Route `json:"route,omitempty"`
 	Run      string `json:"run,omitempty"`
 	Step     string `json:"step,omitempty"`
+	Scope    string `json:"scope,omitempty"`
+	Attempt  string `json:"attempt,omitempty"`
 	Key      *Key   `json:"key,omitempty"`
 }
 
@@ -70,7 +76,7 @@ func explain(engine *dedupe.Engine, request Request, servers func(string) []stri
 func (r *Report) setDecision(x dedupe.Explanation) {
 	r.Decision, r.Effect, r.Reason = string(x.Outcome), x.Effect, x.Reason
 	if x.Problem != nil {
-		r.Code = x.Problem.Code
+		r.Code, r.Why, r.Differences = x.Problem.Code, x.Problem.Why, x.Problem.Differences
 	}
 }
 
@@ -127,7 +133,10 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	if tools := route.Upstream.Tools; tools != nil && tools.Stdio {
 		serverNote = selectServer(call, servers(tools.Name))
 	}
-	r.Upstream, r.Run, r.Step = route.Upstream.Name, at.Run, at.Step
+	r.Upstream, r.Run, r.Step, r.Scope = route.Upstream.Name, at.Run, at.Step, at.Scope
+	if _, named := header.Lookup(wire.HeaderAttempt); named { // a tool call's own attempt is random, and tells nothing
+		r.Attempt = at.Attempt
+	}
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
 	x := engine.Explain(call)
 	r.setDecision(x)

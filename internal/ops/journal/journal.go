@@ -70,7 +70,7 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 	now := j.parts.Tasks.Now().UTC()
 	line := Line{At: now, Last: now, Count: 1, Outcome: result.Outcome, Run: call.Run}
 	if result.Problem != nil {
-		line.Code, line.Differences = result.Problem.Code, result.Problem.Differences
+		line.Code, line.Why, line.Differences = result.Problem.Code, result.Problem.Why, result.Problem.Differences
 	}
 	if repeat && line.Code == problem.KeyReused && j.compareLater(keyReuse{result.Effect, call, line}) {
 		repeat = false

@@ -36,6 +36,8 @@ type Line struct {
 	Outcome dedupe.Outcome `json:"outcome"`
 	Code    problem.Code   `json:"code,omitempty"`
 	Run     string         `json:"run,omitempty"`
+	// Why says why the call was taken for a possible duplicate.
+	Why string `json:"why,omitempty"`
 	// Differences says how a key-reused or possible-duplicate call differed from the first. More counts those left out.
 	Differences []fingerprint.Difference `json:"differences,omitempty"`
 	More        int                      `json:"more,omitempty"`
@@ -53,7 +55,7 @@ func (r *Repeats) count(l Line) {
 func (r *Repeats) add(l Line) {
 	if len(r.Lines) > 0 {
 		last := &r.Lines[len(r.Lines)-1]
-		if last.Outcome == l.Outcome && last.Code == l.Code && last.Run == l.Run && slices.Equal(last.Differences, l.Differences) && l.At.Sub(last.At) < mergeWindow {
+		if last.Outcome == l.Outcome && last.Code == l.Code && last.Run == l.Run && last.Why == l.Why && slices.Equal(last.Differences, l.Differences) && l.At.Sub(last.At) < mergeWindow {
 			last.Count, last.Last = last.Count+l.Count, l.Last
 			return
 		}

@@ -25,8 +25,11 @@ const MaxSize = 256 << 20
 // Export writes a run's effects in order, each with the answer that its caller got.
 func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	var ids []string
+	allowed := map[string]bool{} // the repeats that a person allowed, whose calls had no header
 	err := engine.Ledger.View(func(v *ledger.View) error {
-		_, _, err := compensation.Describe(v, run, func(e *ledger.Effect) { ids = append(ids, e.ID) })
+		_, _, err := compensation.Describe(v, run, func(e *ledger.Effect) {
+			ids, allowed[e.Repeat.By] = append(ids, e.ID), e.Repeat.Allowed
+		})
 		return err
 	})
 	if err != nil {
@@ -66,8 +69,9 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	size := 0.0
 	for _, e := range effects {
 		entry := s.entry(e)
+		entry.Origin.Repeat = e.Repeat.Of != "" && !allowed[e.ID]
 		if e.Run != run {
-			entry.Origin.Step = ""
+			entry.Origin.Step, entry.Origin.Scope = "", ""
 		}
 		size += entry.Request.BodySize + entry.Response.Content.Size
 		if size > MaxSize/2 {
@@ -149,7 +153,7 @@ func (s entryWriter) entry(e exportedEffect) Entry {
 		Request:         s.request(up.ShownURL()+path, e.Request),
 		Response:        s.response(e.answer),
 		Comment:         s.Text(e.comment),
-		Origin:          Origin{Upstream: up.Name, Path: path, Route: e.Route, Step: e.Step, Deferred: e.Deferral.On},
+		Origin:          Origin{Upstream: up.Name, Path: path, Route: e.Route, Step: e.Step, Scope: e.Scope, Deferred: e.Deferral.On},
 	}
 	if took := e.Send.EndedAt.Sub(e.Send.FirstAt); took > 0 {
 		entry.Time, entry.Timings.Wait = float64(took.Milliseconds()), float64(took.Milliseconds())

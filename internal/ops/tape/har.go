@@ -32,9 +32,12 @@ type Entry struct {
 type Origin struct {
 	Upstream string `json:"upstream"`
 	// Path is relative to the upstream's URL, so a tape still plays when that URL has changed.
-	Path     string `json:"path"`
-	Route    string `json:"route"`
-	Step     string `json:"step,omitempty"`
+	Path  string `json:"path"`
+	Route string `json:"route"`
+	Step  string `json:"step,omitempty"`
+	// Scope is set if it is not the step. Repeat is true if the call had the header Sidecar-Repeat.
+	Scope    string `json:"scope,omitempty"`
+	Repeat   bool   `json:"repeat,omitempty"`
 	Deferred bool   `json:"deferred,omitempty"`
 }
 

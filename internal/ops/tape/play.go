@@ -45,8 +45,8 @@ type Call struct {
 	Origin  wire.Origin
 	Request *wire.Request
 	// Rules are its route's fingerprint rules. Whatever may vary in a retry may also vary from the tape.
-	Rules     *fingerprint.Rules
-	Run, Step string
+	Rules *fingerprint.Rules
+	wire.Position
 	// Matched is nil if no route matches.
 	Matched *policy.Call
 }
@@ -143,7 +143,7 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
 }
 
-// next chooses among the entries for one request: by target headers, context headers, step and key, and then in order.
+// next chooses among the entries for one request: by target headers, context headers, scope, repeat, step and key, and then in order.
 // The last entry repeats.
 func (t *Tape) next(c Call, same []*recording) *recording {
 	key := c.Request.Header.Get(wire.HeaderKey)
@@ -157,6 +157,8 @@ func (t *Tape) next(c Call, same []*recording) *recording {
 		func(rec *recording) bool {
 			return slices.Equal(rules.Classify(rec.request.Header).Context, asked.Context)
 		},
+		func(rec *recording) bool { return cmp.Or(rec.from.Scope, rec.from.Step) == c.Scope },
+		func(rec *recording) bool { return rec.from.Repeat == (c.Repeat != "") },
 		func(rec *recording) bool { return rec.from.Step == c.Step },
 		func(rec *recording) bool { return rec.request.Header.Get(wire.HeaderKey) == key },
 	} {

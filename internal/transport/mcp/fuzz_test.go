@@ -43,7 +43,7 @@ func checkMessage(t *testing.T, m *Message, stored []byte) {
 		body, _ := io.ReadAll((&reply{message: m}).answer().Body)
 		written = append(written, body)
 	} else if m.Tool != "" {
-		written = append(written, m.outgoing([]byte(`{"marked":1}`)), m.Answer(&wire.Response{Status: 200, Body: stored}, ResultMeta{Outcome: "replayed"}))
+		written = append(written, m.outgoing([]byte(`{"marked":1}`)), m.Answer(&wire.Response{Status: 200, Body: stored}, ResultMeta{Outcome: "replayed", Note: ReplayNote("e", nil)}))
 	}
 	for _, out := range written {
 		if !json.Valid(OneLine(out)) {

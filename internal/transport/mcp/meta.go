@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"cmp"
+	"strings"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -37,6 +38,17 @@ func (m *Message) WithPosition(h wire.Header) (wire.Header, error) {
 		}
 	}
 	return h, nil
+}
+
+// NameMetaIn adds the name in `_meta` to a refusal of a header whose value WithPosition took from there.
+func (m *Message) NameMetaIn(err error) error {
+	p := problem.From(err)
+	for _, name := range positionNames {
+		if m.meta.get(metaPrefix+name.meta) != nil && strings.Contains(p.Detail, name.header) {
+			return problem.New(p.Code, "%s This call gave it as %s in _meta.", p.Detail, metaPrefix+name.meta)
+		}
+	}
+	return err
 }
 
 // WithKey puts the caller's key in `_meta`, if there is one, into the named header.

@@ -81,8 +81,13 @@ func resultOf(m *Message) (status int, result object) {
 	return http.StatusInternalServerError, result
 }
 
-// ResultMeta is what the sidecar says of a call in its result's `_meta`.
-type ResultMeta struct{ Outcome, Effect, Code string }
+// ResultMeta is what the sidecar says of a call in its result.
+type ResultMeta struct {
+	// These go into `_meta`.
+	Outcome, Effect, Code string
+	// Note is for the model, and goes into the content.
+	Note string
+}
 
 func (m *Message) respond(result object, mark ResultMeta) []byte {
 	meta := slices.Clone(result.child("_meta"))
@@ -95,11 +100,11 @@ func (m *Message) respond(result object, mark ResultMeta) []byte {
 	if m.Version() != "" && result.get("resultType") == nil {
 		result = result.with("resultType", quote("complete"))
 	}
-	return object{{"jsonrpc", quote("2.0")}, {"id", m.id()}, {"result", result.with("_meta", meta.bytes()).bytes()}}.bytes()
+	return object{{"jsonrpc", quote("2.0")}, {"id", m.id()}, {"result", withNote(result, mark.Note).with("_meta", meta.bytes()).bytes()}}.bytes()
 }
 
 func textResult(text string, failed bool) object {
-	return object{{"content", fmt.Appendf(nil, `[{"type":"text","text":%s}]`, quote(text))}, {"isError", strconv.AppendBool(nil, failed)}}
+	return object{{"content", fmt.Appendf(nil, "[%s]", textItem(text))}, {"isError", strconv.AppendBool(nil, failed)}}
 }
 
 // Refuse gives the tool call a result that a model can read.
@@ -114,7 +119,7 @@ func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
 	if p.Effect != "" {
 		text += " (Effect " + p.Effect + ".)"
 	}
-	return m.respond(textResult(text, true), ResultMeta{outcome, p.Effect, string(p.Code)})
+	return m.respond(textResult(text+earlierCallText(p), true), ResultMeta{Outcome: outcome, Effect: p.Effect, Code: string(p.Code)})
 }
 
 // Answer responds to the tool call with an answer from the ledger, a lookup or a person. An answer that is not a tool's
