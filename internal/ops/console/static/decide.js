@@ -3,7 +3,7 @@ import { get, post, Problem } from "./api.js";
 import { ask, field, toast } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { sentence } from "./format.js";
-import { badge, body, callLine, headers, prose, stateBadge, stateOf } from "./parts.js";
+import { badge, body, callLine, differences, headers, lastRefusal, prose, stateBadge, stateOf } from "./parts.js";
 
 const button = (action, text, open, kind = "") =>
   h(`button.${kind}`, { type: "button", "data-key": action, "data-action": action, onclick: () => open().catch((problem) => toast(problem.message)) }, text);
@@ -25,8 +25,8 @@ async function decide(seen, { call, effect, fields, send = () => ({}), done, ...
   const act = async (who, values) => {
     checkState();
     try {
-      await post(["effects", e.id, call], { ...who, ...send(values), version: e.version });
-      return done;
+      const answer = await post(["effects", e.id, call], { ...who, ...send(values), version: e.version });
+      return answer.changed === false ? answer.detail : done;
     } catch (problem) {
       if (problem.code === "wrong-state") {
         e = await get(["effects", e.id]);
@@ -68,6 +68,25 @@ const didNotHappen = (e, text) => resolve(e, "rejected", text, {
 
 const undone = (e) => resolve(e, "undone", "I undid it by hand", { title: "Record that it is undone?", effect: "No undo is sent for it, and its run goes on unwinding." });
 const kept = (e) => resolve(e, "kept", "Let it stand", { title: "Give up its undo?", effect: "The effect stands for good, and its run goes on unwinding." });
+
+const reversed = (e) => resolve(e, "undone", "I undid it by hand", {
+  title: "Record that it is undone?", danger: true,
+  effect: "Nothing is sent, so reverse it at the upstream first. Its key is freed, and the same call is then sent as a new effect. An abort no longer undoes it.",
+});
+
+function allowRepeat(e) {
+  const refused = lastRefusal(e, "possible-duplicate");
+  const place = e.run ? `in run ${e.run}${e.scope || e.step ? ` and scope ${e.scope || e.step}` : ""}` : "outside a run";
+  return button("repeat", "Allow a repeat", () => decide(e, {
+    title: "Allow one repeat?", verb: "Allow one repeat", danger: true, call: "repeat", done: `Allowed one repeat of ${e.route}.`,
+    effect: [
+      `Nothing is sent now. The next call ${place} that is equal or similar to this one is sent, so ${e.route} then happens a second time. `,
+      `That call may be a blind retry${e.keying === "caller" ? ", unless it has this effect's key" : ""}. `,
+      `It must still pass the route's guards${e.run ? ", and the run must be open" : ""}. Only one call gets through, and you cannot take this back.`,
+    ],
+    fields: refused?.differences && h("div.shown", differences(refused.differences)),
+  }));
+}
 
 async function steer(id, call, body) {
   const run = await post(["runs", id, call], body, { wait: "3s" });
@@ -115,6 +134,8 @@ export function effectButtons(e) {
   if (e.state === "unknown") return [happened(e, "It happened"), didNotHappen(e, "It did not happen")];
   if (e.state === "stuck" && e.deferred) return [...retries, happened(e, "I did it by hand"), didNotHappen(e, "Leave it out")];
   if (e.state === "stuck") return [...retries, undone(e), kept(e)];
+  if (e.state === "done" && !e.read) return [e.can_repeat && allowRepeat(e), reversed(e)];
+  if (e.can_repeat) return [allowRepeat(e)];
   return { held: [approve(e), deny(e)], approved: [deny(e)] }[stateOf(e)] ?? [];
 }
 

@@ -5,8 +5,7 @@ import { prose, toneOf } from "./parts.js";
 
 const refusals = {
   "key-reused": "it had this key, and asked for something else",
-  "key-changed": "it was the same call under another key",
-  "possible-duplicate": "it was the same call, except for a header or the place that it went to",
+  "possible-duplicate": "it was like the first call",
   "credentials-changed": "it had this key, and other credentials",
   "in-flight": "the first call had not ended",
   "outcome-unknown": "the first call may have taken effect",
@@ -18,7 +17,7 @@ const refusals = {
 function repeatEvent(line, effect) {
   const times = line.count > 1 ? ` ×${number(line.count)}` : "";
   const from = line.run && line.run !== effect.run ? ` (in run ${line.run})` : "";
-  const why = line.code ? [line.code, refusals[line.code]].filter(Boolean).join(": ") : "it had the same key, so it got the answer on record and was not sent";
+  const why = line.code ? [line.code, line.why ?? refusals[line.code]].filter(Boolean).join(": ") : "it was the same call, so it got the answer on record and was not sent";
   return { at: line.at, what: (line.code ? "retry refused" : "retry replayed") + times, reason: why + from, repeat: line, tone: line.code ? "refused" : "replay" };
 }
 

@@ -34,6 +34,18 @@ export const empty = (sign, title, ...text) => h("div.panel.empty", h("div.sign"
 export const panel = (title, ...content) => h("section.panel", h("h2", title), content);
 export const facts = (pairs) => h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 
+const differingValue = (kind, text) => h("td", text ? h(`code.chip.${kind}`, text) : h("span.dim", "absent"));
+
+// differences puts a refused call beside the first call, field by field.
+export function differences(list) {
+  const hasKinds = list.some((d) => d.why);
+  const columns = ["Place", "The first call", "The refused call", ...(hasKinds ? ["Difference"] : [])];
+  return h("table.differences", h("thead", h("tr", columns.map((c) => h("th", { scope: "col" }, c)))),
+    h("tbody", list.map((d) => h("tr", h("td", h("code", d.place)), differingValue("good", d.was), differingValue("bad", d.now), hasKinds && h("td.dim", d.why)))));
+}
+
+export const lastRefusal = (e, code) => e.repeats?.lines.findLast((line) => line.code === code);
+
 export const tabs = (label, choices, current, link) =>
   h("nav.tabs", { "aria-label": label }, choices.map(([value, text]) => h("a", { href: link(value), "aria-current": value === current && "true" }, text)));
 

@@ -3,19 +3,20 @@ import { effectButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, story } from "../events.js";
 import { fromNow, number, plural, sentence } from "../format.js";
-import { address, badge, body, callLine, facts, headers, heading, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
+import { address, badge, body, callLine, differences, facts, headers, heading, lastRefusal, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
 
 // verdictOf answers the first question that anyone has: did it happen?
 function verdictOf(e) {
   const why = e.reason ? sentence(e.reason) : "";
   const recovered = e.history.findLast((event) => event.what === "recovered");
+  const undoneBy = e.history.findLast((event) => event.what === "undone")?.by;
   switch (stateOf(e)) {
     case "done": return ["It happened", recovered ? `${recovered.by ? `${recovered.by} said so` : "A lookup found it"}, after its outcome had been unknown.` : `The upstream answered ${e.status}.`];
     case "rejected": return ["It did not happen", why];
     case "unknown": return ["It may or may not have happened", `${why} Check the upstream, then say what you found.`];
     case "sending": return ["It is being sent", "The upstream has not answered yet."];
     case "undoing": return ["It happened, and is being undone", "Its run was aborted."];
-    case "undone": return ["It happened, and was undone", "Its run was aborted."];
+    case "undone": return ["It happened, and was undone", undoneBy ? `${undoneBy} said that it was undone by hand.` : "Its run was aborted."];
     case "stuck": return [e.deferred ? "It was deferred, and its send failed" : "It happened, and its undo failed", why];
     case "held": return ["It has not been sent, and waits for approval", `${why} That runs out ${fromNow(e.approval.until)}.`];
     default: return ["It has not been sent yet", why];
@@ -29,7 +30,7 @@ function keyStory({ keying, key_source: source, run }) {
     case "business": return ["The route takes its key from the call, which gave ", values ?? "a value", ". Any call that gives the same is a retry of this one."];
     case "derived": return [
       source?.setting === "auto" ? `The caller sent no ${source.header}, so the key was derived. ` : "The route derives its keys, and ignores the caller's. ",
-      run ? "A call with the same run, step and request is a retry of this one." : "Until this expires, the same request outside a run is a retry of this one.",
+      run ? `A call with the same run, ${source?.setting === "auto" ? "scope" : "step"} and request is a retry of this one.` : "Until this expires, the same request outside a run is a retry of this one.",
     ];
     default: return `${source?.setting === "auto" ? "The caller sent no key, and its method is safe to repeat" : "The route has no key"}, so each call is its own effect.`;
   }
@@ -38,14 +39,20 @@ function keyStory({ keying, key_source: source, run }) {
 const keyPanel = (e) => panel("Why it has this key", h("p.note", keyStory(e)),
   facts([["Route setting", e.key_source && h("code", `key: ${e.key_source.setting}`)], ["Key for the upstream", h("code", e.key)]]));
 
-const value = (kind, text) => h("td", text ? h(`code.chip.${kind}`, text) : h("span.dim", "absent"));
+const effectLink = (id) => id && h("a", { href: address(["effects", id]) }, h("code", id));
+
+function duplicatePanel(e) {
+  const line = lastRefusal(e, "possible-duplicate");
+  return line && panel(["A possible duplicate was stopped", h("small", "The latest such call was refused ", when(line.last), ", and was not sent.")],
+    h("p.note", `It was taken for a duplicate because ${line.why ?? "it was like the first call"}.`),
+    line.differences && differences(line.differences));
+}
 
 function reusePanel(e) {
-  const line = e.repeats?.lines.findLast((l) => l.code === "key-reused");
+  const line = lastRefusal(e, "key-reused");
   return line && panel(["Its key was reused", h("small", "The latest such call was refused ", when(line.last), ", and was not sent.")],
     line.differences
-      ? h("table.differences", h("thead", h("tr", ["Place", "The first call", "The refused call"].map((c) => h("th", { scope: "col" }, c)))),
-        h("tbody", line.differences.map((d) => h("tr", h("td", h("code", d.place)), value("good", d.was), value("bad", d.now)))))
+      ? differences(line.differences)
       : h("p.note.dim", "The difference cannot be shown. It lies in a hidden value, or the calls were too large or too many to compare."),
     line.more > 0 && h("p.note.dim", `They also differ in ${plural(line.more, "other place")}.`));
 }
@@ -67,13 +74,15 @@ export async function effectPage({ id }) {
     heading([e.route, stateBadge(e)], callLine(e)),
     h(`div.verdict.${toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail))), h("div.buttons", effectButtons(e))),
     h("div.columns",
-      h("div", reusePanel(e), panel("History", story(eventsOf(e))),
+      h("div", duplicatePanel(e), reusePanel(e), panel("History", story(eventsOf(e))),
         panel(["Request", callLine(e)], body(e.request), headers(e.request)),
         answerPanel("Answer", e.response) ?? panel("Answer", h("p.note.dim", "None is on record.")),
         answerPanel("Read before the call", e.before), answerPanel("Read before the undo", e.current)),
       h("div", panel("Details", facts([
         ["Sent", plural(e.sends, "time")], ["Retries", e.repeats && `${number(e.repeats.replayed)} replayed, ${number(e.repeats.refused)} refused`],
-        [runs.length > 1 ? "Runs" : "Run", runs.length > 0 && runs.map((run, i) => [i > 0 && ", ", runLink(run)])], ["Step", e.step],
+        [runs.length > 1 ? "Runs" : "Run", runs.length > 0 && runs.map((run, i) => [i > 0 && ", ", runLink(run)])], ["Step", e.step], ["Scope", e.scope],
+        ["Repeat", e.repeat_allowed && !e.repeated_by && "Allowed, and not yet made"], ["Repeated by", effectLink(e.repeated_by)],
+        ["Repeat of", effectLink(e.repeat_of)], ["Follows", effectLink(e.follows)],
         ["Route", h("a", { href: address(["effects"], { route: e.route }) }, e.route)], ["Claimed", when(e.created_at)], ["Expires", e.expires_at && when(e.expires_at)],
         ["Trace", traceOf(e)], ["Effect", h("code", e.id)],
       ])), keyPanel(e))),
