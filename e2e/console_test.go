@@ -152,6 +152,11 @@ func TestTheDemoLeavesAFilledConsoleOpen(t *testing.T) {
 	if waiting.Unknown.Count != 1 || waiting.Stuck.Count != 1 || waiting.Held.Count != 1 || len(waiting.StuckRuns) != 1 {
 		t.Errorf("what waits is %+v", waiting)
 	}
+	var lima admin.RunDetail
+	testbed.Send(t.Context(), nil, "GET", base+"v1/runs/trip-lima", "", "Authorization", "Bearer "+session.Token).Is(t, http.StatusOK, "").Decode(t, &lima)
+	if len(lima.Effects) != 1 || lima.Effects[0].Repeats == nil || lima.Effects[0].Repeats.Lines[0].Code != "possible-duplicate" {
+		t.Errorf("the run with a reworded booking is %+v", lima)
+	}
 	if err = cmd.Process.Signal(os.Interrupt); err == nil {
 		err = cmd.Wait()
 	}

@@ -27,13 +27,14 @@ func TestTheDemoShowsHarmWithoutTheSidecarAndNoneWithIt(t *testing.T) {
 	}
 
 	var rows []string
-	for _, row := range regexp.MustCompile(`(?m)^ +with(out)? the sidecar +\d+ +\d+ +\d+ +\w+`).FindAllString(out, -1) {
+	for _, row := range regexp.MustCompile(`(?m)^ +with(out)? the sidecar +(\d+ +){2,3}\w+`).FindAllString(out, -1) {
 		rows = append(rows, strings.Join(strings.Fields(row), " "))
 	}
 	want := []string{ // frozen, bookings, mails
 		"without the sidecar 17000 2 2 WRONG", "with the sidecar 8500 1 1 ok",
 		"without the sidecar 8500 0 0 WRONG", "with the sidecar 0 0 0 ok",
 		"without the sidecar 17000 2 1 WRONG", "with the sidecar 8500 1 1 ok",
+		"without the sidecar 3 430 WRONG", "with the sidecar 2 230 ok", // refunds, refunded
 	}
 	if !slices.Equal(rows, want) {
 		t.Errorf("the demo printed\n%s\nwant the rows %q", out, want)

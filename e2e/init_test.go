@@ -48,10 +48,15 @@ func TestInitWritesAShortConfigThatGuardsACall(t *testing.T) {
 	s.Serve()
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "executed")
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "replayed")
-	api.Saw(t, "POST /orders")
+	s.Call("POST", "/api/orders", firstRefund, inAttempt("r", "1")...).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/orders", rewordedRefund, inAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
+	api.Saw(t, "POST /orders", "POST /orders")
+	if strings.Contains(written, " key: [") || strings.Contains(written, "on_change") {
+		t.Errorf("the config suggests a key setting:\n%s", written)
+	}
 
-	s.Configure(strings.NewReplacer("# unmatched:", "unmatched:", "# key:", "key:", "# upstream_key:", "upstream_key:", "# undo:", "undo:", "#   request:", "  request:").Replace(written))
-	if out, err := s.Command("check"); err != nil || !strings.Contains(out, "[request.body.order_id]  same key, hold  DELETE /orders/") {
+	s.Configure(strings.NewReplacer("# unmatched:", "unmatched:", "# upstream_key:", "upstream_key:", "# undo:", "undo:", "#   request:", "  request:").Replace(written))
+	if out, err := s.Command("check"); err != nil || !strings.Contains(out, "auto  same key, hold  DELETE /orders/") {
 		t.Errorf("with its comments made settings, check gave %s (error: %v)", out, err)
 	}
 }

@@ -15,8 +15,8 @@ func demoCommand() *cobra.Command {
 	var console bool
 	cmd := &cobra.Command{
 		Use:   "demo",
-		Short: "Watch an agent book a trip through three faults, without and with the sidecar",
-		Long: "Watch an agent book a trip through three faults, without and with the sidecar.\n" +
+		Short: "Watch an agent work through four faults, without and with the sidecar",
+		Long: "Watch an agent book a trip and refund a guest through four faults, without and with the sidecar.\n" +
 			"The services are built in and count what reaches them. It needs no config, and leaves nothing behind.",
 		Example: "  sidecar demo\n  sidecar demo --console",
 		Args:    cobra.NoArgs,

@@ -68,6 +68,9 @@ func showConsole(ctx context.Context, out io.Writer, s *sidecar, by string) erro
 			held = append(held, t)
 		}
 	}
+	if err := bookTwiceInOtherWords(ctx, s.Addr.String()); err != nil {
+		return err
+	}
 	token, err := app.AdminToken(s.store)
 	if err != nil {
 		return err
@@ -77,6 +80,7 @@ func showConsole(ctx context.Context, out io.Writer, s *sidecar, by string) erro
 		return err
 	}
 	_, err = fmt.Fprintf(out, "\nThe console is open, and three things in it need a person:\n\n  %s\n\n"+
+		"The run trip-lima has a booking whose reworded retry was refused as a possible duplicate.\n"+
 		"The link works once. For another: sidecar console --admin-listen %s --store-dir %q\nCtrl-C stops the demo and removes its data.\n",
 		link.URL, s.AdminAddr, s.store)
 	if err != nil {

@@ -9,7 +9,6 @@ routes:
   - name: freeze-budget
     upstream: finance
     match: POST /freezes
-    key: [request.body.trip]
     wait: 0s
     approval:
       when: request.body.amount > 10000

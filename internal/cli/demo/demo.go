@@ -1,4 +1,4 @@
-// Package demo is `sidecar demo`. It books a trip against built-in services, without and with a real sidecar,
+// Package demo is `sidecar demo`. It books a trip and refunds a guest against built-in services, without and with a real sidecar,
 // and prints what those services counted.
 package demo
 
@@ -16,7 +16,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 )
 
-// scenario is one trip with one fault.
+// scenario is one task with one fault.
 type scenario struct {
 	title string
 	fault fault
@@ -29,6 +29,7 @@ const (
 	responseLost fault = iota
 	hotelRefuses
 	hotelBooksAndFails
+	modelRewords
 )
 
 func scenarios() []scenario {
@@ -37,6 +38,10 @@ func scenarios() []scenario {
 		{"The agent misses the last answer, and starts over.", responseLost, oneTrip},
 		{"The hotel refuses the booking, and the agent aborts its run.", hotelRefuses, counts{}},
 		{"The hotel books the room but answers 502, and the agent starts over.", hotelBooksAndFails, oneTrip},
+		{
+			fmt.Sprintf("A model refunds %d, retries in other words, and then refunds another %d.", nightRefund, breakfastRefund),
+			modelRewords, counts{refunds: 2, refunded: nightRefund + breakfastRefund},
+		},
 	}
 }
 
@@ -71,15 +76,19 @@ func play(ctx context.Context, f fault, withSidecar bool) (_ counts, err error) 
 	}
 	defer upstreams.stop()
 	a := &agent{address: upstreams.address, run: tripRun, loseResponse: f == responseLost}
+	configText, task := examples.Travel, a.bookTrip
+	if f == modelRewords {
+		configText, task = refundsConfig, a.refundGuest
+	}
 	if withSidecar {
-		s, startErr := startSidecar(ctx, examples.Travel, upstreams.address)
+		s, startErr := startSidecar(ctx, configText, upstreams.address)
 		if startErr != nil {
 			return counts{}, startErr
 		}
 		defer func() { err = errors.Join(err, s.stop()) }()
 		a.address = s.Addr.String()
 	}
-	err = a.bookTrip(ctx)
+	err = task(ctx)
 	return upstreams.counts(), err
 }
 

@@ -15,8 +15,7 @@ func report(out io.Writer, results []result) error {
 	var wrongWithout, wrongWith int
 	for i, r := range results {
 		fmt.Fprintf(&text, "\n%d. %s\n", i+1, r.title)
-		fmt.Fprintf(&text, "   %-19s  %6s  %8s  %5s\n", "", "frozen", "bookings", "mails")
-		text.WriteString(row("without the sidecar", r.without, r.want) + row("with the sidecar", r.with, r.want))
+		text.WriteString(r.table())
 		if r.without != r.want {
 			wrongWithout++
 		}
@@ -25,7 +24,8 @@ func report(out io.Writer, results []result) error {
 		}
 	}
 	fmt.Fprintf(&text, "\nWrong without the sidecar: %d of %d. Wrong with it: %d of %d.\n", wrongWithout, len(results), wrongWith, len(results))
-	text.WriteString("The agent's code was the same. The sidecar's config is examples/travel/sidecar.yaml.\n")
+	text.WriteString("The agent's code was the same. The trip's config is examples/travel/sidecar.yaml.\n")
+	text.WriteString("The refunds' route has only `match: POST /refunds`, and no key setting.\n")
 	_, err := io.WriteString(out, text.String())
 	if wrongWith > 0 {
 		return errors.Join(errors.New("the counts with the sidecar are wrong"), err)
@@ -33,8 +33,16 @@ func report(out io.Writer, results []result) error {
 	return err
 }
 
-func row(label string, got, want counts) string {
-	return fmt.Sprintf("   %-19s  %6d  %8d  %5d   %s\n", label, got.frozen, got.bookings, got.mails, verdict(got, want))
+// table has the columns that the scenario's task can change.
+func (r result) table() string {
+	const line = "   %-19s  %s   %s\n"
+	heading, cells := "frozen  bookings  mails", func(c counts) string { return fmt.Sprintf("%6d  %8d  %5d", c.frozen, c.bookings, c.mails) }
+	if r.fault == modelRewords {
+		heading, cells = "refunds  refunded", func(c counts) string { return fmt.Sprintf("%7d  %8d", c.refunds, c.refunded) }
+	}
+	return fmt.Sprintf("   %-19s  %s\n", "", heading) +
+		fmt.Sprintf(line, "without the sidecar", cells(r.without), verdict(r.without, r.want)) +
+		fmt.Sprintf(line, "with the sidecar", cells(r.with), verdict(r.with, r.want))
 }
 
 func verdict(got, want counts) string {
@@ -50,6 +58,11 @@ func verdict(got, want counts) string {
 	}
 	if got.mails > want.mails {
 		harm = append(harm, "extra mail")
+	}
+	if got.refunds > want.refunds {
+		harm = append(harm, "extra refund")
+	} else if got.refunds < want.refunds {
+		harm = append(harm, "a refund is missing")
 	}
 	return "WRONG: " + cmp.Or(strings.Join(harm, ", "), "the trip is not complete")
 }

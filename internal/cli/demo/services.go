@@ -11,7 +11,7 @@ import (
 )
 
 // counts is what the services hold after a scenario.
-type counts struct{ frozen, bookings, mails int }
+type counts struct{ frozen, bookings, mails, refunds, refunded int }
 
 // services are a travel policy, a finance system, a hotel, a card processor and a mail server. None deduplicates.
 type services struct {
@@ -24,8 +24,9 @@ type services struct {
 	freezes       map[string]int // amounts, by id
 	bookings      map[string]booking
 	mails         int
-	hotelFailed   bool // the hotel has had its one 502
-	refundRefused bool // the card processor has refused its one refund
+	refunds       []int // amounts
+	hotelFailed   bool  // the hotel has had its one 502
+	refundRefused bool  // the card processor has refused its one refund
 }
 
 type booking struct {
@@ -83,7 +84,10 @@ func (s *services) stop() { _ = s.server.Close() }
 func (s *services) counts() counts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	c := counts{bookings: len(s.bookings), mails: s.mails}
+	c := counts{bookings: len(s.bookings), mails: s.mails, refunds: len(s.refunds)}
+	for _, amount := range s.refunds {
+		c.refunded += amount
+	}
 	for _, amount := range s.freezes {
 		c.frozen += amount
 	}
@@ -150,11 +154,13 @@ func (s *services) charge(r request) (int, any) {
 	return http.StatusGatewayTimeout, object{"error": "the card network did not answer in time"}
 }
 
-func (s *services) refund(request) (int, any) {
-	if !s.refundRefused {
+// refund refuses the first undo of a charge, so that the console has a stuck run to show.
+func (s *services) refund(r request) (int, any) {
+	if s.fault != modelRewords && !s.refundRefused {
 		s.refundRefused = true
 		return http.StatusForbidden, object{"error": "refunds are locked while the day is closed"}
 	}
+	s.refunds = append(s.refunds, r.body.Amount)
 	return http.StatusCreated, object{"id": "re_" + s.newID()}
 }
 

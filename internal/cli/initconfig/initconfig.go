@@ -133,12 +133,10 @@ func (p *yamlWriter) example(name, url string) {
     # unmatched: guard
 
 # A call that matches a route happens once, however often it is retried. The first match wins.
+# A route needs no key: an equal retry gets the first answer, and a reworded one is refused.
 routes:
   - name: create-order
     match: POST /orders
-
-    # What makes two calls the same effect. Without this: the Idempotency-Key, or else equal content.
-    # key: [request.body.order_id]
 
     # If the API deduplicates by a key, a call whose answer was lost can be sent again.
     # upstream_key: {header: Idempotency-Key, ttl: 24h}

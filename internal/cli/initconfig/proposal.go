@@ -109,8 +109,7 @@ func (d *apiProposal) writeRoutes(p *yamlWriter) {
 # These routes are proposals. Read each line marked REVIEW, and remove the "# " from what you accept.
 # No undo is switched on until you do.
 #
-# With no key from the caller, an equal POST or PATCH in one run and step, or within 10 minutes outside
-# a run, is taken for a retry. Where something names the effect, say so: key: [request.body.order_id]`)
+# A route needs no key: an equal retry gets the first answer, and a reworded one is refused.`)
 	if d.count(func(r *route) bool { return r.keyIn != "" }) > 0 {
 		p.line("# Set each upstream_key's ttl to how long the API keeps a key. It is short because that is not described.")
 	}
