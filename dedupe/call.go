@@ -64,7 +64,9 @@ type Caller struct {
 	HungUp func() bool
 }
 
-func (c *call) hasHungUp() bool { return c.hungUp != nil && c.hungUp() }
+func (c *call) hasHungUp() bool {
+	return c.hungUp != nil && c.hungUp() && !failpoint.On("overlook-a-caller-that-hung-up")
+}
 
 func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 	now := e.Tasks.Now()
@@ -201,6 +203,9 @@ func (c *call) sleep(effect string, until time.Time) bool {
 func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) error {
 	defer c.span.Child("claim").End()
 	return c.engine.Ledger.Update(func(tx *ledger.Tx) error {
+		if failpoint.On("claim-without-comparing-again") && seen.action == sendCall {
+			c.group = ""
+		}
 		v, err := c.decide(tx.Reader)
 		if err != nil {
 			return err

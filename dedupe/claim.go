@@ -1,7 +1,6 @@
 package dedupe
 
 import (
-	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -96,7 +95,7 @@ func (c *call) draft(v verdict) draft {
 			Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock,
 			Account: c.account, Values: c.values, Group: c.group,
 		},
-		Footprint: ledger.Footprint{Follows: v.follows}, Receipts: []ledger.Receipt{c.receipt}, Secrets: c.secretDigests(),
+		Footprint: ledger.Footprint{Follows: v.follows, FollowsAfter: v.followsAfter}, Receipts: []ledger.Receipt{c.receipt}, Secrets: c.secretDigests(),
 	}}
 	if c.keyKind == lifecycle.CallerKey {
 		d.Alias = c.alias
@@ -119,7 +118,9 @@ func (c *call) draft(v verdict) draft {
 		if v.equal && v.action != requestApproval && prior.Approval.Is(lifecycle.ApprovalGiven, now) {
 			d.Approval, d.Denial = prior.Approval, prior.Denial
 		}
-		d.Follows = cmp.Or(d.Follows, prior.Follows)
+		if d.Follows == "" {
+			d.Follows, d.FollowsAfter = prior.Follows, prior.FollowsAfter
+		}
 		alone := prior.InRun(c.Run) && !prior.IsShared(c.Run) || c.Run == "" && len(prior.Runs) == 0
 		needsApproval := v.action == requestApproval || prior.Approval.Status != ""
 		d.inherits = prior.Run == c.Run && alone && (!needsApproval || v.equal && prior.Approval.Status != lifecycle.ApprovalDenied)

@@ -35,9 +35,10 @@ type verdict struct {
 	settleOnly bool
 	// overwritten is set on an unknown effect that a later write has followed, and on a PUT or a DELETE that this call differs from.
 	overwritten bool
-	// repeats is the effect that a new call does again on purpose. follows is the id of an overridden one that it does again.
+	// repeats is the effect that a new call does again on purpose.
 	repeats *ledger.Effect
-	follows string
+	// follows and followsAfter are as in ledger.Footprint.
+	follows, followsAfter string
 
 	// request is the call's own approval request, if it has one. competing are the other requests under its key.
 	request   *ledger.Effect

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -18,7 +17,7 @@ func (e *Engine) markDeleted(tx *ledger.Tx, effect *ledger.Effect, account ledge
 	deletion := e.partOf(account, change{kind: deleted, resource: r.String()}).hash
 	tx.MarkWritten(effect, deletion)
 	maker, err := tx.LastWrite(e.partOf(account, change{kind: made, resource: r.String()}).hash)
-	if r.Query == "" && (maker != nil || slices.Contains(effect.Made, deletion) || failpoint.On("override-below-a-path-that-no-effect-made")) {
+	if r.Query == "" && (maker != nil || slices.Contains(effect.Made, deletion)) {
 		tx.MarkWritten(effect, e.partOf(account, change{kind: emptied, resource: r.String()}).hash)
 	}
 	effect.RememberFor = cmp.Or(e.Policy().Upstream(route.Upstream.Name), route.Upstream).LongestTTL() // a stored route's upstream knows no other routes
@@ -28,17 +27,22 @@ func (e *Engine) markDeleted(tx *ledger.Tx, effect *ledger.Effect, account ledge
 // NoteUnguardedDelete records a DELETE that matched no route, and has succeeded with this status. Otherwise a call
 // that makes the thing again would be given the deleted one.
 func (e *Engine) NoteUnguardedDelete(call *policy.Call, status int) error {
+	return e.Ledger.Update(e.deletionBy(call, status))
+}
+
+// deletionBy gives a write that records a deletion as a fact of its own, which no effect's later state can change.
+func (e *Engine) deletionBy(call *policy.Call, status int) func(*ledger.Tx) error {
 	account, deletes := e.accountOfCall(call), call.Route.ResourceAt(call.Request.Target)
 	draft := ledger.Effect{
 		ID: ledger.NewID(e.Tasks), Effect: lifecycle.Effect{State: lifecycle.Done, Result: lifecycle.Result{Status: status}, Send: lifecycle.SendProgress{FirstAt: e.Tasks.Now()}},
 		Call: ledger.Call{Method: http.MethodDelete}, Receipts: []ledger.Receipt{ledger.NewReceipt(call.Run, call.Attempt, call.Invocation, "")},
 	}
-	return e.Ledger.Update(func(tx *ledger.Tx) error {
+	return func(tx *ledger.Tx) error {
 		deletion := draft
 		err := e.markDeleted(tx, &deletion, account, call.Route, deletes)
 		tx.PutTombstone(&deletion, tx.Now)
 		return err
-	})
+	}
 }
 
 // MarkDeletedByUndo records that a step of an effect's undo has succeeded. The effect must be put afterwards.

@@ -162,8 +162,9 @@ func (e *Engine) markConfirmed(tx *ledger.Tx, effect *ledger.Effect, f *footprin
 			tx.MarkWritten(effect, e.partOf(account, change{kind: made, resource: r.String()}).hash)
 		}
 	}
-	if f.deletes != nil {
-		return e.markDeleted(tx, effect, account, f.route, *f.deletes)
+	if r := f.deletes; r != nil {
+		displaced := []change{{kind: deleted, resource: r.String()}, {kind: emptied, resource: r.String()}}
+		return cmp.Or(e.markWrites(tx, effect, account, displaced, nil, false), e.markDeleted(tx, effect, account, f.route, *r))
 	}
 	return e.markWrites(tx, effect, account, watched, f.sets, late)
 }

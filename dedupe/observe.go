@@ -61,7 +61,7 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 			s.effect = v.effect.ID
 			return cmp.Or(err, tx.Apply(v.effect, lifecycle.SendAgain{Claim: s.claim, Why: lifecycle.Repeatable}))
 		}
-		d := c.draft(verdict{follows: v.follows})
+		d := c.draft(verdict{follows: v.follows, followsAfter: v.followsAfter})
 		s.effect, d.Undoable, d.Credentials = d.ID, false, nil
 		tx.Attach(&d.Effect, e.Ledger.SealRequest(d.ID, compared))
 		tx.Join(&d.Effect, v.run, "")

@@ -58,7 +58,7 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 	case c.mayAccumulate():
 		m.why = later + " has changed that since, and a number that is patched again may be an increment"
 	default:
-		m.treatment = treatAsNew
+		m.treatment, m.overriddenBy = treatAsNew, o.by.ID
 	}
 	return m, nil
 }
@@ -72,7 +72,7 @@ func (c *call) mayAccumulate() bool {
 // key is always sent, and then finds nothing, so restarted code is never given a deletion.
 func (c *call) isRestarting(e *ledger.Effect, o *override) bool {
 	caughtUp := e.GivenToInvocation(c.receipt) && (o.kind.isDeletion() || o.by.GivenToInvocation(c.receipt))
-	return !o.isByUndo() && !caughtUp && e.GivenEarlierWith(o.by, c.receipt)
+	return !o.isByUndo() && !caughtUp && e.GivenEarlierWith(o.by, c.receipt) && !failpoint.On("send-restarted-steps-again")
 }
 
 // earliestNotGiven gives restarted code the effects of "create, delete, create" in the order in which they were made.
@@ -82,7 +82,14 @@ func (c *call) earliestNotGiven(r ledger.Reader, e *ledger.Effect) (*ledger.Effe
 			break
 		}
 		earlier, err := r.Effect(e.Follows)
-		if earlier == nil || !earlier.State.In(lifecycle.Done, lifecycle.Deferred) || earlier.GivenToInvocation(c.receipt) || !earlier.GivenEarlierWith(e, c.receipt) {
+		if earlier == nil || !earlier.State.In(lifecycle.Done, lifecycle.Deferred) || !earlier.GivenEarlierWith(e, c.receipt) {
+			return e, err
+		}
+		between := earlier
+		if e.FollowsAfter != "" {
+			between, err = r.Effect(e.FollowsAfter)
+		}
+		if between == nil || between.GivenToInvocation(c.receipt) {
 			return e, err
 		}
 		e = earlier
@@ -110,20 +117,31 @@ func (c *call) overrideOf(r ledger.Reader, e *ledger.Effect) (*override, error) 
 // firstOverride looks at the last write of each part.
 func firstOverride(r ledger.Reader, e *ledger.Effect, parts []part) (*override, error) {
 	for _, p := range parts {
-		last, err := r.LastWrite(p.hash)
+		last, err := lastStandingWrite(r, p)
 		if err != nil {
 			return nil, err
 		}
-		if last == nil || last.ID == e.ID || slices.Contains(e.Earlier, last.ID) && !failpoint.On("override-by-an-earlier-write") {
+		if last == nil || last.ID == e.ID || slices.Contains(e.Earlier, last.ID) {
 			continue
 		}
-		o := &override{by: last, kind: p.kind}
 		isLater := !e.State.IsInDoubt() || last.Send.FirstAt.After(e.Send.FirstAt) // an unconfirmed effect has no Earlier yet
-		if isLater && (o.isByUndo() || last.State.Stands() && last.Fingerprint != e.Fingerprint) {
-			return o, nil
+		if isLater && (p.kind.isDeletion() || last.Fingerprint != e.Fingerprint) {
+			return &override{by: last, kind: p.kind}, nil
 		}
 	}
 	return nil, nil
+}
+
+// lastStandingWrite goes back past the writes that were undone or dropped, to the one that they had displaced.
+func lastStandingWrite(r ledger.Reader, p part) (*ledger.Effect, error) {
+	last, err := r.LastWrite(p.hash)
+	for range maxChain {
+		if last == nil || last.State.Stands() || (override{last, p.kind}).isByUndo() {
+			return last, err
+		}
+		last, err = r.Displaced(last, p.hash)
+	}
+	return nil, err
 }
 
 // isOverwritten reports whether sending an unknown effect again under its key could replace a later write, or

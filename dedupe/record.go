@@ -42,11 +42,8 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	}
 	session := engine.newSession(s.bindings.Call, response)
 	end.Undelivered = s.caller == nil || s.withheld || s.caller.missesAnswer()
-	var changes *footprint
-	if end.Outcome == lifecycle.Done && !route.Read {
-		changes = s.footprint(response)
-	}
-	recorded, err := s.write(end, answer, session, changes)
+	markChanges := s.changesOf(end, response)
+	recorded, err := s.write(end, answer, session, markChanges)
 	if err == nil {
 		s.releaseClaim()
 		if !recorded {
@@ -60,11 +57,27 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	engine.Tasks.Go(func() {
 		defer engine.claims.set(s.claim, claimGone)
 		engine.RetryWrite(s.effect, err, func() error {
-			_, err := s.write(end, answer, session, changes)
+			_, err := s.write(end, answer, session, markChanges)
 			return err
 		})
 	})
 	return err
+}
+
+// changesOf gives the write that records what a send has changed at the upstream.
+func (s *send) changesOf(end lifecycle.FinishSend, response *wire.Response) func(*ledger.Tx, *ledger.Effect) error {
+	// A DELETE whose answer was lost finds nothing when it is sent again, and its caller takes that for a success.
+	if c := s.caller; c != nil && c.method() == http.MethodDelete && s.resend != lifecycle.NoResend && (end.Status == http.StatusNotFound || end.Status == http.StatusGone) {
+		write := s.engine.deletionBy(c.Call, end.Status)
+		return func(tx *ledger.Tx, _ *ledger.Effect) error { return write(tx) }
+	}
+	var changes *footprint
+	if end.Outcome == lifecycle.Done && !s.bindings.Call.Route.Read {
+		changes = s.footprint(response)
+	}
+	return func(tx *ledger.Tx, e *ledger.Effect) error {
+		return s.engine.markConfirmed(tx, e, changes, s.resend == lifecycle.Deduplicated || e.State != lifecycle.Sending)
+	}
 }
 
 // footprint gives what a send that is done has changed, or nil if no later call can depend on that.
@@ -82,7 +95,7 @@ func (s *send) footprint(response *wire.Response) *footprint {
 }
 
 // write reports whether the record now has this result. It may not, if this replica's lease has lapsed.
-func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledger.Session, changes *footprint) (recorded bool, err error) {
+func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledger.Session, markChanges func(*ledger.Tx, *ledger.Effect) error) (recorded bool, err error) {
 	var contradiction string
 	var route, run string
 	err = s.engine.Ledger.Change(s.effect, func(tx *ledger.Tx, e *ledger.Effect) error {
@@ -103,8 +116,7 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 		}
 		if event != nil {
 			tx.Attach(e, answer)
-			late := s.resend == lifecycle.Deduplicated || e.State != lifecycle.Sending
-			if err := cmp.Or(tx.SetNewSession(e, cmp.Or(session, e.NewSession)), s.engine.markConfirmed(tx, e, changes, late)); err != nil {
+			if err := cmp.Or(tx.SetNewSession(e, cmp.Or(session, e.NewSession)), markChanges(tx, e)); err != nil {
 				return err
 			}
 		}

@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -51,7 +52,7 @@ func (c *call) decideOnRepeat(r ledger.Reader, v *verdict) (decided bool, err er
 
 // repeatOf gives the effect's repeat, or nil if it has none. A repeat that did not happen, or was undone, does not count.
 func repeatOf(r ledger.Reader, e *ledger.Effect) (*ledger.Effect, error) {
-	if e.Repeat.By == "" {
+	if e.Repeat.By == "" || failpoint.On("repeat-an-effect-twice") {
 		return nil, nil
 	}
 	second, err := r.Effect(e.Repeat.By)

@@ -15,7 +15,9 @@ import (
 func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 	e := v.effect
 	mustWrite := func(v verdict) bool {
-		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || v.effect.Result.Undelivered && e.KeyKind == lifecycle.NoKey)
+		// Without its receipt, restarted code would later be taken to be still catching up, and a new call of its own be replayed.
+		isNewToInvocation := c.Run != "" && c.Invocation != "" && !e.Read && !v.effect.GivenToInvocation(c.receipt)
+		return v.effect.State == lifecycle.Done && (isNewlyShared(v.effect, v.run) || isNewToInvocation || v.effect.Result.Undelivered && e.KeyKind == lifecycle.NoKey)
 	}
 	hasNews := func(v verdict) bool {
 		return mustWrite(v) || v.effect.State == lifecycle.Done && (v.effect.Result.Undelivered || c.needsReceipt(v.effect))

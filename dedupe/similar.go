@@ -30,6 +30,8 @@ type match struct {
 	equal bool
 	// why completes the sentence "It was taken for a duplicate because ...".
 	why string
+	// overriddenBy is the id of the PUT or the PATCH because of which the call is new.
+	overriddenBy string
 }
 
 // sign is evidence that a call is a retry of an effect.
@@ -39,6 +41,7 @@ const (
 	noSign       sign = ""
 	lostAnswer   sign = "the earlier call's answer was lost"
 	otherAttempt sign = "it comes from another attempt"
+	abandoned    sign = "its own caller has given up on it"
 	// awaitingSign is for a send on another replica, whose caller may have hung up. That shows once the send has ended.
 	awaitingSign sign = "the earlier call is still being sent"
 )
@@ -182,8 +185,10 @@ func (c *call) signOfRetry(r ledger.Reader, e *ledger.Effect) (sign, error) {
 	case e.IsLost(), state != claimActive && state != claimRemote, e.State == lifecycle.Sending && c.engine.claims.hasLostCaller(e.Send.Claim):
 		c.foundLost = append(c.foundLost, e.ID)
 		return lostAnswer, nil
-	case c.Attempt != "" && e.NamesAttempt() && (!e.GivenToAttempt(c.receipt) || failpoint.On("compare-with-what-an-attempt-was-given")):
+	case c.Attempt != "" && e.NamesAttempt() && !e.GivenToAttempt(c.receipt):
 		return otherAttempt, nil
+	case c.hasHungUp(): // its retry may have overtaken it
+		return abandoned, nil
 	case state == claimRemote && !e.Send.FirstAt.After(c.arrived):
 		return awaitingSign, nil
 	}
@@ -234,7 +239,7 @@ func (c *call) decideOnMatch(r ledger.Reader, v *verdict, m match) (decided bool
 	}
 	if m.treatment == treatAsNew {
 		if m.equal && v.follows == "" {
-			v.follows = m.effect.ID
+			v.follows, v.followsAfter = m.effect.ID, m.overriddenBy
 		}
 		return false, nil
 	}

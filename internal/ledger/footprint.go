@@ -14,8 +14,8 @@ type Footprint struct {
 	Made []Hash
 	// Earlier are the writes that came before the effect, and so do not override it.
 	Earlier []string
-	// Follows is the overridden effect that this one did again, or "".
-	Follows string
+	// Follows is the overridden effect that this one did again, or "". FollowsAfter is the write between the two, unless that was a deletion.
+	Follows, FollowsAfter string
 	// RememberFor is set once the effect has deleted something, and is how long that must be known.
 	RememberFor time.Duration
 }
@@ -25,7 +25,7 @@ func (f *Footprint) fields(c *codec) {
 		list(c, hashes, func(h *Hash, c *codec) { text(c, h) })
 	}
 	(*idList)(&f.Earlier).fields(c)
-	text(c, &f.Follows)
+	text(c, &f.Follows, &f.FollowsAfter)
 	number(c, &f.RememberFor)
 }
 

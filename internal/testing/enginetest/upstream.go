@@ -15,10 +15,11 @@ import (
 
 // Reply is what the upstream does with one request, after Delay.
 type Reply struct {
-	Status int
-	Body   string
-	Err    error
-	Delay  time.Duration
+	Status   int
+	Body     string
+	Location string
+	Err      error
+	Delay    time.Duration
 }
 
 var (
@@ -56,8 +57,12 @@ func (u *Upstream) Send(req upstream.Request) (*upstream.Answer, error) {
 	if reply.Err != nil {
 		return nil, reply.Err
 	}
+	header := wire.Header{}.With("Content-Type", "application/json")
+	if reply.Location != "" {
+		header = header.With("Location", reply.Location)
+	}
 	return &upstream.Answer{
-		Status: reply.Status, Header: wire.Header{}.With("Content-Type", "application/json"),
+		Status: reply.Status, Header: header,
 		Size: int64(len(reply.Body)), Buffered: true, Body: io.NopCloser(strings.NewReader(reply.Body)),
 	}, nil
 }

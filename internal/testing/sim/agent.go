@@ -35,6 +35,9 @@ type agent struct {
 type intent struct {
 	guards
 	name, route, ref, account string
+	// amount and wanted are set for a model's refund. wanted is how many things it has asked for on purpose.
+	amount, wanted int
+	sends          int
 	// firstCall has the turn at which each agent first asked.
 	firstCall map[*agent]int
 }
@@ -139,12 +142,12 @@ func (w *world) request(a *agent, in *intent) *wire.Request {
 }
 
 // match is what the proxy does with a request before the engine sees it.
-func match(p *process, req *wire.Request, run string) *policy.Call {
+func match(p *process, req *wire.Request, at wire.Position) *policy.Call {
 	candidates := policy.Candidates(p.engine.Policy().Upstreams(), req)
 	if len(candidates) == 0 {
 		return nil
 	}
-	matched, _ := policy.Choose(candidates, wire.Position{Run: run}) // it fails only on a body past its limit
+	matched, _ := policy.Choose(candidates, at) // it fails only on a body past its limit
 	return matched
 }
 
@@ -163,7 +166,7 @@ func (w *world) attempt(a *agent, in *intent) (again bool) {
 	var result dedupe.Result
 	w.note("%s: calls for %s with %s", a.name, in.name, c.request.Body)
 	answered := w.ask(c, timeout, func(p *process) {
-		result = p.engine.Handle(match(p, c.request, a.run), dedupe.Caller{})
+		result = p.engine.Handle(match(p, c.request, wire.Position{Run: a.run}), dedupe.Caller{})
 		w.checkResult(c, result)
 	})
 	if in.route == "keyless" {
@@ -190,7 +193,7 @@ func (w *world) stray(a *agent) {
 		&wire.Request{Method: http.MethodPost, Target: "/plain/other", Body: []byte(`{"ref":"a"}`)},
 		&wire.Request{Method: http.MethodPost, Target: "/mail", Body: []byte(`{"draft":true}`)})
 	w.ask(nil, longTimeout, func(p *process) {
-		if matched := match(p, req, a.run); matched != nil {
+		if matched := match(p, req, wire.Position{Run: a.run}); matched != nil {
 			w.broke(transparent, "route %s took %s %s %s", matched.Route.Name, req.Method, req.Target, req.Body)
 		}
 	})

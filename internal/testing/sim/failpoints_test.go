@@ -63,6 +63,12 @@ var plantedFaults = []plantedFault{
 	{"send-with-a-lapsed-lease", "", []string{onDiskFirst, oneAtATime, atMostOnce}},
 	{"take-a-silent-replica-for-a-restarted-one", "looked,replicas", []string{atMostOnce, neverGuess, nothingLeftBehind}},
 	{"claim-an-undo-with-no-fence", "keyed,replicas", []string{atMostOnce, onDiskFirst, neverGuess}},
+	{"replay-a-similar-call", "auto", []string{nothingSwallowed}},
+	{"claim-without-comparing-again", "auto", []string{atMostOnce}},
+	{"overlook-a-caller-that-hung-up", "auto", []string{atMostOnce}},
+	{"repeat-an-effect-twice", "auto", []string{atMostOnce}},
+	{"replay-an-overridden-effect", "auto", []string{nothingSwallowed, atMostOnce}},
+	{"send-restarted-steps-again", "auto", []string{nothingSwallowed, atMostOnce}},
 	{"leave-a-dead-replica-run", "", []string{nothingLeftBehind}},
 }
 

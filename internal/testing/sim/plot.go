@@ -19,7 +19,14 @@ func (w *world) direct() {
 			a.run = fmt.Sprint("run-", i+1)
 		}
 		w.agents = append(w.agents, a)
-		w.actor(func() { w.play(a) })
+		play := w.play
+		if w.isKeyless() {
+			play = w.playChat
+			if a.run != "" && w.chance(0.4) {
+				play = w.playScript
+			}
+		}
+		w.actor(func() { play(a) })
 	}
 	for extra := w.rng.IntN(3); w.actors > 0 || extra > 0; {
 		w.sleep(w.upTo(3 * time.Second))

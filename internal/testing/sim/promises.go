@@ -74,7 +74,10 @@ func (w *world) checkSend(p *packet) {
 			return
 		}
 		p.call.sends++
-		if want := p.call.request; p.Target != want.Target || string(p.Body) != string(want.Body) || p.Header.Get("Authorization") != want.Header.Get("Authorization") {
+		in.sends++
+		// A reworded call has the first one sent again under its key, to find out whether that happened.
+		isFirstRequest := w.isKeyless() && e.Send.Resend == lifecycle.Deduplicated && !w.firstAsked[requestLine(p.Request)].IsZero()
+		if want := p.call.request; !isFirstRequest && (p.Target != want.Target || string(p.Body) != string(want.Body) || p.Header.Get("Authorization") != want.Header.Get("Authorization")) {
 			w.broke(transparent, "the call %s %s went out as %s %s", want.Target, want.Body, p.Target, p.Body)
 		}
 		return
@@ -110,6 +113,12 @@ func (w *world) checkAsked(t *thing) {
 }
 
 func (w *world) checkCreate(t *thing) {
+	if w.isKeyless() {
+		if made := w.stepsDone(t.intent); t.intent.wanted > 0 && len(made) >= t.intent.wanted {
+			w.broke(atMostOnce, "%s made thing %d, and %d were wanted", t.intent.name, t.id, t.intent.wanted)
+		}
+		return
+	}
 	began := t.sent
 	if t.by != nil {
 		began = t.by.began

@@ -11,7 +11,7 @@ import (
 func (w *world) read(a *agent) {
 	req := &wire.Request{Method: http.MethodGet, Target: "/" + readRoute}
 	w.ask(nil, longTimeout, func(p *process) {
-		r := p.engine.Handle(match(p, req, a.run), dedupe.Caller{})
+		r := p.engine.Handle(match(p, req, wire.Position{Run: a.run}), dedupe.Caller{})
 		switch {
 		case r.Pass:
 			if a.run != "" && !a.commitAsked && !w.mayBeAborted(a) {

@@ -70,7 +70,7 @@ func (w *world) thingAt(target string) (*thing, string) {
 func (w *world) serve(p packet, lag time.Duration) (answer *wire.Response) {
 	defer func() { w.note("upstream: %s %s gives %d %s", p.Method, p.Target, answer.Status, answer.Body) }()
 	key := ""
-	if p.Target == "/keyed" || p.Target == "/both" {
+	if p.Target == "/keyed" || p.Target == "/both" || p.Target == "/resent" {
 		key = p.Target + p.Header.Get("Authorization") + p.Header.Get(wire.HeaderKey)
 	}
 	trouble := ""
@@ -118,6 +118,8 @@ func (w *world) act(p packet, lag time.Duration) *wire.Response {
 		return reply(http.StatusOK, `{}`)
 	case p.Target == "/"+readRoute:
 		return reply(http.StatusOK, fmt.Sprintf(`{"price":%d}`, w.turns))
+	case strings.HasPrefix(p.Target, "/lamps"), strings.HasPrefix(p.Target, "/widgets"):
+		return w.actOnScript(p, lag)
 	case isCreate(p.Request):
 		return reply(http.StatusCreated, w.create(p, lag).json())
 	case strings.HasPrefix(p.Target, "/things?key="):

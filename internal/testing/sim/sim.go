@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
@@ -17,16 +18,22 @@ import (
 //go:embed sidecar.yaml
 var routesFile string
 
+//go:embed retries.yaml
+var retryRoutesFile string
+
 const (
-	retention = time.Hour // the routes' ttl
-	maxTurns  = 200_000
+	retention     = time.Hour // the routes' ttl
+	maxTurns      = 200_000
+	keylessRoutes = "auto"
 )
 
 // Simulator holds what all seeds share. It is safe for concurrent use.
 type Simulator struct {
 	unguarded *routeSet
 	guarded   []*routeSet
-	keys      *secret.Keyring
+	// keyless has the routes of the seeds that reword, restart and repeat.
+	keyless *routeSet
+	keys    *secret.Keyring
 	// only is set if every seed is to use this routeSet.
 	only *routeSet
 	// replicas is true if every seed is to have several.
@@ -36,6 +43,7 @@ type Simulator struct {
 // New prepares the simulator's routes.
 func New() (s *Simulator, err error) {
 	s = &Simulator{unguarded: newRouteSet(nil, 0)}
+	s.keyless = &routeSet{routes: []string{keylessRoutes}, policy: compiled(retryRoutesFile), edited: compiled(strings.Replace(retryRoutesFile, "wait: 900ms", "wait: 300ms", 1))}
 	for first := range mixes {
 		s.guarded = append(s.guarded, newRouteSet(mixes, first))
 	}
@@ -45,8 +53,13 @@ func New() (s *Simulator, err error) {
 
 // Narrow has every seed use one route with the same guards, which finds a rare bug of theirs sooner.
 // The words are the route's name, and then any of approval, defer, limit, lock and replicas.
+// The name "auto" stands for the seeds that reword, restart and repeat.
 func (s *Simulator) Narrow(words []string) error {
 	has := func(guard string) bool { return slices.Contains(words[1:], guard) }
+	if words[0] == keylessRoutes {
+		s.only, s.replicas = s.keyless, has("replicas")
+		return nil
+	}
 	for i, word := range words {
 		if known := []string{"approval", "defer", "limit", "lock", "replicas"}; i == 0 && !slices.Contains(s.unguarded.routes, word) || i > 0 && !slices.Contains(known, word) {
 			return fmt.Errorf("%q is not known: name one of %q, and then any of %q", word, s.unguarded.routes, known)
@@ -84,7 +97,13 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	if w.chance(0.6) {
 		w.routeSet = pick(&w.loop, s.guarded...)
 	}
+	if w.chance(0.2) {
+		w.routeSet = s.keyless
+	}
 	w.routeSet = cmp.Or(s.only, w.routeSet)
+	if w.isKeyless() {
+		w.deadline = 0
+	}
 	for range 1 + w.rng.IntN(4) {
 		w.routes = append(w.routes, pick(&w.loop, w.routeSet.routes...))
 	}

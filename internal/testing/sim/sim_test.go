@@ -26,6 +26,7 @@ var mustReach = map[uint64][]string{
 		"approval-pending", "approval-denied", "approved", "denied", "judged too late", "sent on approval", "denied by default", "approvals lapsed",
 		"deferred sends", "dropped by an abort", "limit-reached", "sends under a lock", "undos under a lock",
 		"freezes", "cuts", "late answer", "runs taken over",
+		"possible-duplicate", "repeats on purpose", "retries after a hang-up", "restarts", "steps replayed", "overridden steps sent again",
 	},
 	1000: {
 		"sent by default", "approvals overtaken", "commits that wait for approval", "locked", "dropped by expiry",

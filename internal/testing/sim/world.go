@@ -58,6 +58,9 @@ func (w *world) guarded(such func(guards) bool) bool {
 	return slices.ContainsFunc(w.routes, func(route string) bool { return such(w.routeSet.guards[route]) })
 }
 
+// isKeyless is true of a seed whose agents are chats and scripts, on routes with no `key`.
+func (w *world) isKeyless() bool { return w.routeSet == w.setup.keyless }
+
 func (w *world) note(format string, args ...any) {
 	if w.verbose && w.result.Broken == "" {
 		w.result.History = append(w.result.History, fmt.Sprintf("%8.3fs  ", w.now.Sub(w.began).Seconds())+strings.TrimSpace(fmt.Sprintf(format, args...)))
