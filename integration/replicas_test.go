@@ -102,6 +102,7 @@ func TestReplicas(t *testing.T) {
 		"a late answer to an undo lets the run go on":     frozenUndo,
 		"a keyless retry is not taken for a new call":     keylessRetry,
 		"identical keyless calls are each sent":           keylessCrowd,
+		"twelve similar calls at once make one effect":    similarCrowd,
 		"an observer leaves a run to the others":          observerAmongThem,
 		"a link that dies in a commit holds nobody up":    cutInACommit,
 		"no start forgets a ledger":                       forgetfulStarts,
