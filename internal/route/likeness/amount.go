@@ -100,8 +100,9 @@ func parseGrouped(written string) (number string, ok bool) {
 	}
 	if separator := strings.IndexAny(whole, ",.' "); separator >= 0 {
 		groups := strings.Split(whole, whole[separator:separator+1])
-		isShort := func(group string) bool { return len(group) != 3 }
-		if len(groups[0]) > 3 || slices.ContainsFunc(groups[1:], isShort) {
+		last := len(groups) - 1
+		isOdd := func(group string) bool { return len(group) != 3 && (len(group) != 2 || whole[separator] != ',') } // India writes 1,00,000
+		if len(groups[0]) > 3 || len(groups[last]) != 3 || slices.ContainsFunc(groups[1:last], isOdd) {
 			return "", false
 		}
 		whole = strings.Join(groups, "")

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
 )
 
@@ -21,6 +22,16 @@ func BenchmarkOf(b *testing.B) {
 				likeness.Of(s, rules, noon)
 			}
 		})
+	}
+}
+
+// BenchmarkFingerprint is the yardstick for BenchmarkOf, since every call pays for it already.
+func BenchmarkFingerprint(b *testing.B) {
+	s, rules := subject("/orders", jsonType, order), plainRules()
+	for b.Loop() {
+		if _, err := fingerprint.Of(s.Request, s.Path, s.Body, rules); err != nil {
+			b.Fatal(err)
+		}
 	}
 }
 

@@ -1,7 +1,6 @@
 package likeness
 
 import (
-	"slices"
 	"strings"
 )
 
@@ -9,8 +8,10 @@ import (
 type context struct {
 	urlPath string
 	// anchors counts the agreed values that identify the call.
-	anchors                       int
-	hasMoney, hasTime, hasVerdict bool
+	anchors                                  int
+	hasMoney, hasDate, hasVerdict, hasChoice bool
+	// isPinned is true if the calls agree on a date with its time of day, or on a title. Two calls seldom share those.
+	isPinned bool
 	// agreed holds the agreed values. A text may repeat them or not.
 	agreed []string
 	// secrets holds each request's passwords, which its texts may quote.
@@ -26,7 +27,7 @@ func newContext(pairs []pair, urlPath string) *context {
 	segments := strings.Split(c.urlPath, "/")
 	c.hasVerdict = actions[segments[len(segments)-1]]
 	c.agreed = append(c.agreed, urlPath)
-	if slices.ContainsFunc(segments, func(s string) bool { return traitsOf(strings.TrimLeft(s, "v0123456789."))&digit != 0 || isDigits(s) }) {
+	if hasID(c.urlPath) {
 		c.anchors++
 	}
 	counted := map[string]bool{}
@@ -42,7 +43,10 @@ func newContext(pairs []pair, urlPath string) *context {
 		}
 		c.agreed = append(c.agreed, f.Value, p.second.Value)
 		c.hasMoney = c.hasMoney || f.shape == numberShape && f.role == target && (f.kind == amountName || f.detail != "")
-		c.hasTime = c.hasTime || f.shape == timeShape && f.role == target
+		isDate := f.shape == timeShape && f.role == target
+		c.hasDate = c.hasDate || isDate
+		c.isPinned = c.isPinned || isDate && strings.Contains(f.exact, "T") && !strings.Contains(f.exact, "T00:00:00") || f.isTitle() && strings.Contains(f.loose, " ")
+		c.hasChoice = c.hasChoice || f.role == choice && f.shape != booleanShape
 		c.hasVerdict = c.hasVerdict || f.kind == stateName || f.role == choice && namesDecision(f.loose)
 		if path := withoutIndexes(f.Path); !counted[path] && f.isAnchor() {
 			counted[path] = true
@@ -51,6 +55,10 @@ func newContext(pairs []pair, urlPath string) *context {
 	}
 	return c
 }
+
+func (f *field) isTitle() bool { return f.role == prose && titles[strings.ToLower(f.name)] }
+
+var titles = set(`title subject summary headline betreff titel titre titulo 标题 件名`)
 
 // isAnchor leaves out what a program sends with every message, such as its sender and its format.
 func (f *field) isAnchor() bool {
@@ -81,7 +89,8 @@ func (c *context) weightOf(f *field) weight {
 			return remark
 		}
 	case proseName:
-		if (c.hasVerdict && c.anchors > 0 || c.hasMoney) && name == "message" && !isCollection {
+		accompanies := c.hasVerdict && c.anchors > 0 && !f.isTitle() || name == "message" && (c.hasMoney || c.anchors >= 3)
+		if accompanies && !isCollection {
 			return remark
 		}
 	case labelName:
@@ -94,9 +103,13 @@ func (c *context) weightOf(f *field) weight {
 	return message
 }
 
-// leastOverlap is the share of their words that two messages must have in common.
-func (c *context) leastOverlap() float64 {
-	if c.hasTime || c.hasMoney || c.anchors >= 3 {
+// leastOverlap is the share of their words that the two versions of a message must have in common.
+func (c *context) leastOverlap(f *field) float64 {
+	switch {
+	case f.kind == unknownName && strings.Count(f.loose, " ") < 3: // so short a value may name a thing
+	case c.isPinned:
+		return 0
+	case c.hasDate || c.hasMoney || c.anchors >= 3, f.kind == unknownName && c.anchors > 0 && c.hasChoice:
 		return 0.2
 	}
 	return 0.4

@@ -51,7 +51,12 @@ func (m *multiset) finishRecord(start int, value string) {
 
 // sum empties the set.
 func (m *multiset) sum() [32]byte {
-	slices.SortFunc(m.records, func(a, b record) int { return bytes.Compare(m.bytes[a.start:a.end], m.bytes[b.start:b.end]) })
+	slices.SortFunc(m.records, func(a, b record) int {
+		if longer := (a.end - a.start) - (b.end - b.start); longer != 0 { // any fixed order will do, and this one is cheap
+			return longer
+		}
+		return bytes.Compare(m.bytes[a.start:a.end], m.bytes[b.start:b.end])
+	})
 	m.sorted = m.sorted[:0]
 	for _, r := range m.records {
 		m.sorted = append(m.sorted, m.bytes[r.start:r.end]...)

@@ -43,7 +43,7 @@ var wholeNames = table(map[nameKind]string{
 		b3 xb3traceid xb3spanid xb3parentspanid ubertraceid xdatadogtraceid xdatadogparentid googclienttraceparent invocationid diagnosticid`,
 	requestIDName: `requestid xrequestid reqid clientrequestid requestuuid toolcallid`,
 	signatureName: `signature sig sign hmac paysign oauthsignature xamzsignature requestsignature bodysignature`,
-	attemptName:   `retrycount retryattempt`,
+	attemptName:   `attempt attemptnumber retrycount retryattempt`,
 	sendTimeName: `timestamp ts sentat senttime sendtime requestedat requesttime createdat created generatedat issuedat submittedat updatedat
 		clienttime oauthtimestamp xamzdate occurredat eventtime now`,
 	rehearsalName:  `dryrun validateonly preview simulate test testmode sandbox draft isdraft checkonly`,
@@ -51,7 +51,7 @@ var wholeNames = table(map[nameKind]string{
 	labelName:      `firstname lastname fullname surname displayname givenname familyname`,
 	idName:         `filename hostname`,
 	entityName:     `username`,
-	proseName:      `messagebody textbody htmlbody`,
+	proseName:      `messagebody textbody htmlbody 内容 消息 正文 标题 本文 件名`,
 	annotationName: `备注 原因 理由 说明 備考 摘要 事由`,
 	amountName:     `金额 价格 金額 価格 数量`,
 	recipientName:  `收件人 收款人 宛先`,
@@ -61,7 +61,7 @@ var wholeNames = table(map[nameKind]string{
 var lastWords = table(map[nameKind]string{
 	idName: `id ids uuid guid sid arn key keys code sku skus slug ref reference number no version tag sha hash token path url uri branch
 		iban zip pin isbn serial`,
-	entityName: `user users customer account channel room project repo repository owner assignee assignees requester order invoice payee
+	entityName: `user users customer account channel room project repo repository owner assignee assignees requester order invoice payee vendor
 		email emails host service bucket table queue topic group contact employee member members database resource instance cluster`,
 	recipientName: `to from cc bcc recipient recipients destination destinations`,
 	labelName:     `name names item items product dish course company city address street line country label labels tags nom nombre nome`,
@@ -73,7 +73,7 @@ var lastWords = table(map[nameKind]string{
 	settingName:  `priority timeout ttl locale language lang format encoding charset color colour visibility`,
 	stateName:    `state status`,
 	proseName: `text body message msg content title subject summary html markdown caption prompt question answer detail details headline
-		texto texte testo nachricht mensaje mensagem betreff titel titre titulo`,
+		texto texte testo tekst nachricht mensaje mensagem betreff titel titre titulo`,
 	annotationName: `reason note notes memo description desc justification comment comments remark remarks explanation rationale purpose
 		motivo motif grund begruendung notiz bemerkung kommentar commentaire nota notas descripcion descricao libelle causale reden`,
 	codeName:     `query sql statement command cmd script expression patch diff`,
@@ -98,8 +98,8 @@ func set(list string) map[string]bool { return table(map[bool]string{true: list}
 
 // foldedName is a name in lower case, without separators. It lives on the stack.
 type foldedName struct {
-	letters                    [48]byte
-	length, firstEnd, lastWord int
+	letters                                  [48]byte
+	length, firstEnd, lastTwoWords, lastWord int
 }
 
 func (n *foldedName) fold(name string) {
@@ -110,7 +110,7 @@ func (n *foldedName) fold(name string) {
 			continue
 		}
 		if n.length > 0 && (separated || afterLower && isUpper(c)) {
-			n.lastWord = n.length
+			n.lastTwoWords, n.lastWord = n.lastWord, n.length
 			if n.firstEnd == 0 {
 				n.firstEnd = n.length
 			}
@@ -131,17 +131,23 @@ func kindOfName(name string) nameKind {
 		return kind
 	}
 	last := n.letters[n.lastWord:n.length]
-	if string(last) == "number" && lastWords[string(n.letters[:n.firstEnd])] == phoneName {
-		return phoneName
-	}
-	if string(last) == "confirmation" && lastWords[string(n.letters[:n.firstEnd])] == passwordName {
-		return passwordName
-	}
-	if kind, known := lastWords[string(last)]; known {
+	kind, first := lastWords[string(last)], n.letters[:n.firstEnd]
+	if kind != unknownName && len(first) == 0 {
 		return kind
 	}
-	if scheduleWords[string(n.letters[:n.firstEnd])] || scheduleWords[string(last)] {
+	switch ending := wholeNames[string(n.letters[n.lastTwoWords:n.length])]; {
+	case ending == traceName || ending == keyName: // under a library's prefix
+		return ending
+	case string(last) == "number" && lastWords[string(first)] == phoneName:
+		return phoneName
+	case string(last) == "confirmation" && lastWords[string(first)] == passwordName:
+		return passwordName
+	case kind != unknownName:
+		return kind
+	case scheduleWords[string(first)] || scheduleWords[string(last)]:
 		return scheduleName
+	case string(last) == "ts" || string(last) == "timestamp":
+		return sendTimeName
 	}
 	return unknownName
 }

@@ -40,18 +40,20 @@ func isSOAPNoise(f *field) bool {
 // keepSubjectIDs takes back the ids that looked like noise but are what the call is about. That is so if the call has
 // nothing else to act on, or if it decides a request. It also finds the id of a JSON-RPC call, which is never a subject.
 func keepSubjectIDs(fields []field) {
-	if slices.ContainsFunc(fields, func(f field) bool { return f.Path == "body.jsonrpc" }) {
-		for i := range fields {
-			if fields[i].Path == "body.id" {
-				fields[i].role = noise
-			}
-		}
-	}
+	var id *field
+	isJSONRPC, hasCandidate := false, false
 	for i := range fields {
-		if fields[i].mayBeSubject() {
-			keepIDsIfNeeded(fields)
-			return
+		f := &fields[i]
+		if f.Path == "body.id" {
+			id = f
 		}
+		isJSONRPC, hasCandidate = isJSONRPC || f.Path == "body.jsonrpc", hasCandidate || f.mayBeSubject()
+	}
+	if isJSONRPC && id != nil {
+		id.role = noise
+	}
+	if hasCandidate {
+		keepIDsIfNeeded(fields)
 	}
 }
 
@@ -60,19 +62,31 @@ func (f *field) mayBeSubject() bool {
 }
 
 func keepIDsIfNeeded(fields []field) {
-	hasContent, decides := false, namesDecision(fields[1].Value)
+	urlPath := strings.ToLower(fields[1].Value)
+	hasContent, decides := false, namesDecision(urlPath) || strings.Contains(urlPath, "requests/") || strings.Contains(urlPath, "request/")
 	for i := range fields[2:] {
 		f := &fields[2+i]
 		hasContent = hasContent || f.role <= prose && f.kind != stateName && f.kind != annotationName
 		decides = decides || namesDecision(f.name) || f.role == choice && namesDecision(f.loose)
 	}
-	actsOnPath := strings.ContainsAny(strings.TrimLeft(fields[1].Value, "/v0123456789"), "0123456789") // the path has an id
+	actsOnPath := hasID(urlPath)
 	for i := range fields {
 		f := &fields[i]
 		if f.mayBeSubject() && !actsOnPath && (!hasContent || decides && f.kind == requestIDName) && !isTraceContext(f.name) {
 			f.role = target
 		}
 	}
+}
+
+// hasID is true of a path with a segment that has a digit, and is not the version of an API.
+func hasID(urlPath string) bool {
+	for i, segment := range strings.Split(urlPath, "/") {
+		isVersion := len(segment) > 1 && segment[0] == 'v' && isDigit(segment[1]) || i <= 3 && strings.ContainsAny(segment, ".-") && strings.Trim(segment, "0123456789.-") == ""
+		if traitsOf(segment)&digit != 0 && !isVersion {
+			return true
+		}
+	}
+	return false
 }
 
 // isTraceContext is true of the names that tracing libraries give their headers. No call is about such a value.

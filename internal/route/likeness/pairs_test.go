@@ -44,6 +44,7 @@ func randomUUID(random *rand.Rand) string {
 }
 
 // labelledPair is a line of a file in testdata. A body that is a JSON string is sent as that text.
+// $NOW, $EPOCH and $UUID are replaced at each send.
 type labelledPair struct {
 	Label, Path, Type string
 	First, Second     json.RawMessage
@@ -58,6 +59,21 @@ func (p labelledPair) profile(body json.RawMessage, sentAt time.Time, random *ra
 }
 
 type figures struct{ retries, retriesDifferent, newCalls, newReworded, newSameValues int }
+
+// The pairs are model-written and model-labelled. docs/likeness.md reports these figures, and says how each file was used.
+func TestLabelledPairs(t *testing.T) {
+	for name, want := range map[string]figures{
+		"tuning":  {retries: 96, retriesDifferent: 0, newCalls: 112, newReworded: 1, newSameValues: 0},
+		"hard":    {retries: 50, retriesDifferent: 4, newCalls: 50, newReworded: 9, newSameValues: 1},
+		"untuned": {retries: 25, retriesDifferent: 2, newCalls: 25, newReworded: 2, newSameValues: 0},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if got := measure(t, "testdata/"+name+".jsonl"); got != want {
+				t.Errorf("got %+v, want %+v", got, want)
+			}
+		})
+	}
+}
 
 // measure sends the second call of each pair 20 seconds after the first, and logs each pair that is misjudged.
 func measure(t *testing.T, name string) (got figures) {

@@ -105,7 +105,8 @@ func fillsSlot(words, replacement []word, otherText passage) bool {
 			return false
 		}
 	}
-	return added > 0 && len(words) <= longest && functionWords <= 1
+	endsInFunctionWord := len(words) > 0 && !words[len(words)-1].hasMeaning() && !words[len(words)-1].unspaced
+	return added > 0 && !endsInFunctionWord && len(words) <= longest && functionWords <= 1
 }
 
 // isAgreement is true of an edit that a slot's word brings with it, as "a" and "an", or "is" and "are".

@@ -45,16 +45,18 @@ func saySameThing(texts []pair, c *context) bool {
 		all[0], all[1] = append(all[0], words[0]...), append(all[1], words[1]...)
 	}
 	whole, agreed := [2]passage{newPassage(all[0]), newPassage(all[1])}, c.agreedWords()
+	least := 0.0
 	for i, words := range split {
 		t := textPair{newPassage(words[0]), newPassage(words[1]), max(c.weightOf(texts[i].first), c.weightOf(texts[i].second))}
 		if t.conflicts(whole, agreed) {
 			return false
 		}
 		if t.weight == message {
+			least = max(least, c.leastOverlap(texts[i].first))
 			messages[0], messages[1] = append(messages[0], words[0]...), append(messages[1], words[1]...)
 		}
 	}
-	return overlap(messages[0], messages[1]) >= c.leastOverlap()
+	return overlap(messages[0], messages[1]) >= least
 }
 
 // splitAll reports false if the texts are too long to compare. Of long texts, it keeps only the parts around their difference.
@@ -119,11 +121,7 @@ func (t textPair) conflicts(whole [2]passage, agreed passage) bool {
 	}
 	newA, newB := t.a.without(whole[1], agreed), t.b.without(whole[0], agreed)
 	switch {
-	case hasClass(newA, number) && hasClass(newB, number), hasClass(onlyA, calendar) && hasClass(onlyB, calendar):
-		return true
-	case slices.ContainsFunc(newA, word.isFact) && slices.ContainsFunc(newB, word.isFact) && (t.weight == message || len(onlyA) == len(onlyB)):
-		return true
-	case t.weight == message && (hasClass(newA, number) || hasClass(newB, number)) && len(t.a.sharedFacts(t.b)) == 0 && len(onlyA) > 0 && len(onlyB) > 0:
+	case hasClass(onlyA, calendar) && hasClass(onlyB, calendar), t.factsConflict(onlyA, onlyB, newA, newB):
 		return true
 	case t.a.hasNameMissingIn(whole[1], agreed) && t.b.hasNameMissingIn(whole[0], agreed):
 		return true
@@ -132,7 +130,24 @@ func (t textPair) conflicts(whole [2]passage, agreed passage) bool {
 	case !negated && (areOpposed(onlyA, onlyB) || areOpposed(onlyB, onlyA)):
 		return true
 	}
-	return !negated && t.fillsOneTemplate()
+	// In Chinese, the character for "not" is also part of many nouns.
+	return (!negated || slices.ContainsFunc(onlyA, func(w word) bool { return w.unspaced })) && t.fillsOneTemplate()
+}
+
+// factsConflict judges the numbers and ids. only lists what the other version lacks, and new what the whole other request lacks.
+func (t textPair) factsConflict(onlyA, onlyB, newA, newB []word) bool {
+	numberInA, numberInB := hasClass(newA, number), hasClass(newB, number)
+	factInBoth := slices.ContainsFunc(newA, word.isFact) && slices.ContainsFunc(newB, word.isFact)
+	switch {
+	case numberInA && numberInB:
+		return true
+	case t.weight == remark:
+		return factInBoth && len(onlyA) == len(onlyB)
+	case factInBoth || !numberInA && !numberInB:
+		return factInBoth
+	}
+	// One version has a number of its own. That is more than a detail if it replaces another, or if the words changed around it.
+	return t.a.count(number) == t.b.count(number) || len(onlyA) > 0 && len(onlyB) > 0 && !t.a.sharesNumberWith(t.b)
 }
 
 func hasClass(words []word, c class) bool {
@@ -148,8 +163,8 @@ func (p passage) count(c class) (n int) {
 	return n
 }
 
-func (p passage) sharedFacts(other passage) []word {
-	return slices.DeleteFunc(slices.Clone(p.words), func(w word) bool { return w.class != number || !other.keys[w.key] })
+func (p passage) sharesNumberWith(other passage) bool {
+	return slices.ContainsFunc(p.words, func(w word) bool { return w.class == number && other.keys[w.key] })
 }
 
 // spellings lists a label's words, sorted. Only an abbreviation counts as the word that it stands for.
@@ -179,7 +194,8 @@ func (p passage) hasNameMissingIn(other, agreed passage) bool {
 		}
 		if w.capitalised && w.class == content {
 			capitals++
-			missing = missing || !other.texts[w.text] && !agreed.texts[w.text]
+			_, isCommonWord := synonyms[w.key]
+			missing = missing || !isCommonWord && !other.texts[w.text] && !agreed.texts[w.text]
 		}
 	}
 	isTitle := capitals >= 3 && capitals >= p.count(content)-1

@@ -71,6 +71,8 @@ func (f *field) readText(sentAt time.Time) {
 		f.role = empty
 	case f.kind == passwordName:
 		f.role = incidental
+	case f.kind == proseName && traits&(space|nonASCII) == 0 && len(f.loose) > longestFormatted: // encoded content
+		f.role = target
 	case f.kind == proseName || f.kind == annotationName:
 		f.role = prose
 	case f.kind == codeName:
@@ -80,6 +82,10 @@ func (f *field) readText(sentAt time.Time) {
 		f.role = target
 		f.set(strings.ToLower(f.loose))
 	case traits&at != 0 && f.readAddressList():
+	case traits&(slash|space) == slash && (strings.HasPrefix(f.loose, "https://") || strings.HasPrefix(f.loose, "http://")):
+		f.role, f.loose = target, looseURL(f.loose)
+	case f.kind == idName && traits&(space|digit) == space|digit && strings.ToUpper(f.loose) == f.loose: // an IBAN or a postal code
+		f.role, f.loose = target, strings.ReplaceAll(f.loose, " ", "")
 	case f.kind == idName && (traits&space == 0 || traits&slash != 0):
 		f.role = target
 	case traits&space != 0 || traits&nonASCII != 0 && strings.ContainsFunc(f.loose, isUnspaced):
@@ -115,6 +121,10 @@ func (f *field) readWord(traits traits) {
 		f.role = target
 	case f.loose == "true" || f.loose == "false":
 		f.setBoolean(f.loose)
+	case f.loose == "yes":
+		f.role, f.shape, f.loose = choice, booleanShape, "true"
+	case f.loose == "no":
+		f.role, f.shape, f.loose = choice, booleanShape, "false"
 	case f.loose == "on" || f.loose == "off":
 		f.role, f.shape = choice, booleanShape
 	case f.kind == currencyName:
@@ -122,6 +132,13 @@ func (f *field) readWord(traits traits) {
 	default:
 		f.role = choice
 	}
+}
+
+// looseURL leaves out the case of the host, and a slash that has no path after it.
+func looseURL(url string) string {
+	scheme, rest, _ := strings.Cut(url, "://")
+	host, path, _ := strings.Cut(rest, "/")
+	return scheme + "://" + strings.ToLower(host) + "/" + path
 }
 
 // hasPlainCase is true of a word in lower case, in upper case, or with one capital at its start.

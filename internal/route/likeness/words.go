@@ -2,6 +2,7 @@ package likeness
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -64,7 +65,20 @@ func wordsOf(text string) []word {
 	for rest != "" {
 		rest = rest[s.next(rest):]
 	}
+	s.restoreEnglishWords()
 	return s.words
+}
+
+// restoreEnglishWords gives "hat" and "van" their meaning back, unless other function words show that the text is not English.
+func (s *splitter) restoreEnglishWords() {
+	if slices.ContainsFunc(s.words, func(w word) bool { return otherFillers[w.text] && !englishFillers[w.text] && !alsoEnglish[w.text] }) {
+		return
+	}
+	for i, w := range s.words {
+		if alsoEnglish[w.text] {
+			s.words[i].class, s.words[i].key = content, keyOf(w.text)
+		}
+	}
 }
 
 // next reads what the text begins with, and returns its length.
@@ -203,11 +217,11 @@ func (s *splitter) letters(written string) {
 		w.class, w.key = negation, "not"
 	case weekdays[w.text] != 0:
 		w.class, w.key = calendar, "day "+strconv.Itoa(weekdays[w.text])
-	case months[w.text] != 0 && (w.capitalised || !fillers[w.text] && len(w.text) > 3):
+	case months[w.text] != 0 && (w.capitalised || !isFiller(w.text) && len(w.text) > 3):
 		w.class, w.key = calendar, "month "+strconv.Itoa(months[w.text])
 	case relativeDays[w.text] != "":
 		w.class, w.key = numeral, relativeDays[w.text]
-	case fillers[w.text]:
+	case isFiller(w.text) && (len(written) != 2 || !isUpper(written[1])): // US and IT are names
 		w.class = filler
 	case isNumeral:
 		w.class, w.key = numeral, strconv.Itoa(numberValue)
@@ -243,7 +257,7 @@ func (s *splitter) unspaced(text string, r rune) int {
 	w := word{text: text[:length], key: text[:length], class: content, unspaced: !isKatakana(r)}
 	if value, isNumeral := numerals[w.text]; isNumeral {
 		w.class, w.key = numeral, strconv.Itoa(value)
-	} else if unicode.Is(unicode.Hiragana, r) || fillers[w.text] {
+	} else if unicode.Is(unicode.Hiragana, r) || isFiller(w.text) {
 		w.class = filler
 	}
 	s.add(w)
