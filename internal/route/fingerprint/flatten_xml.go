@@ -87,11 +87,12 @@ func (x *xmlReader) element(start xml.StartElement, seen siblings, ignore []stri
 				return false
 			}
 		case xml.EndElement:
-			if len(children) > 0 {
+			switch {
+			case len(children) > 0:
 				x.mixedText(text, children)
-			} else if len(text) > 0 {
+			case len(text) > 0:
 				x.text(text, ignore)
-			} else if x.checkpoint() == opened {
+			case x.checkpoint() == opened:
 				x.add(Bare, nil) // an empty element is often a command or a flag
 			}
 			return token.Name == start.Name

@@ -13,8 +13,12 @@ const order = `{"order":1000000000,"batch":"b1","customer":{"id":"cus_4821","ema
 	`"items":[{"sku":"room-double","quantity":3},{"sku":"breakfast","quantity":6},{"sku":"breakfast","quantity":6}],"note":"........"}`
 
 func BenchmarkOf(b *testing.B) {
-	for name, body := range map[string]string{"order": order, "mail": mimeMail(1, "Attached.", strings.Repeat("x", 22<<20))} {
+	for name, build := range map[string]func() string{
+		"order": func() string { return order },
+		"mail":  func() string { return mimeMail(1, "Attached.", strings.Repeat("x", 22<<20)) },
+	} {
 		b.Run(name, func(b *testing.B) {
+			body := build()
 			s, rules := subject("/orders", jsonType, body), plainRules()
 			b.SetBytes(int64(len(body)))
 			b.ReportAllocs()

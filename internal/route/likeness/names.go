@@ -58,6 +58,7 @@ var wholeNames = table(map[nameKind]string{
 	wrapperName:    `value stringvalue s n data`,
 })
 
+//nolint:misspell // some names are not English
 var lastWords = table(map[nameKind]string{
 	idName: `id ids uuid guid sid arn key keys code sku skus slug ref reference number no version tag sha hash token path url uri branch
 		iban zip pin isbn serial`,

@@ -37,6 +37,7 @@ var weekdays = table(map[int]string{
 	7: "sunday sonntag dimanche domingo domenica zondag",
 })
 
+//nolint:misspell // most names are not English
 var months = table(map[int]string{
 	1: "january jan januar janvier enero janeiro gennaio januari", 2: "february feb februar fevrier febrero fevereiro febbraio februari",
 	3: "march mar marz mars marzo marco maart", 4: "april apr avril abril aprile", 5: "may mai mayo maio maggio mei",
