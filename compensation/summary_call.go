@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -171,7 +172,7 @@ func (c summarizedCall) startOfResult(scrubber *scrub.Scrubber) string {
 		return ""
 	}
 	body, err := payload.Of(c.Answer.Header, c.Answer.Body, maxSummarizedBody)
-	if err != nil {
+	if err != nil || !utf8.Valid(body.Content) {
 		return ""
 	}
 	return shorten(string(scrubber.Body(body).Content), maxResultLength)

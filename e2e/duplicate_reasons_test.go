@@ -17,7 +17,7 @@ func inEachMode(t *testing.T, test func(t *testing.T, s *testbed.Sidecar, otlp *
 			s := testbed.New(t, api.Config("mode: "+mode+"\n"+plainRefundRoute))
 			s.Env = []string{"OTEL_EXPORTER_OTLP_ENDPOINT=" + otlp.URL, "OTEL_BSP_SCHEDULE_DELAY=20"}
 			s.Serve()
-			if a := s.Call("POST", "/api/refunds", firstRefund, inAttempt("r", "1", "Sidecar-Step", "tools:1", "Sidecar-Scope", "turn")...); a.Status != http.StatusCreated {
+			if a := s.Call("POST", "/api/refunds", firstRefund, inRunAttempt("r", "1", "Sidecar-Step", "tools:1", "Sidecar-Scope", "turn")...); a.Status != http.StatusCreated {
 				t.Fatalf("got %+v", a)
 			}
 			test(t, s, otlp, s.Run("r").Effects[0].ID)
@@ -50,7 +50,7 @@ func TestExplainPutsAPossibleDuplicateBesideTheFirstCall(t *testing.T) {
 func TestTheLogAndTheTraceNameAPossibleDuplicatesFieldsButNoValue(t *testing.T) {
 	t.Parallel()
 	inEachMode(t, func(t *testing.T, s *testbed.Sidecar, otlp *testbed.Upstream, first string) {
-		s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2", "Sidecar-Step", "tools:2", "Sidecar-Scope", "turn")...)
+		s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2", "Sidecar-Step", "tools:2", "Sidecar-Scope", "turn")...)
 		want := map[string]string{
 			"effect": first, "scope": "turn", "differences": "body.note (reworded)",
 			"why": "it has the same targets and quantities in other words, and it comes from another attempt",

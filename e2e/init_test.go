@@ -48,8 +48,8 @@ func TestInitWritesAShortConfigThatGuardsACall(t *testing.T) {
 	s.Serve()
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "executed")
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "replayed")
-	s.Call("POST", "/api/orders", firstRefund, inAttempt("r", "1")...).Is(t, http.StatusCreated, "executed")
-	s.Call("POST", "/api/orders", rewordedRefund, inAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
+	s.Call("POST", "/api/orders", firstRefund, inRunAttempt("r", "1")...).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/orders", rewordedRefund, inRunAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
 	api.Saw(t, "POST /orders", "POST /orders")
 	if strings.Contains(written, " key: [") || strings.Contains(written, "on_change") {
 		t.Errorf("the config suggests a key setting:\n%s", written)

@@ -16,15 +16,15 @@ const (
 	rewordedRefund   = `{"charge":"ch_1","amount":200,"note":"Refunding the night that was cancelled"}`
 )
 
-func inAttempt(run, attempt string, more ...string) []string {
+func inRunAttempt(run, attempt string, more ...string) []string {
 	return append([]string{"Sidecar-Run", run, "Sidecar-Attempt", attempt}, more...)
 }
 
 // refusedRefund makes a refund in run "r", and a reworded retry that is refused. It gives the first one's effect.
 func refusedRefund(t *testing.T, s *testbed.Sidecar, headers ...string) string {
 	t.Helper()
-	first := s.Call("POST", "/api/refunds", firstRefund, inAttempt("r", "1", headers...)...).Is(t, http.StatusCreated, "executed")
-	s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2", headers...)...).IsProblem(t, http.StatusConflict, "possible-duplicate")
+	first := s.Call("POST", "/api/refunds", firstRefund, inRunAttempt("r", "1", headers...)...).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2", headers...)...).IsProblem(t, http.StatusConflict, "possible-duplicate")
 	return first.Effect()
 }
 
@@ -45,9 +45,9 @@ func TestEffectsRepeatLetsOneCallThrough(t *testing.T) {
 	api.Saw(t, "POST /refunds")
 
 	s.Crash()
-	second := s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "3", place...)...).Is(t, http.StatusCreated, "executed").Effect()
+	second := s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "3", place...)...).Is(t, http.StatusCreated, "executed").Effect()
 	commandShows(t, s, []string{"effects", "repeat", first}, "^Nothing has changed.* by effect "+second)
-	s.Call("POST", "/api/refunds", `{"charge":"ch_1","amount":200,"note":"The cancelled night is refunded"}`, inAttempt("r", "4", place...)...).
+	s.Call("POST", "/api/refunds", `{"charge":"ch_1","amount":200,"note":"The cancelled night is refunded"}`, inRunAttempt("r", "4", place...)...).
 		IsProblem(t, http.StatusConflict, "possible-duplicate")
 	commandShows(t, s, []string{"effects", "show", first}, `Repeat +made, as effect `+second)
 	commandShows(t, s, []string{"effects", "show", second}, `Repeat of +`+first)
@@ -74,7 +74,7 @@ func TestTheAdminAPIAllowsARepeatOnlyOfWhatWasSeenAndHappened(t *testing.T) {
 	operator.call("POST", "/v1/effects/none/repeat", "").IsProblem(t, http.StatusNotFound, "not-found")
 	operator.call("POST", "/v1/effects/"+first+"/repeat", `{"times":2}`).IsProblem(t, http.StatusBadRequest, "bad-request")
 	operator.call("POST", "/v1/effects/"+first+"/repeat", fmt.Sprintf(`{"version":%d}`, seen.Version+1)).IsProblem(t, http.StatusConflict, "wrong-state")
-	s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
+	s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
 
 	if report := adminOK[admin.RepeatReport](operator, "POST", "/v1/effects/"+first+"/repeat", fmt.Sprintf(`{"version":%d}`, seen.Version)); !report.Changed {
 		t.Errorf("the report is %+v", report)
@@ -82,7 +82,7 @@ func TestTheAdminAPIAllowsARepeatOnlyOfWhatWasSeenAndHappened(t *testing.T) {
 	if now := adminOK[admin.EffectDetail](operator, "GET", "/v1/effects/"+first, ""); now.CanRepeat || !now.RepeatAllowed {
 		t.Errorf("the effect is %+v", now)
 	}
-	s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2")...).Is(t, http.StatusCreated, "executed")
+	s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2")...).Is(t, http.StatusCreated, "executed")
 	api.Saw(t, "POST /refunds", "POST /lost", "POST /refunds")
 }
 
@@ -102,11 +102,11 @@ func TestAnAgentAllowsARepeatInItsOwnRunOnly(t *testing.T) {
 	if detail := s.Call("GET", repeat, "").IsProblem(t, http.StatusNotFound, "not-found").Body; !strings.Contains(detail, "/repeat") || !strings.Contains(detail, "/summary") {
 		t.Errorf("a wrong request is told %s", detail)
 	}
-	s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
+	s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2")...).IsProblem(t, http.StatusConflict, "possible-duplicate")
 
 	var allowed, again admin.RepeatReport
 	s.Call("POST", repeat, body).Is(t, http.StatusOK, "").Decode(t, &allowed)
-	second := s.Call("POST", "/api/refunds", rewordedRefund, inAttempt("r", "2")...).Is(t, http.StatusCreated, "executed").Effect()
+	second := s.Call("POST", "/api/refunds", rewordedRefund, inRunAttempt("r", "2")...).Is(t, http.StatusCreated, "executed").Effect()
 	s.Call("POST", repeat, body).Is(t, http.StatusOK, "").Decode(t, &again)
 	if !allowed.Changed || again.Changed || again.RepeatedBy != second {
 		t.Errorf("the reports are %+v and %+v", allowed, again)
@@ -136,7 +136,26 @@ func TestAnEffectShowsWhatItFollows(t *testing.T) {
 	s := testbed.Start(t, api.Config("routes:\n  - {name: lamp, match: PATCH /lamp}\n"))
 	var effects []string
 	for _, body := range []string{`{"on":true}`, `{"on":false}`, `{"on":true}`} {
-		effects = append(effects, s.Call("PATCH", "/api/lamp", body, inAttempt("r", "1")...).Is(t, http.StatusCreated, "executed").Effect())
+		effects = append(effects, s.Call("PATCH", "/api/lamp", body, inRunAttempt("r", "1")...).Is(t, http.StatusCreated, "executed").Effect())
 	}
 	commandShows(t, s, []string{"effects", "show", effects[2]}, `Follows +`+effects[0])
+}
+
+// The console's form and the manual promise this.
+func TestAnAllowedRepeatIsUsedByABlindRetryButNotUnderTheFirstKey(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config(plainRefundRoute))
+	refund := func(run string, headers ...string) testbed.Answer {
+		return s.Call("POST", "/api/refunds", firstRefund, inRunAttempt(run, "1", headers...)...)
+	}
+	commandShows(t, s, []string{"effects", "repeat", refund("keyless").Effect()}, "is allowed")
+	refund("keyless").Is(t, http.StatusCreated, "executed")
+	refund("keyless").Is(t, http.StatusCreated, "replayed")
+
+	commandShows(t, s, []string{"effects", "repeat", refund("keyed", "Idempotency-Key", "order-1").Effect()}, "is allowed")
+	refund("keyed", "Idempotency-Key", "order-1").Is(t, http.StatusCreated, "replayed")
+	refund("keyed", "Idempotency-Key", "order-2").Is(t, http.StatusCreated, "executed")
+	refund("keyed", "Idempotency-Key", "order-3").IsProblem(t, http.StatusConflict, "possible-duplicate")
+	api.Saw(t, "POST /refunds", "POST /refunds", "POST /refunds", "POST /refunds")
 }

@@ -122,3 +122,45 @@ func TestTheSummaryOfAFullRunIsShortAndKeepsAnOldUnknownEffect(t *testing.T) {
 		t.Errorf("the summary has %d bytes:\n%s", len(got), got)
 	}
 }
+
+func TestASummaryCopesWithFormsFilesAndLargeBodies(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, func(w http.ResponseWriter, _ *http.Request, _ int) { _, _ = w.Write([]byte("\x89PNG\xff")) })
+	s := testbed.Start(t, api.Config(plainRefundRoute))
+	for _, call := range [][2]string{
+		{"application/x-www-form-urlencoded", "amount=5&card[cvc]=737&card[number]=4242424242424242"},
+		{"application/json", `{"lines":[` + strings.Repeat(`{"sku":"a"},`, 19) + `{"sku":"a"}],"total":20}`},
+		{"application/json", `{"text":"` + strings.Repeat("a b ", 600_000) + `"}`},
+		{"application/octet-stream", "\x00\xff\x01"},
+	} {
+		s.Call("POST", "/api/refunds", call[1], "Sidecar-Run", "r", "Content-Type", call[0]).Is(t, http.StatusOK, "executed")
+	}
+	got := summaryOf(t, s, "r")
+	for _, want := range []string{
+		`1. POST /refunds (amount="5", card[cvc]="[hidden]", card[number]="[hidden]"): done, status 200.` + "\n", "2. POST /refunds (total=20, ", "and 13 more)",
+		"3. POST /refunds: done, status 200.\n", "4. POST /refunds: done, status 200.\n",
+	} {
+		if !strings.Contains(got, want) {
+			t.Errorf("the summary lacks %q:\n%s", want, got)
+		}
+	}
+}
+
+func TestObserveModeHasSummariesAndRepeatsOfItsOwn(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config("mode: observe\n"+plainRefundRoute))
+	would := func(body, attempt, want string) {
+		t.Helper()
+		if got := s.Call("POST", "/api/refunds", body, inRunAttempt("r", attempt)...).Header.Get("Sidecar-Would"); got != want {
+			t.Fatalf("the call would be %q, want %q", got, want)
+		}
+	}
+	would(firstRefund, "1", "executed")
+	would(rewordedRefund, "2", "possible-duplicate")
+	if got := summaryOf(t, s, "r"); !strings.Contains(got, "amount=200") || !strings.Contains(got, "only observes") {
+		t.Errorf("the summary is\n%s", got)
+	}
+	s.Call("POST", "/_sidecar/runs/r/repeat", fmt.Sprintf(`{"effect":%q}`, s.Run("r").Effects[0].ID)).Is(t, http.StatusOK, "")
+	would(rewordedRefund, "2", "executed")
+}

@@ -19,7 +19,7 @@ func TestATapePlaysCallsThatWereReplayedAcrossTheStepsOfAScope(t *testing.T) {
 		var effect string
 		refund := func(scope string, more ...string) testbed.Answer {
 			step := fmt.Sprint("tools:", len(answers))
-			a := s.Call("POST", "/api/refunds", firstRefund, inAttempt(run, run+step, append(more, "Sidecar-Step", step, "Sidecar-Scope", scope, "Sidecar-Invocation", run)...)...)
+			a := s.Call("POST", "/api/refunds", firstRefund, inRunAttempt(run, run+step, append(more, "Sidecar-Step", step, "Sidecar-Scope", scope, "Sidecar-Invocation", run)...)...)
 			if a.Status != http.StatusCreated {
 				t.Fatalf("step %s got %+v", step, a)
 			}
