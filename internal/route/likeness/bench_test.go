@@ -1,6 +1,7 @@
 package likeness_test
 
 import (
+	"runtime"
 	"strings"
 	"testing"
 
@@ -25,6 +26,24 @@ func BenchmarkOf(b *testing.B) {
 			for b.Loop() {
 				likeness.Of(s, rules, noon)
 			}
+		})
+	}
+}
+
+// BenchmarkOfALargeBody reports how many times its size a body of 30 MiB allocates, in each format.
+func BenchmarkOfALargeBody(b *testing.B) {
+	file := strings.Repeat("0123456789abcdef", 30<<20/16)
+	for name, wrap := range largeEnvelopes() {
+		b.Run(name, func(b *testing.B) {
+			contentType, body := wrap(1, "Attached.", file)
+			s, rules := subject("/things", contentType, body), plainRules()
+			var before, after runtime.MemStats
+			runtime.ReadMemStats(&before)
+			for b.Loop() {
+				likeness.Of(s, rules, noon)
+			}
+			runtime.ReadMemStats(&after)
+			b.ReportMetric(float64(after.TotalAlloc-before.TotalAlloc)/float64(b.N*len(body)), "bodies/op")
 		})
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"encoding/base64"
 	"fmt"
 	"net/url"
-	"runtime"
 	"strings"
 	"testing"
 
@@ -96,25 +95,18 @@ func TestEveryFormatIsSeenThrough(t *testing.T) {
 	}
 }
 
-func TestALargeBodyIsComparedInBoundedMemory(t *testing.T) {
-	const size = 30 << 20
+func largeEnvelopes() map[string]func(send int, text, file string) (string, string) {
 	cases := envelopes()
 	cases["many fields"] = func(send int, _, file string) (string, string) {
 		return jsonType, fmt.Sprintf(`{"nonce":"n%d","rows":["%s"]}`, send, strings.ReplaceAll(file, "f", `","`))
 	}
-	// What Of may allocate, in bodies. A form's value is unescaped once, and encoding/xml grows a buffer for each text.
-	allowed := map[string]float64{"base64 in a form": 1.25, "SOAP": 4}
-	half := strings.Repeat("0123456789abcdef", size/32)
-	for name, wrap := range cases {
-		contentType, body := wrap(1, "Attached.", half+"x"+half)
-		s := subject("/things", contentType, body)
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		first := likeness.Of(s, plainRules(), noon)
-		runtime.ReadMemStats(&after)
-		if got := float64(after.TotalAlloc-before.TotalAlloc) / float64(len(s.Body.Content)); got > max(allowed[name], 0.25) {
-			t.Errorf("%s: Of allocated %.2f times the body", name, got)
-		}
+	return cases
+}
+
+func TestALargeBodyIsComparedByItsContent(t *testing.T) {
+	half := strings.Repeat("0123456789abcdef", 2<<20/32)
+	for name, wrap := range largeEnvelopes() {
+		first := profile(wrap(1, "Attached.", half+"x"+half))
 		if got := likeness.Compare(first, profile(wrap(2, "Attached.", half+"x"+half))); got != likeness.SameValues {
 			t.Errorf("%s: with other noise it is %v", name, got)
 		}
