@@ -83,7 +83,7 @@ func runAgentCall(method, target string) {
 			return http.Post(target, "application/json", strings.NewReader(`{"amount":5}`))
 		}
 	}
-	runAgentPrint(send(target))
+	runAgentPrint(send(target)) //nolint:bodyclose // it closes the body
 }
 
 // runAgentSend takes a method, a URL, an idempotency key or "-" for none, and a JSON body.
