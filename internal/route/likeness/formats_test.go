@@ -95,7 +95,7 @@ func TestEveryFormatIsSeenThrough(t *testing.T) {
 	}
 }
 
-func largeEnvelopes() map[string]func(send int, text, file string) (string, string) {
+func largeEnvelopes() map[string]envelope {
 	cases := envelopes()
 	cases["many fields"] = func(send int, _, file string) (string, string) {
 		return jsonType, fmt.Sprintf(`{"nonce":"n%d","rows":["%s"]}`, send, strings.ReplaceAll(file, "f", `","`))
