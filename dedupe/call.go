@@ -48,6 +48,8 @@ type call struct {
 	retryOf    string
 	settlement Settlement
 
+	// similarity is nil until it is needed, which for a replay is never.
+	similarity *similarity
 	// foundLost lists the effects whose answer the call has seen to be lost.
 	foundLost []string
 	// compared says, by fingerprint, whether a request is this one in other words.
@@ -70,7 +72,7 @@ func (c *call) hasHungUp() bool {
 
 func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 	now := e.Tasks.Now()
-	id, err := e.identify(matched, now)
+	id, err := e.identify(matched)
 	if err != nil {
 		return nil, err
 	}
@@ -204,7 +206,7 @@ func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) erro
 	defer c.span.Child("claim").End()
 	return c.engine.Ledger.Update(func(tx *ledger.Tx) error {
 		if failpoint.On("claim-without-comparing-again") && seen.action == sendCall {
-			c.group = ""
+			c.similarity = new(similarity)
 		}
 		v, err := c.decide(tx.Reader)
 		if err != nil {

@@ -84,6 +84,7 @@ type draft struct {
 // An id that a person may approve never comes to mean another request.
 func (c *call) draft(v verdict) draft {
 	route, now, freshID := c.Route, c.engine.Tasks.Now(), ledger.NewID(c.engine.Tasks)
+	similar := c.similarityHashes()
 	d := draft{Effect: ledger.Effect{
 		ID:     freshID,
 		Effect: lifecycle.Effect{CreatedAt: now, KeyKind: c.keyKind, Read: route.Read, Retention: c.retention},
@@ -93,12 +94,12 @@ func (c *call) draft(v verdict) draft {
 		},
 		Hashes: ledger.Hashes{
 			Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock,
-			Account: c.account, Values: c.values, Group: c.group,
+			Account: c.account, Values: similar.values, Group: similar.group,
 		},
 		Footprint: ledger.Footprint{Follows: v.follows, FollowsAfter: v.followsAfter}, Receipts: []ledger.Receipt{c.receipt}, Secrets: c.secretDigests(),
 	}}
 	if c.keyKind == lifecycle.CallerKey {
-		d.Alias = c.alias
+		d.Alias = similar.alias
 	}
 	if c.Scope != c.Step {
 		d.Scope = c.Scope

@@ -33,19 +33,13 @@ type claims struct {
 	mu   sync.Mutex
 	last int64
 	live map[int64]claimState
-	// hungUp has the check on the caller of each first send.
-	hungUp map[int64]func() bool
 }
 
-// take accepts nil for hungUp.
-func (cs *claims) take(hungUp func() bool) lifecycle.Claim {
+func (cs *claims) take() lifecycle.Claim {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.last++
 	cs.live[cs.last] = claimActive
-	if hungUp != nil {
-		cs.hungUp[cs.last] = hungUp
-	}
 	return lifecycle.Claim{Owner: cs.owner, Number: cs.last}
 }
 
@@ -54,7 +48,6 @@ func (cs *claims) set(c lifecycle.Claim, state claimState) {
 	defer cs.mu.Unlock()
 	if state == claimGone {
 		delete(cs.live, c.Number)
-		delete(cs.hungUp, c.Number)
 	} else {
 		cs.live[c.Number] = state
 	}
@@ -76,14 +69,6 @@ func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) 
 	}
 }
 
-// hasLostCaller reports whether the caller of a send in this process has hung up.
-func (cs *claims) hasLostCaller(c lifecycle.Claim) bool {
-	cs.mu.Lock()
-	hungUp := cs.hungUp[c.Number]
-	cs.mu.Unlock()
-	return c.Owner == cs.owner && hungUp != nil && hungUp()
-}
-
 // UndoClaim is this process's hold on one request of an undo.
 type UndoClaim struct {
 	lifecycle.Claim
@@ -93,7 +78,7 @@ type UndoClaim struct {
 
 // NewUndoClaim must come before the claim is written, and Release after its result is.
 func (e *Engine) NewUndoClaim() UndoClaim {
-	return UndoClaim{Claim: e.claims.take(nil), engine: e, checkLease: e.Ledger.LeaseCheck()}
+	return UndoClaim{Claim: e.claims.take(), engine: e, checkLease: e.Ledger.LeaseCheck()}
 }
 
 func (c UndoClaim) Release() { c.engine.claims.set(c.Claim, claimGone) }

@@ -151,7 +151,8 @@ func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) 
 
 // decideOnNewCall takes a call whose key is free.
 func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error) {
-	if c.keyKind != lifecycle.NoKey || v.effect != nil { // without a key, find has been through the same list
+	// Without a key, find has been through the same list. A request from before the route lost its `approval` holds up only a run.
+	if (c.keyKind != lifecycle.NoKey || v.effect != nil) && (c.Route.Approval != nil || c.Run != "") {
 		err = c.findApprovalRequests(r, &v)
 	}
 	if err == nil && v.effect != nil && v.effect.Approval.Status != "" {

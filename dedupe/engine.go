@@ -37,6 +37,7 @@ func (p Parts) Policy() *policy.Policy { return p.Current.Load() }
 type Engine struct {
 	Parts
 	claims   claims
+	callers  callers
 	queues   lockQueues
 	observer atomic.Pointer[Engine]
 
@@ -49,7 +50,8 @@ type Engine struct {
 // New makes an engine, and stores the routes under which it will claim effects.
 func New(parts Parts) (*Engine, error) {
 	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
-	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, hungUp: map[int64]func() bool{}, dropped: sched.NewSignal()}
+	e.callers.byEffect = map[string]*waitingCaller{}
+	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}
 	return e, e.storeRouteVersions(e.Policy())
 }
 

@@ -1,7 +1,6 @@
 package dedupe
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -27,8 +26,9 @@ type identity struct {
 	context ledger.Hash
 	// resource is set for a keyless PUT or DELETE.
 	resource ledger.Hash
-	// account, alias, values and group are as in ledger.Hashes.
-	account, alias, values, group ledger.Hash
+	// account is as in ledger.Hashes.
+	account ledger.Hash
+	tenant  string
 	// callerKey is "" unless the caller's key is the one that counts.
 	callerKey   string
 	receipt     ledger.Receipt
@@ -49,7 +49,7 @@ type hashes struct {
 // hasChosenKey reports whether the call's key is one that code chose, as opposed to a random one.
 func (id *identity) hasChosenKey() bool { return id.callerKey != "" && id.receipt.Key == "" }
 
-func (e *Engine) identify(call *policy.Call, arrived time.Time) (id identity, err error) {
+func (e *Engine) identify(call *policy.Call) (id identity, err error) {
 	route := call.Route
 	values, err := id.chooseKey(call)
 	if err != nil {
@@ -75,14 +75,11 @@ func (e *Engine) identify(call *policy.Call, arrived time.Time) (id identity, er
 		}
 		id.format2, err = e.hashesOf(call, id.keyKind, values, call.Step, ledger.HashOf(sum), format2Principal)
 	}
-	tenant, _ := tenantOf(call, id.principal) // hashesOf has reported its error
+	id.tenant, _ = tenantOf(call, id.principal) // hashesOf has reported its error
 	e.addTargets(&id, call)
-	id.account = e.accountOf(call, tenant, id.principal)
+	id.account = e.accountOf(call, id.tenant, id.principal)
 	if id.keyKind == lifecycle.NoKey && wire.IsRepeatable(call.Request.Method) {
-		id.resource = e.Ledger.Hash(route.Upstream.Name, tenant, "resource", call.Path.String())
-	}
-	if route.KeyMode == policy.Auto && !wire.IsRepeatable(call.Request.Method) {
-		e.addLikeness(&id, call, tenant, arrived)
+		id.resource = e.Ledger.Hash(route.Upstream.Name, id.tenant, "resource", call.Path.String())
 	}
 	return id, err
 }
@@ -153,16 +150,6 @@ func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values [
 	return h, nil
 }
 
-// addLikeness gives a call the hashes by which similar calls find one another. The group spans an upstream's routes,
-// since a profile may split one path between several.
-func (e *Engine) addLikeness(id *identity, call *policy.Call, tenant string, arrived time.Time) {
-	profile := call.Likeness(arrived)
-	group := e.Ledger.Hash(call.Route.Upstream.Name, tenant, "group", call.Run, call.Scope, call.Server(), string(profile.Targets[:]))
-	id.group = e.narrow(group, call.Headers().Targets)
-	id.values = e.Ledger.Hash(string(id.group), string(profile.Values[:]))
-	id.alias = e.Ledger.Hash("alias", string(cmp.Or(id.derived, id.key)))
-}
-
 // accountOf covers the credentials under `tenant: strict`, since one user's /notes/1 may not be another's.
 func (e *Engine) accountOf(call *policy.Call, tenant string, principal ledger.Hash) ledger.Hash {
 	up := call.Route.Upstream
@@ -224,7 +211,7 @@ func (e *Engine) newSession(call *policy.Call, answer *wire.Response) ledger.Ses
 	if retry == nil {
 		return ledger.Session{}
 	}
-	id, _ := e.identify(retry, e.Tasks.Now()) // it differs from a call that was identified only in its cookies
+	id, _ := e.identify(retry) // it differs from a call that was identified only in its cookies
 	return ledger.Session{Principal: id.principal, Identity: id.key}
 }
 

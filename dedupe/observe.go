@@ -42,6 +42,7 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 	}
 	var v verdict
 	s.caller = c
+	c.similarityHashes()     // a large body must not be read inside the transaction
 	compared := c.Redacted() // it is kept to compare its retries with
 	if len(compared.Body) > policy.MaxComparedBody {
 		compared.Body = nil

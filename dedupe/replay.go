@@ -54,8 +54,11 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 // needsReceipt is false for a read, which no later call is compared with.
 func (c *call) needsReceipt(e *ledger.Effect) bool { return !e.Read && !e.HasReceipt(c.receipt) }
 
-// missesAnswer reports whether the caller has hung up. Under `key: none` that does not count, since its next call may be a new one.
-func (c *call) missesAnswer() bool { return c.keyKind != lifecycle.NoKey && c.hasHungUp() }
+// missesAnswer reports whether the caller has hung up, where that can be a sign of a retry. Under `key: none` it is not,
+// since the next call may be a new one.
+func (c *call) missesAnswer() bool {
+	return c.keyKind != lifecycle.NoKey && (c.Run != "" || !c.hasChosenKey()) && c.hasHungUp()
+}
 
 // isNewlyShared reports whether it is yet to be recorded that a caller in this run, which may be nil, relies on the effect.
 func isNewlyShared(e *ledger.Effect, run *ledger.Run) bool {

@@ -33,6 +33,8 @@ type send struct {
 	withheld bool
 	// backoff is set on a deferred send.
 	backoff backoffRule
+	// stopWatching is set while the caller is in the engine's callers.
+	stopWatching func()
 	// claimHandedOff is true once something else is bound to release the claim.
 	claimHandedOff bool
 }
@@ -41,12 +43,13 @@ type send struct {
 type backoffRule func(temporary bool, answer *wire.Response) lifecycle.Backoff
 
 func (e *Engine) newSend(span *tracing.Span, effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(nil), checkLease: e.Ledger.LeaseCheck()}
+	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
 }
 
 func (c *call) newSend(effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	e := c.engine
-	return &send{engine: e, span: c.span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(c.hungUp), checkLease: e.Ledger.LeaseCheck(), caller: c}
+	s := c.engine.newSend(c.span, effect, bindings, why)
+	s.caller = c
+	return s
 }
 
 // event is the transition that claims the effect.
@@ -81,6 +84,9 @@ func (s *send) claimAndSend(req *wire.Request, writeClaim func() error) (Result,
 			s.releaseClaim()
 		}
 		return Result{}, err
+	}
+	if c := s.caller; c != nil && c.similarity != nil && c.similarity.group != "" && s.resend == lifecycle.NoResend {
+		s.stopWatching = s.engine.callers.add(s.effect, c.hasHungUp)
 	}
 	return s.sendAndRecord(req), nil
 }

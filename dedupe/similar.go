@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
@@ -8,6 +9,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // This file is `key: auto`: it decides whether a call that no key identifies is a retry of an earlier effect.
@@ -46,9 +48,32 @@ const (
 	awaitingSign sign = "the earlier call is still being sent"
 )
 
+// similarity has the hashes by which similar calls find one another. They are as in ledger.Hashes.
+type similarity struct{ alias, values, group ledger.Hash }
+
+// similarityHashes lets a group span an upstream's routes, since a profile may split one path between several.
+func (c *call) similarityHashes() *similarity {
+	if c.similarity != nil {
+		return c.similarity
+	}
+	c.similarity = new(similarity)
+	if c.Route.KeyMode != policy.Auto || wire.IsRepeatable(c.Request.Method) {
+		return c.similarity
+	}
+	l := c.engine.Ledger
+	c.similarity.alias = l.Hash("alias", string(cmp.Or(c.derived, c.key)))
+	if c.Run != "" || !c.hasChosenKey() { // outside a run, a client that chooses its keys retries under them
+		profile := c.Likeness(c.arrived)
+		group := l.Hash(c.Route.Upstream.Name, c.tenant, "group", c.Run, c.Scope, c.Server(), string(profile.Targets[:]))
+		c.similarity.group = c.engine.narrow(group, c.Headers().Targets)
+		c.similarity.values = l.Hash(string(c.similarity.group), string(profile.Values[:]))
+	}
+	return c.similarity
+}
+
 // decideBySimilar compares a call whose key is free with the effects of its scope. It reports whether one of them decides the call.
 func (c *call) decideBySimilar(r ledger.Reader, v *verdict) (decided bool, err error) {
-	if c.group == "" || c.Run == "" && c.hasChosenKey() {
+	if c.similarityHashes().group == "" {
 		return false, nil
 	}
 	candidates, err := c.candidates(r, v.effect)
@@ -76,17 +101,23 @@ func (c *call) candidates(r ledger.Reader, keyHolder *ledger.Effect) (found []*l
 			found = append(found, e)
 		}
 	}
-	if c.keyKind == lifecycle.CallerKey {
+	// Outside a run, only a sign of a retry stops a call that has a key, and every effect that can show one is in its group.
+	isPlainClient := c.Run == "" && c.keyKind == lifecycle.CallerKey
+	if c.Run != "" && c.keyKind == lifecycle.CallerKey {
 		add(c.effectByHash(r, c.derived, c.format2.derived))
 	}
-	add(r.EffectByHash(c.alias))
-	if c.Run != "" {
-		add(r.EffectByHash(c.values))
+	if !isPlainClient {
+		add(r.EffectByHash(c.similarity.alias))
 	}
-	ids, listErr := r.Group(c.group)
+	if c.Run != "" {
+		add(r.EffectByHash(c.similarity.values))
+	}
+	ids, listErr := r.Group(c.similarity.group)
 	add(nil, listErr)
 	for _, id := range slices.Backward(ids) {
-		add(r.NeedEffect(id))
+		if !isPlainClient || c.Attempt != "" || len(ids) < crowd || !c.engine.callers.seemsToWait(id, r.Now) {
+			add(r.NeedEffect(id))
+		}
 	}
 	return found, err
 }
@@ -110,7 +141,7 @@ func (c *call) matchWith(r ledger.Reader, v *verdict, e *ledger.Effect) (m match
 		return c.matchWithApprovalRequest(r, v, m)
 	}
 	evidence, err := c.signOfRetry(r, e)
-	sameValues := m.equal || e.Values == c.values
+	sameValues := m.equal || e.Values == c.similarity.values
 	switch {
 	case err != nil:
 		return m, err
@@ -182,7 +213,7 @@ func (c *call) signOfRetry(r ledger.Reader, e *ledger.Effect) (sign, error) {
 	switch {
 	case slices.Contains(c.foundLost, e.ID):
 		return lostAnswer, nil
-	case e.IsLost(), state != claimActive && state != claimRemote, e.State == lifecycle.Sending && c.engine.claims.hasLostCaller(e.Send.Claim):
+	case e.IsLost(), state != claimActive && state != claimRemote, e.State == lifecycle.Sending && c.engine.callers.hasHungUp(e.ID):
 		c.foundLost = append(c.foundLost, e.ID)
 		return lostAnswer, nil
 	case c.Attempt != "" && e.NamesAttempt() && !e.GivenToAttempt(c.receipt):
@@ -202,7 +233,7 @@ func (c *call) isRewordingOf(r ledger.Reader, e *ledger.Effect) (bool, error) {
 		return reworded, nil
 	}
 	// The content of a large body is among its targets, so the rest is not worth reading it for.
-	reworded := e.Group == c.group
+	reworded := e.Group == c.similarity.group
 	if reworded && !e.IsLarge(ledger.RequestBlob) {
 		first, err := c.firstCallOf(r, e)
 		if err != nil {

@@ -107,9 +107,9 @@ func TestWhichCallsAreCompared(t *testing.T) {
 			replayed:1 POST /refunds FIRST | run=r attempt=b key=6f1c2a9e-40b7-4d55-9a31-7c0e5b8d2f14
 			possible-duplicate:1 POST /refunds FIRST | run=r attempt=b key=uuid`,
 		"a replay ends the loss of an answer": `
-			executed POST /refunds FIRST | answer=missed key=k
+			executed POST /refunds FIRST | answer=missed key=6f1c2a9e-40b7-4d55-9a31-7c0e5b8d2f14
 			possible-duplicate:1 POST /refunds FIRST | key=uuid
-			replayed:1 POST /refunds FIRST | key=k
+			replayed:1 POST /refunds FIRST | key=6f1c2a9e-40b7-4d55-9a31-7c0e5b8d2f14
 			executed POST /refunds FIRST | key=uuid`,
 		"outside a run, only the last window counts": `
 			executed POST /refunds FIRST | answer=missed key=uuid
@@ -251,7 +251,9 @@ func TestTwelveSimilarCallsAtOnceMakeOneEffect(t *testing.T) {
 
 func TestEqualValuesAreFoundBehindManyCallsWithEqualTargets(t *testing.T) {
 	enginetest.Run(t, refundRoutes, func(_ *testing.T, s *sidecar) {
-		message := func(i int) string { return fmt.Sprintf(`{"channel":"C1","text":"so it goes on and on%s"}`, strings.Repeat(" again", i)) }
+		message := func(i int) string {
+			return fmt.Sprintf(`{"channel":"C1","text":"so it goes on and on%s"}`, strings.Repeat(" again", i))
+		}
 		for i := range 40 {
 			s.Want("executed", s.Call("POST /messages", message(i), run, "r", key, randomKey()))
 		}
