@@ -2,7 +2,7 @@
 
 from . import errors
 from .clients import attach, install
-from .context import Place, current, step
+from .context import Place, current, repeat, step
 from .errors import PossibleDuplicate, Refusal, SidecarDown, SidecarError
 from .refusals import araise_for_refusal, raise_for_refusal
 from .runs import Run, run
@@ -20,6 +20,7 @@ __all__ = [
     "errors",
     "install",
     "raise_for_refusal",
+    "repeat",
     "run",
     "step",
 ]

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from . import context, streams
+from . import adk_scopes, context, streams
 from .patching import wrap_method
 
 
@@ -23,6 +23,7 @@ def hook() -> None:
         wrap_method(PluginManager, name, functools.partial(_notify, listener))
     # It is usual to stop reading at the final response.
     streams.watch(Runner, "run_async", lambda event: event.is_final_response())
+    adk_scopes.hook()
 
 
 async def _notify(listener: Callable[..., None], original: Any, _: Any, /, **kwargs: Any) -> Any:

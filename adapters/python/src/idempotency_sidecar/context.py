@@ -1,4 +1,4 @@
-"""Which run and step the code that is running belongs to.
+"""Which run, step, scope and attempt the code that is running belongs to.
 
 It is all in context variables, which the frameworks copy into the threads and tasks that they start.
 """
@@ -6,26 +6,35 @@ It is all in context variables, which the frameworks copy into the threads and t
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
+
+from .frames import Frame
+from .turns import StoredTurn, Turn
 
 _MAX_STEP_LENGTH = 1024
 
 
 @dataclass(frozen=True)
 class Place:
-    """A run and a step as plain text. Either can be None."""
+    """What a call tells the sidecar, as plain text. Any field can be None. With no scope, the scope is the step."""
 
     run: str | None
     step: str | None
+    scope: str | None = None
+    attempt: str | None = None
+    invocation: str | None = None
+    repeat: str | None = None
+
+    def fields(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
 
     def headers(self) -> dict[str, str]:
-        """Returns Sidecar-Run and Sidecar-Step. Put them only on a call that goes to the sidecar."""
-        values = {"Sidecar-Run": self.run, "Sidecar-Step": self.step}
-        return {name: quote(value, safe="/:|") for name, value in values.items() if value}
+        """Returns the Sidecar-* headers. Put them only on a call that goes to the sidecar."""
+        return {f"Sidecar-{name.title()}": quote(value, safe="/:|") for name, value in self.fields().items()}
 
 
 @dataclass(frozen=True)
@@ -48,27 +57,44 @@ class ToolCall:
 blocks: ContextVar[tuple[Block, ...]] = ContextVar("sidecar_blocks", default=())
 tool_call: ContextVar[ToolCall | None] = ContextVar("sidecar_tool_call", default=None)
 _names: ContextVar[tuple[str, ...]] = ContextVar("sidecar_steps", default=())
+frame: ContextVar[Frame] = ContextVar("sidecar_frame", default=Frame())  # noqa: B039 (a frame is frozen)
 
 
 def current() -> Place:
-    """Returns the run and the step that a call made here would carry."""
+    """Returns what a call made here would carry. It can raise SidecarDown in a run that only a framework named."""
+    return place_beside(())
+
+
+def place_beside(own: Collection[str], own_run: str | None = None) -> Place:
+    """Returns the place of a call whose caller has set the fields in `own` itself."""
     thread, parts = _in_langgraph()
-    tool = tool_call.get()
-    path = "/".join(part for part in (*parts, tool.step if tool else None, *_names.get()) if part)
+    tool, here = tool_call.get(), frame.get()
+    run = given_run() or thread or (tool.run if tool else None) or here.run
+    path = _join(*parts, tool.step if tool else None, *_names.get())
+    scope = None
+    if here.invocation and "step" not in own:
+        in_turn = not blocks.get() and own_run in (None, run)
+        scope = _join(f"turn {here.turn.label()}" if here.turn and in_turn else None, *here.scope) or (path and "/")
+    invocation = here.invocation if here.notes and "attempt" not in own else None
+    return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat)
+
+
+def _join(*parts: str | None) -> str | None:
+    path = "/".join(part for part in parts if part)
     if len(path) > _MAX_STEP_LENGTH:
         path = path[: _MAX_STEP_LENGTH - 65] + "#" + hashlib.sha256(path.encode()).hexdigest()
-    return Place(given_run() or thread or (tool.run if tool else None), path or None)
+    return path or None
 
 
 def given_run() -> str | None:
     """Returns the user's run. It overrides a framework's run, or else `sidecar run` would abort an empty run."""
-    entered = blocks.get()
-    return entered[-1].run if entered else unquote(os.environ.get("SIDECAR_RUN", "")) or None
+    around = blocks.get()
+    return around[-1].run if around else unquote(os.environ.get("SIDECAR_RUN", "")) or None
 
 
 @contextmanager
 def step(name: str) -> Iterator[None]:
-    """Adds a name to the step, so that a call which repeats an earlier one is an effect of its own.
+    """Adds a name to the step and the scope, so that a call which repeats an earlier one is an effect of its own.
 
     The name must come out the same on a retry: a loop's index does, the time does not.
     """
@@ -77,9 +103,43 @@ def step(name: str) -> Iterator[None]:
     outer = _names.get()
     _names.set((*outer, name))
     try:
-        yield
+        with entered(frame.get().named(name)):
+            yield
     finally:
-        _names.set(outer)  # not reset(), which fails when a generator is closed from another context
+        _names.set(outer)
+
+
+@contextmanager
+def repeat(effect: str) -> Iterator[None]:
+    """Lets the block's call repeat an effect on purpose. `effect` is a `PossibleDuplicate.effect` or a Sidecar-Effect.
+
+    A retry of the block is a retry of that second effect. To make a third, repeat the second.
+    """
+    if not isinstance(effect, str) or not effect:
+        raise ValueError(f"repeat() takes an effect's id, not {effect!r}.")
+    with entered(replace(frame.get(), repeat=effect)):
+        yield
+
+
+@contextmanager
+def entered(inner: Frame) -> Iterator[Frame]:
+    outer = frame.get()
+    frame.set(inner)
+    try:
+        yield inner
+    finally:
+        frame.set(outer)  # not reset(), which fails when a generator is closed from another context
+
+
+def invocation(named_run: str | None = None) -> tuple[Frame, Turn | None]:
+    """Returns the frame for an invocation of a framework, and the turn that is its to begin and end, if any."""
+    outer, given = frame.get(), given_run()
+    named_run = named_run or outer.run
+    inner = replace(outer.invoking(), run=named_run)
+    if blocks.get() or outer.turn and outer.turn.run == (given or named_run):
+        return inner, None
+    turn = StoredTurn(named_run) if named_run and not given else Turn(given)
+    return replace(inner, turn=turn), turn
 
 
 def enter_tool(step: str, run: str | None = None) -> None:

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from . import refusals
 from .errors import SidecarDown, SidecarError
@@ -21,6 +21,10 @@ def address_of(url: str) -> Address:
     """Returns the host and port of a URL, or of a proxy setting that has no scheme."""
     parts = urlsplit(url if "://" in url else "http://" + url)
     return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+
+
+def run_path(run: str, action: str) -> str:
+    return f"runs/{quote(run, safe='')}/{action}"
 
 
 def token_header() -> dict[str, str]:
@@ -54,23 +58,28 @@ class Sidecar:
         hosts = {address[0], self.address[0]}
         return address[1] == self.address[1] and (len(hosts) == 1 or hosts == {"localhost", "127.0.0.1"})
 
-    def ask(self, method: str, path: str, wait: float = 0) -> dict[str, Any]:
+    def ask(self, method: str, path: str, wait: float = 0, body: object = None) -> dict[str, Any]:
+        answer = self.fetch(method, path, wait, body)
+        try:
+            return dict(json.loads(answer))
+        except (ValueError, TypeError) as error:
+            raise self._down("is some other server") from error
+
+    def fetch(self, method: str, path: str, wait: float = 0, body: object = None) -> bytes:
         """Uses http.client, which ignores the proxy variables and is not patched by install()."""
         connection = http.client.HTTPConnection(*self.address, timeout=wait + _TIMEOUT)
         try:
-            connection.request(method, "/_sidecar/" + path, headers=token_header() | _trace_headers())
+            content = None if body is None else json.dumps(body).encode()
+            connection.request(method, "/_sidecar/" + path, content, token_header() | _trace_headers())
             response = connection.getresponse()
-            body = response.read()
+            answer = response.read()
         except (OSError, http.client.HTTPException) as error:
             raise self._down(f"does not answer ({error})") from error
         finally:
             connection.close()
         if response.status >= 300:
-            raise refusals.parse(response.status, response.headers, body) or self._down(f"gave {response.status}")
-        try:
-            return dict(json.loads(body))
-        except (ValueError, TypeError) as error:
-            raise self._down("is some other server") from error
+            raise refusals.parse(response.status, response.headers, answer) or self._down(f"gave {response.status}")
+        return answer
 
     def refresh(self) -> set[Address]:
         listed = self.ask("GET", "upstreams")["upstreams"]

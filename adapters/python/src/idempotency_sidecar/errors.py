@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 
 class SidecarError(Exception):
@@ -99,20 +99,27 @@ class CredentialsChanged(Refusal):
     """The key was first used with other credentials."""
 
 
-class KeyChanged(Refusal):
-    """The run made the same call under another key."""
-
-
 class Difference(TypedDict):
     """One place where two calls differ, such as `header.accept`. Each value is in quotes, or empty if absent."""
 
     place: str
     was: str
     now: str
+    why: NotRequired[str]
+
+
+class Result(TypedDict):
+    """An earlier call's response: its status, and the start of its body."""
+
+    status: int
+    body: NotRequired[str]
 
 
 class PossibleDuplicate(Refusal):
-    """The call may repeat the earlier call that `effect` names, and was not sent. `differences` compares the two."""
+    """The call may repeat the earlier call that `effect` names, and was not sent.
+
+    `differences` compares the two calls. In a run, `result` is the earlier call's response.
+    """
 
     def __init__(
         self,
@@ -121,9 +128,11 @@ class PossibleDuplicate(Refusal):
         effect: str | None = None,
         retry_after: float | None = None,
         differences: Iterable[Difference] = (),
+        result: Result | None = None,
     ) -> None:
         super().__init__(detail, status, effect, retry_after)
         self.differences = list(differences)
+        self.result = result
 
 
 class KeyReused(Refusal):

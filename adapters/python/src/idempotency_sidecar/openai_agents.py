@@ -5,6 +5,7 @@ import functools
 import sys
 from typing import TYPE_CHECKING, Any
 
+from . import openai_agents_scopes
 from .context import add_blocker, blocks, in_tool, remove_blocker
 from .patching import wrap_method
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def with_step(tool: "FunctionTool") -> "FunctionTool":
-    """Returns a copy of a function tool whose calls carry a step. It also serves as a decorator."""
+    """Returns a copy of a function tool whose calls carry a step, as `key: [run, step]` needs. Also a decorator."""
     stepped = copy.copy(tool)
     invoke = stepped.on_invoke_tool
 
@@ -33,6 +34,7 @@ def hook() -> None:
     if hasattr(runner, "run_streamed"):  # many programs have a package `agents` of their own
         wrap_method(runner, "run", _run)
         wrap_method(runner, "run_streamed", _run_streamed)
+        openai_agents_scopes.hook()
 
 
 async def _run(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:

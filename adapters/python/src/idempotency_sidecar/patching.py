@@ -24,6 +24,12 @@ def wrap_method(cls: Any, name: str, wrapper: Callable[..., Any]) -> None:
     setattr(cls, name, functools.wraps(original)(async_method if inspect.iscoroutinefunction(wrapper) else method))
 
 
+def wrap_function(module: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a module's function with `wrapper`, which is given the original and the call's arguments."""
+    original = getattr(module, name)
+    setattr(module, name, functools.wraps(original)(functools.partial(wrapper, original)))
+
+
 def when_imported(name: str, then: Callable[[], None]) -> None:
     if name in sys.modules:
         importlib.import_module(name)  # waits for another thread that is still importing it

@@ -46,6 +46,8 @@ def parse(status: int, headers: Any, body: bytes) -> Refusal | None:
     refusal.code = code
     if isinstance(refusal, PossibleDuplicate) and isinstance(problem.get("differences"), list):
         refusal.differences = problem["differences"]
+    if isinstance(refusal, PossibleDuplicate) and isinstance(problem.get("result"), dict):
+        refusal.result = problem["result"]
     return refusal
 
 

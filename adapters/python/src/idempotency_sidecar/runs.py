@@ -3,12 +3,13 @@
 import asyncio
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from types import TracebackType
 from typing import Any
-from urllib.parse import quote
 
 from . import context, control, frameworks
-from .errors import ApprovalPending, InFlight, Locked, RunStuck, SidecarDown, SidecarError
+from .errors import ApprovalPending, InFlight, Locked, NotFound, RunStuck, SidecarDown, SidecarError
+from .frames import new_id
 
 _log = logging.getLogger(__package__)
 _MAX_ID_LENGTH = 255
@@ -43,6 +44,17 @@ class Run:
         for left in self.not_undone:
             _log.warning("Run %r: effect %s was not undone: %s", self.id, left["effect"], left["reason"])
 
+    def summary(self) -> str:
+        """Returns a short text of what the run has done, for the prompt of a restarted agent. It needs no block."""
+        try:
+            return control.find().fetch("GET", control.run_path(self.id, "summary")).decode()
+        except NotFound:  # the first try
+            return ""
+
+    def allow_repeat(self, effect: str) -> None:
+        """Records a person's consent to repeat an effect. The next call that repeats it is sent."""
+        control.find().fetch("POST", control.run_path(self.id, "repeat"), body={"effect": effect})
+
     def __enter__(self) -> "Run":
         control.find().refresh()
         return self._open()
@@ -65,6 +77,8 @@ class Run:
         frameworks.watch()
         self._block, self._outer, self._tool = context.Block(self.id), context.blocks.get(), context.tool_call.get()
         context.blocks.set((*self._outer, self._block))
+        self._frame = context.frame.get()
+        context.frame.set(replace(self._frame, attempt=new_id()))
         return self
 
     def _close(self, error: BaseException | None) -> bool:
@@ -74,6 +88,7 @@ class Run:
         if context.blocks.get()[-1:] and context.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
             context.blocks.set(self._outer)
             context.tool_call.set(self._tool)
+            context.frame.set(self._frame)
         if self.state != "open" or any(outer.run == self.id for outer in self._outer):
             return False
         self.left_open = _interruption(error) or next(filter(None, (why() for why in [*block.blockers.values()])), None)
@@ -95,7 +110,7 @@ class Run:
             _log.warning("Run %r is left open: %s.", self.id, self.left_open)
 
     def _end(self, verb: str) -> None:
-        path = f"runs/{quote(self.id, safe='')}/{verb}?wait={round(self._wait * 1000)}ms"
+        path = control.run_path(self.id, f"{verb}?wait={round(self._wait * 1000)}ms")
         report = control.find().ask("POST", path, self._wait)
         self.state, self.not_undone = report["state"], report["not_undone"] or []
         if self.state == "stuck":

@@ -6,6 +6,7 @@ from contextlib import aclosing
 from typing import Any
 
 from . import context
+from .frames import Frame
 from .patching import wrap_method
 
 UNREAD = "a stream was not read to its end"
@@ -21,6 +22,19 @@ def watch(cls: Any, name: str, may_end_after: Callable[[Any], bool]) -> None:
         return _aread(stream, _Progress(may_end_after)) if inspect.isasyncgen(stream) else stream
 
     wrap_method(cls, name, wrapper)
+
+
+async def within(frame: Frame, stream: Any) -> AsyncGenerator[Any, None]:
+    """Runs an async generator in a frame. A generator shares its reader's context, so each item leaves the frame."""
+    async with aclosing(stream):
+        while True:
+            with context.entered(frame):
+                try:
+                    item = await anext(stream)
+                except StopAsyncIteration:
+                    return
+                frame = context.frame.get()  # a step() can span a yield
+            yield item
 
 
 class _Progress:

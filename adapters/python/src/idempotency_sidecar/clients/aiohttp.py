@@ -35,7 +35,7 @@ async def _request(also: Collection[Address], send: Callable[..., Any], session:
 def _middleware(also: Collection[Address]) -> Callable[[Any, Any], Any]:
     async def mark(request: Any, handler: Any) -> Any:
         proxy = str(request.proxy) if request.proxy else None
-        hop = await asyncio.to_thread(Hop, request.method, str(request.url), proxy, also)
+        hop = await asyncio.to_thread(Hop, request.method, str(request.url), request.headers.items(), proxy, also)
         for name, value in hop.headers.items():
             request.headers.setdefault(name, value)  # each hop has a request and headers of its own
         try:
@@ -44,6 +44,17 @@ def _middleware(also: Collection[Address]) -> Callable[[Any, Any], Any]:
             await asyncio.to_thread(hop.failed)
             raise
         hop.answered(response.status, response.headers)
+        if hop.wants_body(response.headers):
+            hop.read(response.status, response.headers, await _peek(response))
         return response
 
     return mark
+
+
+async def _peek(response: Any) -> bytes:
+    stream = response.content
+    body: bytes = await stream.read()
+    response.content = type(stream)(stream._protocol, len(body) + 1, loop=asyncio.get_running_loop())
+    response.content.feed_data(body)
+    response.content.feed_eof()
+    return body

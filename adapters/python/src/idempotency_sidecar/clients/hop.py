@@ -1,11 +1,13 @@
 """Decides which headers one request gets. It runs below a client's redirect handling, once for each hop."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
+from urllib.parse import unquote
 
-from .. import context, control
+from .. import context, control, refusals, turns
 from ..control import Address
-from ..errors import Unguarded
+from ..errors import PossibleDuplicate, Unguarded
 
 _READS = ("GET", "HEAD", "OPTIONS")
 
@@ -13,14 +15,17 @@ _READS = ("GET", "HEAD", "OPTIONS")
 class Hop:
     """A request that is about to go to `url`, by way of `proxy`. The constructor may block on the sidecar."""
 
-    def __init__(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> None:
+    def __init__(
+        self, method: str, url: str, headers: Iterable[tuple[Any, Any]], proxy: str | None, also: Collection[Address]
+    ) -> None:
         self._sidecar = control.find()
         self.headers: dict[str, str] = {}
         self._inspected = self._is_inspected(method.upper(), url, proxy, also)
+        self._notes = context.frame.get().notes if self._inspected and method.upper() not in _READS else None
         if self._inspected:
-            here = context.current()
+            here = _place(headers, proxy)
             self.headers = here.headers() | ({} if proxy else control.token_header())
-            self._call = ("call", here, method, url)
+            self._call = ("call", here.run, here.step, method, url)
 
     def _is_inspected(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> bool:
         sidecar, target = self._sidecar, control.address_of(url)
@@ -50,8 +55,39 @@ class Hop:
         else:
             context.remove_blocker(call)
             context.remove_blocker((*self._call, None))  # a wait that named no effect
+        if not self._notes:
+            return
+        if headers.get("Sidecar-Outcome") in ("replayed", "recovered"):
+            places = [unquote(place.strip()) for place in headers.get("Sidecar-Differences", "").split(",") if place]
+            self._notes.replayed(self._call, headers.get("Sidecar-Effect"), places)
+        else:  # a refusal can name an effect that another call made
+            self._notes.sent(None if headers.get("Sidecar-Outcome") == "refused" else headers.get("Sidecar-Effect"))
+
+    def wants_body(self, headers: Any) -> bool:
+        """Reports whether a model must be told of this response. The client then reads the body and puts it back."""
+        return self._notes is not None and headers.get("Sidecar-Code") == PossibleDuplicate.code
+
+    def read(self, status: int, headers: Any, body: bytes) -> None:
+        refusal = refusals.parse(status, headers, body)
+        if self._notes and isinstance(refusal, PossibleDuplicate):
+            self._notes.possible_duplicate(refusal)
 
     def failed(self) -> None:
         """Raises SidecarDown if that is why the request failed."""
+        if self._notes:
+            self._notes.lost(self._call)
         if self._inspected:
             self._sidecar.ask("GET", "healthz")
+
+
+def _place(headers: Iterable[tuple[Any, Any]], proxy: str | None) -> context.Place:
+    named = ((_text(name).lower(), value) for name, value in headers)
+    own = {name.removeprefix("sidecar-"): unquote(_text(value)) for name, value in named if name.startswith("sidecar-")}
+    here = context.place_beside(own, own.get("run"))
+    if here.run and not here.attempt and not proxy and context.given_run():
+        return replace(here, attempt=turns.process_id())  # `sidecar run` names its launch only in the proxy's address
+    return here
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

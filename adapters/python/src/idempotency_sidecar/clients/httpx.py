@@ -1,7 +1,9 @@
 """httpx and httpx2, at their transports."""
 
 import functools
+import sys
 from collections.abc import Callable, Collection
+from contextlib import aclosing, closing
 from typing import Any
 
 from ..control import Address
@@ -35,6 +37,9 @@ def _send(also: Collection[Address], send: Callable[[Any], Any], transport: Any,
         hop.failed()
         raise
     hop.answered(response.status_code, response.headers)
+    if hop.wants_body(response.headers):
+        with closing(response.stream):
+            _put_back(hop, response, b"".join(response.stream))
     return response
 
 
@@ -50,7 +55,16 @@ async def _asend(also: Collection[Address], send: Callable[[Any], Any], transpor
         await to_thread.run_sync(hop.failed)
         raise
     hop.answered(response.status_code, response.headers)
+    if hop.wants_body(response.headers):
+        async with aclosing(response.stream):
+            _put_back(hop, response, b"".join([chunk async for chunk in response.stream]))
     return response
+
+
+def _put_back(hop: Hop, response: Any, body: bytes) -> None:
+    library = sys.modules[type(response).__module__.partition(".")[0]]
+    response.stream = library.ByteStream(body)
+    hop.read(response.status_code, response.headers, body)
 
 
 def _hop(transport: Any, also: Collection[Address], request: Any) -> Hop:
@@ -59,7 +73,7 @@ def _hop(transport: Any, also: Collection[Address], request: Any) -> Hop:
         host = url.host.decode()
         proxy = f"{url.scheme.decode()}://{f'[{host}]' if ':' in host else host}:{url.port or ''}"
     target = f"{request.url.scheme}://{request.url.netloc.decode()}{request.url.raw_path.decode()}"
-    return Hop(request.method, target, proxy, also)
+    return Hop(request.method, target, request.headers.items(), proxy, also)
 
 
 def _with_headers(request: Any, hop: Hop) -> Any:

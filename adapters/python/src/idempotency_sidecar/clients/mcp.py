@@ -1,11 +1,15 @@
-"""Puts the run and the step in the `_meta` of each tool call, which reaches the sidecar over either transport."""
+"""Puts a tool call's place in its `_meta`, which reaches the sidecar over either transport."""
 
 import functools
 import inspect
 import warnings
 from typing import Any
 
-from ..context import current
+from .. import context
+from ..errors import PossibleDuplicate
+from ..notes import Notes
+
+_PREFIX = "idempotency-sidecar/"
 
 
 def patch(session: Any) -> None:
@@ -14,13 +18,34 @@ def patch(session: Any) -> None:
 
     @functools.wraps(call_tool)
     async def with_meta(*args: Any, **kwargs: Any) -> Any:
-        place = current()
-        own = {"idempotency-sidecar/run": place.run, "idempotency-sidecar/step": place.step}
-        own = {name: value for name, value in own.items() if value}
-        if own and takes_meta:
-            kwargs["meta"] = {**own, **(kwargs.get("meta") or {})}
-        elif own:
+        from anyio import to_thread  # mcp brings it
+
+        given = kwargs.get("meta") or {}
+        own = _fields(given)
+        place = await to_thread.run_sync(context.place_beside, own, own.get("run"))  # it may ask for the turn
+        meta = {_PREFIX + name: value for name, value in place.fields().items()}
+        if meta and takes_meta:
+            kwargs["meta"] = {**meta, **given}
+        elif meta:
             warnings.warn("This mcp is too old to tell the sidecar a tool call's run. Upgrade it.", stacklevel=2)
-        return await call_tool(*args, **kwargs)
+        result = await call_tool(*args, **kwargs)
+        if notes := context.frame.get().notes:
+            _note(notes, result)
+        return result
 
     session.ClientSession.call_tool = with_meta
+
+
+def _fields(meta: Any) -> dict[str, Any]:
+    return {name.removeprefix(_PREFIX): value for name, value in dict(meta).items() if name.startswith(_PREFIX)}
+
+
+def _note(notes: Notes, result: Any) -> None:
+    said = _fields(getattr(result, "meta", None) or {})
+    if said.get("code") == PossibleDuplicate.code:
+        detail = " ".join(getattr(part, "text", "") for part in result.content)
+        notes.possible_duplicate(PossibleDuplicate(detail, effect=said.get("effect")))
+    elif said.get("outcome") in ("replayed", "recovered"):
+        notes.replayed(object(), said.get("effect"))
+    elif said.get("outcome") not in (None, "refused"):
+        notes.sent(said.get("effect"))

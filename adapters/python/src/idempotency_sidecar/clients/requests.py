@@ -1,5 +1,6 @@
 """requests, at its transport adapters."""
 
+import io
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -34,7 +35,7 @@ def _send(send: Callable[..., Any], also: Collection[Address], request: Any, *ar
     from requests.utils import select_proxy
 
     proxies = args[4] if len(args) > 4 else kwargs.get("proxies")
-    hop = Hop(request.method, request.url, select_proxy(request.url, proxies), also)
+    hop = Hop(request.method, request.url, request.headers.items(), select_proxy(request.url, proxies), also)
     marked = request.copy()  # redirects are built from the original, so it must not get the headers
     for name, value in hop.headers.items():
         marked.headers.setdefault(name, value)
@@ -44,5 +45,16 @@ def _send(send: Callable[..., Any], also: Collection[Address], request: Any, *ar
         hop.failed()
         raise
     hop.answered(response.status_code, response.headers)
+    if hop.wants_body(response.headers):
+        hop.read(response.status_code, response.headers, _peek(response))
     response.request = request
     return response
+
+
+def _peek(response: Any) -> bytes:
+    from urllib3 import HTTPResponse
+
+    raw = response.raw
+    body: bytes = raw.read()
+    response.raw = HTTPResponse(io.BytesIO(body), raw.headers, raw.status, reason=raw.reason, preload_content=False)
+    return body

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import io
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -22,7 +23,7 @@ def attach(opener: Any, also: Collection[Address]) -> None:
 
 def _open(send: Callable[..., Any], also: Collection[Address], http_class: Any, req: Any, **kwargs: Any) -> Any:
     proxied = req.has_proxy() or req._tunnel_host  # then `host` is the proxy's
-    hop = Hop(req.get_method(), req.full_url, req.host if proxied else None, also)
+    hop = Hop(req.get_method(), req.full_url, req.header_items(), req.host if proxied else None, also)
     marked = copy.copy(req)  # the caller may send its request again, in another step
     marked.unredirected_hdrs = dict(req.unredirected_hdrs)
     for name, value in hop.headers.items():
@@ -34,4 +35,8 @@ def _open(send: Callable[..., Any], also: Collection[Address], http_class: Any, 
         hop.failed()
         raise
     hop.answered(response.status, response.headers)
+    if hop.wants_body(response.headers):
+        body = response.read()
+        response.fp, response.length, response.chunked = io.BufferedReader(io.BytesIO(body)), len(body), False
+        hop.read(response.status, response.headers, body)
     return response

@@ -1,0 +1,113 @@
+"""Counts a chat's turns, so that a later turn's equal request is sent and a resubmitted turn's is not.
+
+A turn ends when a top-level invocation ends well. Until then, each invocation is the same turn.
+"""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import threading
+
+from . import control
+from .errors import SidecarError
+
+_log = logging.getLogger(__package__)
+_lock = threading.Lock()
+_started = secrets.token_hex(6)
+_counted: dict[str | None, int] = {}  # for a run, or for no run: how many turns this process has ended
+_unreported: dict[str, int] = {}  # for a run: a turn that ended while the sidecar was down
+
+
+def process_id() -> str:
+    """Differs in each start of a program, and in each of its forks."""
+    return f"{_started}-{os.getpid()}"
+
+
+class Turn:
+    """A turn that the process counts.
+
+    In the run of `sidecar run`, a relaunched program counts from zero again, and so gets the turns that it had.
+    With no run, nothing says that a new process is a retry, so its turns are its own.
+    """
+
+    def __init__(self, run: str | None) -> None:
+        self.run = run
+        self._number = _counted.get(run, 0)
+        self._label = str(self._number) if run else f"{process_id()}-{self._number}"
+
+    def label(self) -> str:
+        return self._label
+
+    def bookmark(self) -> str | None:
+        """Returns what a framework must save with its state, for `resume` in another process."""
+        return self._label
+
+    def resume(self, bookmark: str | None) -> None:
+        if bookmark:
+            self._label = bookmark
+            self._number = int(bookmark) if bookmark.isdecimal() else self._number
+
+    def begin(self) -> None:
+        pass
+
+    def end(self) -> None:
+        with _lock:
+            _counted[self.run] = max(_counted.get(self.run, 0), self._number + 1)
+
+    async def abegin(self) -> None:
+        pass
+
+    async def aend(self) -> None:
+        self.end()
+
+
+class StoredTurn(Turn):
+    """A turn of a run that only a framework named. The sidecar counts these, since such a run outlives any process."""
+
+    def __init__(self, run: str) -> None:
+        self.run, self._path = run, control.run_path(run, "turn")
+        self._stored: int | None = None
+
+    def label(self) -> str:
+        """Raises SidecarDown if the turn is still not known, so that no write is sent in the wrong turn."""
+        if self._stored is None:
+            self._report()
+            self._stored = int(control.find().ask("GET", self._path)["turn"])
+        return str(self._stored)
+
+    def bookmark(self) -> None:
+        return None
+
+    def resume(self, bookmark: str | None) -> None:
+        pass
+
+    def begin(self) -> None:
+        """Reads the turn before any work, so that two submissions at once are one turn."""
+        with contextlib.suppress(SidecarError):  # an invocation that makes no call needs no sidecar
+            self.label()
+
+    def end(self) -> None:
+        if self._stored is None:
+            return
+        _unreported[str(self.run)] = self._stored
+        try:
+            self._report()
+        except SidecarError as error:
+            _log.warning("Run %r: the end of a turn will be reported when the next one begins: %s", self.run, error)
+
+    async def abegin(self) -> None:
+        await asyncio.to_thread(self.begin)
+
+    async def aend(self) -> None:
+        await asyncio.to_thread(self.end)
+
+    def _report(self) -> None:
+        run = str(self.run)
+        ended = _unreported.get(run)
+        if ended is not None:
+            control.find().ask("POST", self._path, body={"ended": ended})
+            with _lock:
+                if _unreported.get(run) == ended:
+                    del _unreported[run]
