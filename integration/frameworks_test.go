@@ -44,8 +44,14 @@ func withFrameworks(t *testing.T, environment string, env []string, args ...stri
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests"
-	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore", tests+"/test_crewai.py"))
-	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"/test_crewai.py"))
+	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*"))
+}
+
+// CrewAI has an environment of its own. test_chat.py uses the frameworks that it finds.
+func TestPythonPackageWithCrewAI(t *testing.T) {
+	t.Parallel()
+	const tests = "adapters/python/tests/"
+	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py"))
 }
 
 // The examples print what their services counted.

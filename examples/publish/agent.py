@@ -13,7 +13,7 @@ from langgraph.graph import START, StateGraph
 if "--adapter" in sys.argv:
     import idempotency_sidecar
 
-    idempotency_sidecar.install()  # from here on, each call names its thread and its node
+    idempotency_sidecar.install()  # from here on, each call names its thread, its turn and its node
 
 model = FakeListChatModel(responses=["Agents retry."])
 first_start = not os.path.exists("checkpoints.db")

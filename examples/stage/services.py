@@ -75,7 +75,9 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(length)
         if len(body) < length or self.command == "POST" and not body:  # the caller died while it was sending
             return
-        status, answer = self.server.services.answer(self.command, self.path, json.loads(body or "{}"))
+        is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded" and body[:1] != b"{"
+        fields = dict(parse_qsl(body.decode())) if is_form else json.loads(body or "{}")
+        status, answer = self.server.services.answer(self.command, self.path, fields)
         content = json.dumps(answer).encode()
         try:
             self.send_response(status)
@@ -86,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             pass  # the effect stands whether or not the caller hears of it
 
-    do_GET = do_POST = do_DELETE = serve
+    do_GET = do_POST = do_PATCH = do_DELETE = serve
 
     def log_message(self, *_: Any) -> None:
         pass

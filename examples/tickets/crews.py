@@ -34,9 +34,9 @@ def reword(url: str) -> None:
         return (True, output.raw) if "sorry" in output.raw else (False, "Apologise to the customer.")
 
     script = [
-        use("open_ticket", order="7", title="Parcel is late"),
+        use("open_ticket", order="7", title="The customer's parcel is late"),
         finish("A ticket is open."),
-        use("open_ticket", order="7", title="Late delivery of a parcel"),
+        use("open_ticket", order="7", title="Late parcel for the customer"),
         finish("We are sorry. A ticket is open."),
     ]
     _kick_off(tool(open_ticket), script, guardrail=polite)

@@ -2,6 +2,8 @@
 
 import pytest
 import requests
+from bank import CONFIG as BANK_CONFIG
+from bank import Bank
 
 from examples.stage import Services, Sidecar
 from idempotency_sidecar import install
@@ -55,3 +57,11 @@ def shop():
     install()
     with Services() as services, Sidecar(CONFIG, services) as sidecar:
         yield Shop(services, sidecar)
+
+
+@pytest.fixture
+def bank():
+    install()
+    with Bank() as bank, Sidecar(BANK_CONFIG, bank) as bank.sidecar:
+        yield bank
+        bank.release.set()

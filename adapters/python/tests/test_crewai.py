@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from bank import NOTE, REWORDED
 from crewai import Agent, Crew, Task
 from crewai.flow.async_feedback import HumanFeedbackPending
 from crewai.flow.flow import Flow, start
@@ -47,13 +48,13 @@ def test_a_reworded_call_after_a_guardrail_is_one_effect(shop):
 
     def open_ticket(title: str) -> str:
         """Opens a ticket."""
-        tickets.append(shop.post("tickets", order=7, title=title).json()["id"])
+        tickets.append(shop.post(order=7, title=title).status_code)
         return "Opened."
 
-    script = [use("open_ticket", title="Late"), finish("no"), use("open_ticket", title="Is late"), finish("yes")]
+    script = [use("open_ticket", title=NOTE), finish("no"), use("open_ticket", title=REWORDED), finish("yes")]
     with run("trip"):
         crew(task(open_ticket, script, guardrail=lambda output: (output.raw == "yes", "Again."))).kickoff()
-    assert (tickets, shop.count("tickets")) == (["1", "1"], 1)
+    assert (tickets, shop.count()) == ([201, 409], 1)
 
 
 @pytest.mark.parametrize("how", ["kickoff", "kickoff_async", "akickoff", "async_execution"])

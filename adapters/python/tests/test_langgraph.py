@@ -94,14 +94,14 @@ def test_one_of_two_parallel_tool_calls_interrupts(shop):
     assert (first.state, second.state, shop.count()) == ("open", "committed", 2)
 
 
-def test_two_equal_tool_calls_are_two_effects(shop, invoke):
+def test_two_equal_tool_calls_are_one_effect(shop, invoke):
     @tool
     def buy():
         """Buys."""
         return shop.post().text
 
     invoke(chain(ToolNode([buy]), state=MessagesState), calling("buy", "buy"))
-    assert shop.count() == 2
+    assert shop.count() == 1
 
 
 def test_a_loop_is_three_effects(shop, order, invoke):

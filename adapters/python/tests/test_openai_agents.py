@@ -27,10 +27,10 @@ class Scripted(Model):
 
 
 def buying(shop, name, **settings):
-    return with_step(function_tool(lambda: shop.post().text, name_override=name, **settings))
+    return with_step(function_tool(lambda: shop.post(item=name).text, name_override=name, **settings))
 
 
-def test_a_repeated_tool_is_one_effect_and_another_tool_another(shop):
+def test_with_step_names_the_agent_and_the_tool(shop):
     agent = Agent("clerk", model=Scripted("buy", "buy", "gift"), tools=[buying(shop, "buy"), buying(shop, "gift")])
     with run("trip") as saga:
         asyncio.run(Runner.run(agent, "Tea, please."))

@@ -15,10 +15,13 @@ _BOOKMARK = "_idempotency_sidecar"
 
 
 def hook() -> None:
-    from agents import ItemHelpers, RunResult, RunResultStreaming, RunState
+    """Imports from the SDK's modules, because the package `agents` may not have finished its own imports."""
+    from agents.items import ItemHelpers
+    from agents.result import RunResult, RunResultStreaming
     from agents.run import AgentRunner
     from agents.run_internal.tool_actions import CustomToolAction
     from agents.run_internal.tool_execution import _FunctionToolBatchExecutor
+    from agents.run_state import RunState
 
     wrap_method(AgentRunner, "run", _run)
     wrap_method(AgentRunner, "run_streamed", _run_streamed)

@@ -1,0 +1,19 @@
+"""One chat agent on each framework, in the framework's usual loop, with a model that follows a script."""
+
+import importlib
+from importlib.util import find_spec
+
+import examples.stage  # noqa: F401 (it turns the frameworks' telemetry off)
+
+# CrewAI has an environment of its own.
+if find_spec("crewai"):
+    FRAMEWORKS, VARIANTS = ["on_crewai.Native"], ["on_crewai.Text"]
+else:
+    FRAMEWORKS = ["on_langchain.CreateAgent", "on_adk.Agent", "on_openai.Agent"]
+    VARIANTS = [f"on_langchain.{name}" for name in ("Async", "Prebuilt", "WithToolNode", "ByHand", "Functional")]
+    VARIANTS += ["on_openai.Streamed"]
+
+
+def load(name):
+    module, kind = name.split(".")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), kind)

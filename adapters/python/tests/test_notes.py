@@ -1,0 +1,94 @@
+"""A refusal inside a tool call is noted on every client, and the tool can still read its body."""
+
+import asyncio
+import importlib
+import json
+import sys
+import urllib.request
+from pathlib import Path
+
+import aiohttp
+import pytest
+import requests
+from bank import NOTE, REWORDED
+from langchain_core.tools import tool
+from mcp import Client, StdioServerParameters
+
+import examples
+from examples.stage import Sidecar, binary
+from idempotency_sidecar import run
+from idempotency_sidecar.notes import Notes
+
+
+async def post(client, url, headers):
+    if client == "requests":
+        return requests.post(url, json={}, headers=headers, timeout=60).text
+    if client == "requests, raw":
+        return requests.post(url, json={}, headers=headers, timeout=60, stream=True).raw.read()
+    if client == "urllib":
+        try:
+            return urllib.request.urlopen(urllib.request.Request(url, b"{}", headers)).read()
+        except urllib.error.HTTPError as error:
+            return error.read()
+    if client.startswith("aiohttp"):
+        async with aiohttp.ClientSession() as session, session.post(url, json={}, headers=headers) as response:
+            return await (response.content.read() if "stream" in client else response.text())
+    httpx = importlib.import_module(client.split(",")[0])
+    if "async" in client:
+        async with httpx.AsyncClient() as session:
+            return (await session.post(url, json={}, headers=headers)).text
+    with httpx.stream("POST", url, json={}, headers=headers) as response:
+        return b"".join(response.iter_raw())
+
+
+async def call(function, **arguments):
+    return (await tool(function).ainvoke({"type": "tool_call", "name": "any", "args": arguments, "id": "1"})).content
+
+
+@pytest.mark.parametrize(
+    "client", ["requests", "requests, raw", "urllib", "aiohttp", "aiohttp, stream", "httpx", "httpx, async", "httpx2"]
+)
+def test_the_model_and_the_tool_both_read_a_refusal(shop, client):
+    async def order(flavour: str) -> str:
+        """Orders."""
+        return json.loads(await post(client, shop.url + "/orders", {"X-Flavour": flavour})).get("code", "Ordered.")
+
+    with run("trip"):
+        first, second = (asyncio.run(call(order, flavour=flavour)) for flavour in ("mint", "lemon"))
+    assert first == "Ordered."
+    assert second.startswith("possible-duplicate\n\nsidecar_note: ")
+    assert shop.count() == 1
+
+
+def test_an_mcp_call_has_its_tools_scope_and_attempt(shop):
+    server = [sys.executable, str(Path(examples.__path__[0], "orders/server.py")), f"{shop.services.url}/shop/orders"]
+    config = "upstreams: {shop: {protocol: mcp}}\nroutes: [{name: order, match: tool place_order}]\n"
+
+    async def main(url):
+        guarded = StdioServerParameters(
+            command=binary(), args=["mcp", "--upstream", "shop", "--", *server], env={"SIDECAR_URL": url}
+        )
+        async with Client(guarded) as client, run("trip"):
+
+            async def order(item: str) -> str:
+                """Orders."""
+                await client.call_tool("place_order", {"item": item})
+                return "Ordered."
+
+            return [await call(order, item=item) for item in (NOTE, NOTE, REWORDED)]
+
+    with Sidecar(config, shop.services) as sidecar:
+        first, replayed, refused = asyncio.run(main(sidecar.url))
+    assert (first, shop.count()) == ("Ordered.", 1)
+    assert "already" in replayed
+    assert "possible-duplicate" in refused
+
+
+@pytest.mark.parametrize(
+    ("result", "kept"),
+    [("{}", {}), (' {"n": 1.10}\n', {"n": "1.10"}), ("[1]", {"result": [1]})],
+)
+def test_json_stays_json(result, kept):
+    notes = Notes()
+    notes.replayed("request", "effect")
+    assert json.loads(notes.added_to(result), parse_float=str) == kept | {"sidecar_note": notes.text()}
