@@ -38,7 +38,9 @@ func withFrameworks(t *testing.T, environment string, env []string, args ...stri
 	t.Helper()
 	source, err := filepath.Abs("../adapters/python/src")
 	check(t, err)
-	return inCheckout(t, append(env, "PYTHONPATH="+source), program(t, installed(environment, "bin", "python")), args...)
+	// The environments are installed without bytecode, and compiling a framework takes longer than most tests.
+	env = append(env, "PYTHONPATH="+source, "PYTHONPYCACHEPREFIX="+installed("pycache"), "PYTHONDONTWRITEBYTECODE=")
+	return inCheckout(t, env, program(t, installed(environment, "bin", "python")), args...)
 }
 
 func TestPythonPackage(t *testing.T) {

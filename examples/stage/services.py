@@ -36,7 +36,7 @@ class Services:
         things = list(self._things.get(collection, {}).values())
         return [thing for thing in things if all(thing.get(name) == value for name, value in fields.items())]
 
-    def answer(self, method: str, target: str, body: dict[str, Any]) -> tuple[int, dict[str, Any]]:
+    def answer(self, method: str, target: str, body: dict[str, Any], headers: Any) -> tuple[int, dict[str, Any]]:
         url = urlsplit(target)
         query = dict(parse_qsl(url.query))
         with self._lock:
@@ -77,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
             return
         is_form = self.headers.get_content_type() == "application/x-www-form-urlencoded" and body[:1] != b"{"
         fields = dict(parse_qsl(body.decode())) if is_form else json.loads(body or "{}")
-        status, answer = self.server.services.answer(self.command, self.path, fields)
+        status, answer = self.server.services.answer(self.command, self.path, fields, self.headers)
         content = json.dumps(answer).encode()
         try:
             self.send_response(status)

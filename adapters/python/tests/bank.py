@@ -16,6 +16,7 @@ routes:
   - {name: message, upstream: bank, match: POST /messages}
   - {name: change, upstream: bank, match: "PATCH /things/{id}"}
   - {name: switch, upstream: bank, match: POST /switch}
+  - {name: account, upstream: bank, match: POST /accounts}
   - {name: user, upstream: bank, match: POST /users, key: [request.body.name], on_change: replay}
 """
 
@@ -24,18 +25,24 @@ REWORDED = "Refunding the customer because the parcel arrived damaged"
 
 
 class Bank(Services):
-    """It also answers as Stripe does. `fault` strikes the next write, after the write has been made."""
+    """Under /v1 it honours a key, as Stripe does. `fault` strikes the next write, after it has been made."""
 
     def __init__(self):
         super().__init__()
         self.writes, self.fault, self.release = [], None, threading.Event()
+        self._by_key = {}
 
-    def answer(self, method, target, body):
+    def answer(self, method, target, body, headers):
         if method == "GET":
-            return 200, {"object": "list", "has_more": False, "data": [made for made in self._made()]}
+            return 200, {"object": "list", "has_more": False, "data": self._made()}
+        key = headers["Idempotency-Key"] if target.startswith("/v1/") else None
         with self._lock:
+            if key in self._by_key:
+                return 200, self._by_key[key]
             self.writes.append(body)
             fault, self.fault, made = self.fault, None, self._made()[-1]
+            if key:
+                self._by_key[key] = made
         if fault == "timeout":
             self.release.wait(30)
         return (502, {"error": {"message": "Bad gateway."}}) if fault == "502" else (200, made)

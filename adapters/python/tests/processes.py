@@ -4,12 +4,10 @@ import multiprocessing
 import os
 import signal
 
-import chats
-
 from idempotency_sidecar import install
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["pytest", "stripe", *(f"chats.{name.split('.')[0]}" for name in chats.FRAMEWORKS)])
+_context.set_forkserver_preload(["pytest", "chats.preload"])
 
 KILLED = -signal.SIGKILL
 

@@ -39,7 +39,7 @@ def test_a_wait_for_confirmation_stays_open(shop, buy):
     assert (shop.run("trip")["state"], shop.count()) == ("open", 1)
 
 
-@pytest.mark.parametrize(("events", "state"), [(1, "open"), (3, "committed"), (9, "committed")])
+@pytest.mark.parametrize(("events", "state"), [(0, "open"), (1, "open"), (3, "committed"), (9, "committed")])
 def test_only_a_stream_that_was_read_to_its_end_commits(shop, buy, events, state):
     model = ScriptedModel(replies=[use("buy"), Part(text="Done.")])
     runner = InMemoryRunner(LlmAgent(name="clerk", model=model, tools=[buy]))

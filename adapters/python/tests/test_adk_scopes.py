@@ -46,7 +46,12 @@ def test_a_tool_node_that_raises_after_its_write_is_one_order(bank, pay, run_id)
 
     retry = RetryConfig(max_attempts=3, initial_delay=0.001, jitter=0)
     with run(run_id) if run_id else nullcontext():
-        start(Workflow(name="shop", edges=[(START, lambda: {}, node(FunctionTool(buy), retry_config=retry))]))
+        start(
+            Workflow(
+                name="shop",
+                edges=[(START, node(lambda: {}, name="begin"), node(FunctionTool(buy), retry_config=retry))],
+            )
+        )
     assert (errors, len(bank.writes)) == ([], 1)
 
 

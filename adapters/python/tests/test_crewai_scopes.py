@@ -35,7 +35,25 @@ def test_each_run_of_a_tool_that_raises_is_an_attempt(bank):
     assert len(bank.writes) == 1
 
 
-def test_a_tool_that_raises_and_makes_up_another_password_is_told(bank):
+def test_a_tool_that_raises_and_makes_up_another_password_is_refused_and_mails_none(bank):
+    errors, mailed = [ConnectionError()], []
+
+    def add_user() -> str:
+        """Adds Ada, and mails her a new password."""
+        password = secrets.token_hex()
+        send("POST", "accounts", name="ada", password=password).raise_for_status()
+        if errors:
+            raise errors.pop()
+        mailed.append(password)
+        return "Added."
+
+    with run("job"):
+        read = Text(add_user).turn(("add_user", {}))
+    assert (len(bank.writes), mailed) == (1, [])
+    assert "possible-duplicate" in read[0]
+
+
+def test_a_replay_to_another_password_tells_the_tool_and_the_model(bank):
     differences = []
 
     def add_user() -> str:

@@ -137,6 +137,21 @@ def test_a_retried_parent_keeps_its_subgraphs_scopes(bank):
     assert len(bank.writes) == 2
 
 
+def test_a_subgraph_in_a_nodes_own_thread_does_not_end_the_turn(bank):
+    inner, fail = one_node(lambda _: None), failing_once()
+
+    def node(state, config):
+        pay(state)
+        with ThreadPoolExecutor() as pool:
+            fail(pool.submit(inner.invoke, {}, config).result())
+
+    graph = one_node(node, InMemorySaver())
+    with pytest.raises(ConnectionError):
+        graph.invoke({}, THREAD)
+    graph.invoke({}, THREAD)
+    assert len(bank.writes) == 1
+
+
 @pytest.mark.parametrize("kind", ["sync", "async"])
 def test_a_retried_entrypoint_keeps_its_tasks_scopes(bank, kind):
     fail = failing_once()

@@ -5,7 +5,6 @@ import importlib
 import json
 import sys
 import urllib.request
-from pathlib import Path
 
 import aiohttp
 import pytest
@@ -14,7 +13,6 @@ from bank import NOTE, REWORDED
 from langchain_core.tools import tool
 from mcp import Client, StdioServerParameters
 
-import examples
 from examples.stage import Sidecar, binary
 from idempotency_sidecar import run
 from idempotency_sidecar.notes import Notes
@@ -61,7 +59,15 @@ def test_the_model_and_the_tool_both_read_a_refusal(shop, client):
 
 
 def test_an_mcp_call_has_its_tools_scope_and_attempt(shop):
-    server = [sys.executable, str(Path(examples.__path__[0], "orders/server.py")), f"{shop.services.url}/shop/orders"]
+    program = f"""
+import mcp.server, requests
+server = mcp.server.MCPServer("shop", log_level="ERROR")
+@server.tool()
+def place_order(note: str) -> str:
+    return requests.post("{shop.services.url}/shop/orders", json={{"note": note}}).text
+server.run()
+"""
+    server = [sys.executable, "-c", program]
     config = "upstreams: {shop: {protocol: mcp}}\nroutes: [{name: order, match: tool place_order}]\n"
 
     async def main(url):
@@ -70,12 +76,12 @@ def test_an_mcp_call_has_its_tools_scope_and_attempt(shop):
         )
         async with Client(guarded) as client, run("trip"):
 
-            async def order(item: str) -> str:
+            async def order(note: str) -> str:
                 """Orders."""
-                await client.call_tool("place_order", {"item": item})
+                await client.call_tool("place_order", {"note": note})
                 return "Ordered."
 
-            return [await call(order, item=item) for item in (NOTE, NOTE, REWORDED)]
+            return [await call(order, note=note) for note in (NOTE, NOTE, REWORDED)]
 
     with Sidecar(config, shop.services) as sidecar:
         first, replayed, refused = asyncio.run(main(sidecar.url))

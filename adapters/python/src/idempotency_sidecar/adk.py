@@ -21,9 +21,9 @@ def hook() -> None:
     }
     for name, listener in listeners.items():
         wrap_method(PluginManager, name, functools.partial(_notify, listener))
+    adk_scopes.hook()
     # It is usual to stop reading at the final response.
     streams.watch(Runner, "run_async", lambda event: event.is_final_response())
-    adk_scopes.hook()
 
 
 async def _notify(listener: Callable[..., None], original: Any, _: Any, /, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from . import context, langchain_tools
 from .frames import Frame, new_id
 from .patching import wrap_function, wrap_method
 
-_KEY = "__idempotency_sidecar"
+_KEY = "__pregel_idempotency_sidecar"  # LangGraph leaves keys with this prefix out of what it shows of a config
 
 
 def hook() -> None:
@@ -126,8 +126,11 @@ def _graph(config: Any) -> _Graph:
 
 def _attach(loop: Any) -> _Graph:
     """Puts the graph in the loop's config, which each of its tasks inherits."""
-    graph = _Graph(loop)
-    loop.config = {**loop.config, "configurable": {**loop.config["configurable"], _KEY: graph}}
+    settings, outer = loop.config["configurable"], context.frame.get()
+    if loop.is_nested and not outer.invocation and _KEY in settings:  # a node's own thread, given only the config
+        outer = settings[_KEY].frame.named(settings["checkpoint_ns"])
+    with context.entered(outer):
+        graph = settings[_KEY] = _Graph(loop)
     return graph
 
 
