@@ -90,13 +90,20 @@ def test_a_repeat_on_purpose_is_one_more_effect_however_often_it_is_retried(bank
 
 
 def test_a_persons_consent_lets_one_repeat_through_and_the_summary_lists_both(bank):
-    assert run("job").summary() == ""
+    assert "no actions" in run("job").summary()
     with run("job") as job:
         job.allow_repeat(refund())
         refund()
         refund()
         assert job.summary().count("/refunds") == 2
     assert len(bank.writes) == 2
+
+
+def test_the_summary_shows_a_result_only_to_the_calls_credentials(bank):
+    with run("job") as job:
+        by_stripe(5, NOTE)
+    assert "re_1" not in job.summary()
+    assert "re_1" in job.summary({"Authorization": "Bearer sk_test_12345"})
 
 
 @pytest.mark.parametrize("effect", ["", None, 7])

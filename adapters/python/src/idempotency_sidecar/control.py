@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import sys
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
@@ -65,12 +66,16 @@ class Sidecar:
         except (ValueError, TypeError) as error:
             raise self._down("is some other server") from error
 
-    def fetch(self, method: str, path: str, wait: float = 0, body: object = None) -> bytes:
+    def fetch(
+        self, method: str, path: str, wait: float = 0, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> bytes:
         """Uses http.client, which ignores the proxy variables and is not patched by install()."""
         connection = http.client.HTTPConnection(*self.address, timeout=wait + _TIMEOUT)
         try:
             content = None if body is None else json.dumps(body).encode()
-            connection.request(method, "/_sidecar/" + path, content, token_header() | _trace_headers())
+            connection.request(
+                method, "/_sidecar/" + path, content, {**(headers or {}), **token_header(), **_trace_headers()}
+            )
             response = connection.getresponse()
             answer = response.read()
         except (OSError, http.client.HTTPException) as error:

@@ -7,6 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
+from . import langchain_tools
 from .errors import SidecarError
 from .patching import when_imported
 
@@ -24,6 +25,7 @@ def watch() -> None:
     """Raises, here or from the framework's import, if a hook cannot be set. Without it, a paused run would commit."""
     for module in _FRAMEWORKS:
         when_imported(module, functools.partial(_hook, module))
+    when_imported("langchain_core.tools.base", langchain_tools.hook)  # a program can run these with no graph
 
 
 def _hook(module: str) -> None:

@@ -12,7 +12,7 @@ from .patching import wrap_method
 
 
 def hook() -> None:
-    from langchain_core.tools import BaseTool
+    from langchain_core.tools.base import BaseTool
 
     wrap_method(BaseTool, "run", _run)
     wrap_method(BaseTool, "arun", _arun)
@@ -78,9 +78,8 @@ class _ToolRun:
     def raised(self, error: Exception) -> Any:
         """Turns an exception that follows a refusal into a result, since a ToolNode would let it end the graph."""
         from langchain_core.messages import ToolMessage
-        from langgraph.errors import GraphBubbleUp
 
-        if not self._notes.refused or isinstance(error, GraphBubbleUp):
+        if not self._notes.refused or _is_a(error, "GraphBubbleUp"):
             if self._outer.notes:  # a ToolNode or a middleware may still make a message of it
                 self._outer.notes.adopt(self._notes)
             raise error
@@ -114,10 +113,14 @@ async def _arun(run: Any, tool: Any, /, *args: Any, **kwargs: Any) -> Any:
     return call.returned(output)
 
 
+def _is_a(value: object, name: str) -> bool:
+    """Checks for one of LangGraph's classes by name, since LangGraph may not be installed."""
+    return any(kind.__name__ == name and kind.__module__.startswith("langgraph.") for kind in type(value).__mro__)
+
+
 def _add(notes: Notes, output: Any) -> bool:
     """Adds the notes to the last ToolMessage in a tool's or a node's output, and reports whether there is one."""
     from langchain_core.messages import ToolMessage
-    from langgraph.types import Command
 
     if isinstance(output, ToolMessage):
         if isinstance(output.content, str):
@@ -128,6 +131,6 @@ def _add(notes: Notes, output: Any) -> bool:
     if isinstance(output, dict) and output.get("role") == "tool" and isinstance(output.get("content"), str):
         output["content"] = notes.added_to(output["content"])
         return True
-    if isinstance(output, Command):
+    if _is_a(output, "Command"):
         output = [*output.update.values()] if isinstance(output.update, dict) else output.update
     return isinstance(output, list) and any(_add(notes, part) for part in reversed(output))

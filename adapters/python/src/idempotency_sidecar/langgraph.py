@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from . import context, langchain_tools, langgraph_scopes, streams
+from . import context, langgraph_scopes, streams
 from .errors import ApprovalPending
 from .patching import wrap_method
 from .refusals import araise_for_refusal, raise_for_refusal
@@ -64,7 +64,6 @@ def hook() -> None:
     for name in ("stream", "astream", "astream_events"):  # there is no loop to watch until the first item is asked for
         streams.watch(Pregel, name, lambda _: True)
     langgraph_scopes.hook()
-    langchain_tools.hook()
 
 
 def _key(loop: Any) -> object:

@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import TracebackType
 from typing import Any
 
 from . import context, control, frameworks
-from .errors import ApprovalPending, InFlight, Locked, NotFound, RunStuck, SidecarDown, SidecarError
+from .errors import ApprovalPending, InFlight, Locked, RunStuck, SidecarDown, SidecarError
 from .frames import new_id
 
 _log = logging.getLogger(__package__)
@@ -44,12 +44,12 @@ class Run:
         for left in self.not_undone:
             _log.warning("Run %r: effect %s was not undone: %s", self.id, left["effect"], left["reason"])
 
-    def summary(self) -> str:
-        """Returns a short text of what the run has done, for the prompt of a restarted agent. It needs no block."""
-        try:
-            return control.find().fetch("GET", control.run_path(self.id, "summary")).decode()
-        except NotFound:  # the first try
-            return ""
+    def summary(self, credentials: Mapping[str, str] | None = None) -> str:
+        """Returns a short text of what the run has done, for the prompt of a restarted agent. It needs no block.
+
+        The values and results of a call that had credentials are shown only if `credentials` has the same headers.
+        """
+        return control.find().fetch("GET", control.run_path(self.id, "summary"), headers=credentials).decode()
 
     def allow_repeat(self, effect: str) -> None:
         """Records a person's consent to repeat an effect. The next call that repeats it is sent."""
