@@ -38,14 +38,22 @@ func withFrameworks(t *testing.T, environment string, env []string, args ...stri
 	t.Helper()
 	source, err := filepath.Abs("../adapters/python/src")
 	check(t, err)
-	return inCheckout(t, append(env, "PYTHONPATH="+source), program(t, installed(environment, "bin", "python")), args...)
+	// The environments are installed without bytecode, and compiling a framework takes longer than most tests.
+	env = append(env, "PYTHONPATH="+source, "PYTHONPYCACHEPREFIX="+installed("pycache"), "PYTHONDONTWRITEBYTECODE=")
+	return inCheckout(t, env, program(t, installed(environment, "bin", "python")), args...)
 }
 
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests"
-	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore", tests+"/test_crewai.py"))
-	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"/test_crewai.py"))
+	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*"))
+}
+
+// CrewAI has an environment of its own. test_chat.py uses the frameworks that it finds.
+func TestPythonPackageWithCrewAI(t *testing.T) {
+	t.Parallel()
+	const tests = "adapters/python/tests/"
+	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py"))
 }
 
 // The examples print what their services counted.

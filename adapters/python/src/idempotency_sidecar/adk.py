@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from . import context, streams
+from . import adk_scopes, context, streams
 from .patching import wrap_method
 
 
@@ -21,6 +21,7 @@ def hook() -> None:
     }
     for name, listener in listeners.items():
         wrap_method(PluginManager, name, functools.partial(_notify, listener))
+    adk_scopes.hook()
     # It is usual to stop reading at the final response.
     streams.watch(Runner, "run_async", lambda event: event.is_final_response())
 
