@@ -25,18 +25,19 @@ const (
 	recheckAfter = 5 * time.Millisecond
 )
 
-// add gives the function that removes the caller again.
-func (cs *callers) add(effect string, hungUp func() bool) (remove func()) {
-	caller := &waitingCaller{hungUp: hungUp}
+// add is part of the claim, so that whoever sees the effect finds its caller.
+func (cs *callers) add(effect string, caller *waitingCaller) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	cs.byEffect[effect] = caller
-	return func() {
-		cs.mu.Lock()
-		defer cs.mu.Unlock()
-		if cs.byEffect[effect] == caller {
-			delete(cs.byEffect, effect)
-		}
+}
+
+// remove leaves another caller alone, which may have claimed the same record since.
+func (cs *callers) remove(effect string, caller *waitingCaller) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	if cs.byEffect[effect] == caller {
+		delete(cs.byEffect, effect)
 	}
 }
 

@@ -34,11 +34,18 @@ func (c *call) send(v verdict) (Result, error) {
 	request, before := l.SealRequest(d.ID, c.Redacted()), l.SealResponse(d.ID, ledger.BeforeBlob, bindings.Before)
 
 	s := c.newSend(d.ID, bindings, lifecycle.NoResend)
+	waiting := &waitingCaller{hungUp: c.hasHungUp}
+	if d.Group != "" {
+		defer c.engine.callers.remove(d.ID, waiting)
+	}
 	return s.claimAndSend(outgoing, func() error {
 		return c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 			e := d.toEffect(tx, v)
 			if err := s.takeLock(tx, e, lock); err != nil {
 				return err
+			}
+			if e.Group != "" {
+				c.engine.callers.add(e.ID, waiting)
 			}
 			tx.Attach(e, request)
 			tx.Attach(e, before)

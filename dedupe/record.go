@@ -23,9 +23,6 @@ var errOvertaken = errors.New("the effect went on without this send")
 // because this process alone knows the result. response is nil if there was none.
 func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	defer s.span.Child("record").End()
-	if s.stopWatching != nil {
-		defer s.stopWatching()
-	}
 	engine, route := s.engine, s.bindings.Call.Route
 	switch {
 	case s.backoff != nil:

@@ -33,8 +33,6 @@ type send struct {
 	withheld bool
 	// backoff is set on a deferred send.
 	backoff backoffRule
-	// stopWatching is set while the caller is in the engine's callers.
-	stopWatching func()
 	// claimHandedOff is true once something else is bound to release the claim.
 	claimHandedOff bool
 }
@@ -84,9 +82,6 @@ func (s *send) claimAndSend(req *wire.Request, writeClaim func() error) (Result,
 			s.releaseClaim()
 		}
 		return Result{}, err
-	}
-	if c := s.caller; c != nil && c.similarity != nil && c.similarity.group != "" && s.resend == lifecycle.NoResend {
-		s.stopWatching = s.engine.callers.add(s.effect, c.hasHungUp)
 	}
 	return s.sendAndRecord(req), nil
 }

@@ -109,11 +109,11 @@ func (c *call) candidates(r ledger.Reader, keyHolder *ledger.Effect) (found []*l
 	if !isPlainClient {
 		add(r.EffectByHash(c.similarity.alias))
 	}
-	if c.Run != "" {
-		add(r.EffectByHash(c.similarity.values))
-	}
 	ids, listErr := r.Group(c.similarity.group)
 	add(nil, listErr)
+	if c.Run != "" && len(ids) > 0 { // equal values have equal targets
+		add(r.EffectByHash(c.similarity.values))
+	}
 	for _, id := range slices.Backward(ids) {
 		if !isPlainClient || c.Attempt != "" || len(ids) < crowd || !c.engine.callers.seemsToWait(id, r.Now) {
 			add(r.NeedEffect(id))

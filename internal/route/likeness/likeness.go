@@ -26,8 +26,9 @@ type Profile struct {
 	// Targets is equal for any two requests that are not Different. Values is equal if they have SameValues.
 	Targets, Values [32]byte
 
-	raw    []fingerprint.Field // begins with the method and the path
-	sentAt time.Time
+	raw       []fingerprint.Field // begins with the method and the path
+	sentAt    time.Time
+	hasSwitch bool
 
 	// Most profiles are only hashed, so the fields are read again if one is compared.
 	once sync.Once
@@ -51,6 +52,9 @@ func Of(s fingerprint.Subject, rules *fingerprint.Rules, sentAt time.Time) *Prof
 	w := workspaces.Get().(*workspace)
 	w.fields = classify(w.fields[:0], p.raw, sentAt)
 	p.Targets, p.Values = w.set.targets(w.fields), w.set.values(w.fields, nil)
+	for i := range w.fields {
+		p.hasSwitch = p.hasSwitch || w.fields[i].isSwitch()
+	}
 	if len(w.fields) <= maxPooledFields {
 		clear(w.fields)
 		workspaces.Put(w)

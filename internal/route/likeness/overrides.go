@@ -11,11 +11,10 @@ import (
 
 // WithoutSwitches hashes the request's values without its booleans, `state` and `status`. It reports false if it has none of those.
 func (p *Profile) WithoutSwitches() (sum [32]byte, found bool) {
-	fields := p.fields()
-	if !slices.ContainsFunc(fields, func(f field) bool { return f.isSwitch() }) {
+	if !p.hasSwitch {
 		return sum, false
 	}
-	return new(multiset).values(fields, (*field).isSwitch), true
+	return new(multiset).values(p.fields(), (*field).isSwitch), true
 }
 
 func (f *field) isSwitch() bool { return f.shape == booleanShape || f.kind == stateName }
