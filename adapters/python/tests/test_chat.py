@@ -121,12 +121,13 @@ def test_a_turn_that_failed_goes_on_until_it_ends_well(bank, name):
 
 
 @frameworks
-def test_a_later_turn_in_a_new_process_is_another_refund(bank, name):
+def test_with_no_run_a_restart_is_a_retry_and_a_threads_later_turn_is_not(bank, name):
+    assert launch(one_turn, name, by_requests, None, refunding(), die) == KILLED
     assert launch(one_turn, name, by_requests, None, refunding()) == 0
+    assert len(bank.writes) == 1
     if name.startswith(("on_langchain", "on_adk")):  # the sidecar keeps the turn of a thread or a session
-        assert launch(one_turn, name, by_requests, None, refunding(), die) == KILLED
-    assert launch(one_turn, name, by_requests, None, refunding()) == 0
-    assert len(bank.writes) == 2
+        assert launch(one_turn, name, by_requests, None, refunding()) == 0
+        assert len(bank.writes) == 2
 
 
 def two_turns(name, pay, *ending):

@@ -131,14 +131,17 @@ def entered(inner: Frame) -> Iterator[Frame]:
         frame.set(outer)  # not reset(), which fails when a generator is closed from another context
 
 
-def invocation(named_run: str | None = None) -> tuple[Frame, Turn | None]:
-    """Returns the frame for an invocation of a framework, and the turn that is its to begin and end, if any."""
+def invocation(named_run: str | None = None, *, can_name_run: bool = False) -> tuple[Frame, Turn | None]:
+    """Returns the frame for an invocation of a framework, and the turn that is its to begin and end, if any.
+
+    A program that could have named a run through its framework, and has not, continues no earlier process.
+    """
     outer, given = frame.get(), given_run()
     named_run = named_run or outer.run
     inner = replace(outer.invoking(), run=named_run)
     if blocks.get() or outer.turn and outer.turn.run == (given or named_run):
         return inner, None
-    turn = StoredTurn(named_run) if named_run and not given else Turn(given)
+    turn = StoredTurn(named_run) if named_run and not given else Turn(given, can_name_run and not given)
     return replace(inner, turn=turn), turn
 
 

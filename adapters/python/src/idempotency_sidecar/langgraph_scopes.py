@@ -37,7 +37,7 @@ class _Graph:
 
     def __init__(self, loop: Any) -> None:
         outer, thread = context.frame.get(), loop.config["configurable"].get("thread_id")
-        self.frame, self.turn = context.invocation(None if thread is None else str(thread))
+        self.frame, self.turn = context.invocation(None if thread is None else str(thread), can_name_run=True)
         if loop.is_nested:
             self.frame = replace(self.frame, invocation=outer.invocation or self.frame.invocation)
             if (number := outer.count("graph")) > 1:

@@ -28,14 +28,13 @@ def process_id() -> str:
 class Turn:
     """A turn that the process counts.
 
-    In the run of `sidecar run`, a relaunched program counts from zero again, and so gets the turns that it had.
-    With no run, nothing says that a new process is a retry, so its turns are its own.
+    A relaunched program counts from zero again, and so gets the turns that it had, unless they are `per_process`.
     """
 
-    def __init__(self, run: str | None) -> None:
+    def __init__(self, run: str | None, per_process: bool = False) -> None:
         self.run = run
         self._number = _counted.get(run, 0)
-        self._label = str(self._number) if run else f"{process_id()}-{self._number}"
+        self._label = f"{process_id()}-{self._number}" if per_process else str(self._number)
 
     def label(self) -> str:
         return self._label
