@@ -1,36 +1,109 @@
 package compensation
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// sendDeferred sends a committing run's deferred effects in order, and then closes the run or makes it stuck.
-func (r *Runs) sendDeferred(id string) error {
-	var deferred []ledger.Entry
-	err := r.eachOwnEffect(id, func(entry ledger.Entry, e *ledger.Effect) {
-		if e.Deferral.On {
-			deferred = append(deferred, entry)
+// CommitOptions say how a run is to be committed.
+type CommitOptions struct {
+	lifecycle.Decision
+	// Partial commits a run that is incomplete.
+	Partial bool
+	// Wait is how long an effect that is being sent, or can be looked up, is waited for.
+	Wait time.Duration
+}
+
+// errRunChanged says that a run has had another call since it was reviewed.
+var errRunChanged = errors.New("the run changed")
+
+// Commit durably makes a run final, and has its deferred effects sent. It is safe to repeat.
+func (r *Runs) Commit(id string, o CommitOptions) error {
+	if o.Partial || r.Observing { // an observer refuses nothing
+		o.Wait = 0
+	}
+	for deadline := r.Tasks.Now().Add(o.Wait); ; {
+		seen, err := r.awaitSettled(id, deadline, func(v *ledger.View, run *ledger.Run) (*review, error) {
+			if err := checkCommittable(run); err != nil || run.State != lifecycle.RunOpen {
+				return newReview(run), err
+			}
+			return reviewOf(v, run, false)
+		})
+		if err != nil {
+			return err
 		}
-	})
-	if failpoint.On("send-deferred-effects-last-to-first") {
-		slices.Reverse(deferred)
-	}
-	var blockers []string
-	for i := 0; err == nil && blockers == nil && i < len(deferred); i++ {
-		var result progress
-		result, err = r.process(id, deferred[i], (*effectWorker).commitStep)
-		if result == blocked {
-			blockers = []string{deferred[i].Effect}
+		obstacles := seen.obstacles()
+		if obstacles != nil && !o.Partial && !r.Observing {
+			return incompleteProblem(fmt.Sprintf("Run %q was not committed, and is still open", id), obstacles,
+				"Finish those calls and commit again, or abort the run. To commit it as it is, and send what it has deferred, commit with `partial`.")
+		}
+		err = r.end(id, "commit", lifecycle.Commit{Decision: o.Decision, Partial: obstacles != nil}, o.Decision, func(_ *ledger.Tx, run *ledger.Run) error {
+			if run.Version != seen.run.Version && run.State == lifecycle.RunOpen {
+				return errRunChanged
+			}
+			return checkCommittable(run)
+		})
+		if !errors.Is(err, errRunChanged) {
+			return err
 		}
 	}
-	if err != nil {
-		return err
+}
+
+func checkCommittable(run *ledger.Run) error {
+	if run.State.IsAborted() || run.State.In(lifecycle.RunExpired, lifecycle.RunRestoredOpen) {
+		return closedProblem(run, "commit")
 	}
-	return r.conclude(id, lifecycle.RunCommitting, "deferred effects sent", blockers, func(e *ledger.Effect) bool {
-		return e.State.NeedsPerson() && !e.Deferral.Forced
-	})
+	if run.State == lifecycle.RunOpen && run.PendingApprovals > 0 {
+		return problem.New(problem.ApprovalPending, "Run %q has %d call(s) that wait for approval. Commit it once a person has decided.", run.ID, run.PendingApprovals)
+	}
+	return nil
+}
+
+// awaitSettled reviews a run until none of its effects is in doubt that could still be settled, or until the deadline.
+// Only a lookup settles one here. To send a call again that its caller has given up on is for a retry to decide.
+func (r *Runs) awaitSettled(id string, deadline time.Time, read func(*ledger.View, *ledger.Run) (*review, error)) (*review, error) {
+	var hastened []string
+	for {
+		seen, err := ledger.Read(r.Ledger, func(v *ledger.View) (*review, error) {
+			run, err := v.RunOrNew(id)
+			if err != nil {
+				return nil, err
+			}
+			return read(v, run)
+		})
+		left := deadline.Sub(r.Tasks.Now())
+		if err != nil || left <= 0 || r.Tasks.Stopping() {
+			return seen, err
+		}
+		i := slices.IndexFunc(seen.inDoubt, func(e *ledger.Effect) bool { return e.State == lifecycle.Sending || r.engine.CanLookUp(e) })
+		if i < 0 {
+			return seen, nil
+		}
+		if e := seen.inDoubt[i]; e.State == lifecycle.Unknown && !slices.Contains(hastened, e.ID) {
+			hastened, err = append(hastened, e.ID), r.engine.LookUpNow(e.ID)
+		} else {
+			err = r.awaitChange(e, left)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// awaitChange returns at once if the effect is no longer as it was seen.
+func (r *Runs) awaitChange(seen *ledger.Effect, longest time.Duration) error {
+	changed := sched.NewSignal()
+	defer r.Ledger.Watch(changed, ledger.EffectTopic(seen.ID))()
+	now, err := ledger.Read(r.Ledger, func(v *ledger.View) (*ledger.Effect, error) { return v.Effect(seen.ID) })
+	if now != nil && now.Version == seen.Version {
+		r.Tasks.Sleep(changed, longest)
+	}
+	return err
 }

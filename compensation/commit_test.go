@@ -4,6 +4,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
 )
 
@@ -17,13 +19,13 @@ func TestOnlyACommitSendsDeferredEffectsAndInOrder(t *testing.T) {
 		end(s, s.Runs.Abort, "aborted")
 		s.WantRun("aborted", "undone: rejected")
 		s.WantReceived()
-		end(s, s.Runs.Commit, "committed")
+		end(s, commit(s), "committed")
 		s.WantRun("committed", "committed: done done")
 		s.WantReceived(book, book)
 		if first := string(s.Upstream.Received()[0].Body); first != `{"room":1}` {
 			t.Errorf("%s was sent first", first)
 		}
-		if s.Runs.Abort("committed", byTest) == nil || s.Runs.Commit("aborted", byTest) == nil {
+		if s.Runs.Abort("committed", byTest) == nil || commit(s)("aborted", byTest) == nil {
 			t.Error("a run was both committed and aborted")
 		}
 	})
@@ -34,7 +36,7 @@ func TestADeferredSendThatFailsHoldsBackTheRest(t *testing.T) {
 		s.Upstream.Script(book, enginetest.Unreachable, enginetest.Unreachable)
 		s.Want("deferred", s.Call(book, `{"room":1}`, run, "r"))
 		s.Want("deferred", s.Call(book, `{"room":2}`, run, "r"))
-		end(s, s.Runs.Commit, "r")
+		end(s, commit(s), "r")
 		s.WantRun("r", "stuck: stuck held")
 		s.Must(s.Runs.Retry("r", false, byTest))
 		s.WantRun("r", "committed: done done")
@@ -62,7 +64,7 @@ func TestACommitSettlesAnUnknownSend(t *testing.T) {
 				s.Upstream.Script(book, reply{Status: 502})
 				s.Upstream.Script(lookUp, slices.Repeat([]reply{tc.lookup}, 50)...)
 				s.Want("deferred", s.Call(book, `{}`, run, "r"))
-				end(s, s.Runs.Commit, "r")
+				end(s, commit(s), "r")
 				s.WantRun("r", tc.want)
 				sends := 0
 				for _, req := range s.Upstream.Received() {
@@ -75,5 +77,11 @@ func TestACommitSettlesAnUnknownSend(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func commit(s *sidecar) func(string, lifecycle.Decision) error {
+	return func(id string, d lifecycle.Decision) error {
+		return s.Runs.Commit(id, compensation.CommitOptions{Decision: d})
 	}
 }

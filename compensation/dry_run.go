@@ -29,7 +29,7 @@ var actionNames = map[lifecycle.AbortAction]string{
 func (r *Runs) DryRun(id string) ([]PlannedAction, error) {
 	plan := []PlannedAction{}
 	err := r.Ledger.View(func(v *ledger.View) error {
-		run, err := v.RunOrNew(id)
+		run, err := existing(v.Reader, id)
 		if err != nil {
 			return err
 		}
@@ -79,6 +79,9 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 		gone, err = r.engine.DeletedSince(v.Reader, e, bindings)
 		if err != nil || !slices.Contains(gone, false) {
 			return "none", alreadyDeleted, err
+		}
+		if mayBeAnothers(e, route) {
+			return "stuck", mayBeAnothersReason, nil
 		}
 		read, err = route.Undo.ReadRequest(bindings)
 	}

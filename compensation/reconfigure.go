@@ -17,6 +17,8 @@ type switchover struct {
 	routeVersion string
 	// movedURL names the earlier URL of the upstream, if the undo is to go to another one.
 	movedURL string
+	// owned is true if a person vouches that what a lookup found is the effect's own.
+	owned bool
 }
 
 // present is the effect's route in the present config if that has an undo, and else its own.
@@ -39,7 +41,7 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	refuse := func(why string) (switchover, error) {
 		return switchover{}, problem.New(problem.WrongState, "The undo of effect %s cannot go on: %s", e.ID, why).About(e.ID)
 	}
-	s := switchover{seen: e, routeVersion: route.Version.ID}
+	s := switchover{seen: e, routeVersion: route.Version.ID, owned: force && e.Reason == mayBeAnothersReason}
 	if route.Upstream.URL() != original.Upstream.URL() {
 		// Another server would get the first call's credentials, and its 404 would count as undone.
 		s.movedURL = string(r.Ledger.Hash(original.Upstream.URL()))
@@ -49,6 +51,8 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	}
 	// Progress is a place in the list of steps, so it means nothing in a list that begins otherwise.
 	switch {
+	case e.Reason == mayBeAnothersReason && !force && mayBeAnothers(e, route):
+		return refuse(mayBeAnothersReason + ".")
 	case u.Begun && !route.Undo.BeginsLike(original.Undo, u.Step):
 		return refuse("the steps that it has done are no longer the first in the config. Put them back, or finish by hand and resolve it as undone.")
 	case u.InDoubt && !force && (!route.Undo.BeginsLike(original.Undo, u.Step+1) || !route.Undo.Steps[u.Step].Repeatable):

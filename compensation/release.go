@@ -1,9 +1,7 @@
 package compensation
 
 import (
-	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // releaseEffects has a closed run let go of its effects. That starts their retention, erases credentials
@@ -36,13 +34,8 @@ func release(tx *ledger.Tx, run *ledger.Run, entry ledger.Entry) error {
 	if e == nil || !e.InRun(run.ID) {
 		return err
 	}
-	drop := e.Release(run.ID, &run.Run, tx.Now)
-	if err := tx.Apply(e, drop); err != nil {
+	if err := tx.Apply(e, e.Release(run.ID, &run.Run, tx.Now)); err != nil {
 		return err
-	}
-	// The caller of a deferred effect was told that it would be sent.
-	if drop != nil && run.State == lifecycle.RunExpired && e.Deferral.On && !failpoint.On("drop-a-deferred-effect-with-no-notice") {
-		tx.Notify("dropped", e, run.ID, e.Reason)
 	}
 	for _, reason := range whyNotUndone(run, entry, e) {
 		tx.Notify("not-undone", e, run.ID, reason)

@@ -1,6 +1,7 @@
 package compensation
 
 import (
+	"cmp"
 	"fmt"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
@@ -19,6 +20,10 @@ type Report struct {
 	Aborted   bool         `json:"aborted,omitempty"`
 	Effects   []EffectLine `json:"effects"`
 	NotUndone []NotUndone  `json:"not_undone"`
+	// Partial is true if the run was committed although it was incomplete.
+	Partial   bool                    `json:"partial,omitempty"`
+	Failed    []problem.Call          `json:"failed"`
+	Unguarded []ledger.UnguardedWrite `json:"unguarded"`
 }
 
 type EffectLine struct {
@@ -78,6 +83,11 @@ func (r *Runs) AllowRepeat(effect, run string, version int, d lifecycle.Decision
 	return report, nil
 }
 
+// EmptyReport is that of an open run with no calls.
+func EmptyReport(id string) *Report {
+	return &Report{ID: id, State: lifecycle.LabelOpen, Effects: []EffectLine{}, NotUndone: []NotUndone{}, Failed: []problem.Call{}, Unguarded: []ledger.UnguardedWrite{}}
+}
+
 // Pending reports whether the sidecar is still working on the run.
 func (r *Report) Pending() bool { return r.State.IsWorking() }
 
@@ -111,8 +121,11 @@ func Describe(v *ledger.View, id string, visit func(*ledger.Effect)) (*Report, *
 	if err != nil {
 		return nil, nil, err
 	}
-	report := &Report{ID: id, State: run.State.Label(), Reason: run.Reason, Aborted: run.State.IsAborted(), Effects: []EffectLine{}, NotUndone: []NotUndone{}}
-	return report, run, eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
+	report := EmptyReport(id)
+	report.State, report.Reason, report.Aborted, report.Partial = run.State.Label(), run.Reason, run.State.IsAborted(), run.Partial
+	calls := newReview(run)
+	err = eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) error {
+		calls.add(entry, e, v)
 		line := EffectLine{ID: e.ID, Route: e.Route, State: e.State.Label(), Status: e.Result.Status, Reason: e.Reason, Deferred: e.Deferral.On, Approval: e.Approval.Status}
 		if e.Run == id {
 			line.Step = e.Step
@@ -124,6 +137,13 @@ func Describe(v *ledger.View, id string, visit func(*ledger.Effect)) (*Report, *
 		visit(e)
 		return nil
 	})
+	notes, notesErr := v.RunNotes(id)
+	if err := cmp.Or(err, notesErr); err != nil {
+		return nil, nil, err
+	}
+	err = calls.addRefusals(v, notes.Refusals)
+	report.Failed, report.Unguarded = calls.failed(), append(report.Unguarded, notes.Unguarded...)
+	return report, run, err
 }
 
 func existing(r ledger.Reader, id string) (*ledger.Run, error) {
@@ -143,11 +163,14 @@ func whyNotUndone(run *ledger.Run, entry ledger.Entry, e *ledger.Effect) (reason
 	switch action, reason := e.OnAbort(run.ID, entry.Left); {
 	case action == lifecycle.WaitForPerson:
 		reasons = append(reasons, "its undo is stuck: "+reason)
-	case action == lifecycle.LeaveStanding, action == lifecycle.LeaveShared && entry.Left, action == lifecycle.SettleFirst && stuck,
+	case action == lifecycle.LeaveStanding, action == lifecycle.LeaveShared && entry.Left, action == lifecycle.SettleFirst && (stuck || run.State.IsClosed()),
 		action == lifecycle.LeaveDeferred && (entry.Left || e.State != lifecycle.Deferred):
 		reasons = append(reasons, reason)
 	case stuck && e.State.In(lifecycle.Done, lifecycle.Unknown) && !e.Read:
 		reasons = append(reasons, "it waits for a later effect of the run, which needs a person")
+	}
+	if e.Contradiction != "" {
+		reasons = append(reasons, e.Contradiction)
 	}
 	if e.Send.Abandoned > 0 {
 		reasons = append(reasons, fmt.Sprintf("%d earlier send(s) with an unknown outcome may also have taken effect (on_unknown: retry)", e.Send.Abandoned))

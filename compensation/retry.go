@@ -84,5 +84,5 @@ func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 	if e.Deferral.On {
 		return tx.Apply(e, lifecycle.RetrySend{Decision: d})
 	}
-	return tx.Apply(e, lifecycle.RetryUndo{Decision: d})
+	return tx.Apply(e, lifecycle.RetryUndo{Decision: d, Owned: s.owned})
 }

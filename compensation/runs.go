@@ -4,6 +4,7 @@ package compensation
 
 import (
 	"math"
+	"strconv"
 	"sync"
 	"time"
 
@@ -46,31 +47,22 @@ func (r *Runs) Resume() { r.rescan.Raise() }
 // paused reports whether undos and deferred sends must wait, because the sidecar only observes for now.
 func (r *Runs) paused() bool { return r.Policy().Observe && !r.Observing }
 
-// Commit durably makes a run final, and has its deferred effects sent. It is safe to repeat.
-func (r *Runs) Commit(id string, d lifecycle.Decision) error {
-	return r.end(id, "commit", lifecycle.Commit{Decision: d}, d, func(run *ledger.Run) error {
-		if run.State.IsAborted() || run.State.In(lifecycle.RunExpired, lifecycle.RunRestoredOpen) {
-			return closedProblem(run, "commit")
-		}
-		if run.State == lifecycle.RunOpen && run.PendingApprovals > 0 {
-			return problem.New(problem.ApprovalPending, "Run %q has %d call(s) that wait for approval. Commit it once a person has decided.", id, run.PendingApprovals)
-		}
-		return nil
-	})
-}
-
 // Abort durably asks for a run to be undone. It is safe to repeat.
 func (r *Runs) Abort(id string, d lifecycle.Decision) error {
-	return r.end(id, "abort", lifecycle.Abort{Decision: d}, d, func(run *ledger.Run) error {
+	return r.end(id, "abort", lifecycle.Abort{Decision: d}, d, func(tx *ledger.Tx, run *ledger.Run) error {
 		if run.State != lifecycle.RunOpen && !run.State.IsAborted() {
 			return closedProblem(run, "abort")
+		}
+		if run.WasAbortedByAgent() && d.By != lifecycle.ByAgent { // the agent can then no longer restart it
+			run.History.Add(tx.Now, "aborted", d)
+			tx.PutRun(run)
 		}
 		return nil
 	})
 }
 
 // end applies the event unless check refuses it. A run that does not allow the event has had it before.
-func (r *Runs) end(id, what string, event lifecycle.RunEvent, d lifecycle.Decision, check func(*ledger.Run) error) error {
+func (r *Runs) end(id, what string, event lifecycle.RunEvent, d lifecycle.Decision, check func(*ledger.Tx, *ledger.Run) error) error {
 	var applies bool
 	err := r.Ledger.Update(func(tx *ledger.Tx) error {
 		run, err := tx.RunOrNew(id)
@@ -78,7 +70,7 @@ func (r *Runs) end(id, what string, event lifecycle.RunEvent, d lifecycle.Decisi
 			return err
 		}
 		applies = run.Allows(event)
-		if err := check(run); err != nil || !applies {
+		if err := check(tx, run); err != nil || !applies {
 			return err
 		}
 		return tx.ApplyToRun(run, event)
@@ -111,6 +103,15 @@ func ParseWait(text string) (time.Duration, error) {
 	return wait, nil
 }
 
+// ParsePartial reads the `partial` of a commit.
+func ParsePartial(text string) (bool, error) {
+	partial, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, problem.New(problem.BadRequest, "partial must be true or false. Nothing was done.")
+	}
+	return partial, nil
+}
+
 // Await reports on a run once it is no longer being undone or committed, or after d.
 func (r *Runs) Await(id string, d time.Duration) (*Report, error) {
 	changed, deadline := sched.NewSignal(), r.Tasks.Now().Add(d)
@@ -131,13 +132,34 @@ func (r *Runs) entries(run string) ([]ledger.Entry, error) {
 
 // eachEffect visits the effects of a run that are still on record, in order.
 func eachEffect(v *ledger.View, run *ledger.Run, visit func(ledger.Entry, *ledger.Effect) error) error {
-	entries, err := v.Entries(run.ID, 0, math.MaxInt)
+	return eachEffectAfter(v, run, 0, visit)
+}
+
+// eachEffectAfter begins above a position. Of the entries from before a restart, it visits only those whose effect was left standing and has no later entry.
+func eachEffectAfter(v *ledger.View, run *ledger.Run, after int, visit func(ledger.Entry, *ledger.Effect) error) error {
+	entries, err := v.Entries(run.ID, after, math.MaxInt)
+	lastSeq := map[string]int{}
+	for i := 0; run.RestartSeq > 0 && i < len(entries); i++ {
+		lastSeq[entries[i].Effect] = entries[i].Seq
+	}
 	for i := 0; err == nil && i < len(entries); i++ {
 		var e *ledger.Effect
-		e, err = v.EffectAt(run, entries[i])
-		if e != nil {
-			err = visit(entries[i], e)
+		entry := entries[i]
+		e, err = v.EffectAt(run, entry)
+		if e != nil && (entry.Seq > run.RestartSeq || lastSeq[e.ID] == entry.Seq && e.MayHaveLeftSomething()) {
+			err = visit(entry, e)
 		}
 	}
 	return err
+}
+
+// Exists refuses an id that no run has.
+func (r *Runs) Exists(id string) error {
+	_, err := ledger.Read(r.Ledger, func(v *ledger.View) (*ledger.Run, error) { return existing(v.Reader, id) })
+	return err
+}
+
+// NoteUnguarded lists a write in its run that is about to pass through with no route.
+func (r *Runs) NoteUnguarded(id string, w ledger.UnguardedWrite) error {
+	return r.Ledger.NoteInRun(id, func(_ *ledger.Run, notes *ledger.RunNotes) bool { return notes.AddUnguarded(w) })
 }

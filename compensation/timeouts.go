@@ -17,6 +17,8 @@ const pageSize = 32
 // startTimeouts does what falls due to runs with time: the deadline, idleness, and being forgotten.
 func (r *Runs) startTimeouts() {
 	idle, forget := r.Ledger.Sweeper(ledger.IdleQueue), r.Ledger.Sweeper(ledger.ForgetQueue)
+	unattended := r.Ledger.Sweeper(ledger.IdleQueue)
+	unattended.Revisit = 24 * time.Hour // each visit reads all of a run's effects
 	saved := r.Ledger.Uptime()
 	r.Tasks.Loop(sched.NewSignal(), func() time.Duration {
 		saveEvery, tick := time.Minute, time.Second
@@ -36,7 +38,11 @@ func (r *Runs) startTimeouts() {
 	r.Tasks.Loop(sched.NewSignal(), func() time.Duration {
 		now := r.Tasks.Now()
 		err := errors.Join(
-			idle.Sweep(r.idleSince(now), r.Tasks.Stopping, r.eachRun(r.expireIdle)),
+			unattended.Sweep(r.needsAttentionSince(now), r.Tasks.Stopping, r.eachRun(func(id string) error {
+				_, err := r.markIdle(id)
+				return err
+			})),
+			idle.Sweep(r.expiredSince(now), r.Tasks.Stopping, r.eachRun(r.expireIdle)),
 			forget.Sweep(now, r.Tasks.Stopping, r.eachRun(r.forget)))
 		if err != nil {
 			r.Log.Error("old runs cannot be closed or forgotten", "error", err)
@@ -90,22 +96,6 @@ func (r *Runs) enforceDeadline() error {
 		}
 	}
 	return nil
-}
-
-// idleSince is the latest LastCall that makes a run idle.
-func (r *Runs) idleSince(now time.Time) time.Time {
-	idle := r.Policy().Runs.Idle.Std()
-	since := now.Add(-idle - ledger.IdleSlack(idle))
-	if since.Unix() < 0 { // the queue's times do not sort before 1970
-		return time.Unix(0, 0)
-	}
-	return since
-}
-
-func (r *Runs) expireIdle(id string) error {
-	return r.closeIf(id, func(run *ledger.Run) bool {
-		return run.State == lifecycle.RunOpen && !run.LastCall.After(r.idleSince(r.Tasks.Now()))
-	}, lifecycle.Expire{})
 }
 
 func (r *Runs) closeIf(id string, due func(*ledger.Run) bool, event lifecycle.RunEvent) error {

@@ -77,7 +77,10 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 		return nil, false
 	}
 	if !slices.Contains(gone, false) {
-		return lifecycle.FinishUndo{Decision: lifecycle.Decision{Reason: alreadyDeleted}}, false
+		return lifecycle.CompleteUndo{Reason: alreadyDeleted}, false
+	}
+	if mayBeAnothers(a.Effect, a.route) {
+		return a.failure(lifecycle.FailUndo{Reason: mayBeAnothersReason})
 	}
 	if failure := a.readCurrent(); failure != nil {
 		return a.failure(*failure)
@@ -88,8 +91,18 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 	if err != nil {
 		return a.failure(lifecycle.FailUndo{Reason: cannotBuild + err.Error()})
 	}
-	return lifecycle.FinishUndo{Decision: lifecycle.Decision{Reason: "no further step of its undo applies"}}, false
+	return lifecycle.CompleteUndo{Reason: "no further step of its undo applies"}, false
 }
+
+// mayBeAnothers reports whether a lookup has found the effect by its content, which fits a thing that was there before too.
+func mayBeAnothers(e *ledger.Effect, route *policy.Route) bool {
+	lookup := route.ForSettling().Lookup
+	return e.Result.Recovered && e.Result.FoundBy == lifecycle.FoundByLookup && !e.Undo.Begun && (lookup == nil || !lookup.Owned) && !failpoint.On("undo-what-a-lookup-found-by-its-content")
+}
+
+const mayBeAnothersReason = "its answer was lost, and what its lookup found may have existed before the call. " +
+	"Check the upstream. If the call made it, retry the run with force; if not, resolve the effect as undone. " +
+	"If the lookup can find nothing else, set its `owned: true`"
 
 const alreadyDeleted = "a later DELETE has already removed what it made"
 
@@ -242,7 +255,11 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 	if failure := a.checkNotFound(); failure != nil {
 		return a.failure(*failure)
 	}
-	return lifecycle.FinishUndoStep{Steps: len(a.route.Undo.Steps)}, true
+	finish := lifecycle.FinishUndoStep{Steps: len(a.route.Undo.Steps), Unconfirmed: a.route.Undo.Unconfirmed(step, a.bindings, a.Undo.InDoubt)}
+	if failpoint.On("believe-an-unconfirmed-undo") {
+		finish.Unconfirmed = ""
+	}
+	return finish, true
 }
 
 // failure adds the route's limit and the backoff.
@@ -279,7 +296,7 @@ func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
 
 // apply also records what a step has deleted, which overrides the effects that lay there.
 func (a *attempt) apply(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) error {
-	if _, succeeded := event.(lifecycle.FinishUndoStep); succeeded {
+	if finish, succeeded := event.(lifecycle.FinishUndoStep); succeeded && finish.Unconfirmed == "" {
 		if err := a.engine.MarkDeletedByUndo(tx, e, a.bindings, a.Undo.Step); err != nil {
 			return err
 		}

@@ -186,6 +186,7 @@ type Lookup struct {
 	Result Text     `json:"result,omitzero"`
 	Status int      `json:"status"`
 	Settle Duration `json:"settle"`
+	Owned  bool     `json:"owned,omitzero"`
 
 	NextPage *NextPage `json:"next_page,omitzero"`
 }

@@ -55,6 +55,7 @@ type call struct {
 	// compared says, by fingerprint, whether a request is this one in other words.
 	compared        map[ledger.Hash]bool
 	cachedFootprint *footprint
+	hashesByRun     map[string][]ledger.Hash
 }
 
 // Caller is what a front knows of whoever makes a call. Any field may be nil.
@@ -84,7 +85,7 @@ func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	c, err := e.newCall(matched)
 	if err != nil {
-		return Refusal(err)
+		return (&call{Call: matched, engine: e}).noteFailure(Refusal(err))
 	}
 	c.span, c.sender, c.hungUp = caller.Span, caller.Sender, caller.HungUp
 	roundBegan := c.arrived // all earlier rounds were spent waiting
@@ -100,11 +101,11 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	for ; ; roundBegan = e.Tasks.Now() {
 		switch result, err := c.advance(); {
 		case err == nil:
-			return c.withChangedPlaces(result)
+			return c.noteFailure(c.withChangedPlaces(result))
 		case errors.Is(err, ledger.ErrBusy):
 			return Refusal(problem.New(problem.Overloaded, "Too many writes are waiting for the ledger. Try again shortly."))
 		case !errors.Is(err, errChanged):
-			return Refusal(c.describeDuplicate(err))
+			return c.noteFailure(Refusal(c.describeDuplicate(err)))
 		}
 	}
 }
@@ -224,7 +225,11 @@ func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) erro
 
 // touchRun notes the call in its run, if it has one, and reports whether that is worth a write.
 func (c *call) touchRun(v verdict, now time.Time) bool {
-	return v.run != nil && v.run.NoteCall(c.engine.Policy().Runs.Idle.Std(), now)
+	if v.run == nil {
+		return false
+	}
+	v.run.IsChat = v.run.IsChat || c.Turn != ""
+	return v.run.NoteCall(c.engine.Policy().Runs.Idle.Std(), now)
 }
 
 // joinRun has the call's run hold an effect that is waiting, so that the run's commit or abort takes it into account.

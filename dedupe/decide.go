@@ -76,7 +76,7 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	switch e := v.effect; {
 	case err != nil:
 		return v, err
-	case e == nil || e.FreesKey(c.arrived):
+	case e == nil || e.FreesKey(c.arrived) || c.isReadBeforeRestart(e, v.run):
 		if c.Route.Read && !v.runIsOpen() {
 			return verdict{action: passThrough}, c.refusal
 		}
@@ -95,6 +95,11 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 		v.effect = nil
 	}
 	return c.decideOnNewCall(r, v)
+}
+
+// isReadBeforeRestart is true of an answer that may show what the restarted run has undone since.
+func (c *call) isReadBeforeRestart(e *ledger.Effect, run *ledger.Run) bool {
+	return c.Route.Read && run.RestartSeq > 0 && run.State == lifecycle.RunOpen && e.Run == c.Run && !e.InRun(c.Run)
 }
 
 // decideOnRetry takes a call that is v.effect's retry, if it is the same request.
@@ -124,6 +129,8 @@ func (c *call) decideOnRetry(r ledger.Reader, v verdict) (verdict, error) {
 	case lifecycle.SendFailed:
 		return v, problem.New(problem.OutcomeUnknown,
 			"This effect was deferred, and its send failed: %s. A person must retry its run or resolve the effect.", e.Reason).About(e.ID)
+	case lifecycle.UndoUnconfirmed:
+		return v, c.duplicateProblem(e, "it is the same request")
 	case lifecycle.UndoFailed:
 		return v, problem.New(problem.OutcomeUnknown,
 			"An aborted run made this effect, and its undo failed: %s. A person must retry that run or resolve the effect.", e.Reason).About(e.ID)
@@ -165,6 +172,9 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 		decided, err = c.decideOnRepeat(r, &v)
 	default:
 		decided, err = c.decideBySimilar(r, &v)
+		if !decided && err == nil {
+			decided, err = c.decideByPredecessors(r, &v)
+		}
 	}
 	if decided || err != nil {
 		return v, err
@@ -172,7 +182,7 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	return c.applyGuards(r, v)
 }
 
-const newRunAdvice = "Start a new run once this one is undone. Do not repeat what its `not_undone` lists, since that happened or may have."
+const newRunAdvice = "To try again, restart the run once it is undone. A new run would repeat what `not_undone` lists, and that happened or may have."
 
 func (c *call) runClosed(run *ledger.Run) error {
 	if run.State.IsRestored() {

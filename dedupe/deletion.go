@@ -45,11 +45,11 @@ func (e *Engine) deletionBy(call *policy.Call, status int) func(*ledger.Tx) erro
 	}
 }
 
-// MarkDeletedByUndo records that a step of an effect's undo has succeeded. The effect must be put afterwards.
+// MarkDeletedByUndo records that a step of an effect's undo is confirmed. The effect must be put afterwards.
 func (e *Engine) MarkDeletedByUndo(tx *ledger.Tx, effect *ledger.Effect, bindings *policy.Bindings, step int) error {
 	route := bindings.Call.Route
 	r := route.Undo.Deletions(bindings)[step]
-	if r == nil || bindings.Undo.Status == http.StatusAccepted {
+	if r == nil {
 		return nil
 	}
 	account := cmp.Or(effect.Account, e.accountOfCall(bindings.Call))

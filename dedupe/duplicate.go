@@ -33,6 +33,10 @@ func possibleDuplicate(e *ledger.Effect, why string, differences []fingerprint.D
 
 // duplicateProblem refuses a call for its likeness to an effect. describeDuplicate completes it.
 func (c *call) duplicateProblem(e *ledger.Effect, why string) error {
+	if e.State == lifecycle.UndoUnconfirmed {
+		return possibleDuplicate(e, why, nil, "Nothing was sent. An aborted run made %s %s, and %s. So this call could make a duplicate: %s. "+
+			"A person must check the upstream, and run `sidecar effects resolve %s` with `--as undone` or `--as kept`.", e.Method, e.Path, e.Reason, why, e.ID)
+	}
 	happened := "is " + e.State.String()
 	switch {
 	case e.State == lifecycle.Done:

@@ -5,7 +5,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
 )
 
@@ -39,7 +39,7 @@ func TestRetentionCountsFromTheCloseOfTheRun(t *testing.T) {
 		s.Want("executed", s.Call(charge, `{}`, key, "k", run, "r"))
 		time.Sleep(10 * time.Minute)
 		s.Want("replayed", s.Call(charge, `{}`, key, "k"))
-		s.Must(s.Runs.Commit("r", lifecycle.Decision{}))
+		s.Must(s.Runs.Commit("r", compensation.CommitOptions{}))
 		time.Sleep(time.Minute - time.Millisecond)
 		s.Want("replayed", s.Call(charge, `{}`, key, "k"))
 		time.Sleep(time.Millisecond)

@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"cmp"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -77,12 +78,36 @@ func (c *call) findApprovalRequests(r ledger.Reader, v *verdict) error {
 			v.otherContext = m.context
 		}
 	}
+	if err == nil && v.request == nil && c.Route.Approval != nil {
+		v.request, err = c.liftedDenial(r)
+	}
 	return err
+}
+
+// waitedFor reports whether the call belongs to the work whose request timed out. Nobody has judged that request, so other work may ask again.
+func (c *call) waitedFor(e *ledger.Effect, now time.Time) bool {
+	if c.Run != "" {
+		return e.InRun(c.Run)
+	}
+	return now.Before(e.History.Last("denied").At.Add(c.Route.Window))
+}
+
+// liftedDenial gives the call's request if a person has approved it after all, and no run holds it any more.
+func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
+	e, err := c.effectByHash(r, c.denial, c.format2.denial)
+	if e == nil || e.State != lifecycle.Approved || len(e.Runs) > 0 {
+		return nil, err
+	}
+	equal, err := c.isEqual(r, e)
+	if !equal {
+		return nil, err
+	}
+	return e, nil
 }
 
 func (c *call) checkDenial(r ledger.Reader) error {
 	e, err := c.effectByHash(r, c.denial, c.format2.denial)
-	if e == nil || !e.Approval.Is(lifecycle.ApprovalDenied, r.Now) || failpoint.On("forget-a-denial") {
+	if e == nil || !e.IsDenied(r.Now) || e.WasDeniedByTimeout() && !c.waitedFor(e, r.Now) || failpoint.On("forget-a-denial") {
 		return err
 	}
 	if c.sameTenant(r, e) != nil {

@@ -29,6 +29,15 @@ type finding struct {
 	sends int
 }
 
+// lacksCredentials is true if the route had no lookup at the claim, so that they were not kept. Without them the effect could look absent.
+func lacksCredentials(e *ledger.Effect) bool { return e.Principal != "" && len(e.Credentials) == 0 }
+
+// CanLookUp reports whether a lookup with no caller can settle an unknown effect.
+func (e *Engine) CanLookUp(effect *ledger.Effect) bool {
+	route, err := e.Route(effect)
+	return err == nil && route.ForSettling().Lookup != nil && !lacksCredentials(effect)
+}
+
 // lookUp asks the upstream about an unknown effect, and records what that shows. With nil credentials it uses the first call's.
 func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent tracing.Ref) (finding, error) {
 	loaded, err := e.Ledger.Load(id)
@@ -46,8 +55,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 		return finding{}, err
 	}
 	route, f := routeAtClaim.ForSettling(), finding{sends: loaded.Send.Count}
-	// If the lookup was added since, the credentials may not have been kept. Without them the effect could look absent.
-	if route.Lookup == nil || credentials == nil && routeAtClaim.Lookup == nil && loaded.Principal != "" && len(loaded.Credentials) == 0 {
+	if route.Lookup == nil || credentials == nil && lacksCredentials(loaded.Effect) {
 		f.impossible, f.reason = true, "its route has no lookup"
 		return f, nil
 	}
@@ -92,7 +100,7 @@ func (e *Engine) recordLookup(span *tracing.Span, seen ledger.Loaded, route *pol
 	var blob *ledger.Blob
 	var changes *footprint
 	if answer != nil {
-		event = lifecycle.Recover{Decision: lifecycle.Decision{Reason: "its lookup found it"}, Status: answer.Status}
+		event = lifecycle.Recover{Decision: lifecycle.Decision{Reason: "its lookup found it"}, Status: answer.Status, Finder: lifecycle.FoundByLookup}
 		blob = e.Ledger.SealResponse(seen.ID, ledger.AnswerBlob, replay.Storable(answer))
 		changes, err = e.footprintOfStored(seen, answer)
 	} else if route.Defer != nil {

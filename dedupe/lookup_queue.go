@@ -66,6 +66,17 @@ func (e *Engine) scheduleFirstLookup(id string) error {
 	})
 }
 
+// LookUpNow starts an unknown effect's background lookups over, for someone who is waiting.
+func (e *Engine) LookUpNow(id string) error {
+	return e.Ledger.Change(id, func(tx *ledger.Tx, effect *ledger.Effect) error {
+		if effect.State != lifecycle.Unknown {
+			return nil
+		}
+		effect.Lookup = lifecycle.LookupProgress{Next: tx.Now}
+		return tx.PutEffect(effect)
+	})
+}
+
 func (e *Engine) lookUpInBackground(id string) error {
 	f, err := e.lookUp(id, nil, "")
 	if err != nil || f.changed {

@@ -20,13 +20,13 @@ type ApprovalDecision struct {
 	Version int
 }
 
-// DecideApproval records an approval or a denial. An approval can be denied until it is used.
+// DecideApproval records an approval or a denial. An approval can be denied until it is used, and a denial can be lifted.
 func (e *Engine) DecideApproval(id string, j ApprovalDecision) error {
 	err := e.changeAsSeen(id, j.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
-		if effect.KeepsApproval(tx.Now) {
+		if effect.KeepsApproval(tx.Now) || effect.IsDenied(tx.Now) && j.Approve {
 			if newer, err := tx.EffectByHash(effect.Identity); err != nil {
 				return err
-			} else if newer != nil && newer.ID != id {
+			} else if newer != nil && newer.ID != id && (newer.State.Stands() || !effect.IsDenied(tx.Now)) {
 				return problem.New(problem.WrongState, "Effect %s has taken this one's key since. Look at that one.", newer.ID).About(id)
 			}
 		}
@@ -36,7 +36,7 @@ func (e *Engine) DecideApproval(id string, j ApprovalDecision) error {
 			}
 		}
 		switch {
-		case j.Approve && effect.Allows(lifecycle.Approve{}):
+		case j.Approve && (effect.State == lifecycle.AwaitingApproval || effect.IsDenied(tx.Now)):
 			return tx.Apply(effect, lifecycle.Approve{Decision: j.Decision})
 		case !j.Approve && (effect.State.IsApprovalRequest() || effect.KeepsApproval(tx.Now)):
 			return tx.Apply(effect, lifecycle.Deny{Decision: j.Decision})
@@ -55,6 +55,9 @@ func (e *Engine) DecideApproval(id string, j ApprovalDecision) error {
 
 // Kept resolves a failed undo by giving it up. It is a decision and not a state: the effect is done again.
 const Kept lifecycle.Label = "kept"
+
+// Checked resolves a contradiction: a person has made the upstream agree with the record.
+const Checked lifecycle.Label = "checked"
 
 // Resolution is a person's word on an effect that the sidecar cannot deal with.
 type Resolution struct {
@@ -84,23 +87,29 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 			return err
 		}
 		var event lifecycle.Event
+		if effect.Contradiction != "" && r.As == Checked {
+			effect.Contradiction = ""
+			effect.History.Add(tx.Now, "checked", r.Decision)
+			return tx.PutEffect(effect)
+		}
 		switch {
 		case r.As == lifecycle.LabelDone && effect.State == lifecycle.UndoFailed && effect.Result.Recovered && !effect.Undo.Begun:
-			// The answer that it was first resolved with lacked what the undo needs.
-			effect.Result.Status, event = r.Answer.Status, lifecycle.RetryUndo{Decision: r.Decision}
+			// The answer that it was first resolved with lacked what the undo needs, or a lookup may have found another's.
+			effect.Result.Status, event = r.Answer.Status, lifecycle.RetryUndo{Decision: r.Decision, Owned: true}
 		case r.As == lifecycle.LabelDone:
-			event = lifecycle.Recover{Decision: r.Decision, Status: r.Answer.Status}
+			event = lifecycle.Recover{Decision: r.Decision, Status: r.Answer.Status, Finder: lifecycle.FoundByPerson}
 		case r.As == lifecycle.LabelRejected:
 			event = lifecycle.ResolveAsRejected{Decision: r.Decision}
 		case r.As == lifecycle.LabelUndone:
-			event = lifecycle.FinishUndo{Decision: r.Decision}
+			event = lifecycle.ResolveAsUndone{Decision: r.Decision}
 		case r.As == Kept:
 			event = lifecycle.Keep{Decision: r.Decision}
 		}
-		reversedByHand := r.As == lifecycle.LabelUndone && effect.State == lifecycle.Done
+		reversedByHand := r.As == lifecycle.LabelUndone && effect.State == lifecycle.Done || effect.State == lifecycle.UndoUnconfirmed
 		if !effect.State.NeedsPerson() && !restored && !reversedByHand || !effect.Allows(event) {
 			return problem.New(problem.WrongState,
-				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, a stuck undo as undone or kept, and a done effect as undone.", effect.State).About(id)
+				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, "+
+					"a stuck or unconfirmed undo as undone or kept, a done effect as undone, and a contradicted one as checked.", effect.State).About(id)
 		}
 		tx.Attach(effect, answer)
 		return cmp.Or(e.markConfirmed(tx, effect, changes, true), tx.Apply(effect, event))

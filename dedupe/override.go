@@ -36,7 +36,7 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 		}
 	}
 	e := m.effect
-	if !e.State.In(lifecycle.Done, lifecycle.Deferred) || e.KeyKind == lifecycle.CallerKey && e.Run == "" || failpoint.On("replay-an-overridden-effect") {
+	if !e.State.In(lifecycle.Done, lifecycle.Deferred, lifecycle.UndoUnconfirmed) || e.KeyKind == lifecycle.CallerKey && e.Run == "" || failpoint.On("replay-an-overridden-effect") {
 		return m, nil
 	}
 	o, err := c.overrideOf(r, e)

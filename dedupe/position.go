@@ -25,6 +25,7 @@ func PositionOf(h wire.Header, proxyUser string) (p wire.Position, err error) {
 	p = wire.Position{
 		Run: read(wire.HeaderRun, wire.MaxRunLength), Step: read(wire.HeaderStep, maxStepLength), Scope: read(wire.HeaderScope, maxStepLength),
 		Attempt: read(wire.HeaderAttempt, maxAttemptLength), Invocation: read(wire.HeaderInvocation, maxAttemptLength), Repeat: read(wire.HeaderRepeat, maxAttemptLength),
+		Turn: read(wire.HeaderTurn, maxAttemptLength),
 	}
 	user := wire.ParseProxyUser(proxyUser)
 	if err == nil && p.Run == "" && user.HasRun {

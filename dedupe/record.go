@@ -105,8 +105,11 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 		case late:
 			event, contradiction = e.LateAnswer(straggler, s.resend, end, tx.Now)
 			// A keyless effect is recovered once, and another call may have been told to come back for that.
-			recorded = event != nil && e.KeyKind != lifecycle.NoKey
+			recorded = event != nil && e.KeyKind != lifecycle.NoKey && contradiction == ""
 			tx.NotifyContradiction(e, contradiction)
+			if _, reopened := event.(lifecycle.Contradict); reopened {
+				return reopen(tx, e, event)
+			}
 		case e.Send.Claim != s.claim:
 			return nil
 		case e.Allows(end):
@@ -126,6 +129,15 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 		s.engine.Log.Error("a late answer contradicts a decision", "route", route, "effect", s.effect, "run", run, "reason", contradiction)
 	}
 	return recorded, err
+}
+
+// reopen makes a rejected effect unknown again. A newer effect that has taken its key since keeps that key.
+func reopen(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) error {
+	holder, err := tx.EffectByHash(e.Identity)
+	if holder != nil && holder.ID != e.ID && holder.State.Stands() {
+		e.Identity, e.Alias, e.Values = "", "", ""
+	}
+	return cmp.Or(err, tx.Apply(e, event))
 }
 
 // RetryWrite repeats a write that failed with err, until it succeeds or the sidecar stops.

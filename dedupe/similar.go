@@ -61,7 +61,7 @@ func (c *call) similarityHashes() *similarity {
 		return c.similarity
 	}
 	l := c.engine.Ledger
-	c.similarity.alias = l.Hash("alias", string(cmp.Or(c.derived, c.key)))
+	c.similarity.alias = c.engine.aliasOf(&c.identity)
 	if c.Run != "" || !c.hasChosenKey() { // outside a run, a client that chooses its keys retries under them
 		profile := c.Likeness(c.arrived)
 		group := l.Hash(c.Route.Upstream.Name, c.tenant, "group", c.Run, c.Scope, c.Server(), string(profile.Targets[:]))
@@ -69,6 +69,10 @@ func (c *call) similarityHashes() *similarity {
 		c.similarity.values = l.Hash(string(c.similarity.group), string(profile.Values[:]))
 	}
 	return c.similarity
+}
+
+func (e *Engine) aliasOf(id *identity) ledger.Hash {
+	return e.Ledger.Hash("alias", string(cmp.Or(id.derived, id.key)))
 }
 
 // decideBySimilar compares a call whose key is free with the effects of its scope. It reports whether one of them decides the call.

@@ -1,20 +1,14 @@
 package proxy
 
 import (
-	"bytes"
 	"encoding/json"
 	"net"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -65,17 +59,21 @@ func (x *exchange) serveControl() error {
 	case "POST runs/{run}/repeat":
 		return x.allowRepeat(run, query)
 	case "GET runs/{run}/turn":
-		return x.showTurn(run)
+		return x.showTurn(run, nil)
 	case "POST runs/{run}/turn":
-		return x.endTurn(run)
+		return x.endTurn(run, query)
 	case "POST runs/{run}/commit":
-		return x.endRun(run, query, Runs.Commit)
+		return x.commit(run, query)
 	case "POST runs/{run}/abort":
-		return x.endRun(run, query, Runs.Abort)
+		return x.abort(run, query)
+	case "POST runs/{run}/restart":
+		return x.restart(run, query)
+	case "POST runs/{run}/follow":
+		return x.follow(run, query)
 	}
 	x.controlRoute = ""
 	return problem.New(problem.NotFound,
-		"The sidecar serves GET /_sidecar/runs/{run} and its /summary and /turn; POST /_sidecar/runs/{run}/commit, /abort, /repeat and /turn; "+
+		"The sidecar serves GET /_sidecar/runs/{run} and its /summary and /turn; POST /_sidecar/runs/{run}/commit, /abort, /restart, /follow, /repeat and /turn; "+
 			"and GET /_sidecar/upstreams, /ca, /tally, /healthz and /readyz.")
 }
 
@@ -107,68 +105,6 @@ func (x *exchange) listUpstreams(query string) error {
 		setup["tape"] = true
 	}
 	return x.writeJSON(http.StatusOK, setup)
-}
-
-func (x *exchange) endRun(run, query string, end func(Runs, string, lifecycle.Decision) error) error {
-	if err := x.readControlBody(); err != nil {
-		return err
-	}
-	var wait time.Duration
-	for p := range payload.Params(query) {
-		if p.Name != "wait" { // in particular, a mistaken dry_run must not undo anything
-			return problem.New(problem.BadRequest, "The only parameter here is wait. Nothing was done.")
-		}
-		parsed, err := compensation.ParseWait(p.Value)
-		if err != nil {
-			return err
-		}
-		wait = parsed
-	}
-	if bytes.Contains(x.request.Body, []byte("dry_run")) {
-		return problem.New(problem.BadRequest, "A dry run is a call of the admin API. Nothing was done.")
-	}
-	x.span.Set(tracing.Run, run)
-	decision := lifecycle.Decision{By: "agent", Trace: string(x.span.Ref())}
-	if x.policy.Observe {
-		if err := x.endEnforced(run, end, decision); err != nil {
-			return err
-		}
-	}
-	if err := end(x.activeRuns(), run, decision); err != nil {
-		return err
-	}
-	report, err := x.activeRuns().Await(run, wait)
-	if err != nil {
-		return err
-	}
-	if report.Pending() {
-		return x.writeJSON(http.StatusAccepted, report)
-	}
-	return x.writeJSON(http.StatusOK, report)
-}
-
-func (x *exchange) showTurn(run string) error {
-	turn, err := x.activeRuns().Turn(run)
-	if err != nil {
-		return err
-	}
-	return x.writeJSON(http.StatusOK, map[string]int{"turn": turn})
-}
-
-func (x *exchange) endTurn(run string) error {
-	if err := x.readControlBody(); err != nil {
-		return err
-	}
-	var body struct {
-		Ended *int `json:"ended"`
-	}
-	if json.Unmarshal(x.request.Body, &body) != nil || body.Ended == nil {
-		return problem.New(problem.BadRequest, `The body must name the turn that has ended, as in {"ended": 0}. Nothing was done.`)
-	}
-	if err := x.activeRuns().EndTurn(run, *body.Ended); err != nil {
-		return err
-	}
-	return x.showTurn(run)
 }
 
 // readControlBody comes before any change to a run, since a truncated request must do nothing.

@@ -34,7 +34,7 @@ func (r stubRuns) Await(run string, timeout time.Duration) (*compensation.Report
 	return r.Report(run)
 }
 
-func (r stubRuns) Commit(run string, d lifecycle.Decision) error {
+func (r stubRuns) Commit(run string, d compensation.CommitOptions) error {
 	r.decisions <- "commit " + run + " by " + d.By
 	return nil
 }

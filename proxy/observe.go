@@ -5,7 +5,6 @@ import (
 	"io"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -74,9 +73,9 @@ func (x *exchange) activeRuns() Runs {
 
 // endEnforced also commits or aborts the run of this name that was begun in enforce mode, if there is one.
 // Otherwise a deadline would later undo a run that its agent has committed.
-func (x *exchange) endEnforced(run string, end func(Runs, string, lifecycle.Decision) error, d lifecycle.Decision) error {
+func (x *exchange) endEnforced(run string, end func(Runs) error) error {
 	if _, err := x.server.runs.Report(run); err == nil {
-		return end(x.server.runs, run, d)
+		return end(x.server.runs)
 	} else if problem.From(err).Code != problem.NotFound {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
@@ -46,6 +47,7 @@ type Engine interface {
 	Policy() *policy.Policy
 	Handle(call *policy.Call, caller dedupe.Caller) dedupe.Result
 	NoteUnguardedDelete(call *policy.Call, status int) error
+	NoteRefusal(run, route string, result dedupe.Result) dedupe.Result
 	IsSending() bool
 }
 
@@ -53,12 +55,15 @@ type Engine interface {
 type Runs interface {
 	Report(run string) (*compensation.Report, error)
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
-	Commit(run string, d lifecycle.Decision) error
+	Commit(run string, o compensation.CommitOptions) error
+	Restart(run string, wait time.Duration, d lifecycle.Decision) error
+	Follow(run, earlier string) error
+	NoteUnguarded(run string, w ledger.UnguardedWrite) error
 	Abort(run string, d lifecycle.Decision) error
 	Summary(run string, header wire.Header) (string, error)
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
 	Turn(run string) (int, error)
-	EndTurn(run string, turn int) error
+	EndTurn(run string, turn int, wait time.Duration) (sending string, err error)
 }
 
 // Options is what a server needs besides the engine.

@@ -11,9 +11,9 @@ const MaxCounted = 100_000
 
 // Backlog is the effects and the runs that are unfinished.
 type Backlog struct {
-	// Effects has those that are unknown, held or stuck.
+	// Effects has those that are unknown, held, stuck or contradicted.
 	Effects map[lifecycle.Label]Group
-	// Runs has those that are stuck, undoing or committing.
+	// Runs has those that are stuck, undoing, committing, or idle with something to send or undo.
 	Runs map[lifecycle.Label]int
 }
 
@@ -26,7 +26,7 @@ type Group struct {
 // Backlog reads only the indexes, and the oldest effect of each state.
 func (v *View) Backlog() (c Backlog, err error) {
 	c = Backlog{map[lifecycle.Label]Group{}, map[lifecycle.Label]int{}}
-	for _, state := range []lifecycle.Label{lifecycle.LabelUnknown, lifecycle.LabelHeld, lifecycle.LabelStuck} {
+	for _, state := range []lifecycle.Label{lifecycle.LabelUnknown, lifecycle.LabelHeld, lifecycle.LabelStuck, lifecycle.LabelContradicted} {
 		count, first, err := v.count(effectStatePrefix + string(state) + "/")
 		if err != nil {
 			return c, err
@@ -41,7 +41,7 @@ func (v *View) Backlog() (c Backlog, err error) {
 		}
 		c.Effects[state] = g
 	}
-	for _, state := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
+	for _, state := range []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting, lifecycle.LabelIdle} {
 		c.Runs[state], _, err = v.count(runStatePrefix + string(state) + "/")
 		if err != nil {
 			return c, err

@@ -71,6 +71,7 @@ func (e *Effect) listedIn() Hash {
 func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	tx.reindex(was.stateKey(), e.stateKey())
 	tx.reindex(was.queueKey(), e.queueKey())
+	tx.reindex(was.contradictionKey(), e.contradictionKey())
 	for _, m := range was.Runs {
 		if !slices.Contains(e.Runs, m) {
 			err = errors.Join(err, tx.unpoint(e.ID, Hash(m.Alias)))
@@ -131,6 +132,13 @@ func (e *Effect) stateKey() string {
 	return effectStatePrefix + e.State.String() + "/" + e.ID
 }
 
+func (e *Effect) contradictionKey() string {
+	if e.Contradiction == "" {
+		return ""
+	}
+	return effectStatePrefix + string(lifecycle.LabelContradicted) + "/" + e.ID
+}
+
 func (e *Effect) queueKey() string {
 	switch expiry := e.ExpiresAt(); {
 	case e.State == lifecycle.Unknown && !e.Lookup.Next.IsZero():
@@ -168,6 +176,14 @@ func (tx *Tx) unpoint(effect string, hashes ...Hash) error {
 func (tx *Tx) reindexRun(was, r *Run) {
 	tx.reindex(was.stateKey(), r.stateKey())
 	tx.reindex(was.queueKey(), r.queueKey())
+	tx.reindex(was.idleKey(), r.idleKey())
+}
+
+func (r *Run) idleKey() string {
+	if r == nil || r.State != lifecycle.RunOpen || r.IdleWith == "" {
+		return ""
+	}
+	return runStatePrefix + string(lifecycle.LabelIdle) + "/" + stamp(r.OpenedAt) + r.ID
 }
 
 func (r *Run) stateKey() string {

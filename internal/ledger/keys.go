@@ -19,6 +19,7 @@ const (
 	effectStatePrefix  = "s/" // + state + id: the effects that are not final
 	tombstonePrefix    = "d/" // + id: what is left of a deletion
 	runPrefix          = "r/" // + run: a Run
+	runNotesPrefix     = "u/" // + run: its RunNotes
 	entryPrefix        = "m/" // + run + sequence number: an Entry of the run
 	runStatePrefix     = "t/" // + state + opening time + run
 	queuePrefix        = "q/" // + queue + time + id

@@ -51,7 +51,11 @@ func (e *Effect) fields(c *codec) {
 	c.time(&e.SeenAt)
 	list(c, &e.Receipts, (*Receipt).fields)
 	c.nested(e.Footprint.fields)
+	text(c, &e.Contradiction, (*string)(&e.Result.FoundBy))
 	if c.reading {
+		if e.Result.Recovered && e.Result.FoundBy == "" && e.History.Last("recovered").By == "" { // formats 1 and 2 have only the history
+			e.Result.FoundBy = lifecycle.FoundByLookup
+		}
 		e.State = e.stateOf(label)
 		c.failed = c.failed || e.State.Label() != label
 	}
@@ -65,6 +69,8 @@ func (e *Effect) stateOf(label lifecycle.Label) lifecycle.State {
 		return lifecycle.Approved
 	case label == lifecycle.LabelRejected && e.Has(AnswerBlob):
 		return lifecycle.RejectionStored
+	case label == lifecycle.LabelDone && e.Undo.Unconfirmed != "":
+		return lifecycle.UndoUnconfirmed
 	case label == lifecycle.LabelStuck && !e.Deferral.On:
 		return lifecycle.UndoFailed
 	}
@@ -89,6 +95,7 @@ func (e *Effect) undoFields(c *codec) {
 	c.flag(&u.InDoubt, &u.Begun, &u.Unreached)
 	c.time(&u.NotBefore)
 	number(c, &u.AttemptID, &u.SpentKeys)
+	text(c, &u.Unconfirmed)
 }
 
 func (e *Effect) guardFields(c *codec) {
@@ -146,7 +153,10 @@ func (r *Run) fields(c *codec) {
 	number(c, &r.PendingApprovals)
 	number(c, &r.WaitingUptime)
 	text(c, &r.Trace, (*string)(&restoredAs), &r.Owner)
-	number(c, &r.Turn)
+	number(c, &r.Turn, &r.TurnSeq, &r.RestartSeq)
+	c.flag(&r.Partial, &r.IsChat)
+	text(c, &r.IdleWith)
+	(*idList)(&r.Predecessors).fields(c)
 	switch i := slices.Index(restoredLabels, restoredAs); {
 	case !c.reading:
 	case i >= 0:

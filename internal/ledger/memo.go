@@ -1,7 +1,5 @@
 package ledger
 
-import "errors"
-
 // This file keeps memos: encrypted notes for people, on which no decision rests. One that has an
 // effect's id for its name is removed with that effect.
 
@@ -18,11 +16,4 @@ func (r Reader) Memo(name string) ([]byte, error) {
 func (tx *Tx) PutMemo(name string, content []byte) {
 	sealed := raw(tx.ledger.keys.Seal(memoPrefix+name, content))
 	tx.put(memoPrefix+name, &sealed)
-}
-
-// deleteMemo looks first, since most effects have none and a deletion takes room.
-func (tx *Tx) deleteMemo(name string) {
-	if _, err := tx.txn.Get(memoPrefix + name); !errors.Is(err, ErrNotFound) {
-		tx.txn.Delete(memoPrefix + name)
-	}
 }

@@ -1,6 +1,10 @@
 package ledger
 
-import "time"
+import (
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+)
 
 // Notice tells a person that an effect needs them. It is written with the change that it reports,
 // and stays until it has been delivered.
@@ -39,6 +43,9 @@ func (tx *Tx) DeleteNotice(n Notice) { tx.txn.Delete(noticePrefix + n.ID) }
 func (tx *Tx) NotifyContradiction(e *Effect, how string) {
 	if how != "" {
 		e.History.Note(tx.Now, "contradicted", how)
+		if e.State != lifecycle.Rejected { // that one becomes unknown again, which needs a person too
+			e.Contradiction = how
+		}
 		tx.Notify("contradicted", e, e.Run, how)
 	}
 }

@@ -21,6 +21,14 @@ type Run struct {
 	Counts    []Count
 	// Turn counts the turns of a chat that have ended well. A client puts it in its scopes.
 	Turn int
+	// TurnSeq is the LastSeq at which the present turn began, and RestartSeq that of the last restart.
+	TurnSeq, RestartSeq int
+	// IsChat is true if only a framework named the run, so that nobody will commit or abort it.
+	IsChat bool
+	// IdleWith is set while the run is idle, and holds something that a person should know of.
+	IdleWith Holding
+	// Predecessors are failed runs whose standing effects this run must not make again.
+	Predecessors []string
 	// PendingApprovals counts its effects that wait for a person.
 	PendingApprovals int
 
@@ -30,6 +38,14 @@ type Run struct {
 
 	stored *Run
 }
+
+// Holding is what an idle run holds.
+type Holding string
+
+const (
+	SomethingToSend Holding = "send"
+	SomethingToUndo Holding = "undo"
+)
 
 // Entry is an effect's position in a run.
 type Entry struct {
@@ -41,15 +57,48 @@ type Entry struct {
 
 // IdleSlack is how stale LastCall may get. It spares a replay its write, and an open run is
 // given this much longer before it counts as idle.
-func IdleSlack(idle time.Duration) time.Duration { return idle / 100 }
+func IdleSlack(idle time.Duration) time.Duration { return min(idle/100, time.Minute) }
 
 // NoteCall updates an open run's LastCall, and reports whether that changed the record.
 func (r *Run) NoteCall(idle time.Duration, now time.Time) bool {
 	if r.State != lifecycle.RunOpen || now.Sub(r.LastCall) <= IdleSlack(idle) {
 		return false
 	}
-	r.LastCall = now
+	r.LastCall, r.IdleWith = now, ""
 	return true
+}
+
+// EndTurn begins a run's next turn, in which earlier refusals no longer count. It writes the run.
+func (tx *Tx) EndTurn(r *Run) error {
+	r.Turn, r.TurnSeq, r.IsChat, r.IdleWith = r.Turn+1, r.LastSeq, true, ""
+	notes, err := tx.RunNotes(r.ID)
+	if err != nil {
+		return err
+	}
+	for i := range notes.Refusals {
+		notes.Refusals[i].InEarlierTurn = true
+	}
+	if len(notes.Refusals) > 0 {
+		tx.put(runNotesPrefix+r.ID, notes)
+	}
+	tx.PutRun(r)
+	return nil
+}
+
+// PrepareRestart gives an undone run the counts and the times of a new one. standing counts the effects that it has left.
+// The entries stay. Those up to RestartSeq count only while their effect stands, and has not joined the run again.
+func (tx *Tx) PrepareRestart(r *Run, standing []Count) error {
+	r.Released, r.Owner, r.MovedURLs, r.Counts, r.PendingApprovals, r.IdleWith = false, "", nil, nil, 0, ""
+	r.RestartSeq, r.TurnSeq = r.LastSeq, r.LastSeq
+	r.OpenedAt, r.LastCall, r.ForgetAt, r.OpenedUptime = tx.Now, tx.Now, time.Time{}, tx.ledger.Uptime()
+	for _, c := range standing {
+		r.count(c.Route, c.N)
+	}
+	notes, err := tx.RunNotes(r.ID)
+	if len(notes.Refusals) > 0 {
+		tx.put(runNotesPrefix+r.ID, &RunNotes{Unguarded: notes.Unguarded})
+	}
+	return err
 }
 
 func (r *Run) markStored() {

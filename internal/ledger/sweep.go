@@ -14,6 +14,8 @@ type Sweeper struct {
 	queue   Queue
 	cursor  string
 	resetAt time.Time
+	// Revisit is how often a sweep starts from the head.
+	Revisit time.Duration
 }
 
 const (
@@ -22,7 +24,9 @@ const (
 )
 
 // Sweeper begins a sweeper. One task uses it at a time.
-func (l *Ledger) Sweeper(q Queue) *Sweeper { return &Sweeper{ledger: l, queue: q} }
+func (l *Ledger) Sweeper(q Queue) *Sweeper {
+	return &Sweeper{ledger: l, queue: q, Revisit: time.Minute}
+}
 
 // Sweep hands the items that are due to fn, a page at a time, until stop says so. A page that
 // fails does not hold up the next. Among replicas, only the leader sweeps.
@@ -31,7 +35,7 @@ func (s *Sweeper) Sweep(due time.Time, stop func() bool, fn func([]Item) error) 
 		return nil
 	}
 	if !due.Before(s.resetAt) {
-		s.cursor, s.resetAt = "", due.Add(time.Minute)
+		s.cursor, s.resetAt = "", due.Add(s.Revisit)
 	}
 	for cursor := s.cursor; !stop(); {
 		page, err := Read(s.ledger, func(v *View) ([]Item, error) { return v.Queued(s.queue, cursor, due, sweepPage) })

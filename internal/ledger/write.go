@@ -67,7 +67,7 @@ func (tx *Tx) PutEffect(e *Effect) error {
 	e.Version, e.Locked = e.Version+1, e.Locked && e.State.HoldsLock()
 	tx.putEffectRecord(e)
 	err := errors.Join(tx.repointEffect(was, e), tx.updateCounts(was, e), tx.reindexEffect(was, e))
-	if was.Lookup.Next.IsZero() && !e.Lookup.Next.IsZero() {
+	if next := e.Lookup.Next; !next.IsZero() && (was.Lookup.Next.IsZero() || next.Before(was.Lookup.Next)) {
 		tx.changed = append(tx.changed, LookupsTopic)
 	}
 	tx.changed = append(tx.changed, EffectTopic(e.ID))
@@ -95,7 +95,7 @@ func (tx *Tx) DeleteEffect(e *Effect) error {
 		tx.Detach(e, kind)
 	}
 	tx.txn.Delete(effectPrefix + e.ID)
-	tx.deleteMemo(e.ID)
+	tx.deleteIfPresent(memoPrefix + e.ID)
 	err := tx.unpoint(e.ID, e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity, e.Alias, e.Values)
 	err = errors.Join(err, tx.reindexEffect(e.stored, &Effect{ID: e.ID}))
 	if e.RetainFrom.Add(e.RememberFor).After(tx.Now) {
@@ -134,5 +134,13 @@ func (tx *Tx) PutRun(r *Run) {
 // DeleteRun forgets a run that has no entries left.
 func (tx *Tx) DeleteRun(r *Run) {
 	tx.txn.Delete(runPrefix + r.ID)
+	tx.deleteIfPresent(runNotesPrefix + r.ID)
 	tx.reindexRun(r.stored, nil)
+}
+
+// deleteIfPresent is for a key that most records do not have, since a deletion takes room.
+func (tx *Tx) deleteIfPresent(key string) {
+	if _, err := tx.txn.Get(key); !errors.Is(err, ErrNotFound) {
+		tx.txn.Delete(key)
+	}
 }

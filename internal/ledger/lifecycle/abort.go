@@ -32,6 +32,8 @@ func (e *Effect) OnAbort(run string, skipped bool) (action AbortAction, reason s
 		return LeaveHeld, "another run waits for its approval too"
 	case e.State == UndoFailed:
 		return WaitForPerson, e.Reason
+	case e.State == UndoUnconfirmed:
+		return LeaveStanding, e.Reason
 	case e.KeptByPerson:
 		return LeaveStanding, "a person chose to keep it"
 	case e.State == Sending && !skipped:

@@ -36,9 +36,17 @@ func (e *Effect) KeepsApproval(now time.Time) bool {
 	return e.State == Rejected && e.Approval.Is(ApprovalGiven, now)
 }
 
+// IsDenied reports whether a denial is in force.
+func (e *Effect) IsDenied(now time.Time) bool { return e.Approval.Is(ApprovalDenied, now) }
+
+const byTimeout = "approval.on_timeout"
+
+// WasDeniedByTimeout reports whether nobody decided on a request that is denied.
+func (e *Effect) WasDeniedByTimeout() bool { return e.History.Last("denied").By == byTimeout }
+
 // ApprovalTimeout gives the event that ends a question or an approval which has run out, or nil.
 func (e *Effect) ApprovalTimeout(now time.Time) Event {
-	d := Decision{By: "approval.on_timeout", Reason: "nobody decided within " + e.Approval.Timeout.String()}
+	d := Decision{By: byTimeout, Reason: "nobody decided within " + e.Approval.Timeout.String()}
 	switch {
 	case !e.State.IsApprovalRequest() || now.Before(e.Approval.Until):
 		return nil
@@ -63,7 +71,7 @@ func (r RequestApproval) apply(e *Effect, now time.Time) State {
 	return AwaitingApproval
 }
 
-// Approve lets the call through, if it comes again in time.
+// Approve lets the call through, if it comes again in time. It also lifts a denial.
 type Approve struct{ Decision }
 
 func (a Approve) apply(e *Effect, now time.Time) State {

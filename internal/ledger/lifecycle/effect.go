@@ -22,6 +22,9 @@ type Effect struct {
 	Reason  string
 	History History
 
+	// Contradiction says how a late answer does not fit an earlier decision. It is set until a person has looked.
+	Contradiction string
+
 	CreatedAt time.Time
 	KeyKind   KeyKind
 	// Read is true if the effect changes nothing, and is only recorded.
@@ -105,9 +108,9 @@ func (e *Effect) finish(reason string, now time.Time) {
 	e.Reason, e.RetainFrom, e.Lookup.Next = reason, now, time.Time{}
 }
 
-// ExpiresAt is zero while the effect is not final, or a run holds it.
+// ExpiresAt is zero while the effect is not final, a run holds it, or it needs a person.
 func (e *Effect) ExpiresAt() time.Time {
-	if !e.State.IsFinal() || len(e.Runs) > 0 {
+	if !e.State.IsFinal() || len(e.Runs) > 0 || e.Contradiction != "" {
 		return time.Time{}
 	}
 	at := e.RetainFrom.Add(e.Retention)
@@ -129,9 +132,15 @@ func (e *Effect) FreesKey(now time.Time) bool {
 	return e.State.In(Undone, Rejected, AwaitingApproval, Approved) || e.Expired(now)
 }
 
+// MayHaveLeftSomething reports whether anything that the effect's sends did can still be at the upstream.
+func (e *Effect) MayHaveLeftSomething() bool {
+	return e.State.Stands() && !e.Read || e.Send.Abandoned > 0 || e.Contradiction != ""
+}
+
 // NeedsCredentials reports whether a lookup, a deferred send or an undo may still follow.
 func (e *Effect) NeedsCredentials() bool {
-	return !e.State.IsFinal() || e.State == Done && e.Undoable && !e.Permanent && len(e.Runs) > 0
+	mayBeContradicted := e.State == Rejected && slices.ContainsFunc(e.Send.Stragglers, func(s Straggler) bool { return s.Overruled })
+	return !e.State.IsFinal() || mayBeContradicted || e.State == Done && e.Undoable && !e.Permanent && len(e.Runs) > 0
 }
 
 // AwaitsRetry reports whether a call could be this effect's retry, although no key leads to the effect.

@@ -12,6 +12,9 @@ type Decision struct {
 	Trace string
 }
 
+// ByAgent is the By of a decision that came in on the agents' address.
+const ByAgent = "agent"
+
 type HistoryEntry struct {
 	At               time.Time
 	What, Detail, By string
@@ -34,4 +37,14 @@ func (h *History) Add(now time.Time, what string, d Decision) {
 // Note appends an entry that is nobody's decision.
 func (h *History) Note(now time.Time, what, detail string) {
 	h.Add(now, what, Decision{Reason: detail})
+}
+
+// Last gives the newest entry of a kind, or the zero entry.
+func (h History) Last(what string) HistoryEntry {
+	for _, entry := range slices.Backward(h) {
+		if entry.What == what {
+			return entry
+		}
+	}
+	return HistoryEntry{}
 }

@@ -15,7 +15,7 @@ type AllowRepeat struct{ Decision }
 
 func (a AllowRepeat) apply(e *Effect, now time.Time) State {
 	e.Repeat.Allowed = true
-	if e.State == Done { // the effect must outlast its repeat's claim, which links the two
+	if e.State.IsFinal() { // the effect must outlast its repeat's claim, which links the two
 		e.finish(e.Reason, now)
 	}
 	e.History.Add(now, "repeat allowed", a.Decision)

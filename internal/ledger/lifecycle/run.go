@@ -18,7 +18,9 @@ type Run struct {
 	// HasDeferred is true once it has had a deferred effect.
 	HasDeferred bool
 	// Retried is true once a person has asked for another try, which uses the present config.
-	Retried  bool
+	Retried bool
+	// Partial is true if it was committed although it was incomplete.
+	Partial  bool
 	ClosedAt time.Time
 }
 
@@ -36,10 +38,15 @@ func (r *Run) choose(committing, aborted RunState) RunState {
 }
 
 // Commit makes an open run final. Its deferred effects are sent before it closes.
-type Commit struct{ Decision }
+type Commit struct {
+	Decision
+	// Partial is true if the run is committed although it is incomplete.
+	Partial bool
+}
 
 func (c Commit) apply(r *Run, now time.Time) RunState {
 	next := RunCommitted
+	r.Partial = c.Partial
 	if r.HasDeferred {
 		next = RunCommitting
 	}
@@ -57,6 +64,20 @@ func (a Abort) apply(r *Run, now time.Time) RunState {
 	}
 	r.record(now, "undone", Decision{})
 	return RunUndone
+}
+
+// WasAbortedByAgent is false if an operator or a deadline has aborted the run, even after its agent.
+func (r *Run) WasAbortedByAgent() bool {
+	return r.State.IsAborted() && r.History.Last("aborted").By == ByAgent
+}
+
+// Restart opens an undone run again, for another try from its beginning.
+type Restart struct{ Decision }
+
+func (s Restart) apply(r *Run, now time.Time) RunState {
+	r.record(now, "restarted", s.Decision)
+	r.HasDeferred, r.Retried, r.ClosedAt = false, false, time.Time{}
+	return RunOpen
 }
 
 // Expire closes an open run that nobody ended.

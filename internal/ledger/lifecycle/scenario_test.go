@@ -97,7 +97,7 @@ var happenings = map[string]func(*story) any{
 	"The step gets a 503.":                    func(*story) any { return FailUndo{InDoubt: true, Backoff: again, MaxAttempts: maxAttempts} },
 	"The step gets a 400.":                    func(*story) any { return FailUndo{Rejected: true} },
 	"A person asks for another undo.":         func(*story) any { return RetryUndo{} },
-	"A person resolves it as undone.":         func(*story) any { return FinishUndo{} },
+	"A person resolves it as undone.":         func(*story) any { return ResolveAsUndone{} },
 	"A person keeps it.":                      func(*story) any { return Keep{} },
 
 	"The agent commits the run.":            func(*story) any { return Commit{} },

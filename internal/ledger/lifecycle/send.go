@@ -44,8 +44,22 @@ type Result struct {
 	NeedsInput bool
 	// Recovered is true if the answer came from a lookup or a person.
 	Recovered bool
+	FoundBy   Finder
 	// Undelivered is true while the effect's caller does not know that it is done.
 	Undelivered bool
+}
+
+// Finder says who found the answer of a recovered effect.
+type Finder string
+
+const (
+	FoundByLookup Finder = "lookup"
+	FoundByPerson Finder = "person"
+)
+
+// IsExpectedRejection is true of the statuses that ordinary programs handle: the thing is gone, or is there already.
+func IsExpectedRejection(status int) bool {
+	return status == http.StatusNotFound || status == http.StatusConflict || status == http.StatusGone
 }
 
 // UpstreamKey is the idempotency key that an effect has at the upstream.

@@ -24,6 +24,7 @@ const (
 	Undoing                       // its undo is under way
 	Undone                        // it was reversed, and its key is free
 	UndoFailed                    // its undo needs a person
+	UndoUnconfirmed               // its undo was sent, and the answer does not show that it worked
 )
 
 // RunState is where a run stands. Users see its Label.
@@ -63,6 +64,12 @@ const (
 	LabelExpired    Label = "expired"
 )
 
+// These two are no states. They index what a person should look at, beside its state.
+const (
+	LabelContradicted Label = "contradicted"
+	LabelIdle         Label = "idle"
+)
+
 func EffectLabels() []Label {
 	return []Label{LabelHeld, LabelSending, LabelDone, LabelRejected, LabelUnknown, LabelUndoing, LabelUndone, LabelStuck}
 }
@@ -76,6 +83,7 @@ func (s State) Label() Label {
 	return [...]Label{
 		AwaitingApproval: LabelHeld, Approved: LabelHeld, Deferred: LabelHeld, Sending: LabelSending, Done: LabelDone, Rejected: LabelRejected,
 		RejectionStored: LabelRejected, Unknown: LabelUnknown, SendFailed: LabelStuck, Undoing: LabelUndoing, Undone: LabelUndone, UndoFailed: LabelStuck,
+		UndoUnconfirmed: LabelDone,
 	}[s]
 }
 
@@ -126,7 +134,7 @@ func (s RunState) IsAborted() bool {
 	return s.In(RunUndoing, RunUndoStuck, RunUndone, RunRestoredUndoing)
 }
 
-// IsClosed reports whether the run is in a state that it never leaves.
+// IsClosed reports whether the run has ended. Only a restart opens such a run again.
 func (s RunState) IsClosed() bool { return s.In(RunCommitted, RunUndone, RunExpired) }
 
 // IsWorking reports whether the sidecar is committing or undoing the run.

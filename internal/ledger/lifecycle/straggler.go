@@ -53,11 +53,23 @@ func (e *Effect) LateAnswer(s Straggler, sentAs Resend, end FinishSend, now time
 	case !mayHaveHappened && latest && sentAs == NoResend && e.Result.Recovered:
 		contradiction = "it was settled as done, and then the replica that had lost its lease reported that it did not happen: " + said
 	}
+	if e.State == Rejected && contradiction != "" {
+		return Contradict{Reason: contradiction}, contradiction
+	}
 	if e.State == Unknown && (latest || end.Outcome == Done) {
 		end.Undelivered = true
 		event = AcceptLateAnswer{end}
 	}
 	return event, contradiction
+}
+
+// Contradict makes a rejected effect unknown again, so that no retry is sent and a person or a lookup must decide anew.
+type Contradict struct{ Reason string }
+
+func (c Contradict) apply(e *Effect, now time.Time) State {
+	e.becomeUnknown(c.Reason, now)
+	e.Send.EndedAt = now
+	return Unknown
 }
 
 // AcceptLateAnswer records a straggler's result as the effect's.

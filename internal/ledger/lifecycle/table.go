@@ -21,7 +21,7 @@ var afterSend = []State{Done, Rejected, RejectionStored, Unknown, Deferred, Send
 // EffectTable has every transition of an effect. The diagram in docs/architecture.md is generated from it.
 var EffectTable = []Transition[State]{
 	{[]State{New, Rejected, RejectionStored}, RequestApproval{}, []State{AwaitingApproval}},
-	{[]State{AwaitingApproval}, Approve{}, []State{Approved}},
+	{[]State{AwaitingApproval, Rejected}, Approve{}, []State{Approved}},
 	{[]State{AwaitingApproval, Approved, Rejected}, Deny{}, []State{Rejected}},
 	{[]State{AwaitingApproval, Approved, Deferred}, Drop{}, []State{Rejected}},
 
@@ -36,23 +36,26 @@ var EffectTable = []Transition[State]{
 	{[]State{Sending}, FinishSend{}, afterSend},
 	{[]State{Sending}, Interrupt{}, []State{Unknown, Rejected}},
 	{[]State{Unknown}, AcceptLateAnswer{}, afterSend},
+	{[]State{Rejected}, Contradict{}, []State{Unknown}},
 	{[]State{Unknown}, FailLookup{}, []State{Unknown}},
 	{[]State{Unknown}, ProveAbsent{}, []State{Rejected, Deferred, SendFailed}},
 	{[]State{Unknown, SendFailed, Deferred}, Recover{}, []State{Done}},
 	{[]State{Unknown, SendFailed, Deferred}, ResolveAsRejected{}, []State{Rejected}},
 
 	{[]State{Done}, AllowRepeat{}, []State{Done}},
+	{[]State{UndoUnconfirmed}, AllowRepeat{}, []State{UndoUnconfirmed}},
 	{[]State{Deferred}, AllowRepeat{}, []State{Deferred}},
 
 	{[]State{Done}, BeginUndo{}, []State{Undoing}},
 	{[]State{Undoing}, SendUndoStep{}, []State{Undoing}},
-	{[]State{Undoing}, FinishUndoStep{}, []State{Undoing, Undone}},
+	{[]State{Undoing}, FinishUndoStep{}, []State{Undoing, Undone, UndoUnconfirmed}},
+	{[]State{Undoing}, CompleteUndo{}, []State{Undone, UndoUnconfirmed}},
 	{[]State{Undoing}, FailUndo{}, []State{Undoing, UndoFailed}},
 	{[]State{Undoing}, SkipUndo{}, []State{Done}},
 	{[]State{UndoFailed}, RetryUndo{}, []State{Undoing}},
 	{[]State{UndoFailed}, AcceptLateUndo{}, []State{Undoing}},
-	{[]State{Undoing, UndoFailed, Done}, FinishUndo{}, []State{Undone}},
-	{[]State{Undoing, UndoFailed, Done}, Keep{}, []State{Done}},
+	{[]State{Undoing, UndoFailed, UndoUnconfirmed, Done}, ResolveAsUndone{}, []State{Undone}},
+	{[]State{Undoing, UndoFailed, UndoUnconfirmed, Done}, Keep{}, []State{Done}},
 }
 
 // RunTable has every transition of a run.
@@ -71,6 +74,7 @@ var RunTable = []Transition[RunState]{
 	{[]RunState{RunOpen, RunRestoredOpen}, Restore{}, []RunState{RunRestoredOpen}},
 	{[]RunState{RunCommitting, RunCommitStuck, RunRestoredCommitting}, Restore{}, []RunState{RunRestoredCommitting}},
 	{[]RunState{RunUndoing, RunUndoStuck, RunRestoredUndoing}, Restore{}, []RunState{RunRestoredUndoing}},
+	{[]RunState{RunUndone}, Restart{}, []RunState{RunOpen}},
 	{[]RunState{RunRestoredOpen}, Reopen{}, []RunState{RunOpen}},
 }
 

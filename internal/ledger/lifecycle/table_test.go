@@ -48,7 +48,7 @@ func effectEvents() []Event {
 		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
 		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{}, AllowRepeat{},
 		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
-		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, FinishUndo{}, Keep{},
+		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, ResolveAsUndone{}, Keep{},
 	}
 	for _, end := range []FinishSend{{Outcome: Done}, {Outcome: Rejected}, {Outcome: Rejected, Backoff: again}, {Outcome: RejectionStored}, {Outcome: Unknown}} {
 		events = append(events, end, AcceptLateAnswer{end})

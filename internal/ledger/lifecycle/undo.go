@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"time"
 )
@@ -20,6 +21,8 @@ type UndoProgress struct {
 	AttemptID int
 	// SpentKeys counts the keys under which the upstream has rejected a step. It is part of the next key.
 	SpentKeys int
+	// Unconfirmed says why one of the finished steps may not have worked, or is "".
+	Unconfirmed string
 }
 
 // BeginUndo takes a done effect out of the reach of replays.
@@ -45,24 +48,40 @@ func (s SendUndoStep) apply(e *Effect, now time.Time) State {
 }
 
 // FinishUndoStep moves past the step that was sent. Steps is how many the undo has.
-type FinishUndoStep struct{ Steps int }
+type FinishUndoStep struct {
+	Steps int
+	// Unconfirmed is set if the step's answer does not show that it worked, and says why.
+	Unconfirmed string
+}
 
 func (f FinishUndoStep) apply(e *Effect, now time.Time) State {
-	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Begun: true, SpentKeys: e.Undo.SpentKeys}
+	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Begun: true, SpentKeys: e.Undo.SpentKeys, Unconfirmed: cmp.Or(e.Undo.Unconfirmed, f.Unconfirmed)}
 	if e.Undo.Step >= f.Steps {
-		return FinishUndo{}.apply(e, now)
+		return CompleteUndo{}.apply(e, now)
 	}
 	e.History.Note(now, "undo step done", fmt.Sprintf("%d of %d", e.Undo.Step, f.Steps))
 	return Undoing
 }
 
-// FinishUndo records that the effect is reversed.
-type FinishUndo struct{ Decision }
+// CompleteUndo ends an undo that has no step left.
+type CompleteUndo struct{ Reason string }
 
-func (f FinishUndo) apply(e *Effect, now time.Time) State {
+func (c CompleteUndo) apply(e *Effect, now time.Time) State {
+	if e.Undo.Unconfirmed == "" {
+		return ResolveAsUndone{Decision{Reason: c.Reason}}.apply(e, now)
+	}
+	e.finish("its undo is unconfirmed: "+e.Undo.Unconfirmed, now)
+	e.History.Note(now, "undo unconfirmed", e.Undo.Unconfirmed)
+	return UndoUnconfirmed
+}
+
+// ResolveAsUndone is a person's word that the effect is reversed.
+type ResolveAsUndone struct{ Decision }
+
+func (r ResolveAsUndone) apply(e *Effect, now time.Time) State {
 	e.finish("", now)
 	e.Result.Undelivered = false
-	e.History.Add(now, "undone", f.Decision)
+	e.History.Add(now, "undone", r.Decision)
 	return Undone
 }
 
@@ -106,7 +125,7 @@ type SkipUndo struct{ Reason string }
 
 func (s SkipUndo) apply(e *Effect, now time.Time) State {
 	e.finish(s.Reason, now)
-	e.Undoable = false
+	e.Undoable, e.Undo.Unconfirmed = false, ""
 	e.History.Note(now, "undo skipped", s.Reason)
 	return Done
 }
@@ -116,18 +135,25 @@ type Keep struct{ Decision }
 
 func (k Keep) apply(e *Effect, now time.Time) State {
 	e.finish("", now)
-	e.Permanent, e.KeptByPerson = true, true
+	e.Permanent, e.KeptByPerson, e.Undo.Unconfirmed = true, true, ""
 	e.History.Add(now, "kept", k.Decision)
 	return Done
 }
 
 // RetryUndo is a person's request for a new round of attempts.
-type RetryUndo struct{ Decision }
+type RetryUndo struct {
+	Decision
+	// Owned is true if the person also vouches that what a lookup found is this effect's.
+	Owned bool
+}
 
 func (r RetryUndo) apply(e *Effect, now time.Time) State {
 	e.Reason, e.Undo.Attempts, e.Undo.NotBefore, e.Undo.AttemptID = "", 0, time.Time{}, 0
 	if !e.Undo.Begun {
 		e.Undo.Step = 0
+	}
+	if r.Owned && e.Result.Recovered {
+		e.Result.FoundBy = FoundByPerson
 	}
 	e.History.Add(now, "retried", r.Decision)
 	return Undoing

@@ -107,11 +107,13 @@ func (f FailLookup) apply(e *Effect, now time.Time) State {
 type Recover struct {
 	Decision
 	Status int
+	Finder Finder
 }
 
 func (r Recover) apply(e *Effect, now time.Time) State {
 	e.finish("", now)
 	e.Result.Status, e.Result.Recovered, e.Result.Undelivered = r.Status, true, e.callerAwaitsAnswer()
+	e.Result.FoundBy = r.Finder
 	e.History.Add(now, "recovered", r.Decision)
 	return Done
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"net/http"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
@@ -100,7 +101,15 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 }
 
 func (a *api) commit(r *http.Request) (int, any, error) {
-	return a.decideRun(r, new(Decision), a.Runs.Commit)
+	query := r.URL.Query()
+	partial, err := compensation.ParsePartial(query.Get("partial"))
+	if err != nil && query.Has("partial") {
+		return 0, nil, err
+	}
+	wait, _ := compensation.ParseWait(query.Get("wait")) // decideRun refuses a malformed one
+	return a.decideRun(r, new(Decision), func(id string, d lifecycle.Decision) error {
+		return a.Runs.Commit(id, compensation.CommitOptions{Decision: d, Partial: partial, Wait: wait})
+	})
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {
@@ -132,11 +141,18 @@ func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lif
 		return 0, nil, err
 	}
 	decision, err := readDecision(r, body)
+	deadline := time.Now().Add(wait)
+	if err == nil { // a mistyped id must not be reported as undone
+		err = a.Runs.Exists(id)
+	}
+	if decision.By == lifecycle.ByAgent { // the agent may restart only what it aborted itself
+		decision.By += " (an operator)"
+	}
 	if err == nil {
 		err = act(id, decision)
 	}
 	if err == nil && wait > 0 {
-		_, err = a.Runs.Await(id, wait)
+		_, err = a.Runs.Await(id, time.Until(deadline))
 	}
 	if err != nil {
 		return 0, nil, err

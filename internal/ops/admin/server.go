@@ -58,7 +58,8 @@ type Engine interface {
 
 // Runs is what an operator may do with a run. *compensation.Runs implements it.
 type Runs interface {
-	Commit(run string, d lifecycle.Decision) error
+	Exists(run string) error
+	Commit(run string, o compensation.CommitOptions) error
 	Abort(run string, d lifecycle.Decision) error
 	Retry(run string, force bool, d lifecycle.Decision) error
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
@@ -110,7 +111,7 @@ func Handler(o Options) http.Handler {
 	mux.Handle("GET /v1/runs", a.serve(a.listRuns, "state", "glance", "cursor", "limit"))
 	mux.Handle("GET /v1/runs/{run}", a.serve(a.showRun))
 	mux.Handle("GET /v1/runs/{run}/tape", a.serve(a.exportTape))
-	mux.Handle("POST /v1/runs/{run}/commit", a.serve(a.commit, "wait"))
+	mux.Handle("POST /v1/runs/{run}/commit", a.serve(a.commit, "wait", "partial"))
 	mux.Handle("POST /v1/runs/{run}/abort", a.serve(a.abort, "wait", "dry_run"))
 	mux.Handle("POST /v1/runs/{run}/retry", a.serve(a.retry, "wait"))
 	mux.Handle("GET /v1/backup", a.serveTo(byToken, a.backup))

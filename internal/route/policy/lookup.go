@@ -2,9 +2,11 @@ package policy
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -15,6 +17,8 @@ import (
 type Lookup struct {
 	// Settle is how long after a send its effect may still appear.
 	Settle time.Duration
+	// Owned is true if what it finds can only be the effect's own, and nothing that was there before.
+	Owned bool
 
 	request               *requestTemplate
 	found, absent, result *expr
@@ -30,10 +34,19 @@ func (c *compiler) lookup(l *config.Lookup, visible variables) *Lookup {
 		Settle: l.Settle.Std(), status: l.Status, request: c.request(l.Request, visible),
 		found: c.condition(l.Found, answered), absent: c.condition(l.Absent, answered), result: c.expr(l.Result, answered),
 	}
+	lookup.Owned = l.Owned || namesEffect(l)
 	if next := l.NextPage; next != nil {
 		lookup.hasNextPage, lookup.nextQuery = c.condition(next.When, answered), c.named(next.Query, answered)
 	}
 	return lookup
+}
+
+var effectName = regexp.MustCompile(`\beffect\.(?:key|id)\b`)
+
+// namesEffect reports whether a lookup asks for the effect's key or id, or tests for one of them.
+func namesEffect(l *config.Lookup) bool {
+	source, _ := json.Marshal([]any{l.Request, l.Found}) // settings are plain data
+	return effectName.Match(source)
 }
 
 // maxLookupPages bounds the requests of one lookup.

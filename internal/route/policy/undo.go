@@ -167,6 +167,12 @@ func (st *Step) Classify(s *Bindings) (class Class, again bool, reason string) {
 	if st.done == nil {
 		done = wire.IsSuccess(status) || st.request.method == http.MethodDelete && (status == http.StatusNotFound || status == http.StatusGone)
 	}
+	if done && st.done == nil && wire.IsSuccess(status) {
+		if failure := s.failureInSuccess(); failure != "" {
+			again, _ = st.retry.evalBool(s)
+			return Rejected, again, reason + ", but " + failure
+		}
+	}
 	if done {
 		return Done, false, ""
 	}
@@ -184,6 +190,19 @@ func (st *Step) Classify(s *Bindings) (class Class, again bool, reason string) {
 	default: // a success that `done` does not accept, which a retry would only repeat
 		return Unknown, again, reason
 	}
+}
+
+// Unconfirmed says why s.Undo, which Classify takes for done, is no evidence that the step worked. It gives "" if it is.
+// afterDoubt is true if an earlier attempt may have taken effect, which explains a 404.
+func (u *Undo) Unconfirmed(st *Step, s *Bindings, afterDoubt bool) string {
+	switch status := s.Undo.Status; {
+	case st.done != nil:
+	case status == http.StatusAccepted:
+		return "the upstream answered 202, so it has only accepted the request"
+	case status == http.StatusNotFound && !afterDoubt && u.notFoundRead == nil:
+		return "the upstream answered 404 at the first try, so the thing was gone already, or the path or the credentials are wrong"
+	}
+	return ""
 }
 
 // IsTransient reports whether an answer asks the client to try again later.

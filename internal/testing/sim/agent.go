@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -209,7 +210,7 @@ func (w *world) end(a *agent, abort bool) {
 			if abort {
 				err = p.runs.Abort(a.run, lifecycle.Decision{By: a.name})
 			} else {
-				err = p.runs.Commit(a.run, lifecycle.Decision{By: a.name})
+				err = p.runs.Commit(a.run, compensation.CommitOptions{Decision: lifecycle.Decision{By: a.name}})
 			}
 		})
 		w.checkError(err)

@@ -18,11 +18,12 @@ var positionNames = []struct {
 	meta, header string
 	outdates     []string
 }{
-	{"run", wire.HeaderRun, []string{wire.HeaderStep, wire.HeaderScope, wire.HeaderAttempt, wire.HeaderInvocation, wire.HeaderRepeat}},
+	{"run", wire.HeaderRun, []string{wire.HeaderStep, wire.HeaderScope, wire.HeaderAttempt, wire.HeaderInvocation, wire.HeaderRepeat, wire.HeaderTurn}},
 	{"step", wire.HeaderStep, []string{wire.HeaderScope}},
 	{"scope", wire.HeaderScope, nil},
 	{"attempt", wire.HeaderAttempt, []string{wire.HeaderInvocation}},
 	{"invocation", wire.HeaderInvocation, nil},
+	{"turn", wire.HeaderTurn, nil},
 	{"repeat", wire.HeaderRepeat, nil},
 }
 

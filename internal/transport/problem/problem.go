@@ -26,6 +26,7 @@ const (
 	CredentialsChanged Code = "credentials-changed"
 	PossibleDuplicate  Code = "possible-duplicate"
 	RunClosed          Code = "run-closed"
+	RunIncomplete      Code = "run-incomplete"
 	ResultTooLarge     Code = "result-too-large"
 	WrongState         Code = "wrong-state"
 	TooLarge           Code = "too-large"
@@ -79,6 +80,8 @@ type Problem struct {
 	Why         string                   `json:"why,omitempty"`
 	Differences []fingerprint.Difference `json:"differences,omitzero"`
 	Result      *Result                  `json:"result,omitempty"`
+	// Calls is set on an incomplete run, and lists the calls that make it so.
+	Calls []Call `json:"calls,omitempty"`
 	// OtherTenantEffect takes the place of Effect if the caller must not learn of it.
 	OtherTenantEffect string `json:"-"`
 	// RetryAfter is zero when a retry cannot help.
@@ -93,6 +96,15 @@ type Problem struct {
 type Result struct {
 	Status int    `json:"status" xml:"status"`
 	Body   string `json:"body" xml:"body"`
+}
+
+// Call names a call of a run that has failed, or has not finished. Status is the upstream's, and Code the sidecar's.
+type Call struct {
+	Effect string `json:"effect,omitempty"`
+	Route  string `json:"route"`
+	Status int    `json:"status,omitempty"`
+	Code   Code   `json:"code,omitempty"`
+	Reason string `json:"reason"`
 }
 
 // New makes a problem with its code's usual status. The detail should say what to do next.

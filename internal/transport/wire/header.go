@@ -16,6 +16,7 @@ const (
 	HeaderScope      = "Sidecar-Scope"
 	HeaderAttempt    = "Sidecar-Attempt"
 	HeaderInvocation = "Sidecar-Invocation"
+	HeaderTurn       = "Sidecar-Turn"
 	HeaderRepeat     = "Sidecar-Repeat"
 	HeaderOutcome    = "Sidecar-Outcome"
 	HeaderEffect     = "Sidecar-Effect"

@@ -13,6 +13,8 @@ type Position struct {
 	// Attempt names one execution of some code. Invocation spans the attempts that continue one another, such as
 	// a model's responses in one turn.
 	Attempt, Invocation string
+	// Turn is set if the run is a chat that only a framework named.
+	Turn string
 	// Repeat is the id of an effect that the call means to do again.
 	Repeat string
 }

@@ -1,0 +1,151 @@
+package compensation
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+// This file says which calls of a run have failed, and whether the run is complete enough to commit.
+
+// review is what the calls of a run, or of one turn, have come to.
+type review struct {
+	run *ledger.Run
+	// inDoubt are being sent or are unknown. unsent wait for approval, or are approved and have not come again.
+	inDoubt, unsent, deferred []*ledger.Effect
+	failures                  []failure
+	// lastSuccess has the position of each route's newest effect that is done or deferred.
+	lastSuccess map[string]int
+}
+
+// failure is a call that did not happen. A later success on its route makes up for it, unless it was denied.
+type failure struct {
+	problem.Call
+	seq    int
+	denied bool
+}
+
+// reviewOf takes the whole run, or only its present turn.
+func reviewOf(v *ledger.View, run *ledger.Run, onlyTurn bool) (*review, error) {
+	r, after := newReview(run), 0
+	if onlyTurn {
+		after = run.TurnSeq
+	}
+	err := eachEffectAfter(v, run, after, func(entry ledger.Entry, e *ledger.Effect) error {
+		r.add(entry, e, v)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	notes, err := v.RunNotes(run.ID)
+	if err != nil {
+		return nil, err
+	}
+	return r, r.addRefusals(v, slices.DeleteFunc(notes.Refusals, func(refusal ledger.Refusal) bool { return onlyTurn && refusal.InEarlierTurn }))
+}
+
+func newReview(run *ledger.Run) *review { return &review{run: run, lastSuccess: map[string]int{}} }
+
+func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {
+	switch status := e.Result.Status; {
+	case e.Read:
+	case e.Approval.Status == lifecycle.ApprovalLapsed && r.run.State.IsAborted(): // the abort dropped it
+	case e.Deferral.On:
+		r.lastSuccess[e.Route] = entry.Seq
+		if e.State == lifecycle.Deferred {
+			r.deferred = append(r.deferred, e)
+		}
+	case e.State.IsInDoubt():
+		r.inDoubt = append(r.inDoubt, e)
+	case e.State.IsApprovalRequest():
+		r.unsent = append(r.unsent, e)
+	case !e.State.IsRejected() && status < http.StatusBadRequest:
+		r.lastSuccess[e.Route] = entry.Seq
+	case !lifecycle.IsExpectedRejection(status) || e.IsDenied(v.Now): // it was rejected, or is done only under `outcome.partial`
+		call := problem.Call{Effect: e.ID, Route: e.Route, Status: status, Reason: e.Reason}
+		if call.Reason == "" {
+			call.Reason = fmt.Sprintf("the upstream answered %d", status)
+		}
+		r.failures = append(r.failures, failure{Call: call, seq: entry.Seq, denied: e.IsDenied(v.Now)})
+	}
+}
+
+func (r *review) addRefusals(v *ledger.View, refusals []ledger.Refusal) error {
+	for _, refusal := range refusals {
+		f := failure{Call: problem.Call{Effect: refusal.Effect, Route: refusal.Route, Code: problem.Code(refusal.Code), Reason: "it was refused with " + refusal.Code}, seq: refusal.After}
+		if refusal.Effect != "" {
+			if slices.ContainsFunc(r.failures, func(known failure) bool { return known.Effect == refusal.Effect }) {
+				continue
+			}
+			e, err := v.Effect(refusal.Effect)
+			if err != nil {
+				return err
+			}
+			f.denied = e != nil && e.IsDenied(v.Now)
+		}
+		r.failures = append(r.failures, f)
+	}
+	return nil
+}
+
+// failed lists the failures that nothing has made up for.
+func (r *review) failed() []problem.Call {
+	calls := []problem.Call{}
+	for _, f := range r.failures {
+		if f.denied || r.lastSuccess[f.Route] <= f.seq {
+			calls = append(calls, f.Call)
+		}
+	}
+	return calls
+}
+
+// obstacles lists the calls that keep the run from being committed.
+func (r *review) obstacles() (calls []problem.Call) {
+	for _, e := range r.inDoubt {
+		reason := "its outcome is unknown: " + e.Reason
+		if e.State == lifecycle.Sending {
+			reason = "it is still being sent"
+		}
+		if !failpoint.On("commit-with-an-unknown-effect") {
+			calls = append(calls, problem.Call{Effect: e.ID, Route: e.Route, Status: e.Result.Status, Reason: reason})
+		}
+	}
+	for _, e := range r.unsent {
+		calls = append(calls, problem.Call{Effect: e.ID, Route: e.Route, Reason: e.Reason})
+	}
+	if len(r.deferred) > 0 && !failpoint.On("send-a-deferred-effect-past-a-failed-call") {
+		calls = append(calls, r.failed()...)
+	}
+	return calls
+}
+
+// maxNamedCalls bounds a refusal's detail, and maxListedCalls its list.
+const (
+	maxNamedCalls  = 3
+	maxListedCalls = 100
+)
+
+// incompleteProblem takes a sentence that says what was not done, and one that says how to go on.
+func incompleteProblem(what string, calls []problem.Call, advice string) *problem.Problem {
+	var named []string
+	for _, c := range calls[:min(len(calls), maxNamedCalls)] {
+		name := "a call on route " + c.Route
+		if c.Effect != "" {
+			name = "effect " + c.Effect + " of route " + c.Route
+		}
+		named = append(named, name+" ("+c.Reason+")")
+	}
+	if more := len(calls) - maxNamedCalls; more > 0 {
+		named = append(named, fmt.Sprintf("and %d more", more))
+	}
+	p := problem.New(problem.RunIncomplete, "%s, because of these calls: %s. %s", what, strings.Join(named, "; "), advice)
+	p.Calls = calls[:min(len(calls), maxListedCalls)]
+	return p
+}

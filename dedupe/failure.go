@@ -1,0 +1,55 @@
+package dedupe
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file notes in a run the writes that failed and left no effect there, so that the run's commit knows of them.
+
+// failureCodes are the refusals after which a write has not happened. The others concern a call that has, or still may.
+var failureCodes = []problem.Code{
+	problem.RequirementFailed, problem.LimitReached, problem.Locked, problem.ApprovalDenied, problem.NotSent,
+	problem.MissingKey, problem.NoRoute, problem.BadRequest, problem.TooLarge,
+}
+
+// noteFailure leaves out a read, and the retry of an effect that is in the run.
+func (c *call) noteFailure(result Result) Result {
+	if c.Route.Read || c.retryOf != "" {
+		return result
+	}
+	return c.engine.NoteRefusal(c.Run, c.Route.ID, result)
+}
+
+// NoteRefusal takes the result of a write on a route, and gives the result that its caller is to get. If a failure
+// cannot be noted, that is `ledger-unavailable`. The call is then to be tried again, and not taken for a failure.
+func (e *Engine) NoteRefusal(run, route string, result Result) Result {
+	refusal := ledger.Refusal{Route: route}
+	switch p := result.Problem; {
+	case run == "" || e.Observing:
+		return result
+	case p != nil && slices.Contains(failureCodes, p.Code) && (p.Effect == "" || p.Code == problem.ApprovalDenied): // any other effect is in the run
+		refusal.Code, refusal.Effect = string(p.Code), result.RelatedEffect()
+	case p == nil && result.Outcome == Replayed && isFailure(result.Answer):
+		refusal.Code, refusal.Effect = "a stored rejection", result.Effect
+	default:
+		return result
+	}
+	err := e.Ledger.NoteInRun(run, func(run *ledger.Run, notes *ledger.RunNotes) bool {
+		refusal.After = run.LastSeq
+		return notes.AddRefusal(refusal)
+	})
+	if err != nil {
+		return Refusal(err)
+	}
+	return result
+}
+
+func isFailure(answer *wire.Response) bool {
+	return answer.Status >= http.StatusBadRequest && !lifecycle.IsExpectedRejection(answer.Status)
+}
