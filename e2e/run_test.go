@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -107,6 +108,7 @@ func TestRunPassesOnInputSignalsAndTheStatus(t *testing.T) {
 	_, err := io.WriteString(p.input, "a line\n")
 	startMust(t, err)
 	p.ends("exit status 42").printed(`^paused\nread a line\n$`).said(`No call came through`)
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP) // otherwise, under nohup, a child would inherit that it is ignored
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1} {
 		p := runBegin(t, s, runWith(), "trap", "exit 7").paused()
 		startMust(t, p.Process.Signal(signal))

@@ -150,7 +150,7 @@ func (x *exchange) serve() error {
 	case err != nil && x.policy.Observe && !errors.Is(err, errCutOff):
 		x.would = new(dedupe.ExplainRefusal(err))
 	case err != nil:
-		return err
+		return x.noteRefusal(x.namedRun(), err).Problem
 	case x.call != nil && x.policy.Observe:
 		return x.observe()
 	case x.call != nil:
@@ -159,6 +159,8 @@ func (x *exchange) serve() error {
 			return nil
 		}
 		x.call, x.kind = nil, passed
+	case !wire.IsRead(x.method) && x.kind != passed:
+		x.noteUnguarded(x.namedRun(), x.method, x.request.Path())
 	}
 	return x.passThrough()
 }

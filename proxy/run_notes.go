@@ -1,0 +1,47 @@
+package proxy
+
+import (
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file tells a run of the writes that never reach the engine, so that its report and its commit know of them.
+
+// maxNotedPath is in bytes.
+const maxNotedPath = 256
+
+// namedRun is empty if the call names no run, or a malformed one.
+func (x *exchange) namedRun() string {
+	at, _ := dedupe.PositionOf(x.header, x.user)
+	return at.Run
+}
+
+// noteUnguarded comes before a write to a configured upstream is passed through. The write passes even if the ledger is down.
+func (x *exchange) noteUnguarded(run, method, path string) {
+	if run == "" || len(x.upstreams) == 0 || x.policy.Observe {
+		return
+	}
+	up := x.upstreams[0]
+	segments := strings.Split(strings.TrimPrefix(path, up.BasePath), "/")
+	shown := strings.Join(new(scrub.Scrubber).Path(up.URL(), segments), "/")
+	write := ledger.UnguardedWrite{Upstream: up.Name, Method: method, Path: strings.ToValidUTF8(shown[:min(len(shown), maxNotedPath)], "")}
+	if err := x.server.runs.NoteUnguarded(run, write); err != nil {
+		x.server.Log.Error("an unguarded write cannot be listed in its run", "run", run, "upstream", up.Name, "error", err)
+	}
+}
+
+// noteRefusal takes the refusal of a call that did not reach the engine, and gives the result for its caller.
+func (x *exchange) noteRefusal(run string, err error) dedupe.Result {
+	result, route := dedupe.Refusal(err), ""
+	if x.call != nil {
+		route = x.call.Route.ID
+	}
+	if x.call != nil && x.call.Route.Read || wire.IsRead(x.method) {
+		return result
+	}
+	return x.server.engine.NoteRefusal(run, route, result)
+}
