@@ -20,6 +20,8 @@ type review struct {
 	// inDoubt are being sent or are unknown. unsent wait for approval, or are approved and have not come again.
 	inDoubt, unsent, deferred []*ledger.Effect
 	failures                  []failure
+	// lost are the writes whose callers have had no answer.
+	lost []string
 	// lastSuccess has the position of each route's newest effect that is done or deferred.
 	lastSuccess map[string]int
 }
@@ -54,6 +56,9 @@ func reviewOf(v *ledger.View, run *ledger.Run, onlyTurn bool) (*review, error) {
 func newReview(run *ledger.Run) *review { return &review{run: run, lastSuccess: map[string]int{}} }
 
 func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {
+	if !e.Read && (e.IsLost() || e.State.IsInDoubt()) {
+		r.lost = append(r.lost, e.ID)
+	}
 	switch status := e.Result.Status; {
 	case e.Read:
 	case e.Approval.Status == lifecycle.ApprovalLapsed && r.run.State.IsAborted(): // the abort dropped it

@@ -45,15 +45,33 @@ func (r *Runs) EndTurn(id string, ended int, wait time.Duration) (sending string
 	}
 }
 
-// reviewOfTurn is empty unless the turn has deferred an effect.
+// maxLost bounds the effects of earlier turns that each call is compared with.
+const maxLost = 32
+
+// reviewOfTurn has no obstacles unless the turn has deferred an effect.
 func reviewOfTurn(v *ledger.View, run *ledger.Run, turn int) (*review, error) {
-	if run.Turn != turn || !run.HasDeferred || run.State != lifecycle.RunOpen {
+	if run.Turn != turn || run.State != lifecycle.RunOpen {
 		return newReview(run), nil
 	}
-	seen, err := reviewOf(v, run, true)
-	if err != nil || len(seen.deferred) == 0 {
-		return newReview(run), err
+	var lost []string
+	for _, id := range run.LostInEarlierTurns {
+		e, err := v.Effect(id)
+		if err != nil {
+			return nil, err
+		}
+		if e != nil && e.State.IsInDoubt() {
+			lost = append(lost, id)
+		}
 	}
+	seen, err := reviewOf(v, run, true)
+	if err != nil {
+		return nil, err
+	}
+	lost = append(lost, seen.lost...)
+	if len(seen.deferred) == 0 {
+		seen = newReview(run)
+	}
+	seen.lost = lost[max(0, len(lost)-maxLost):]
 	return seen, nil
 }
 
@@ -75,7 +93,7 @@ func (r *Runs) endTurn(seen *review) (sending string, err error) {
 			if err != nil || !isLast {
 				return err
 			}
-			return tx.EndTurn(run)
+			return tx.EndTurn(run, seen.lost)
 		})
 	}
 	return sending, err

@@ -171,9 +171,10 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	case c.Repeat != "":
 		decided, err = c.decideOnRepeat(r, &v)
 	default:
-		decided, err = c.decideBySimilar(r, &v)
-		if !decided && err == nil {
-			decided, err = c.decideByPredecessors(r, &v)
+		for _, decideBy := range []func(*call, ledger.Reader, *verdict) (bool, error){(*call).decideBySimilar, (*call).decideByEarlierTurns, (*call).decideByPredecessors} {
+			if !decided && err == nil && v.repeats == nil {
+				decided, err = decideBy(c, r, &v)
+			}
 		}
 	}
 	if decided || err != nil {

@@ -62,12 +62,15 @@ func (c *call) describeDuplicate(err error) error {
 		return err
 	}
 	var result *wire.Response
+	var reworded, isNews bool
 	failure := c.engine.Ledger.View(func(view *ledger.View) error {
 		e, err := view.Effect(p.Effect)
 		if e == nil {
 			return err
 		}
 		compared, err := c.compare(view.Reader, e)
+		reworded = !compared.sameFingerprint
+		isNews = c.Run != "" && reworded != e.Repeat.Reworded
 		if err == nil && p.Differences == nil {
 			p.Differences, err = c.differencesFrom(view.Reader, e, compared)
 		}
@@ -76,6 +79,9 @@ func (c *call) describeDuplicate(err error) error {
 		}
 		return err
 	})
+	if failure == nil && isNews {
+		failure = c.noteRefusedAsDuplicate(p.Effect, reworded)
+	}
 	if failure != nil {
 		c.engine.Log.Warn("a possible duplicate cannot be compared with its effect", "effect", p.Effect, "error", failure)
 	}

@@ -37,6 +37,9 @@ func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
 			return e, nil
 		}
 	}
+	if unsent == nil && err == nil {
+		return c.earlierReset(r)
+	}
 	return unsent, err
 }
 

@@ -24,6 +24,8 @@ const (
 	replaced changeKind = "replaced" // a PUT went to a resource
 	patched  changeKind = "patched"  // a PATCH set one field of a resource
 	switched changeKind = "switched" // a POST set the booleans, the state or the status beside its other values
+	reset    changeKind = "reset"    // a run sent a PUT or a DELETE with no key to a path
+	builtOn  changeKind = "built on" // after that, the run made a write at or below the path that a retry would not send again
 )
 
 func (k changeKind) isDeletion() bool { return k == deleted || k == emptied }
@@ -68,6 +70,7 @@ func (e *Engine) deferredAccount(account ledger.Hash, run string) ledger.Hash {
 
 // footprint is what a write changes, and which later changes override it.
 type footprint struct {
+	at                    policy.Resource
 	sets                  []change
 	deletedBy, replacedBy []change
 	// made is known once there is an answer. deletes is set for a DELETE.
@@ -92,7 +95,8 @@ func (c *call) footprint() *footprint {
 }
 
 func footprintOf(call *policy.Call, account ledger.Hash, sentAt time.Time) *footprint {
-	f, own := &footprint{route: call.Route, account: account}, call.Route.ResourceAt(call.Request.Target)
+	own := call.Route.ResourceAt(call.Request.Target)
+	f := &footprint{at: own, route: call.Route, account: account}
 	switch resource := own.String(); strings.ToUpper(call.Request.Method) {
 	case http.MethodDelete:
 		f.deletes = &own
@@ -153,6 +157,9 @@ func (e *Engine) markConfirmed(tx *ledger.Tx, effect *ledger.Effect, f *footprin
 		return nil
 	}
 	account := cmp.Or(effect.Account, f.account)
+	if err := e.markReset(tx, effect, account, f); err != nil {
+		return err
+	}
 	watched := slices.Concat(f.deletedBy, f.replacedBy)
 	effect.Made = nil
 	for _, r := range f.made {

@@ -76,6 +76,23 @@ func (c *call) lastRepeatOf(r ledger.Reader, e *ledger.Effect) (*ledger.Effect, 
 	return e, nil
 }
 
+// precedesAllowedRepeat reports whether restarted code is making its first call again, on its way to the one that a person has allowed.
+func (c *call) precedesAllowedRepeat(last *ledger.Effect, m match) bool {
+	return m.treatment == treatAsRetry && last.Repeat.Reworded && !m.effect.GivenToInvocation(c.receipt)
+}
+
+// noteRefusedAsDuplicate records for precedesAllowedRepeat whether the refused call was the effect's own request.
+func (c *call) noteRefusedAsDuplicate(id string, reworded bool) error {
+	return c.engine.Ledger.Update(func(tx *ledger.Tx) error {
+		e, err := tx.Effect(id)
+		if e == nil {
+			return err
+		}
+		e.Repeat.Reworded = reworded
+		return tx.PutEffect(e)
+	})
+}
+
 // linkRepeat comes before the second effect is put.
 func linkRepeat(tx *ledger.Tx, first, second *ledger.Effect) error {
 	if first == nil || first.ID == second.ID {

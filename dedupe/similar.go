@@ -283,7 +283,7 @@ func (c *call) decideOnMatch(r ledger.Reader, v *verdict, m match) (decided bool
 		return false, err
 	}
 	switch found := (verdict{run: v.run, effect: m.effect}); {
-	case last.Repeat.Allowed && last.Repeat.By == "":
+	case last.Repeat.Allowed && last.Repeat.By == "" && !c.precedesAllowedRepeat(last, m):
 		v.repeats = last
 		return false, nil
 	case m.treatment == treatAsRetry:

@@ -20,7 +20,7 @@ import (
 //
 // "replayed:1" must be given the first call's effect. The options are run, step, scope, attempt, invocation, key, repeat
 // (the number of a call), any header, and `answer`: a status, "lost", or "missed" for a caller that hangs up.
-// Other lines are "wait 1h", "abort RUN", "allow N" and "undone N".
+// Other lines are "wait 1h", "abort RUN", "turn RUN" to end one, "allow N" and "undone N".
 type story struct {
 	*sidecar
 	t       *testing.T
@@ -48,6 +48,11 @@ func (s *story) play(text string) {
 		case "abort":
 			s.Must(s.Runs.Abort(rest, person))
 			synctest.Wait()
+		case "turn":
+			turn, err := s.Runs.Turn(rest)
+			s.Must(err)
+			_, err = s.Runs.EndTurn(rest, turn, 0)
+			s.Must(err)
 		case "allow":
 			s.Must(s.Engine.AllowRepeat(s.effect(rest), "", 0, person))
 		case "approve":

@@ -30,7 +30,7 @@ func (r stubRuns) Report(run string) (*compensation.Report, error) {
 }
 
 func (r stubRuns) Await(run string, timeout time.Duration) (*compensation.Report, error) {
-	r.decisions <- "await " + timeout.String()
+	r.decisions <- "await " + timeout.Round(time.Minute).String()
 	return r.Report(run)
 }
 
@@ -63,12 +63,12 @@ func TestAnAgentEndsItsRun(t *testing.T) {
 		runs := newStubRuns(state)
 		f := start(t, config, func(s *Server) { s.runs = runs })
 		var report compensation.Report
-		f.call("POST", "/_sidecar/runs/a%2Fb/abort?wait=3s", "").Is(t, status, "").Decode(t, &report)
+		f.call("POST", "/_sidecar/runs/a%2Fb/abort?wait=1m", "").Is(t, status, "").Decode(t, &report)
 		if report.ID != "a/b" || report.State != state {
 			t.Errorf("the report is %+v", report)
 		}
 		f.call("POST", "/_sidecar/runs/a%2Fb/commit", "").Is(t, status, "")
-		runs.got(t, "abort a/b by agent", "await 3s", "commit a/b by agent", "await 0s")
+		runs.got(t, "abort a/b by agent", "await 1m0s", "commit a/b by agent", "await 0s")
 	}
 }
 

@@ -48,6 +48,7 @@ func (e *Effect) fields(c *codec) {
 	text(c, &e.Account, &e.Alias, &e.Values, &e.Group)
 	text(c, &e.Scope, &e.Repeat.By, &e.Repeat.Of)
 	c.flag(&e.Repeat.Allowed)
+	c.flag(&e.Repeat.Reworded)
 	c.time(&e.SeenAt)
 	list(c, &e.Receipts, (*Receipt).fields)
 	c.nested(e.Footprint.fields)
@@ -157,6 +158,7 @@ func (r *Run) fields(c *codec) {
 	c.flag(&r.Partial, &r.IsChat)
 	text(c, &r.IdleWith)
 	(*idList)(&r.Predecessors).fields(c)
+	(*idList)(&r.LostInEarlierTurns).fields(c)
 	switch i := slices.Index(restoredLabels, restoredAs); {
 	case !c.reading:
 	case i >= 0:

@@ -67,6 +67,12 @@ func (e *Effect) GivenToInvocation(call Receipt) bool {
 	return slices.ContainsFunc(e.allReceipts(), func(r Receipt) bool { return r.Run == call.Run && r.Invocation == call.Invocation })
 }
 
+// WasMadeByInvocation is GivenToInvocation for the call that made the effect.
+func (e *Effect) WasMadeByInvocation(call Receipt) bool {
+	first := e.allReceipts()[0]
+	return first.Run == call.Run && first.Invocation == call.Invocation
+}
+
 // GivenEarlierWith reports whether another invocation in this receipt's run had both effects.
 func (e *Effect) GivenEarlierWith(other *Effect, call Receipt) bool {
 	return call.Run != "" && slices.ContainsFunc(e.allReceipts(), func(r Receipt) bool {

@@ -29,6 +29,8 @@ type Run struct {
 	IdleWith Holding
 	// Predecessors are failed runs whose standing effects this run must not make again.
 	Predecessors []string
+	// LostInEarlierTurns are the effects whose answers the chat's last turn never had, and the older ones that are still unknown.
+	LostInEarlierTurns []string
 	// PendingApprovals counts its effects that wait for a person.
 	PendingApprovals int
 
@@ -69,7 +71,8 @@ func (r *Run) NoteCall(idle time.Duration, now time.Time) bool {
 }
 
 // EndTurn begins a run's next turn, in which earlier refusals no longer count. It writes the run.
-func (tx *Tx) EndTurn(r *Run) error {
+func (tx *Tx) EndTurn(r *Run, lost []string) error {
+	r.LostInEarlierTurns = lost
 	r.Turn, r.TurnSeq, r.IsChat, r.IdleWith = r.Turn+1, r.LastSeq, true, ""
 	notes, err := tx.RunNotes(r.ID)
 	if err != nil {

@@ -6,6 +6,8 @@ import "time"
 type Repeat struct {
 	// Allowed is true once a person has let one repeat through.
 	Allowed bool
+	// Reworded is true if the last call that was refused for this effect's duplicate was another request. A person who allows a repeat means that one.
+	Reworded bool
 	// By is the effect that repeats this one. Of is the effect that this one repeats.
 	By, Of string
 }

@@ -19,14 +19,15 @@ var allowedIn = map[string]string{
 	"Approved":         "Deny Drop Defer Send",
 	"Deferred":         "Drop FailToPrepare Send Recover ResolveAsRejected AllowRepeat",
 	"Sending":          "FinishSend Interrupt",
-	"Done":             "AllowRepeat BeginUndo FinishUndo Keep",
-	"Rejected":         "RequestApproval Deny Defer Send",
+	"Done":             "AllowRepeat BeginUndo ResolveAsUndone Keep",
+	"Rejected":         "RequestApproval Approve Deny Defer Send Contradict",
 	"RejectionStored":  "RequestApproval Defer Send",
 	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover ResolveAsRejected",
 	"SendFailed":       "RetrySend Recover ResolveAsRejected",
-	"Undoing":          "SendUndoStep FinishUndoStep FailUndo SkipUndo FinishUndo Keep",
+	"Undoing":          "SendUndoStep FinishUndoStep FailUndo SkipUndo CompleteUndo ResolveAsUndone Keep",
+	"UndoUnconfirmed":  "AllowRepeat ResolveAsUndone Keep",
 	"Undone":           "",
-	"UndoFailed":       "RetryUndo AcceptLateUndo FinishUndo Keep",
+	"UndoFailed":       "RetryUndo AcceptLateUndo ResolveAsUndone Keep",
 
 	"RunOpen":               "Commit Abort Expire Restore",
 	"RunCommitting":         "Complete Block Retry Restore",
@@ -34,7 +35,7 @@ var allowedIn = map[string]string{
 	"RunCommitted":          "",
 	"RunUndoing":            "Complete Block Retry Restore",
 	"RunUndoStuck":          "Resume Retry Restore",
-	"RunUndone":             "",
+	"RunUndone":             "Restart",
 	"RunExpired":            "",
 	"RunRestoredOpen":       "Restore Reopen",
 	"RunRestoredCommitting": "Retry Restore",
@@ -48,7 +49,7 @@ func effectEvents() []Event {
 		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
 		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{}, AllowRepeat{},
 		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
-		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, ResolveAsUndone{}, Keep{},
+		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, ResolveAsUndone{}, Keep{}, CompleteUndo{}, Contradict{},
 	}
 	for _, end := range []FinishSend{{Outcome: Done}, {Outcome: Rejected}, {Outcome: Rejected, Backoff: again}, {Outcome: RejectionStored}, {Outcome: Unknown}} {
 		events = append(events, end, AcceptLateAnswer{end})
@@ -56,7 +57,7 @@ func effectEvents() []Event {
 	return events
 }
 
-var runEvents = []RunEvent{Commit{}, Abort{}, Expire{}, Complete{}, Block{}, Resume{}, Retry{}, Restore{}, Reopen{}}
+var runEvents = []RunEvent{Commit{}, Abort{}, Expire{}, Complete{}, Block{}, Resume{}, Retry{}, Restore{}, Reopen{}, Restart{}}
 
 // edges is a set of transitions, each written as "from event to".
 type edges map[string]bool
@@ -102,7 +103,7 @@ func TestEveryPairOfAnEffectsStateAndAnEvent(t *testing.T) {
 	states, taken := constantsOf[State](t), edges{}
 	for state := range State(len(states)) {
 		for _, event := range effectEvents() {
-			for _, before := range []Effect{{}, {Read: true}, {Deferral: Deferral{On: true}}, {Send: SendProgress{Resend: Blind, Abandoned: 1}}} {
+			for _, before := range []Effect{{}, {Read: true}, {Deferral: Deferral{On: true}}, {Send: SendProgress{Resend: Blind, Abandoned: 1}}, {Undo: UndoProgress{Unconfirmed: "202"}}} {
 				before.State = state
 				after := before
 				then, err := after.Apply(event, start)

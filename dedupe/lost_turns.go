@@ -1,0 +1,39 @@
+package dedupe
+
+import (
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
+)
+
+// decideByEarlierTurns stops a call that is like an effect whose answer an earlier turn of the chat never had.
+// The model took that call for a failure, so the user has asked again. It reports whether such an effect decides the call.
+func (c *call) decideByEarlierTurns(r ledger.Reader, v *verdict) (decided bool, err error) {
+	if v.run == nil || len(v.run.LostInEarlierTurns) == 0 || c.similarityHashes().group == "" {
+		return false, nil
+	}
+	for _, id := range v.run.LostInEarlierTurns {
+		e, err := r.Effect(id)
+		if err != nil {
+			return false, err
+		}
+		if e == nil || e.Route != c.Route.ID || e.Account != c.account || !e.State.Stands() {
+			continue
+		}
+		m := match{effect: e, equal: e.Fingerprint == c.fingerprint, treatment: treatAsDuplicate, why: "an earlier turn made the same call, and its answer was lost"}
+		alike := m.equal
+		if !alike && !e.IsLarge(ledger.RequestBlob) {
+			first, err := c.firstCallOf(r, e)
+			if err != nil {
+				return false, err
+			}
+			alike = first != nil && likeness.Compare(first.Likeness(e.SeenAt), c.Likeness(c.arrived)) != likeness.Different
+		}
+		if alike {
+			decided, err = c.decideOnMatch(r, v, m)
+		}
+		if decided || err != nil || v.repeats != nil {
+			return decided, err
+		}
+	}
+	return false, nil
+}
