@@ -97,7 +97,7 @@ func (a *attempt) try() (event lifecycle.Event, mayHaveActed bool) {
 // mayBeAnothers reports whether a lookup has found the effect by its content, which fits a thing that was there before too.
 func mayBeAnothers(e *ledger.Effect, route *policy.Route) bool {
 	lookup := route.ForSettling().Lookup
-	return e.Result.Recovered && e.Result.FoundBy == lifecycle.FoundByLookup && !e.Undo.Begun && (lookup == nil || !lookup.Owned) && !failpoint.On("undo-what-a-lookup-found-by-its-content")
+	return e.Result.Recovered && e.Result.FoundBy == lifecycle.FoundByLookup && !e.Undo.Begun && (lookup == nil || !lookup.Owned)
 }
 
 const mayBeAnothersReason = "its answer was lost, and what its lookup found may have existed before the call. " +

@@ -157,7 +157,7 @@ func (e *Engine) markConfirmed(tx *ledger.Tx, effect *ledger.Effect, f *footprin
 		return nil
 	}
 	account := cmp.Or(effect.Account, f.account)
-	if err := e.markReset(tx, effect, account, f); err != nil {
+	if err := e.markReset(tx, effect, f); err != nil {
 		return err
 	}
 	watched := slices.Concat(f.deletedBy, f.replacedBy)

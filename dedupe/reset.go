@@ -9,24 +9,25 @@ import (
 // This file has the one case in which a PUT or a DELETE with no key is replayed. Take a program that empties a table and then
 // adds rows. When it is restarted, its first rows are replayed. If its DELETE were sent again, those rows would be lost.
 
-func (e *Engine) runAccount(account ledger.Hash, run string) ledger.Hash {
-	return e.Ledger.Hash(string(account), "run", run)
+// runAccount spans the accounts of an upstream, since a chunk's offset in a header makes another account of it.
+func (e *Engine) runAccount(route *policy.Route, run string) ledger.Hash {
+	return e.Ledger.Hash(route.Upstream.Name, "run", run)
 }
 
-// resetBy names the equal PUTs or DELETEs of one scope.
-func resetBy(at policy.Resource, fingerprint ledger.Hash, scope string) change {
-	return change{kind: reset, resource: at.String(), detail: string(fingerprint) + scope}
+// resetBy names the equal PUTs or DELETEs of one account and scope.
+func resetBy(at policy.Resource, account, fingerprint ledger.Hash, scope string) change {
+	return change{kind: reset, resource: at.String(), detail: string(account) + string(fingerprint) + scope}
 }
 
 // markReset notes a confirmed PUT or DELETE with no key. For any other write, it notes that the write builds on those above it.
-func (e *Engine) markReset(tx *ledger.Tx, effect *ledger.Effect, account ledger.Hash, f *footprint) error {
+func (e *Engine) markReset(tx *ledger.Tx, effect *ledger.Effect, f *footprint) error {
 	if effect.Run == "" || !effect.NamesAttempt() {
 		return nil
 	}
-	account = e.runAccount(account, effect.Run)
+	account := e.runAccount(f.route, effect.Run)
 	if effect.KeyKind == lifecycle.NoKey {
 		if effect.Resource != "" {
-			tx.MarkWritten(effect, e.partOf(account, resetBy(f.at, effect.Fingerprint, effect.Scope)).hash)
+			tx.MarkWritten(effect, e.partOf(account, resetBy(f.at, effect.Account, effect.Fingerprint, effect.Scope)).hash)
 			tx.MarkWritten(effect, e.partOf(account, change{kind: reset, resource: f.at.Path.String()}).hash)
 		}
 		return nil
@@ -50,7 +51,7 @@ func (c *call) earlierReset(r ledger.Reader) (e *ledger.Effect, err error) {
 	if c.Run == "" || c.Attempt == "" || c.Attempt != c.Invocation || !c.repeatable() || c.Route.KeyMode != policy.Auto {
 		return nil, nil
 	}
-	at, account := c.footprint().at, c.engine.runAccount(c.account, c.Run)
+	at, account := c.footprint().at, c.engine.runAccount(c.Route, c.Run)
 	lastOf := func(wanted change) (last *ledger.Effect) {
 		if err == nil {
 			last, err = r.LastWrite(c.engine.partOf(account, wanted).hash)
@@ -60,7 +61,7 @@ func (c *call) earlierReset(r ledger.Reader) (e *ledger.Effect, err error) {
 		}
 		return last
 	}
-	e = lastOf(resetBy(at, c.fingerprint, c.Scope))
+	e = lastOf(resetBy(at, c.account, c.fingerprint, c.Scope))
 	if e == nil {
 		return nil, err
 	}

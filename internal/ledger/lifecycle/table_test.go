@@ -132,7 +132,7 @@ func TestEveryPairOfARunsStateAndAnEvent(t *testing.T) {
 				after := before
 				_, err := after.Apply(event, start)
 				taken.checkPair(t, states[state].name, states[after.State].name, event, before.Allows(event), reflect.DeepEqual(after, before), err)
-				if !state.IsUndecided() && after.State.IsAborted() != state.IsAborted() {
+				if _, restarts := event.(Restart); !restarts && !state.IsUndecided() && after.State.IsAborted() != state.IsAborted() {
 					t.Errorf("%T in %s reversed the choice between commit and abort", event, states[state].name)
 				}
 			}

@@ -26,6 +26,10 @@ type agent struct {
 	aborted    int
 	// commitAsked and committed are the same for a commit.
 	commitAsked, committed bool
+	// partialAsked is true once a commit with `partial` has been asked for.
+	partialAsked bool
+	// rejected are its writes that the upstream refused.
+	rejected []*intent
 
 	deferrals []deferral
 	forces    []*force
@@ -201,8 +205,9 @@ func (w *world) stray(a *agent) {
 }
 
 func (w *world) end(a *agent, abort bool) {
-	for range 3 {
+	for partial, try := false, 0; try < 3; try++ {
 		var err error
+		a.partialAsked = a.partialAsked || partial
 		a.abortAsked, a.commitAsked = a.abortAsked || abort && !a.committed, a.commitAsked || !abort
 		w.checkCounts(a)
 		w.note("%s: ends its run, abort=%t", a.name, abort)
@@ -210,7 +215,7 @@ func (w *world) end(a *agent, abort bool) {
 			if abort {
 				err = p.runs.Abort(a.run, lifecycle.Decision{By: a.name})
 			} else {
-				err = p.runs.Commit(a.run, compensation.CommitOptions{Decision: lifecycle.Decision{By: a.name}})
+				err = p.runs.Commit(a.run, compensation.CommitOptions{Decision: lifecycle.Decision{By: a.name}, Partial: partial, Wait: pick(&w.loop, 0, 5*time.Second)})
 			}
 		})
 		w.checkError(err)
@@ -218,6 +223,9 @@ func (w *world) end(a *agent, abort bool) {
 			if abort {
 				a.aborted = cmp.Or(a.aborted, w.turns)
 			} else {
+				if !a.committed && !a.partialAsked {
+					w.checkCompleteCommit(a)
+				}
 				a.committed = true
 			}
 			if a.committed && a.aborted > 0 {
@@ -228,6 +236,9 @@ func (w *world) end(a *agent, abort bool) {
 		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.ApprovalPending {
 			w.reach("commits that wait for approval", true)
 			w.sleep(w.upTo(2 * approvalTimeout))
+		} else if ok && p.Code == problem.RunIncomplete {
+			w.reach("incomplete commits", true)
+			partial = w.chance(0.7)
 		}
 	}
 }

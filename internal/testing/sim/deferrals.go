@@ -55,6 +55,7 @@ func (w *world) checkCommitted(p packet, in *intent, e *ledger.Effect) {
 		return
 	}
 	w.reach("deferred sends", true)
+	w.checkNoFailedCall(in, committers)
 	w.reach("deferred resends", e.Send.Resend != lifecycle.NoResend)
 	// Of the runs that share it, the first to reach it sends it.
 	if !slices.ContainsFunc(committers, func(a *agent) bool {
@@ -79,9 +80,6 @@ func (w *world) checkCommit(a *agent, final bool) {
 		switch honoured := w.honoured(d); {
 		case !honoured && run.State == lifecycle.RunCommitted:
 			w.broke(sentOnCommit, "%s is committed, and its deferred effect %s has not happened", a.run, d.effect)
-		case !honoured && final && run.ID != "" && run.State == lifecycle.RunOpen && w.deadline == 0: // it is about to expire
-			w.owed["dropped "+d.effect] = true
-			w.reach("dropped by expiry", true)
 		default:
 			w.reach("dropped by an abort", final && !honoured && run.State.IsAborted())
 		}

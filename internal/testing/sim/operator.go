@@ -32,7 +32,14 @@ func (w *world) thingsOf(effect string) []*thing {
 }
 
 func needsPerson(e *ledger.Effect) bool {
-	return e.State == lifecycle.Unknown || e.State.Label() == lifecycle.LabelStuck
+	return e.State.In(lifecycle.Unknown, lifecycle.UndoUnconfirmed) || e.Contradiction != "" || e.State.Label() == lifecycle.LabelStuck
+}
+
+// oweNotice leaves out an unconfirmed undo, which its run's report lists.
+func (w *world) oweNotice(e *ledger.Effect) {
+	if e.State == lifecycle.Unknown || e.State.Label() == lifecycle.LabelStuck {
+		w.owed[e.State.String()+" "+e.ID] = true
+	}
 }
 
 // operate is a person who looks at the upstream while nothing is on its way, and tells the truth.
@@ -44,7 +51,7 @@ func (w *world) operate() {
 	var moves []func(*process) error
 	for _, e := range w.effects() {
 		if w.onTheWay == 0 && needsPerson(e) {
-			w.owed[e.State.String()+" "+e.ID] = true
+			w.oweNotice(e)
 			moves = append(moves, w.decide(e))
 		}
 	}
@@ -59,6 +66,10 @@ func (w *world) decide(e *ledger.Effect) func(*process) error {
 	r := dedupe.Resolution{Decision: lifecycle.Decision{By: "operator"}, Version: e.Version, As: lifecycle.LabelRejected}
 	made := w.thingsOf(e.ID)
 	switch {
+	case e.State == lifecycle.UndoUnconfirmed:
+		return w.finishUndo(e, r)
+	case e.Contradiction != "":
+		r.As = dedupe.Checked
 	case e.State == lifecycle.Unknown && len(made) > 0:
 		r.As, r.Answer = lifecycle.LabelDone, reply(http.StatusCreated, made[0].json())
 	case e.Deferral.On:

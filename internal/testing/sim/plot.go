@@ -112,11 +112,13 @@ func (w *world) report(run string) (report *compensation.Report) {
 
 // outliveRetention has open runs go idle, and then lets every record expire.
 func (w *world) outliveRetention() {
-	for range 3 {
+	for range 4 {
 		w.now = w.now.Add(3 * retention)
 		if w.shared() {
 			w.sleep(lease) // none leads until it has renewed its lease
 		}
+		w.rest()
+		w.endIdleRuns()
 		w.rest()
 		w.decideAll()
 	}

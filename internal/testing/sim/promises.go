@@ -14,13 +14,14 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// What a seed can break: the six promises, those of the guards, and the ledger's own consistency.
+// What a seed can break: the promises, those of the guards, and the ledger's own consistency.
 const (
 	atMostOnce        = "at most once"
 	onDiskFirst       = "on disk first"
 	neverGuess        = "never guess"
 	nothingSwallowed  = "nothing swallowed"
 	nothingLeftBehind = "nothing left behind"
+	trueCommit        = "a commit is complete"
 	transparent       = "transparent"
 	onlyApproved      = "only what is approved"
 	sentOnCommit      = "deferred until the commit"
@@ -154,6 +155,7 @@ func (w *world) checkResult(c *call, r dedupe.Result) {
 	case dedupe.Deferred:
 		w.checkDeferred(c, r)
 	case dedupe.Rejected:
+		w.noteRejection(c, r)
 		if c.intent.route != "blind" && slices.ContainsFunc(w.things, func(t *thing) bool { return t.by == c }) {
 			w.broke(neverGuess, "%s is told that nothing happened, and something did", c.agent.name)
 		}
@@ -206,7 +208,7 @@ func (w *world) checkAtRest(final bool) {
 		case e.State == lifecycle.Undone && len(standing) > e.Send.Abandoned:
 			w.broke(neverGuess, "effect %s is undone, and thing %d stands", e.ID, standing[0].id)
 		case needsPerson(e):
-			w.owed[e.State.String()+" "+e.ID] = true
+			w.oweNotice(e)
 		case e.State.IsFinal() && len(e.Runs) == 0 && len(e.Credentials) > 0:
 			w.broke(soundLedger, "effect %s keeps credentials that nothing can need", e.ID)
 		}

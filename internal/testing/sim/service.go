@@ -86,6 +86,8 @@ func (w *world) serve(p packet, lag time.Duration) (answer *wire.Response) {
 		return reply(http.StatusOK, `{"error":"invalid"}`)
 	case trouble == "refuse" && p.Method == http.MethodGet && strings.Contains(p.Target, "?"):
 		return reply(pick(&w.loop, http.StatusOK, http.StatusNotFound), `{"error":"no access"}`)
+	case trouble == "refuse" && p.Method == http.MethodDelete && strings.HasPrefix(p.Target, "/things") && w.chance(0.5): // and it never acts
+		return reply(http.StatusAccepted, `{}`)
 	case trouble == "refuse":
 		return reply(pick(&w.loop, http.StatusUnauthorized, http.StatusTemporaryRedirect), `{"error":"refused"}`)
 	case trouble == "fail before":

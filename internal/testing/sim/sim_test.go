@@ -29,7 +29,7 @@ var mustReach = map[uint64][]string{
 		"possible-duplicate", "repeats on purpose", "retries after a hang-up", "restarts", "steps replayed", "overridden steps sent again",
 	},
 	1000: {
-		"sent by default", "approvals overtaken", "commits that wait for approval", "locked", "dropped by expiry",
+		"sent by default", "approvals overtaken", "commits that wait for approval", "locked", "idle runs with a deferred effect", "complete commits", "incomplete commits", "unconfirmed undos",
 		"deferred resends", "deferred sends in order", "deferred sends given up", "deferred sends retried", "deferred sends forced",
 		"sends held back by a lapsed lease", "stragglers for good",
 	},
