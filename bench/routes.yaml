@@ -51,6 +51,7 @@ routes:
       found: lookup.status == 200
       absent: lookup.status == 404
       status: 201
+      owned: true
       settle: {{.HotelTimeout}}
     undo:
       request: DELETE /hotels/${response.body.trip}

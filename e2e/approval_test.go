@@ -217,7 +217,7 @@ func TestEndingARunDropsWhatWaitsForApproval(t *testing.T) {
 
 	s.Reload(api.Config(approvalRoute("approval: true, wait: 1ms")))
 	approvalJudge(t, s, approvalHeld(t, approvalCall(s, sagaIn("commits")...)), "approve")
-	s.Commit("commits")
+	s.CommitPartially("commits")
 	approvalCall(s, sagaIn("commits")...).IsProblem(t, http.StatusConflict, "run-closed")
 	sagaBecomes(t, s, "commits", "committed: rejected")
 	api.Saw(t)

@@ -73,7 +73,7 @@ func badChunked(body string, lines ...string) string {
 
 func badNested(depth int) string { return strings.Repeat("[", depth) + strings.Repeat("]", depth) }
 
-func TestABadRequestIsRefusedAndLeavesNoTrace(t *testing.T) {
+func TestABadRequestIsRefusedAndLeavesNoEffect(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.Start(t, api.Config(badLimits+outcomesRoute))
@@ -139,7 +139,7 @@ func TestABadRequestIsRefusedAndLeavesNoTrace(t *testing.T) {
 		}
 	}
 	api.Saw(t)
-	s.Call("GET", "/_sidecar/runs/r", "").IsProblem(t, http.StatusNotFound, "not-found")
+	sagaIs(t, s.Run("r"), "open:")
 	s.Call("POST", "/api/orders", `{}`, "Sidecar-Run", "r").Is(t, http.StatusCreated, "executed")
 }
 

@@ -61,7 +61,7 @@ func TestAClosedRunIsForgottenWithItsLastEffect(t *testing.T) {
 	sagaDo(t, s, "stuck", "/api/charges", `{}`)
 	s.Abort("stuck")
 	s.Call("POST", "/api/mails", `{}`, sagaIn("unknown")...).IsProblem(t, 502, "outcome-unknown")
-	s.Commit("unknown")
+	s.CommitPartially("unknown")
 	sagaDo(t, s, "lasting", "/api/lasting", `{}`)
 	s.Commit("lasting")
 	for run, end := range map[string]string{"committed": "/commit", "aborted": "/abort"} {

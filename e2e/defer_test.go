@@ -72,7 +72,7 @@ func TestTheDeferredAnswerCanBeShapedForAnSDK(t *testing.T) {
 	signed := sagaIn("r", tenantsSigned("AKID", "0123").headers...)
 	s.Call("POST", "/api/mails/b", `{"to":"b"}`, signed...).IsProblem(t, http.StatusBadRequest, "bad-request")
 	s.Reload(api.Config("routes: [{name: other, match: POST /other}]")) // its caller was promised that it would go
-	sagaIs(t, deferCommit(t, s, "r"), "committed: done")
+	sagaIs(t, s.CommitPartially("r"), "committed: done")
 	api.Saw(t, "POST /mails/a")
 }
 
@@ -170,22 +170,20 @@ func TestACrashDuringADeferredSendNeverRepeatsItOnAGuess(t *testing.T) {
 	}
 }
 
-func TestARunThatTimesOutDropsWhatItDeferred(t *testing.T) {
+func TestADeferredEffectOutlastsTheIdleTimeButNotTheDeadline(t *testing.T) {
 	t.Parallel()
-	api, pager := testbed.NewUpstream(t, testbed.Created), testbed.NewUpstream(t, testbed.Created)
-	config := "notify: {url: '" + pager.URL + "'}\n" + api.Config(deferRoute("defer: true"))
+	api := testbed.NewUpstream(t, testbed.Created)
+	config := api.Config(deferRoute("defer: true")) + "\n"
 	s := testbed.Start(t, config+"runs: {idle: 100ms}")
-	id := deferMail(t, s, "idle", "a")
-	sagaArrived(t, pager, "POST", 1)
-	if notice := pager.Seen("")[0].Body; !strings.Contains(notice, `"event":"dropped","effect":"`+id) {
-		t.Errorf("the notice is %s", notice)
-	}
-	sagaIs(t, s.Run("idle"), "expired: rejected")
-	s.Call("POST", "/_sidecar/runs/idle/commit", "").IsProblem(t, http.StatusConflict, "run-closed")
+	deferMail(t, s, "idle", "a")
+	s.Call("POST", "/api/unguarded", `{}`, sagaIn("younger")...)
+	sagaBecomes(t, s, "younger", "expired:")
+	sagaIs(t, s.Run("idle"), "open: held")
+	sagaIs(t, deferCommit(t, s, "idle"), "committed: done")
 	s.Reload(config + "runs: {deadline: 100ms}")
 	deferMail(t, s, "late", "a")
 	sagaBecomes(t, s, "late", "undone: rejected")
-	api.Saw(t)
+	api.Saw(t, "POST /unguarded", "POST /mails/a")
 }
 
 func TestObserveModeSendsNothingThatWasDeferredBefore(t *testing.T) {

@@ -160,7 +160,7 @@ func TestAToolCallHappensOnceAndIsUndone(t *testing.T) {
 		b.order(second, "ink", "refused key-reused", "key", "k")
 		b.call(second, "find_order", `{"item":"pen"}`, "")
 		b.undone()
-		if text := toolText(b.order(second, "book", "refused run-closed")); !strings.Contains(text, "Start a new run") {
+		if text := toolText(b.order(second, "book", "refused run-closed")); !strings.Contains(text, "restart the run") {
 			t.Errorf("the model is told %q", text)
 		}
 		b.did("order book", "order book", "order pen", "cancel 3", "cancel 2", "cancel 1")

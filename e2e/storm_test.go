@@ -147,7 +147,11 @@ func (st *storm) work(name string, random *rand.Rand) (jobs []stormJob) {
 			job.charges = append(job.charges, c)
 		}
 		if job.end != "" {
-			if a := st.insist("/_sidecar/runs/" + job.run + "/" + job.end + "?wait=10s"); a.Status != http.StatusOK {
+			path := "/_sidecar/runs/" + job.run + "/" + job.end + "?wait=10s"
+			if job.end == "commit" && slices.ContainsFunc(job.charges, func(c stormCharge) bool { return c.answer.Status != http.StatusCreated }) {
+				path += "&partial=true"
+			}
+			if a := st.insist(path); a.Status != http.StatusOK {
 				st.t.Errorf("the %s of %s got %+v", job.end, job.run, a)
 			}
 		}

@@ -41,7 +41,6 @@ func TestAnUndosAnswerDecidesWhetherItIsSentAgain(t *testing.T) {
 		sends   int
 		state   string
 	}{
-		"DELETE 404":                 {`request: DELETE /undo`, answers{says(404)}, 1, "undone"},
 		"DELETE 410":                 {`request: DELETE /undo`, answers{says(410)}, 1, "undone"},
 		"POST 404":                   {`request: POST /undo`, answers{says(404), ok}, 1, "stuck"},
 		"PUT 404":                    {`request: PUT /undo`, answers{says(404), ok}, 1, "stuck"},

@@ -18,6 +18,7 @@ type approvalDecision struct {
 	approve         bool
 	// It may hold from when it is handed in, unless it is refused. Once confirmed, it must.
 	refused, confirmed bool
+	began              time.Time
 	ended              time.Time // zero until the person has an answer, or knows that none will come
 }
 
@@ -51,7 +52,7 @@ func (w *world) decideApprovals() {
 
 func (w *world) handIn(j *approvalDecision, version int) {
 	w.ask(nil, longTimeout, func(p *process) {
-		w.judgements = append(w.judgements, j)
+		w.judgements, j.began = append(w.judgements, j), w.now
 		err := p.engine.DecideApproval(j.effect, dedupe.ApprovalDecision{Decision: lifecycle.Decision{By: "operator"}, Approve: j.approve, Version: version})
 		w.note("operator: says approve=%t of %s, %s: %v", j.approve, j.effect, j.request, err)
 		w.checkError(err)
@@ -72,6 +73,13 @@ func (w *world) countDecisions(such func(*approvalDecision) bool) (n int) {
 	return n
 }
 
+// isLifted reports whether a person may have approved the request after its denial.
+func (w *world) isLifted(denial *approvalDecision) bool {
+	return w.countDecisions(func(j *approvalDecision) bool {
+		return j.approve && j.effect == denial.effect && (j.ended.IsZero() || !j.ended.Before(denial.began))
+	}) > 0
+}
+
 func (in *intent) needsApproval(body string) bool {
 	return in.approval && !strings.Contains(body, fmt.Sprint(`"amount":`, exemptAmount))
 }
@@ -82,7 +90,7 @@ func (w *world) checkApproved(p packet, in *intent, e *ledger.Effect) {
 	request, claimed := requestLine(p.Request), w.now.Add(-longestSync)
 	fresh := e.Send.Resend == lifecycle.NoResend && !e.Deferral.On
 	denials := w.countDecisions(func(j *approvalDecision) bool {
-		return !j.approve && j.confirmed && (j.effect == e.ID || fresh && j.request == request && !j.ended.IsZero() && j.ended.Before(claimed))
+		return !j.approve && j.confirmed && !w.isLifted(j) && (j.effect == e.ID || fresh && j.request == request && !j.ended.IsZero() && j.ended.Before(claimed))
 	})
 	approvals := w.countDecisions(func(j *approvalDecision) bool {
 		return j.approve && j.request == request && (!fresh || j.ended.IsZero() || !j.ended.Add(approvalTimeout).Before(claimed))

@@ -265,7 +265,7 @@ func (w *world) isUndone(a *agent) bool {
 
 func (w *world) checkOrder(a *agent, t *thing) {
 	for _, later := range w.things {
-		if later.intent.firstCall[a] > t.given[a] && w.onlyFor(later, func(other *agent) bool { return other == a }) &&
+		if later.intent.firstCall[a] > t.given[a] && !later.undoAccepted && w.onlyFor(later, func(other *agent) bool { return other == a }) &&
 			(later.alive() || later.reversedAt > t.undoSent) {
 			w.broke(nothingLeftBehind, "thing %d was undone before thing %d, which came after it in %s", t.id, later.id, a.run)
 		}

@@ -32,6 +32,7 @@ type thing struct {
 	visibleAt   time.Time
 
 	cancelled, refunded, byHand bool
+	undoAccepted                bool // with a 202, which holds up no other undo
 	undoSent, reversedAt        int
 	// given has the turn at which each caller was first told of it.
 	given map[*agent]int
@@ -87,6 +88,8 @@ func (w *world) serve(p packet, lag time.Duration) (answer *wire.Response) {
 	case trouble == "refuse" && p.Method == http.MethodGet && strings.Contains(p.Target, "?"):
 		return reply(pick(&w.loop, http.StatusOK, http.StatusNotFound), `{"error":"no access"}`)
 	case trouble == "refuse" && p.Method == http.MethodDelete && strings.HasPrefix(p.Target, "/things") && w.chance(0.5): // and it never acts
+		t, _ := w.thingAt(p.Target)
+		t.undoAccepted = true
 		return reply(http.StatusAccepted, `{}`)
 	case trouble == "refuse":
 		return reply(pick(&w.loop, http.StatusUnauthorized, http.StatusTemporaryRedirect), `{"error":"refused"}`)

@@ -118,6 +118,13 @@ func (s *Sidecar) Commit(id string) Run {
 	return s.steer(http.MethodPost, id, "/commit")
 }
 
+// CommitPartially commits a run that is incomplete, once a plain commit has been refused.
+func (s *Sidecar) CommitPartially(id string) Run {
+	s.t.Helper()
+	s.Call(http.MethodPost, "/_sidecar/runs/"+url.PathEscape(id)+"/commit", "").IsProblem(s.t, http.StatusConflict, "run-incomplete")
+	return s.steer(http.MethodPost, id, "/commit?partial=true&wait=60s")
+}
+
 func (s *Sidecar) steer(method, id, rest string) (run Run) {
 	s.t.Helper()
 	s.Call(method, "/_sidecar/runs/"+url.PathEscape(id)+rest, "").Is(s.t, http.StatusOK, "").Decode(s.t, &run)
