@@ -69,6 +69,13 @@ func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) 
 	}
 }
 
+// isUnrecorded reports whether this process is still trying to write the claim's result.
+func (cs *claims) isUnrecorded(c lifecycle.Claim) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return c.Owner == cs.owner && cs.live[c.Number] == claimUnrecorded
+}
+
 // UndoClaim is this process's hold on one request of an undo.
 type UndoClaim struct {
 	lifecycle.Claim

@@ -207,7 +207,7 @@ func (c *call) matchWithApprovalRequest(r ledger.Reader, v *verdict, m match) (m
 // signOfRetry remembers a lost answer for the rest of the call, since another retry may fetch that answer meanwhile.
 func (c *call) signOfRetry(r ledger.Reader, e *ledger.Effect) (sign, error) {
 	state := claimActive
-	if e.State == lifecycle.Sending {
+	if e.State == lifecycle.Sending || c.engine.claims.isUnrecorded(e.Send.Claim) { // a write that reported failure may have been made
 		var err error
 		state, err = c.engine.claims.state(r, e.Send.Claim)
 		if err != nil {

@@ -86,6 +86,9 @@ func (w *world) retryWhileLost(m *chat, in *intent) {
 		if !hungUpFirst && (!answered || result.Outcome != dedupe.Unknown && result.Outcome != dedupe.Rejected) {
 			return
 		}
+		if answered && result.Outcome == dedupe.Unknown && w.shared() && w.unwritten(result) { // only one replica knows that the answer was lost
+			return
+		}
 		w.sleep(w.upTo(pick(&w.loop, 20*time.Millisecond, 2*time.Second)))
 	}
 }

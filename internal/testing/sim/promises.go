@@ -209,7 +209,7 @@ func (w *world) checkAtRest(final bool) {
 			w.broke(neverGuess, "effect %s is undone, and thing %d stands", e.ID, standing[0].id)
 		case needsPerson(e):
 			w.oweNotice(e)
-		case e.State.IsFinal() && len(e.Runs) == 0 && len(e.Credentials) > 0:
+		case e.State.IsFinal() && len(e.Runs) == 0 && len(e.Credentials) > 0 && (e.State != lifecycle.Rejected || len(e.Send.Stragglers) == 0): // a late answer may yet contradict it
 			w.broke(soundLedger, "effect %s keeps credentials that nothing can need", e.ID)
 		}
 	}
