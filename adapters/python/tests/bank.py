@@ -14,6 +14,7 @@ upstreams:
 routes:
   - {name: refund, upstream: bank, match: POST /refunds}
   - {name: message, upstream: bank, match: POST /messages}
+  - {name: mail, upstream: bank, match: POST /mails, defer: true}
   - {name: change, upstream: bank, match: "PATCH /things/{id}"}
   - {name: switch, upstream: bank, match: POST /switch}
   - {name: account, upstream: bank, match: POST /accounts}
@@ -25,7 +26,10 @@ REWORDED = "Refunding the customer because the parcel arrived damaged"
 
 
 class Bank(Services):
-    """Under /v1 it honours a key, as Stripe does. `fault` strikes the next write, after it has been made."""
+    """Under /v1 it honours a key, as Stripe does. `fault` strikes the next write, after it has been made.
+
+    A write with the field `reject` gets that status, and is not made.
+    """
 
     def __init__(self):
         super().__init__()
@@ -36,6 +40,8 @@ class Bank(Services):
         if method == "GET":
             return 200, {"object": "list", "has_more": False, "data": self._made()}
         key = headers["Idempotency-Key"] if target.startswith("/v1/") else None
+        if "reject" in body:
+            return body["reject"], {"error": {"message": "No."}}
         with self._lock:
             if key in self._by_key:
                 return 200, self._by_key[key]
@@ -52,6 +58,9 @@ class Bank(Services):
             {"id": f"re_{number}", "metadata": {"sidecar_key": write.get("metadata[sidecar_key]")}}
             for number, write in enumerate(self.writes, 1)
         ]
+
+    def state(self, run):
+        return requests.get(f"{self.sidecar.url}/_sidecar/runs/{run}", timeout=60).json()["state"]
 
     def values(self, field):
         return [write[field] for write in self.writes]

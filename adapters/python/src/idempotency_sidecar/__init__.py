@@ -3,7 +3,7 @@
 from . import errors
 from .clients import attach, install
 from .context import Place, current, repeat, step
-from .errors import PossibleDuplicate, Refusal, SidecarDown, SidecarError
+from .errors import PossibleDuplicate, Refusal, RunIncomplete, SidecarDown, SidecarError
 from .refusals import araise_for_refusal, raise_for_refusal
 from .runs import Run, run
 
@@ -12,6 +12,7 @@ __all__ = [
     "PossibleDuplicate",
     "Refusal",
     "Run",
+    "RunIncomplete",
     "SidecarDown",
     "SidecarError",
     "araise_for_refusal",

@@ -14,6 +14,7 @@ from urllib.parse import quote, unquote
 
 from .frames import Frame
 from .turns import StoredTurn, Turn
+from .writes import Answer, Writes
 
 _MAX_STEP_LENGTH = 1024
 
@@ -39,10 +40,15 @@ class Place:
 
 @dataclass(frozen=True)
 class Block:
-    """A `with run(...)`. Each of its blockers returns a reason why the run must not end yet, or None."""
+    """A `with run(...)`. Each of its blockers returns a reason why the run must not end yet, or None.
+
+    Each of its failures returns a reason why the run must not be committed, or None. An exception still aborts it.
+    """
 
     run: str
     blockers: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
+    failures: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
+    writes: Writes = field(default_factory=Writes)
 
 
 @dataclass(frozen=True)
@@ -174,6 +180,25 @@ def add_blocker(key: Hashable, why: Callable[[], str | None]) -> None:
 def remove_blocker(key: Hashable) -> None:
     for block in blocks.get():
         block.blockers.pop(key, None)
+
+
+def add_failure(key: Hashable, why: Callable[[], str | None]) -> None:
+    """Keeps the surrounding runs from being committed for as long as `why` gives a reason."""
+    for block in blocks.get():
+        block.failures[key] = why
+
+
+def record(answer: Answer) -> None:
+    """Tells the surrounding blocks what a write got. An SDK raises a refusal like any other error, or hides it."""
+    call = (answer.run, answer.request, answer.effect)  # calls to one URL can be different effects
+    if answer.waits:
+        add_blocker(call, lambda: "a call waits for approval, or for another that is under way")
+    else:
+        remove_blocker(call)
+        remove_blocker((answer.run, answer.request, None))  # a wait that named no effect
+    for block in blocks.get():
+        if block.run == answer.run:
+            block.writes.answered(answer)
 
 
 def _in_langgraph() -> tuple[str | None, tuple[str | None, ...]]:

@@ -24,8 +24,8 @@ def address_of(url: str) -> Address:
     return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
 
 
-def run_path(run: str, action: str) -> str:
-    return f"runs/{quote(run, safe='')}/{action}"
+def run_path(run: str, action: str = "") -> str:
+    return f"runs/{quote(run, safe='')}" + (action and f"/{action}")
 
 
 def token_header() -> dict[str, str]:

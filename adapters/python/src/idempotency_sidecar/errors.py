@@ -143,6 +143,31 @@ class RunClosed(Refusal):
     """The run was committed or aborted, or has expired."""
 
 
+class Call(TypedDict):
+    """A call that failed or has not finished. `status` is the upstream's, and `code` is the sidecar's."""
+
+    route: str
+    reason: str
+    effect: NotRequired[str]
+    status: NotRequired[int]
+    code: NotRequired[str]
+
+
+class RunIncomplete(Refusal):
+    """The run was not committed, and is still open. `calls` lists the calls that keep it open, if any do."""
+
+    def __init__(
+        self,
+        detail: str,
+        status: int = 0,
+        effect: str | None = None,
+        retry_after: float | None = None,
+        calls: Iterable[Call] = (),
+    ) -> None:
+        super().__init__(detail, status, effect, retry_after)
+        self.calls = list(calls)
+
+
 class ResultTooLarge(Refusal):
     """The effect happened, and its answer was too large to keep."""
 

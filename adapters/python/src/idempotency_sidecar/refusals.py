@@ -5,7 +5,7 @@ import json
 from typing import Any
 from urllib.error import HTTPError
 
-from .errors import NotSent, OutcomeUnknown, PossibleDuplicate, Refusal
+from .errors import NotSent, OutcomeUnknown, PossibleDuplicate, Refusal, RunIncomplete
 
 # An upstream's own errors are marked `rejected` or `unknown` too, and can be problem details with a `code`.
 _OWN_CODE = {"rejected": NotSent.code, "unknown": OutcomeUnknown.code}
@@ -48,6 +48,8 @@ def parse(status: int, headers: Any, body: bytes) -> Refusal | None:
         refusal.differences = problem["differences"]
     if isinstance(refusal, PossibleDuplicate) and isinstance(problem.get("result"), dict):
         refusal.result = problem["result"]
+    if isinstance(refusal, RunIncomplete) and isinstance(problem.get("calls"), list):
+        refusal.calls = problem["calls"]
     return refusal
 
 

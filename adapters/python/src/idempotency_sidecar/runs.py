@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from http import HTTPStatus
 from types import TracebackType
 from typing import Any
 
 from . import context, control, frameworks
-from .errors import ApprovalPending, InFlight, Locked, RunStuck, SidecarDown, SidecarError
+from .errors import ApprovalPending, Call, InFlight, Locked, NotFound, OutcomeUnknown, RunClosed, RunIncomplete, RunStuck, SidecarDown, SidecarError
 from .frames import new_id
 
 _log = logging.getLogger(__package__)
@@ -16,27 +17,32 @@ _MAX_ID_LENGTH = 255
 
 # Exception classes, by name so that no framework is imported. LangGraph's pauses all derive from the first.
 _FRAMEWORK_PAUSES = {"GraphBubbleUp", "NodeCancelledError", "HumanFeedbackPending"}
-_NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked)
+_NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown)
+
+_Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 
 
 class Run:
     """A run, for `with` or `async with`. Afterwards, `state` is what became of it."""
 
-    def __init__(self, id: str, *, wait: float = 30) -> None:
+    def __init__(self, id: str, *, wait: float = 30, partial: bool = False, abort_on: _Exceptions = Exception, restart: bool = False) -> None:
         if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID_LENGTH:
             raise ValueError(f"A run's id must be a string of 1 to {_MAX_ID_LENGTH} characters, not {id!r:.80}.")
         if not wait >= 0:
             raise ValueError(f"wait must be a number of seconds, 0 or more, not {wait!r}.")
+        kinds = abort_on if isinstance(abort_on, tuple) else (abort_on,)
+        if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+            raise ValueError(f"abort_on must be an exception class or a tuple of them, not {abort_on!r}.")
         self.id = id
         self.state = "open"
         self.not_undone: list[dict[str, str]] = []
         self.left_open: str | None = None
-        self._wait = wait
+        self._wait, self._partial, self._abort_on, self._restart = wait, partial, kinds, restart
         self._block: context.Block | None = None
 
-    def commit(self) -> None:
-        """Makes the run final, and sends its deferred effects."""
-        self._end("commit")
+    def commit(self, *, partial: bool = False) -> None:
+        """Makes the run final, and sends its deferred effects. Unless it is partial, it can raise RunIncomplete."""
+        self._commit(self._block, partial or self._partial)
 
     def abort(self) -> None:
         """Undoes the run."""
@@ -56,70 +62,144 @@ class Run:
         control.find().fetch("POST", control.run_path(self.id, "repeat"), body={"effect": effect})
 
     def __enter__(self) -> "Run":
-        control.find().refresh()
+        self._prepare()
         return self._open()
 
     async def __aenter__(self) -> "Run":
-        await asyncio.to_thread(control.find().refresh)
+        await asyncio.to_thread(self._prepare)
         return self._open()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._close(error):
-            self._finish(error)
+        if block := self._close(error):
+            self._finish(block, error)
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if self._close(error):
-            await asyncio.to_thread(self._finish, error)
+        if block := self._close(error):
+            await asyncio.to_thread(self._finish, block, error)
+
+    def _prepare(self) -> None:
+        control.find().refresh()
+        if self._restart and not any(outer.run == self.id for outer in context.blocks.get()):
+            self._ask("restart")
 
     def _open(self) -> "Run":
         if self._block:
             raise RuntimeError("This Run is in use. Call run() for each block.")
         frameworks.watch()
+        self.state, self.left_open = "open", None
         self._block, self._outer, self._tool = context.Block(self.id), context.blocks.get(), context.tool_call.get()
         context.blocks.set((*self._outer, self._block))
         self._frame = context.frame.get()
         context.frame.set(replace(self._frame, attempt=new_id()))
         return self
 
-    def _close(self, error: BaseException | None) -> bool:
-        """Leaves the block, and reports whether the run is to end."""
+    def _close(self, error: BaseException | None) -> context.Block | None:
+        """Leaves the block, and returns it if the run is to end."""
         block, self._block = self._block, None
         assert block
         if context.blocks.get()[-1:] and context.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
             context.blocks.set(self._outer)
             context.tool_call.set(self._tool)
             context.frame.set(self._frame)
+        if error is None and block.writes.run_closed:
+            return block
         if self.state != "open" or any(outer.run == self.id for outer in self._outer):
-            return False
-        self.left_open = _interruption(error) or next(filter(None, (why() for why in [*block.blockers.values()])), None)
-        if self.left_open:
-            _log.warning("Run %r is left open: %s.", self.id, self.left_open)
-        return not self.left_open
+            return None
+        reason = _interruption(error) or _first_reason(block.blockers.values()) or self._why_not_abort(block, error)
+        if reason:
+            self._leave_open(reason)
+        return None if reason else block
 
-    def _finish(self, error: BaseException | None) -> None:
+    def _why_not_abort(self, block: context.Block, error: BaseException | None) -> str | None:
+        if error is None:
+            return None
+        if block.writes.unknown:
+            return "a call's outcome is unknown"
+        if _is_one_of(error, self._abort_on):
+            return None
+        return f"the block ended with {type(error).__name__}, which abort_on does not name"
+
+    def _leave_open(self, reason: str) -> None:
+        self.left_open = reason
+        _log.warning("Run %r is left open: %s.", self.id, reason)
+
+    def _finish(self, block: context.Block, error: BaseException | None) -> None:
         if error is not None:
             try:
                 self.abort()
             except SidecarError as failure:  # the block's own exception is the one that its caller handles
                 _log.error("Run %r was not undone: %s", self.id, failure)
             return
+        if block.writes.run_closed:
+            self.state = self._report()["state"]
+            raise RunClosed(
+                f"Run {self.id!r} had already ended, so a call of this block was not sent. "
+                "Give new work a new id. To try an aborted run again from its beginning, pass restart=True.",
+                HTTPStatus.CONFLICT,
+            )
         try:
-            self.commit()
+            if failure_reason := _first_reason(block.failures.values()):
+                raise self._incomplete(failure_reason)
+            self._commit(block, self._partial)
         except ApprovalPending:
-            self.left_open = "a call waits for approval"
-            _log.warning("Run %r is left open: %s.", self.id, self.left_open)
+            self._leave_open("a call waits for approval")
+        except RunIncomplete as incomplete:
+            self.left_open = incomplete.detail
+            raise
 
-    def _end(self, verb: str) -> None:
-        path = control.run_path(self.id, f"{verb}?wait={round(self._wait * 1000)}ms")
-        report = control.find().ask("POST", path, self._wait)
-        self.state, self.not_undone = report["state"], report["not_undone"] or []
+    def _commit(self, block: context.Block | None, partial: bool) -> None:
+        if block and not partial and block.writes.need_review():
+            report = self._report()
+            if report["state"] == "open" and (calls := block.writes.unfinished(report)):
+                raise self._incomplete("; ".join(map(_describe, calls)), calls)
+        self._end("commit", "&partial=true" if partial else "")
+
+    def _incomplete(self, reason: str, calls: Iterable[Call] = ()) -> RunIncomplete:
+        return RunIncomplete(
+            f"Run {self.id!r} was not committed, and is still open: {reason}. "
+            "Run the block again to finish it, call abort() to undo it, or call commit(partial=True) to keep it.",
+            HTTPStatus.CONFLICT,
+            calls=calls,
+        )
+
+    def _report(self) -> dict[str, Any]:
+        try:
+            return control.find().ask("GET", control.run_path(self.id))
+        except NotFound:  # a run begins with its first effect
+            return {"state": "open", "effects": [], "failed": []}
+
+    def _ask(self, verb: str, parameters: str = "") -> dict[str, Any]:
+        path = control.run_path(self.id, f"{verb}?wait={round(self._wait * 1000)}ms{parameters}")
+        return control.find().ask("POST", path, self._wait)
+
+    def _end(self, verb: str, parameters: str = "") -> None:
+        report = self._ask(verb, parameters)
+        self.state, self.not_undone, self.left_open = report["state"], report["not_undone"] or [], None
         if self.state == "stuck":
             raise RunStuck(f"Run {self.id!r} needs a person; see `sidecar runs show`. {report.get('reason', '')}")
 
 
-def run(id: str, *, wait: float = 30) -> Run:
-    """Puts the block's calls in a run. Its end waits up to `wait` seconds for undos or deferred sends."""
-    return Run(id, wait=wait)
+def run(id: str, *, wait: float = 30, partial: bool = False, abort_on: _Exceptions = Exception, restart: bool = False) -> Run:
+    """Puts the block's calls in a run. Its end waits up to `wait` seconds for lookups, undos or deferred sends.
+
+    `partial` commits the run even if some of its calls failed or are unknown. `abort_on` names the exceptions that
+    abort it, and any other leaves it open. `restart` first opens the run again if an earlier block aborted it.
+    """
+    return Run(id, wait=wait, partial=partial, abort_on=abort_on, restart=restart)
+
+
+def _first_reason(checks: Iterable[Callable[[], str | None]]) -> str | None:
+    return next(filter(None, (why() for why in [*checks])), None)
+
+
+def _describe(call: Call) -> str:
+    name = f"effect {call['effect']}" if "effect" in call else "a call"
+    return name + (f" of route {call['route']}" if call["route"] else "") + f" is unfinished ({call['reason']})"
+
+
+def _is_one_of(error: BaseException, kinds: _Exceptions) -> bool:
+    """Looks inside an exception group, since a task group wraps what its tasks raise."""
+    return isinstance(error, kinds) or isinstance(error, BaseExceptionGroup) and error.subgroup(kinds) is not None
 
 
 def _interruption(error: BaseException | None) -> str | None:

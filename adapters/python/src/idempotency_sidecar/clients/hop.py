@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from .. import context, control, refusals, turns
 from ..control import Address
 from ..errors import PossibleDuplicate, Unguarded
+from ..writes import Answer
 
 _READS = ("GET", "HEAD", "OPTIONS")
 
@@ -25,7 +26,8 @@ class Hop:
         if self._inspected:
             here = _place(headers, proxy)
             self.headers = here.headers() | ({} if proxy else control.token_header())
-            self._call = ("call", here.run, here.step, method, url)
+            self._run, self._request = here.run, (method, url)
+            self._call = (here.run, here.step, method, url)
 
     def _is_inspected(self, method: str, url: str, proxy: str | None, also: Collection[Address]) -> bool:
         sidecar, target = self._sidecar, control.address_of(url)
@@ -46,15 +48,11 @@ class Hop:
         return False
 
     def answered(self, status: int, headers: Any) -> None:
-        """Keeps the run open if the call was told to wait. An SDK raises that response like any other error."""
         if not self._inspected:
             return
-        call = (*self._call, headers.get("Sidecar-Effect"))  # calls to one URL can be different effects
-        if status == 409 and headers.get("Sidecar-Outcome") == "refused" and headers.get("Retry-After"):
-            context.add_blocker(call, lambda: "a call waits for approval, or for another that is under way")
-        else:
-            context.remove_blocker(call)
-            context.remove_blocker((*self._call, None))  # a wait that named no effect
+        outcome, effect, code = (headers.get(f"Sidecar-{name}") for name in ("Outcome", "Effect", "Code"))
+        answer = Answer(self._run, self._request, outcome, effect, code, status)
+        context.record(answer)
         if not self._notes:
             return
         if headers.get("Sidecar-Outcome") in ("replayed", "recovered"):

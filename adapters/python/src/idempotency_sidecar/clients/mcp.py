@@ -8,6 +8,7 @@ from typing import Any
 from .. import context
 from ..errors import PossibleDuplicate
 from ..notes import Notes
+from ..writes import Answer
 
 _PREFIX = "idempotency-sidecar/"
 
@@ -29,6 +30,10 @@ def patch(session: Any) -> None:
         elif meta:
             warnings.warn("This mcp is too old to tell the sidecar a tool call's run. Upgrade it.", stacklevel=2)
         result = await call_tool(*args, **kwargs)
+        said = _fields(getattr(result, "meta", None) or {})
+        tool = kwargs["name"] if "name" in kwargs else args[1]
+        answer = Answer(own.get("run", place.run), tool, said.get("outcome"), said.get("effect"), said.get("code"))
+        context.record(answer)
         if notes := context.frame.get().notes:
             _note(notes, result)
         return result
