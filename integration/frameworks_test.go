@@ -49,11 +49,11 @@ func TestPythonPackage(t *testing.T) {
 	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*"))
 }
 
-// CrewAI has an environment of its own. test_chat.py uses the frameworks that it finds.
+// CrewAI has an environment of its own. The chat tests use the frameworks that they find.
 func TestPythonPackageWithCrewAI(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests/"
-	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py"))
+	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
 }
 
 // The examples print what their services counted.

@@ -5,7 +5,6 @@ Run it with: examples/run travel langgraph (or crewai, or adk)
 
 import argparse
 import importlib
-import logging
 import os
 import warnings
 from collections.abc import Callable
@@ -14,14 +13,13 @@ from pathlib import Path
 
 from examples.stage import Services, Sidecar
 from examples.stage.services import BOOKS_THEN_502, FULL, ONLY_502
-from idempotency_sidecar import install
+from idempotency_sidecar import RunIncomplete, install, run
 
 from .steps import Refused
 
 parser = argparse.ArgumentParser(prog="examples/run travel")
 parser.add_argument("framework", choices=["langgraph", "crewai", "adk"])
 agent = importlib.import_module(f"examples.travel.on_{parser.parse_args().framework}")
-logging.getLogger("google_adk").setLevel(logging.CRITICAL)  # it would print the hotel's refusal as a traceback
 warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")
 install()
 span: Callable[[str], AbstractContextManager[object]] = nullcontext
@@ -37,6 +35,9 @@ with Services() as services, Sidecar(Path(__file__).with_name("sidecar.yaml").re
             with span(trip):
                 agent.plan(trip)
         except Refused:
+            ending = "given up"
+        except RunIncomplete:  # the framework told only the model of the refusal, and the run is still open
+            run(trip).abort()
             ending = "given up"
         freezes, bookings, mails = (
             len(services.find(collection, trip=trip))

@@ -1,9 +1,8 @@
-"""The travel saga as an ADK agent. The model is told of a 502 and tries again, and a refusal ends the agent."""
+"""The travel saga as an ADK agent. The model is told of each error. It tries again after a 502, or gives up."""
 
 import asyncio
 from typing import Any
 
-import requests
 from google.adk.agents import LlmAgent
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
@@ -16,16 +15,17 @@ from idempotency_sidecar import run
 from . import steps
 
 
-def tell_the_model(tool: Any, args: Any, tool_context: Any, error: Exception) -> dict[str, str] | None:
-    return {"error": str(error)} if isinstance(error, requests.HTTPError) else None
+def tell_the_model(tool: Any, args: Any, tool_context: Any, error: Exception) -> dict[str, str]:
+    return {"error": str(error)}
 
 
 def plan(trip: str) -> None:
-    def book_again_after_an_error(callback_context: Any, llm_request: LlmRequest) -> LlmResponse | None:
+    def react_to_an_error(callback_context: Any, llm_request: LlmRequest) -> LlmResponse | None:
         """Stands for what a real model does."""
         last = (llm_request.contents[-1].parts or [Part()])[0].function_response
         if last and "error" in (last.response or {}):
-            return LlmResponse(content=Content(role="model", parts=[use("book_hotel", trip=trip)]))
+            reply = Part(text="Full.") if "no room" in str(last.response) else use("book_hotel", trip=trip)
+            return LlmResponse(content=Content(role="model", parts=[reply]))
         return None
 
     script = [
@@ -39,7 +39,7 @@ def plan(trip: str) -> None:
         name="travel_agent",
         model=ScriptedModel(replies=script),
         tools=[steps.check_policy, steps.freeze_budget, steps.book_hotel, steps.send_mail],
-        before_model_callback=book_again_after_an_error,
+        before_model_callback=react_to_an_error,
         on_tool_error_callback=tell_the_model,
     )
 

@@ -1,4 +1,4 @@
-"""The travel saga as a crew. CrewAI itself runs a tool again when it raises."""
+"""The travel saga as a crew. CrewAI itself runs a tool again when it raises, and then tells only the model."""
 
 from crewai import Agent, Crew, Task
 from crewai.tools import tool
@@ -28,7 +28,4 @@ def plan(trip: str) -> None:
     )
     task = Task(description="Book the trip {trip}.", expected_output="Booked, or why not.", agent=agent)
     with run(trip):
-        answer = Crew(agents=[agent], tasks=[task]).kickoff({"trip": trip})
-        # A tool's exception goes to the model and not out of kickoff(), so the failure is raised here.
-        if str(answer) != "Booked.":
-            raise steps.Refused(str(answer))
+        Crew(agents=[agent], tasks=[task]).kickoff({"trip": trip})

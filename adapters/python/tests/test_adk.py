@@ -1,13 +1,14 @@
 import asyncio
 
 import pytest
-from google.adk.agents import LlmAgent
+from google.adk.agents import LlmAgent, SequentialAgent
+from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import FunctionTool
-from google.genai.types import Content, Part
+from google.genai.types import Content, Part, UserContent
 
 from examples.stage.adk_model import ScriptedModel, use
-from idempotency_sidecar import run
+from idempotency_sidecar import RunIncomplete, run
 
 
 @pytest.fixture
@@ -55,3 +56,63 @@ def test_only_a_stream_that_was_read_to_its_end_commits(shop, buy, events, state
         return saga.state
 
     assert asyncio.run(main()) == state
+
+
+class Malformed(ScriptedModel):
+    """It fails when its script has run out."""
+
+    async def generate_content_async(self, llm_request, stream=False):
+        if self.replies:
+            yield LlmResponse(content=Content(role="model", parts=[self.replies.pop(0)]))
+        else:
+            yield LlmResponse(error_code="MALFORMED_FUNCTION_CALL")
+
+
+def read_in_a_run(shop, root, stop_at_final):
+    runner = InMemoryRunner(root)
+    runner.auto_create_session = True
+
+    async def main():
+        async with run("trip"):
+            shop.post("mails")
+            async for event in runner.run_async(user_id="guest", session_id="visit", new_message=UserContent("Tea.")):
+                if stop_at_final and event.is_final_response():
+                    break
+
+    asyncio.run(main())
+
+
+def answering(name):
+    return LlmAgent(name=name, model=ScriptedModel(replies=[Part(text="Done.")]))
+
+
+def test_a_tool_that_raises_is_not_committed_by_a_reader_that_stops_at_the_error(shop, buy):
+    def pay() -> str:
+        """Pays."""
+        raise ZeroDivisionError
+
+    agent = LlmAgent(name="clerk", model=ScriptedModel(replies=[use("buy"), use("pay")]), tools=[buy, pay])
+    with pytest.raises(RunIncomplete, match="ZeroDivisionError"):
+        read_in_a_run(shop, agent, stop_at_final=True)
+    assert (shop.run("trip")["state"], shop.count(), shop.count("mails")) == ("open", 1, 0)
+
+
+@pytest.mark.parametrize("stop_at_final", [True, False])
+@pytest.mark.parametrize("followed", [True, False])
+def test_a_malformed_function_call_is_not_committed(shop, buy, stop_at_final, followed):
+    agent = LlmAgent(name="clerk", model=Malformed(replies=[use("buy")]), tools=[buy])
+    root = SequentialAgent(name="both", sub_agents=[agent, answering("second")]) if followed else agent
+    with pytest.raises(RunIncomplete, match="MALFORMED_FUNCTION_CALL"):
+        read_in_a_run(shop, root, stop_at_final)
+    assert (shop.run("trip")["state"], shop.count(), shop.count("mails")) == ("open", 1, 0)
+
+
+def test_a_sequence_commits_only_once_its_last_agent_has_ended(shop):
+    def sequence():
+        return SequentialAgent(name="both", sub_agents=[answering("first"), answering("second")])
+
+    with pytest.raises(RunIncomplete, match="root agent"):
+        read_in_a_run(shop, sequence(), stop_at_final=True)
+    assert (shop.run("trip")["state"], shop.count("mails")) == ("open", 0)
+    read_in_a_run(shop, sequence(), stop_at_final=False)
+    assert (shop.run("trip")["state"], shop.count("mails")) == ("committed", 1)

@@ -1,5 +1,6 @@
 import asyncio
 
+import chats
 import pytest
 from bank import NOTE, REWORDED
 from crewai import Agent, Crew, Task
@@ -9,7 +10,7 @@ from crewai.flow.human_feedback import human_feedback
 from crewai.tools import tool
 
 from examples.stage.crew_model import finish, saying, use
-from idempotency_sidecar import run, step
+from idempotency_sidecar import errors, run, step
 
 
 def task(function, script, description="Help.", **settings):
@@ -118,3 +119,75 @@ def test_a_crew_inside_a_tool_has_the_tools_step_too(shop, buying):
         for _ in range(2):
             crew(*(task(delegate, [use("delegate"), finish("Done.")], text) for text in ("One.", "Two."))).kickoff()
     assert shop.count() == 2
+
+
+@pytest.mark.parametrize("name", ["on_crewai.Native", "on_crewai.Text"])
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_crew_stops_at_once_for_an_approval_and_is_resumed(shop, name, raises):
+    tries = []
+
+    def post(collection: str) -> str:
+        """Adds to a collection."""
+        tries.append(collection)
+        response = shop.post(collection)
+        if raises:
+            response.raise_for_status()
+        return response.text
+
+    def job():
+        with run("trip"):
+            chats.load(name)(post).turn(*(("post", {"collection": each}) for each in ("orders", "coupons", "mails")))
+
+    for _ in range(2):  # the second time is too early
+        with pytest.raises(errors.ApprovalPending) as pending:
+            job()
+    assert tries == ["orders", "coupons"] * 2
+    assert (shop.run("trip")["state"], shop.count(), shop.count("coupons")) == ("open", 1, 0)
+    shop.sidecar.command("effects", "approve", pending.value.effect, "--reason", "Fine.")
+    job()
+    assert shop.run("trip")["state"] == "committed"
+    assert [shop.count(each) for each in ("orders", "coupons", "mails")] == [1, 1, 1]
+
+
+@pytest.mark.parametrize("how", ["kickoff", "kickoff_async", "akickoff", "agent", "flow"])
+def test_no_model_is_asked_again_while_a_call_waits(shop, how):
+    def compensate() -> str:
+        """Gives a coupon."""
+        return shop.post("coupons").text
+
+    first = task(compensate, [use("compensate")])  # a second question would exhaust the script
+    both = crew(first, task(compensate, [], "Next."))
+
+    class Helping(Flow):
+        @start()
+        def help(self):
+            return both.kickoff()
+
+    kickoffs = {
+        "kickoff": both.kickoff,
+        "agent": lambda: first.agent.kickoff("Help."),
+        "flow": lambda: Helping().kickoff(),
+    }
+    with pytest.raises(errors.ApprovalPending), run("trip") as saga:
+        kickoffs[how]() if how in kickoffs else asyncio.run(getattr(both, how)())
+    assert (saga.state, shop.count("coupons")) == ("open", 0)
+
+
+def test_a_denied_call_leaves_the_resumed_crews_run_incomplete(shop):
+    def post(collection: str) -> str:
+        """Adds to a collection."""
+        shop.post(collection).raise_for_status()
+        return "Added."
+
+    def job():
+        with run("trip"):
+            crew(
+                task(post, [use("post", collection="orders"), use("post", collection="coupons"), finish("Done.")])
+            ).kickoff()
+
+    with pytest.raises(errors.ApprovalPending) as pending:
+        job()
+    shop.sidecar.command("effects", "deny", pending.value.effect, "--reason", "No.")
+    with pytest.raises(errors.RunIncomplete, match="approval-denied"):
+        job()
+    assert (shop.run("trip")["state"], shop.count(), shop.count("coupons")) == ("open", 1, 0)

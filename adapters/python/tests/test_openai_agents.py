@@ -1,9 +1,11 @@
 import asyncio
 
+import pytest
 from agents import Agent, Model, ModelResponse, Runner, Usage, function_tool
+from chats import on_openai
 from openai.types.responses import ResponseFunctionToolCall, ResponseOutputMessage, ResponseOutputText
 
-from idempotency_sidecar import run
+from idempotency_sidecar import RunIncomplete, run
 from idempotency_sidecar.openai_agents import with_step
 
 
@@ -49,3 +51,39 @@ def test_a_wait_for_approval_stays_open_until_it_is_resumed(shop):
     with run("trip") as second:
         asyncio.run(Runner.run(agent, state))
     assert (second.state, shop.count()) == ("committed", 2)
+
+
+@pytest.mark.parametrize("mode", ["immediate", "after_turn"])
+def test_a_stream_that_is_cancelled_after_its_first_tool_stays_open(shop, mode):
+    def post(collection: str) -> str:
+        """Adds to a collection."""
+        return shop.post(collection).text
+
+    class Cancelling(on_openai.Agent):
+        def submit(self):
+            async def read():
+                result = Runner.run_streamed(self.agent, "Please.")
+                async for event in result.stream_events():
+                    if getattr(event, "name", None) == "tool_output":
+                        result.cancel(mode)
+
+            asyncio.run(read())
+            self._script.clear()
+
+    with pytest.raises(RunIncomplete, match="cancelled"), run("trip"):
+        Cancelling(post).turn(*(("post", {"collection": each}) for each in ("mails", "orders", "leases")))
+    assert (shop.run("trip")["state"], shop.count("mails")) == ("open", 0)
+
+
+def test_a_stream_whose_error_was_caught_commits_only_after_another_try(shop):
+    def outage():
+        raise ConnectionError
+
+    agent = on_openai.Streamed()
+    with pytest.raises(RunIncomplete, match="ConnectionError"), run("trip"), pytest.raises(ConnectionError):
+        agent.turn(outage)
+    with run("trip") as saga:
+        with pytest.raises(ConnectionError):
+            agent.turn(outage)
+        agent.turn()
+    assert saga.state == "committed"

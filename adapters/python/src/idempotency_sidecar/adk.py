@@ -16,6 +16,7 @@ def hook() -> None:
     listeners: dict[str, Callable[..., None]] = {
         "run_before_tool_callback": _before_tool,
         "run_after_tool_callback": _after_tool,
+        "run_on_tool_error_callback": _on_tool_error,
         "run_on_user_message_callback": _on_message,
         "run_on_event_callback": _on_event,
     }
@@ -46,6 +47,11 @@ def _after_tool(tool: Any, tool_context: Any, **_: Any) -> None:
     entered = context.tool_call.get()
     if entered and entered.step.endswith(f"{tool_context.agent_name}/{tool.name}"):
         context.leave_tool(entered.step)
+
+
+def _on_tool_error(error: BaseException, **_: Any) -> None:
+    if notes := context.frame.get().notes:
+        notes.error = error
 
 
 def _on_event(event: Any, **_: Any) -> None:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from . import context, notes, streams
+from . import adk_endings, context, notes, streams
 from .frames import Frame
 from .patching import wrap_function, wrap_method
 
@@ -42,38 +42,21 @@ async def _invocation(run: Any, runner: Any, kwargs: dict[str, Any]) -> AsyncGen
         config = kwargs.get("run_config") or RunConfig()
         metadata = {**(config.custom_metadata or {}), _BOOKMARK: turn.bookmark()}
         kwargs["run_config"] = config.model_copy(update={"custom_metadata": metadata})
-    paused = failed = False
+    ending = adk_endings.Ending(runner.agent)
+    if not context.tool_call.get():  # the error of an agent that is used as a tool goes to the model
+        context.add_failure(("adk", kwargs.get("session_id")), ending.failure)  # a session's next try replaces it
     async with aclosing(streams.within(frame, run(**kwargs))) as events:
         async for event in events:
-            if not event.partial:
-                paused, failed = paused or bool(event.long_running_tool_ids), bool(event.error_code)
-            if turn and not paused and not failed and _is_last(runner.agent, event):
+            ending.saw(event)
+            if turn and ending.is_success():
                 await turn.aend()  # now, since it is usual to stop reading here
                 turn = None
             yield event
-    aborted = kwargs.get("abort_signal") and kwargs["abort_signal"].is_set()
-    if turn and not (paused or failed or aborted):
+    if kwargs.get("abort_signal") and kwargs["abort_signal"].is_set():
+        ending.fail("INVOCATION_ABORTED")
+    ending.finish()
+    if turn and ending.is_success():
         await turn.aend()
-
-
-def _is_last(root: Any, event: Any) -> bool:
-    """Reports whether nothing follows this event. Each agent of a sequence has a "final" response of its own."""
-    from google.adk.agents import BaseAgent, LlmAgent, SequentialAgent
-
-    if not event.is_final_response():
-        return False
-    if not isinstance(root, BaseAgent):
-        return any("/" not in path for path in event.node_info.output_for or ())
-    agent = root.find_agent(event.author)
-    if not isinstance(agent, LlmAgent) or not event.content or event.actions.transfer_to_agent:
-        return False
-    while agent is not root and agent.parent_agent:
-        parent = agent.parent_agent
-        transferred = isinstance(parent, LlmAgent) and getattr(agent, "mode", None) in (None, "chat")
-        if not transferred and not (isinstance(parent, SequentialAgent) and parent.sub_agents[-1] is agent):
-            return False
-        agent = parent
-    return True
 
 
 async def _before_run(callback: Any, _: Any, /, *, invocation_context: Any) -> Any:
@@ -97,6 +80,8 @@ async def _execute_node(execute: Any, runner: Any, ctx: Any, /, *args: Any) -> A
     # A model chose this visit if it called the node as a tool, or may have transferred to it.
     in_team = isinstance(node, BaseAgent) and (node.parent_agent or isinstance(node, LlmAgent) and node.sub_agents)
     visit = 1 if runner.run_id == "1" or in_team or isinstance(parent, LlmAgent) else runner.run_id
+    if ctx.attempt_count > 1:
+        adk_endings.node_is_retried(ctx)
     with context.entered(frame.visiting(node.name, visit).attempting()):
         return await execute(ctx, *args)
 
@@ -139,7 +124,9 @@ async def _call_tool(call: Any, invocation_context: Any, prepared: Any, /, *args
                 raise
             failure = {"error": notes.failure(error)}
             event = _build_response_event(prepared.tool, failure, prepared.tool_context, invocation_context)
-    if event and frame.notes.text():
-        for response in event.get_function_responses():
-            response.response = {**(response.response or {}), notes.FIELD: frame.notes.text()}
+    if frame.notes.error:
+        context.tool_raised(frame.notes)
+    for response in event.get_function_responses() if event else ():
+        if note := frame.notes.text(response.response):
+            response.response = {**(response.response or {}), notes.FIELD: note}
     return event

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from .frames import Frame
+from .notes import Notes
 from .turns import StoredTurn, Turn
 from .writes import Answer, Writes
 
@@ -29,6 +30,7 @@ class Place:
     attempt: str | None = None
     invocation: str | None = None
     repeat: str | None = None
+    turn: str | None = None  # set in a run that only a framework named
 
     def fields(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value}
@@ -82,7 +84,9 @@ def place_beside(own: Collection[str], own_run: str | None = None) -> Place:
         in_turn = not blocks.get() and own_run in (None, run)
         scope = _join(f"turn {here.turn.label()}" if here.turn and in_turn else None, *here.scope) or (path and "/")
     invocation = here.invocation if here.notes and "attempt" not in own else None
-    return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat)
+    is_chat = isinstance(here.turn, StoredTurn) and not given_run() and (own_run or run) == here.turn.run
+    turn = here.turn.label() if here.turn and is_chat else None
+    return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat, turn)
 
 
 def _join(*parts: str | None) -> str | None:
@@ -199,6 +203,19 @@ def record(answer: Answer) -> None:
     for block in blocks.get():
         if block.run == answer.run:
             block.writes.answered(answer)
+
+
+def tool_raised(notes: Notes | None, error: BaseException | None = None) -> None:
+    """Keeps a run from being committed half done, if a framework hands the tool's error to the model."""
+    for answer in notes.failed if notes else ():
+        for block in blocks.get():
+            if block.run == answer.run:
+                block.writes.tool_raised(answer, error)
+
+
+def reached_the_program(error: BaseException) -> None:
+    for block in blocks.get():
+        block.writes.reached_the_program(error)
 
 
 def _in_langgraph() -> tuple[str | None, tuple[str | None, ...]]:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import context, crewai_scopes, streams
+from . import context, crewai_approvals, crewai_scopes, streams
 from .patching import wrap_method
 
 
@@ -17,6 +17,7 @@ def hook() -> None:
         wrap_method(kind, "__init__", _init_stream)
     for name in ("kickoff_async", "resume_async"):  # the others call these
         wrap_method(Flow, name, _run_flow)
+    crewai_approvals.hook()
     crewai_scopes.hook()
 
 

@@ -10,8 +10,9 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-from . import context
+from . import context, crewai_approvals
 from .frames import Counts, Frame
+from .notes import Notes
 from .patching import wrap_method
 from .turns import Turn
 
@@ -27,6 +28,7 @@ def hook() -> None:
     from crewai import Agent, Crew, Task
     from crewai.flow.flow import Flow
     from crewai.hooks import register_after_tool_call_hook, register_before_tool_call_hook
+    from crewai.tools.base_tool import BaseTool, Tool
     from crewai.tools.structured_tool import CrewStructuredTool
 
     for kind, name in ((Crew, "kickoff"), (Agent, "kickoff")):
@@ -43,6 +45,8 @@ def hook() -> None:
     wrap_method(Flow, "_execute_method", _execute_method)
     wrap_method(CrewStructuredTool, "invoke", _invoke_tool)
     wrap_method(CrewStructuredTool, "ainvoke", _ainvoke_tool)
+    for kind in (BaseTool, Tool):  # a model with function calling comes here, and not to CrewStructuredTool
+        wrap_method(kind, "run", _run_tool)
     register_before_tool_call_hook(_before_tool)
     register_after_tool_call_hook(_after_tool)
 
@@ -65,7 +69,7 @@ def _invocation(target: Any) -> Iterator[None]:
         frame = frame.named(f"input {inputs.next(None)}")
     if getattr(target, "stream", False):  # the work is another kickoff, which begins when the stream is read
         frame, turn = replace(frame, turn=context.frame.get().turn), None
-    with context.entered(frame), _setting(_inputs, None):
+    with context.entered(frame), _setting(_inputs, None), crewai_approvals.stopping():
         yield
     if turn:
         turn.end()
@@ -133,6 +137,7 @@ async def _execute_method(execute: Any, flow: Any, name: str, /, *args: Any, **k
     from crewai.flow.async_feedback import HumanFeedbackPending
 
     frame, visits = context.frame.get(), _visits.get()
+    crewai_approvals.stop_if_waiting()
     if isinstance(flow, AgentExecutor) or visits is None:
         with context.entered(frame.responding()):
             return await execute(name, *args, **kwargs)
@@ -156,24 +161,51 @@ def _before_tool(call: Any) -> None:
 
 
 def _after_tool(call: Any) -> str | None:
+    from crewai.tools.tool_failure import ToolFailure
+
     running, notes = _running.get(), context.frame.get().notes
     if not running or running[-1][0] is not call.tool:  # an earlier hook has blocked the tool
         return None
     _running.set(running[:-1])
     context.frame.set(running[-1][1])
+    if notes:
+        crewai_approvals.tool_ended(notes)
+        if notes.error or isinstance(call.raw_tool_result, ToolFailure):
+            context.tool_raised(notes)
     is_answer = getattr(call.tool, "result_as_answer", False) and not (notes and notes.refused)
     return notes.added_to(str(call.tool_result)) if notes and notes.text() and not is_answer else None
 
 
 @contextmanager
-def _one_try() -> Iterator[None]:
-    """CrewAI runs a tool that raises again, between the same two hooks. Each run is an attempt."""
+def _noting_error() -> Iterator[None]:
+    """CrewAI's hooks get a tool's exception only as text."""
+    notes = context.frame.get().notes or Notes()
     try:
         yield
+    except Exception as error:
+        notes.error = error
+        raise
+    notes.error = None
+
+
+@contextmanager
+def _one_try() -> Iterator[None]:
+    """CrewAI runs a tool that raises again, between the same two hooks. Each run is an attempt."""
+    notes = context.frame.get().notes
+    if notes and notes.error and notes.awaiting_approval:  # each further try would wait for as long again
+        raise notes.error
+    try:
+        with _noting_error():
+            yield
     except Exception:
-        if context.frame.get().notes:
+        if notes:
             context.frame.set(context.frame.get().attempting())
         raise
+
+
+def _run_tool(run: Any, _: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with _noting_error():
+        return run(*args, **kwargs)
 
 
 def _invoke_tool(invoke: Any, _: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -69,6 +69,8 @@ class _ToolRun:
         self._notes = self.frame.notes or Notes()
 
     def returned(self, output: Any) -> Any:
+        if getattr(output, "status", None) == "error":  # the tool's own handle_tool_error has made this message
+            context.tool_raised(self._notes)
         if self._tool.return_direct:  # no model reads this result
             return output
         if not _add(self._notes, output) and self._outer.notes:
@@ -79,7 +81,10 @@ class _ToolRun:
         """Turns an exception that follows a refusal into a result, since a ToolNode would let it end the graph."""
         from langchain_core.messages import ToolMessage
 
-        if not self._notes.refused or _is_a(error, "GraphBubbleUp"):
+        is_pause = _is_a(error, "GraphBubbleUp")
+        if not is_pause:
+            context.tool_raised(self._notes, error)
+        if not self._notes.refused or is_pause:
             if self._outer.notes:  # a ToolNode or a middleware may still make a message of it
                 self._outer.notes.adopt(self._notes)
             raise error
@@ -125,8 +130,8 @@ def _add(notes: Notes, output: Any) -> bool:
     if isinstance(output, ToolMessage):
         if isinstance(output.content, str):
             output.content = notes.added_to(output.content)
-        elif notes.text():
-            output.content = [*output.content, {"type": "text", "text": notes.paragraph()}]
+        elif paragraph := notes.paragraph(output.content):
+            output.content = [*output.content, {"type": "text", "text": paragraph}]
         return True
     if isinstance(output, dict) and output.get("role") == "tool" and isinstance(output.get("content"), str):
         output["content"] = notes.added_to(output["content"])

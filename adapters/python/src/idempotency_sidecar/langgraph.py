@@ -57,6 +57,8 @@ def hook() -> None:
         failed = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
         if not loop.is_nested and (failed or error is None and loop.status in ("done", "out_of_steps")):
             context.remove_blocker(_key(loop))
+        if error and not loop.is_nested:
+            context.reached_the_program(error)
         return original(kind, error, trace)
 
     wrap_method(_loop.PregelLoop, "__init__", start)

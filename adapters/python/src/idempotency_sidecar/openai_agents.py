@@ -3,11 +3,12 @@
 import copy
 import functools
 import sys
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import openai_agents_scopes
-from .context import add_blocker, blocks, in_tool, remove_blocker
-from .patching import wrap_method
+from .context import add_blocker, add_failure, blocks, frame, in_tool, remove_blocker, tool_raised
+from .patching import wrap_function, wrap_method
 
 if TYPE_CHECKING:
     from agents import FunctionTool
@@ -34,7 +35,17 @@ def hook() -> None:
     if hasattr(runner, "run_streamed"):  # many programs have a package `agents` of their own
         wrap_method(runner, "run", _run)
         wrap_method(runner, "run_streamed", _run_streamed)
+        for module in ("agents.tool", "agents.run_internal.tool_execution"):
+            wrap_function(import_module(module), "maybe_invoke_function_tool_failure_error_function", _tool_failed)
         openai_agents_scopes.hook()
+
+
+async def _tool_failed(describe: Any, /, **kwargs: Any) -> Any:
+    """The SDK raises the tool's error if there is no message for the model."""
+    message = await describe(**kwargs)
+    if message is not None:
+        tool_raised(frame.get().notes)
+    return message
 
 
 async def _run(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
@@ -44,7 +55,11 @@ async def _run(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: A
 
 def _run_streamed(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
     _resume(input)
-    return _watch(run(starting_agent, input, **kwargs))
+    outcome = _Outcome(run(starting_agent, input, **kwargs))
+    if not frame.get().notes:  # the end of an agent that is used as a tool goes to the model
+        add_blocker(outcome, outcome.why)
+        add_failure(("openai-agents", starting_agent.name), outcome.failure)  # the agent's next stream replaces it
+    return outcome.result
 
 
 class _Outcome:
@@ -57,6 +72,15 @@ class _Outcome:
         if self.result.interruptions:
             return "a tool call waits for approval"
         return None if getattr(self.result, "is_complete", True) else "an agent's stream was not read to its end"
+
+    def failure(self) -> str | None:
+        """A stream that was cancelled or has failed is `is_complete` too."""
+        error = self.result.run_loop_exception or self.result._stored_exception
+        if isinstance(error, Exception):
+            return f"an agent's stream ended with {type(error).__name__}"
+        if self.result._cancel_mode != "none" and self.result.final_output is None:
+            return "an agent's stream was cancelled"
+        return None
 
 
 def _watch(result: Any) -> Any:

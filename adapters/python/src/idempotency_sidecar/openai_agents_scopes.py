@@ -115,8 +115,10 @@ async def _call_custom_tool(call: Any, /, **kwargs: Any) -> Any:
 def _output_item(build: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Adds the notes to what the model reads, and not to the result that the program gets."""
     item, notes = build(*args, **kwargs), context.frame.get().notes
-    if not notes or not notes.text() or kwargs.get("output_json_schema"):  # a declared schema has no room for them
+    if (
+        not notes or not notes.text(item["output"]) or kwargs.get("output_json_schema")
+    ):  # a declared schema has no room for them
         return item
     if isinstance(item["output"], str):
         return item | {"output": notes.added_to(item["output"])}
-    return item | {"output": [*item["output"], {"type": "input_text", "text": notes.paragraph()}]}
+    return item | {"output": [*item["output"], {"type": "input_text", "text": notes.paragraph(item["output"])}]}

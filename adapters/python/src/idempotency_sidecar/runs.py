@@ -9,7 +9,19 @@ from types import TracebackType
 from typing import Any
 
 from . import context, control, frameworks
-from .errors import ApprovalPending, Call, InFlight, Locked, NotFound, OutcomeUnknown, RunClosed, RunIncomplete, RunStuck, SidecarDown, SidecarError
+from .errors import (
+    ApprovalPending,
+    Call,
+    InFlight,
+    Locked,
+    NotFound,
+    OutcomeUnknown,
+    RunClosed,
+    RunIncomplete,
+    RunStuck,
+    SidecarDown,
+    SidecarError,
+)
 from .frames import new_id
 
 _log = logging.getLogger(__package__)
@@ -25,7 +37,15 @@ _Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 class Run:
     """A run, for `with` or `async with`. Afterwards, `state` is what became of it."""
 
-    def __init__(self, id: str, *, wait: float = 30, partial: bool = False, abort_on: _Exceptions = Exception, restart: bool = False) -> None:
+    def __init__(
+        self,
+        id: str,
+        *,
+        wait: float = 30,
+        partial: bool = False,
+        abort_on: _Exceptions = Exception,
+        restart: bool = False,
+    ) -> None:
         if not isinstance(id, str) or not 0 < len(id) <= _MAX_ID_LENGTH:
             raise ValueError(f"A run's id must be a string of 1 to {_MAX_ID_LENGTH} characters, not {id!r:.80}.")
         if not wait >= 0:
@@ -179,7 +199,9 @@ class Run:
             raise RunStuck(f"Run {self.id!r} needs a person; see `sidecar runs show`. {report.get('reason', '')}")
 
 
-def run(id: str, *, wait: float = 30, partial: bool = False, abort_on: _Exceptions = Exception, restart: bool = False) -> Run:
+def run(
+    id: str, *, wait: float = 30, partial: bool = False, abort_on: _Exceptions = Exception, restart: bool = False
+) -> Run:
     """Puts the block's calls in a run. Its end waits up to `wait` seconds for lookups, undos or deferred sends.
 
     `partial` commits the run even if some of its calls failed or are unknown. `abort_on` names the exceptions that

@@ -11,9 +11,10 @@ import secrets
 import threading
 
 from . import control
-from .errors import SidecarError
+from .errors import RunIncomplete, SidecarError
 
 _log = logging.getLogger(__package__)
+_WAIT = 30  # seconds, for the lookups and the deferred sends at a turn's end
 _lock = threading.Lock()
 _started = secrets.token_hex(6)
 _counted: dict[str | None, int] = {}  # for a run, or for no run: how many turns this process has ended
@@ -103,10 +104,23 @@ class StoredTurn(Turn):
         await asyncio.to_thread(self.end)
 
     def _report(self) -> None:
+        """Ends the turn, which sends what it deferred. Only the sidecar knows which number the next turn has.
+
+        It logs what was not sent, and does not raise. The chat's answer would be lost, and its user would ask again.
+        """
         run = str(self.run)
         ended = _unreported.get(run)
-        if ended is not None:
-            control.find().ask("POST", self._path, body={"ended": ended})
-            with _lock:
-                if _unreported.get(run) == ended:
-                    del _unreported[run]
+        if ended is None:
+            return
+        try:
+            answer = control.find().ask("POST", f"{self._path}?wait={_WAIT}s", _WAIT, {"ended": ended})
+        except RunIncomplete as incomplete:
+            _log.error("%s", incomplete)
+        else:
+            if (sending := answer.get("sending")) and sending["state"] == "stuck":
+                _log.error(
+                    "Run %r needs a person; see `sidecar runs show`. %s", sending["id"], sending.get("reason", "")
+                )
+        with _lock:
+            if _unreported.get(run) == ended:
+                del _unreported[run]

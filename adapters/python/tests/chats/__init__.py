@@ -8,10 +8,13 @@ import examples.stage  # noqa: F401 (it turns the frameworks' telemetry off)
 # CrewAI has an environment of its own.
 if find_spec("crewai"):
     FRAMEWORKS, VARIANTS = ["on_crewai.Native"], ["on_crewai.Text"]
+    SWALLOWING = FRAMEWORKS + VARIANTS
 else:
     FRAMEWORKS = ["on_langchain.CreateAgent", "on_adk.Agent", "on_openai.Agent"]
     VARIANTS = [f"on_langchain.{name}" for name in ("Async", "Prebuilt", "WithToolNode", "ByHand", "Functional")]
     VARIANTS += ["on_openai.Streamed"]
+    # These hand a tool's exception to the model.
+    SWALLOWING = ["on_langchain.HandlingErrors", "on_adk.HandlingErrors", "on_openai.Agent"]
 
 
 def load(name):

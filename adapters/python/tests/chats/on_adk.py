@@ -47,3 +47,8 @@ class Agent(Chat):
                     break  # as ADK's guides do
 
         asyncio.run(read())
+
+
+class HandlingErrors(Agent):
+    def agent(self, name, **settings):
+        return super().agent(name, on_tool_error_callback=lambda error, **_: {"error": str(error)}, **settings)

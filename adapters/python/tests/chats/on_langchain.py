@@ -96,3 +96,8 @@ class Functional(CreateAgent):
                 messages += [response, *(future.result() for future in [call_tool(c) for c in response.tool_calls])]
 
         return agent
+
+
+class HandlingErrors(WithToolNode):
+    def tool_node(self, tools):
+        return ToolNode(tools, handle_tool_errors=True)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 
 from .. import context, control, refusals, turns
 from ..control import Address
-from ..errors import PossibleDuplicate, Unguarded
+from ..errors import OutcomeUnknown, PossibleDuplicate, Unguarded
 from ..writes import Answer
 
 _READS = ("GET", "HEAD", "OPTIONS")
@@ -53,22 +53,18 @@ class Hop:
         outcome, effect, code = (headers.get(f"Sidecar-{name}") for name in ("Outcome", "Effect", "Code"))
         answer = Answer(self._run, self._request, outcome, effect, code, status)
         context.record(answer)
-        if not self._notes:
-            return
-        if headers.get("Sidecar-Outcome") in ("replayed", "recovered"):
+        if self._notes:
             places = [unquote(place.strip()) for place in headers.get("Sidecar-Differences", "").split(",") if place]
-            self._notes.replayed(self._call, headers.get("Sidecar-Effect"), places)
-        else:  # a refusal can name an effect that another call made
-            self._notes.sent(None if headers.get("Sidecar-Outcome") == "refused" else headers.get("Sidecar-Effect"))
+            self._notes.answered(answer, self._call, places)
 
     def wants_body(self, headers: Any) -> bool:
         """Reports whether a model must be told of this response. The client then reads the body and puts it back."""
-        return self._notes is not None and headers.get("Sidecar-Code") == PossibleDuplicate.code
+        return self._notes is not None and headers.get("Sidecar-Code") in (PossibleDuplicate.code, OutcomeUnknown.code)
 
     def read(self, status: int, headers: Any, body: bytes) -> None:
         refusal = refusals.parse(status, headers, body)
-        if self._notes and isinstance(refusal, PossibleDuplicate):
-            self._notes.possible_duplicate(refusal)
+        if self._notes and isinstance(refusal, PossibleDuplicate | OutcomeUnknown):
+            self._notes.explain(refusal)
 
     def failed(self) -> None:
         """Raises SidecarDown if that is why the request failed."""

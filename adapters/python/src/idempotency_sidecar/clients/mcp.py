@@ -6,7 +6,7 @@ import warnings
 from typing import Any
 
 from .. import context
-from ..errors import PossibleDuplicate
+from ..errors import OutcomeUnknown, PossibleDuplicate
 from ..notes import Notes
 from ..writes import Answer
 
@@ -35,7 +35,7 @@ def patch(session: Any) -> None:
         answer = Answer(own.get("run", place.run), tool, said.get("outcome"), said.get("effect"), said.get("code"))
         context.record(answer)
         if notes := context.frame.get().notes:
-            _note(notes, result)
+            _note(notes, answer, result)
         return result
 
     session.ClientSession.call_tool = with_meta
@@ -45,12 +45,9 @@ def _fields(meta: Any) -> dict[str, Any]:
     return {name.removeprefix(_PREFIX): value for name, value in dict(meta).items() if name.startswith(_PREFIX)}
 
 
-def _note(notes: Notes, result: Any) -> None:
-    said = _fields(getattr(result, "meta", None) or {})
-    if said.get("code") == PossibleDuplicate.code:
-        detail = " ".join(getattr(part, "text", "") for part in result.content)
-        notes.possible_duplicate(PossibleDuplicate(detail, effect=said.get("effect")))
-    elif said.get("outcome") in ("replayed", "recovered"):
-        notes.replayed(object(), said.get("effect"))
-    elif said.get("outcome") not in (None, "refused"):
-        notes.sent(said.get("effect"))
+def _note(notes: Notes, answer: Answer, result: Any) -> None:
+    if answer.outcome:
+        notes.answered(answer, object())
+    for kind in (PossibleDuplicate, OutcomeUnknown):
+        if answer.code == kind.code:
+            notes.explain(kind(" ".join(getattr(part, "text", "") for part in result.content), effect=answer.effect))
