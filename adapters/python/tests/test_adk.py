@@ -5,6 +5,7 @@ from google.adk.agents import LlmAgent, SequentialAgent
 from google.adk.models.llm_response import LlmResponse
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import FunctionTool
+from google.adk.workflow import START, RetryConfig, Workflow, node
 from google.genai.types import Content, Part, UserContent
 
 from examples.stage.adk_model import ScriptedModel, use
@@ -116,3 +117,16 @@ def test_a_sequence_commits_only_once_its_last_agent_has_ended(shop):
     assert (shop.run("trip")["state"], shop.count("mails")) == ("open", 0)
     read_in_a_run(shop, sequence(), stop_at_final=False)
     assert (shop.run("trip")["state"], shop.count("mails")) == ("committed", 1)
+
+
+def test_a_node_that_succeeds_on_its_retry_commits(shop):
+    tries = []
+
+    def flaky():
+        tries.append(shop.post().status_code)
+        if len(tries) == 1:
+            raise ConnectionError
+
+    retried = node(flaky, retry_config=RetryConfig(initial_delay=0.001))
+    read_in_a_run(shop, Workflow(name="order", edges=[(START, retried)]), stop_at_final=False)
+    assert (tries, shop.run("trip")["state"], shop.count(), shop.count("mails")) == ([201, 201], "committed", 1, 1)

@@ -16,7 +16,7 @@ from bank import CONFIG, NOTE, REWORDED, by_requests, by_stripe, refund_tool, re
 from processes import KILLED, die, launch
 
 from examples.stage import binary, configure
-from idempotency_sidecar import current, run
+from idempotency_sidecar import RunIncomplete, current, run
 
 frameworks = pytest.mark.parametrize("name", chats.FRAMEWORKS)
 loops = pytest.mark.parametrize("name", chats.FRAMEWORKS + chats.VARIANTS)
@@ -40,7 +40,9 @@ def test_an_equal_and_a_reworded_call_are_stopped_and_another_amount_is_sent(ban
     with run("job") if named else nullcontext():
         read = chat(name, pay).turn(refunding(), refunding(), refunding(note=REWORDED), refunding(30))
     assert list(map(int, bank.values("amount"))) == [5, 30]
-    assert ["sidecar_note" in result for result in read] == [False, True, True, False]
+    # CrewAI shows the model Stripe's exception. Outside a run, that has all that a note would say.
+    noted = named or pay is by_requests or "crewai" not in name
+    assert ["sidecar_note" in result for result in read] == [False, noted, noted, False]
     assert "already" in read[1]
     assert "possible-duplicate" in read[2]
     assert "re_1" in read[2] or not named  # outside a run, the sidecar does not show the earlier response
@@ -61,7 +63,8 @@ def test_a_call_after_a_failure_is_one_refund(bank, name, pay, fault):
         return "Refunded."
 
     bank.fault = fault
-    with run("job"):
+    stays_unknown = fault == "502" and pay is by_requests  # Stripe's profile can settle the call
+    with pytest.raises(RunIncomplete) if stays_unknown else nullcontext(), run("job"):
         read = chats.load(name)(refund).turn(refunding(), bank.release.set, refunding(), refunding(note=REWORDED))
     assert len(bank.writes) == 1
     assert fault == "502" or "Failed" in read[0] and "Refunded" in read[1]
@@ -225,7 +228,7 @@ def test_a_json_result_is_still_json_and_the_tool_reads_the_refusal(bank, name):
         read = chats.load(name)(refund).turn(refunding(), refunding(), refunding(note=REWORDED))
     first, replayed, refused = map(json.loads, read)
     assert replayed.pop("sidecar_note") and replayed == first
-    assert refused.pop("sidecar_note")
+    assert "sidecar_note" not in refused  # the result has all that a note would say
     assert json.loads(refused.get("result") if "adk" in name else json.dumps(refused))["code"] == "possible-duplicate"
 
 

@@ -191,3 +191,24 @@ def test_a_denied_call_leaves_the_resumed_crews_run_incomplete(shop):
     with pytest.raises(errors.RunIncomplete, match="approval-denied"):
         job()
     assert (shop.run("trip")["state"], shop.count(), shop.count("coupons")) == ("open", 1, 0)
+
+
+def test_a_flow_whose_time_out_was_caught_stays_open(shop):
+    async def main():
+        limit = asyncio.timeout(None)
+
+        class Stalling(Flow):
+            @start()
+            async def stall(self):
+                shop.post("mails")
+                limit.reschedule(0)
+                await asyncio.Future()
+
+        async with run("trip"):
+            with pytest.raises(TimeoutError):
+                async with limit:
+                    await Stalling().kickoff_async()
+
+    with pytest.raises(errors.RunIncomplete, match="cancelled"):
+        asyncio.run(main())
+    assert (shop.run("trip")["state"], shop.count("mails")) == ("open", 0)

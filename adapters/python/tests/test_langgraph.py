@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 
 import httpx
 import pytest
+from bank import send
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -229,3 +230,15 @@ def test_a_subgraph_that_a_node_calls_twice_is_two_effects(shop, order, invoke):
     inner = StateGraph(State).add_node(order).add_edge(START, "order").compile()
     invoke(chain(lambda _: [inner.invoke({}), inner.invoke({})][1]), {})
     assert shop.count() == 2
+
+
+def test_a_program_that_handles_its_tools_409_commits(bank):
+    @tool
+    def open_account() -> None:
+        """Opens an account, and welcomes its owner."""
+        send("POST", "accounts", name="ada")
+        send("POST", "messages", reject=409).raise_for_status()
+
+    with run("trip") as saga, pytest.raises(OSError, match="409"):
+        chain(ToolNode([open_account]), state=MessagesState).invoke(calling("open_account"), THREAD)
+    assert (saga.state, len(bank.writes)) == ("committed", 1)

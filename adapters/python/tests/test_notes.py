@@ -81,13 +81,19 @@ server.run()
                 await client.call_tool("place_order", {"note": note})
                 return "Ordered."
 
-            return [await call(order, note=note) for note in (NOTE, NOTE, REWORDED)]
+            async def pass_on(note: str) -> str:
+                """Orders, and shows the result."""
+                return " ".join(part.text for part in (await client.call_tool("place_order", {"note": note})).content)
+
+            calls = [(order, NOTE), (order, NOTE), (order, REWORDED), (pass_on, NOTE), (pass_on, REWORDED)]
+            return [await call(function, note=note) for function, note in calls]
 
     with Sidecar(config, shop.services) as sidecar:
-        first, replayed, refused = asyncio.run(main(sidecar.url))
+        first, replayed, refused, *passed_on = asyncio.run(main(sidecar.url))
     assert (first, shop.count()) == ("Ordered.", 1)
     assert "already" in replayed
     assert "possible-duplicate" in refused
+    assert all("idempotency sidecar" in result and "sidecar_note" not in result for result in passed_on)
 
 
 @pytest.mark.parametrize(

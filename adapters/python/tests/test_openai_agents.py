@@ -87,3 +87,22 @@ def test_a_stream_whose_error_was_caught_commits_only_after_another_try(shop):
             agent.turn(outage)
         agent.turn()
     assert saga.state == "committed"
+
+
+def test_a_run_whose_time_out_was_caught_stays_open(shop):
+    async def main():
+        limit = asyncio.timeout(None)
+
+        async def stall() -> str:
+            shop.post("mails")
+            limit.reschedule(0)
+            return await asyncio.Future()
+
+        async with run("trip"):
+            with pytest.raises(TimeoutError):
+                async with limit:
+                    await Runner.run(Agent("clerk", model=Scripted("stall"), tools=[function_tool(stall)]), "Please.")
+
+    with pytest.raises(RunIncomplete, match="cancelled"):
+        asyncio.run(main())
+    assert (shop.run("trip")["state"], shop.count("mails")) == ("open", 0)

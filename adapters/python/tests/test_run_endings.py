@@ -1,10 +1,15 @@
 """A block commits only a complete run, and a run that failed can be tried again."""
 
 import pickle
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from bank import send
+from conftest import CONFIG
 
+from examples.stage import Services, binary, configure
 from idempotency_sidecar import RunIncomplete, errors, raise_for_refusal, run
 
 
@@ -92,3 +97,23 @@ def test_a_failed_job_is_done_once_when_it_is_restarted(shop):
     assert (job.state, shop.count(), shop.count("tickets"), shop.count("mails")) == ("committed", 1, 1, 1)
     with pytest.raises(errors.RunClosed), run("job", restart=True):
         pytest.fail("the block ran")
+
+
+@pytest.mark.parametrize(("ending", "orders"), [("sys.exit(1)", 0), ("raise ConnectionError", 1)])
+def test_undo_on_failure_spares_only_a_run_that_was_left_open_on_purpose(tmp_path, monkeypatch, ending, orders):
+    program = f"""
+import sys; sys.path[:0] = {[str(Path(path).resolve()) for path in sys.path]}
+import os, requests
+from idempotency_sidecar import install, run
+install()
+with run("own", abort_on=KeyError):
+    requests.post(os.environ["SIDECAR_URL"] + "/shop/orders", json={{}}).raise_for_status()
+    print("ordered")
+    {ending}
+"""
+    monkeypatch.delenv("SIDECAR_URL", raising=False)
+    with Services() as services:
+        configure(tmp_path, CONFIG, services)
+        command = [binary(), "run", "--undo-on-failure", "--", sys.executable, "-c", program]
+        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+        assert (ended.returncode, ended.stdout, len(services.find("/shop/orders"))) == (1, "ordered\n", orders)

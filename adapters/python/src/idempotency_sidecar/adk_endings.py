@@ -12,11 +12,10 @@ class Ending:
     def __init__(self, root: Any) -> None:
         self._root = root
         self._errors: dict[str, str] = {}  # the error code of each node or agent that has not recovered
-        self._paused = self._finished = self._looks_finished = False
+        self._paused = self._finished = False
 
     def saw(self, event: Any) -> None:
         _by_invocation[event.invocation_id] = self
-        self._looks_finished = event.is_final_response()
         if event.partial:
             return
         self._paused = self._paused or bool(event.long_running_tool_ids)
@@ -25,7 +24,7 @@ class Ending:
             self._errors[place] = event.error_code
         elif event.content and event.content.role == "model":  # the agent's model has answered after all
             self._errors.pop(place, None)
-        self._finished = self._finished or _is_last(self._root, event)
+        self._finished = self._finished or not event.error_code and _is_last(self._root, event)
 
     def finish(self) -> None:
         self._finished = True
@@ -46,8 +45,8 @@ class Ending:
         """Says why the run must not be committed. A pause and an unread stream have blockers of their own."""
         if self._errors:
             return f"an ADK invocation had the error {next(iter(self._errors.values()))}"
-        if self._looks_finished and not self._finished and not self._paused:
-            return "ADK's events were not read until the root agent had ended"
+        if not self._finished and not self._paused:
+            return "an ADK invocation was cancelled, or its events were not read until its root agent had ended"
         return None
 
 

@@ -3,6 +3,7 @@
 It is all in context variables, which the frameworks copy into the threads and tasks that they start.
 """
 
+import asyncio
 import hashlib
 import os
 import sys
@@ -190,6 +191,19 @@ def add_failure(key: Hashable, why: Callable[[], str | None]) -> None:
     """Keeps the surrounding runs from being committed for as long as `why` gives a reason."""
     for block in blocks.get():
         block.failures[key] = why
+
+
+@contextmanager
+def cancellable(key: Hashable, what: str) -> Iterator[None]:
+    """Keeps a run from being committed after a cancellation that the program catches, until `key` is tried again."""
+    for block in blocks.get():
+        block.failures.pop(key, None)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if not frame.get().notes:  # inside a tool, what to make of it is up to the tool or the model
+            add_failure(key, lambda: f"{what} was cancelled")
+        raise
 
 
 def record(answer: Answer) -> None:

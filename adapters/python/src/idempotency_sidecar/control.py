@@ -4,6 +4,7 @@ import functools
 import http.client
 import json
 import os
+import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -14,6 +15,7 @@ from .errors import SidecarDown, SidecarError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 _TIMEOUT = 10.0
+_PATH = re.compile(r"(/_sidecar/launch/[\w-]+)?/?")  # `sidecar run` names its launch there, if it has a run
 
 Address = tuple[str, int]
 
@@ -47,11 +49,12 @@ class Sidecar:
     def __init__(self, url: str) -> None:
         try:
             parts, self.address = urlsplit(url), address_of(url)
-            valid = parts.scheme == "http" and parts.hostname and parts.path in ("", "/")
+            valid = parts.scheme == "http" and parts.hostname and _PATH.fullmatch(parts.path)
         except ValueError:
             valid = False
         if not valid:
             raise SidecarError(f"SIDECAR_URL must be the sidecar's `listen` address, in the form {DEFAULT_URL}.")
+        self.launch_path = parts.path.rstrip("/")
         self._upstreams: set[Address] | None = None
         self._tunnelled: set[Address] = set()
 
@@ -74,7 +77,10 @@ class Sidecar:
         try:
             content = None if body is None else json.dumps(body).encode()
             connection.request(
-                method, "/_sidecar/" + path, content, {**(headers or {}), **token_header(), **_trace_headers()}
+                method,
+                f"{self.launch_path}/_sidecar/{path}",
+                content,
+                {**(headers or {}), **token_header(), **_trace_headers()},
             )
             response = connection.getresponse()
             answer = response.read()

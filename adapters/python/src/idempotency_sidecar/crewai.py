@@ -1,5 +1,6 @@
 """CrewAI: the task and the tool as the step. An unread stream or a paused flow keeps the run open."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from . import context, crewai_approvals, crewai_scopes, streams
@@ -46,10 +47,13 @@ def _step(call: Any) -> str:
 
 
 async def _run_flow(run: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from crewai.agents.agent_executor import AgentExecutor
     from crewai.flow.async_feedback import HumanFeedbackPending
 
     context.remove_blocker(("flow", flow.flow_id))  # a resumed flow that fails is no longer paused
-    result = await run(*args, **kwargs)
+    is_agent_loop = isinstance(flow, AgentExecutor)  # an agent's own time limit can cancel that, and try it again
+    with nullcontext() if is_agent_loop else context.cancellable(("flow", type(flow)), "a flow"):
+        result = await run(*args, **kwargs)
     if isinstance(result, HumanFeedbackPending):
         context.add_blocker(("flow", flow.flow_id), lambda: "a flow waits for feedback")
     return result

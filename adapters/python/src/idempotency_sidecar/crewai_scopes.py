@@ -81,7 +81,7 @@ def _kickoff(kickoff: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 async def _akickoff(kickoff: Any, target: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with _invocation(target):
+    with context.cancellable(("crewai", target.key), "a kickoff"), _invocation(target):
         return await kickoff(*args, **kwargs)
 
 

@@ -66,6 +66,11 @@ class Notes:
         elif effect not in self._own and request not in self._own:
             self._by_effect[effect] = parts
 
+    def said_by_the_sidecar(self, effect: str | None, text: str) -> None:
+        """Leaves a replay's note out if the tool passes on the sidecar's own."""
+        if effect in self._by_effect:
+            self._by_effect[effect] = [part._replace(gist=text) for part in self._by_effect[effect]]
+
     def explain(self, refusal: PossibleDuplicate | OutcomeUnknown) -> None:
         """Puts a refusal's own words in the note."""
         if isinstance(refusal, OutcomeUnknown):

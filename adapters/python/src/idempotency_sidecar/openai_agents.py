@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import openai_agents_scopes
-from .context import add_blocker, add_failure, blocks, frame, in_tool, remove_blocker, tool_raised
+from .context import add_blocker, add_failure, blocks, cancellable, frame, in_tool, remove_blocker, tool_raised
 from .patching import wrap_function, wrap_method
 
 if TYPE_CHECKING:
@@ -50,23 +50,26 @@ async def _tool_failed(describe: Any, /, **kwargs: Any) -> Any:
 
 async def _run(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
     _resume(input)
-    return _watch(await run(starting_agent, input, **kwargs))
+    _try_again(starting_agent)
+    with cancellable(("openai-agents", starting_agent.name), "an agent's run"):
+        return _watch(await run(starting_agent, input, **kwargs))
 
 
 def _run_streamed(run: Any, _: Any, /, starting_agent: Any, input: Any, **kwargs: Any) -> Any:
     _resume(input)
-    outcome = _Outcome(run(starting_agent, input, **kwargs))
+    _try_again(starting_agent)
+    outcome = _Outcome(run(starting_agent, input, **kwargs), starting_agent.name)
     if not frame.get().notes:  # the end of an agent that is used as a tool goes to the model
         add_blocker(outcome, outcome.why)
-        add_failure(("openai-agents", starting_agent.name), outcome.failure)  # the agent's next stream replaces it
+        add_failure(outcome, outcome.failure)
     return outcome.result
 
 
 class _Outcome:
     """Holds a result until the block ends, because a streamed result is filled in while it is read."""
 
-    def __init__(self, result: Any) -> None:
-        self.result = result
+    def __init__(self, result: Any, agent: str | None = None) -> None:
+        self.result, self.agent = result, agent
 
     def why(self) -> str | None:
         if self.result.interruptions:
@@ -88,6 +91,15 @@ def _watch(result: Any) -> Any:
     if outcome.why():
         add_blocker(outcome, outcome.why)
     return result
+
+
+def _try_again(agent: Any) -> None:
+    """Lets a new run of an agent take the place of one that failed or was cancelled."""
+    for block in blocks.get():
+        block.failures.pop(("openai-agents", agent.name), None)
+        for key in [*block.failures]:
+            if isinstance(key, _Outcome) and key.agent == agent.name and key.failure():
+                block.failures.pop(key, None)
 
 
 def _resume(state: Any) -> None:

@@ -1,6 +1,7 @@
 """Ends a run with its block: a commit on success, an abort on a failure, and neither on anything else."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -114,7 +115,7 @@ class Run:
         return self
 
     def _close(self, error: BaseException | None) -> context.Block | None:
-        """Leaves the block, and returns it if the run is to end."""
+        """Leaves the block, and returns it unless the run's end is up to other code."""
         block, self._block = self._block, None
         assert block
         if context.blocks.get()[-1:] and context.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
@@ -128,7 +129,8 @@ class Run:
         reason = _interruption(error) or _first_reason(block.blockers.values()) or self._why_not_abort(block, error)
         if reason:
             self._leave_open(reason)
-        return None if reason else block
+        # `sidecar run --undo-on-failure` aborts a run whose program exits or is stopped inside its block.
+        return block if error is None or isinstance(error, Exception) else None
 
     def _why_not_abort(self, block: context.Block, error: BaseException | None) -> str | None:
         if error is None:
@@ -144,6 +146,20 @@ class Run:
         _log.warning("Run %r is left open: %s.", self.id, reason)
 
     def _finish(self, block: context.Block, error: BaseException | None) -> None:
+        try:
+            if not self.left_open:
+                self._abort_or_commit(block, error)
+        finally:
+            if self.left_open:
+                self._tell_the_launcher()
+
+    def _tell_the_launcher(self) -> None:
+        """Keeps `sidecar run --undo-on-failure` from aborting a run that is left open on purpose."""
+        if control.find().launch_path:
+            with contextlib.suppress(SidecarError):  # the sidecar is down, or the run has no effect yet
+                control.find().fetch("GET", control.run_path(self.id) + "?left_open=true")
+
+    def _abort_or_commit(self, block: context.Block, error: BaseException | None) -> None:
         if error is not None:
             try:
                 self.abort()

@@ -11,6 +11,7 @@ from ..notes import Notes
 from ..writes import Answer
 
 _PREFIX = "idempotency-sidecar/"
+_OWN_TEXT = "The idempotency sidecar"  # how the text begins that it adds to a result
 
 
 def patch(session: Any) -> None:
@@ -48,6 +49,9 @@ def _fields(meta: Any) -> dict[str, Any]:
 def _note(notes: Notes, answer: Answer, result: Any) -> None:
     if answer.outcome:
         notes.answered(answer, object())
+    last = getattr(result.content[-1], "text", "") if getattr(result, "content", None) else ""
+    if answer.outcome in ("replayed", "recovered") and last.startswith(_OWN_TEXT):
+        notes.said_by_the_sidecar(answer.effect, last)
     for kind in (PossibleDuplicate, OutcomeUnknown):
         if answer.code == kind.code:
             notes.explain(kind(" ".join(getattr(part, "text", "") for part in result.content), effect=answer.effect))
