@@ -5,6 +5,7 @@ Run it with: examples/run travel langgraph (or crewai, or adk)
 
 import argparse
 import importlib
+import logging
 import os
 import warnings
 from collections.abc import Callable
@@ -20,6 +21,7 @@ from .steps import Refused
 parser = argparse.ArgumentParser(prog="examples/run travel")
 parser.add_argument("framework", choices=["langgraph", "crewai", "adk"])
 agent = importlib.import_module(f"examples.travel.on_{parser.parse_args().framework}")
+logging.getLogger("google_adk").setLevel(logging.ERROR)  # it warns that the scripted model counts no tokens
 warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")
 install()
 span: Callable[[str], AbstractContextManager[object]] = nullcontext

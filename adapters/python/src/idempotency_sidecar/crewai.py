@@ -52,7 +52,7 @@ async def _run_flow(run: Any, flow: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     context.remove_blocker(("flow", flow.flow_id))  # a resumed flow that fails is no longer paused
     is_agent_loop = isinstance(flow, AgentExecutor)  # an agent's own time limit can cancel that, and try it again
-    with nullcontext() if is_agent_loop else context.cancellable(("flow", type(flow)), "a flow"):
+    with nullcontext() if is_agent_loop else context.cancellable(("flow", type(flow).__qualname__), "a flow"):
         result = await run(*args, **kwargs)
     if isinstance(result, HumanFeedbackPending):
         context.add_blocker(("flow", flow.flow_id), lambda: "a flow waits for feedback")

@@ -45,8 +45,8 @@ def hook() -> None:
     wrap_method(Flow, "_execute_method", _execute_method)
     wrap_method(CrewStructuredTool, "invoke", _invoke_tool)
     wrap_method(CrewStructuredTool, "ainvoke", _ainvoke_tool)
-    for kind in (BaseTool, Tool):  # a model with function calling comes here, and not to CrewStructuredTool
-        wrap_method(kind, "run", _run_tool)
+    for tool in (BaseTool, Tool):  # a model with function calling comes here, and not to CrewStructuredTool
+        wrap_method(tool, "run", _run_tool)
     register_before_tool_call_hook(_before_tool)
     register_after_tool_call_hook(_after_tool)
 
