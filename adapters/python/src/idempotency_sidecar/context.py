@@ -3,6 +3,7 @@
 It is all in context variables, which the frameworks copy into the threads and tasks that they start.
 """
 
+import asyncio
 import hashlib
 import os
 import sys
@@ -13,7 +14,9 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
 from .frames import Frame
+from .notes import Notes
 from .turns import StoredTurn, Turn
+from .writes import Answer, Writes
 
 _MAX_STEP_LENGTH = 1024
 
@@ -28,6 +31,7 @@ class Place:
     attempt: str | None = None
     invocation: str | None = None
     repeat: str | None = None
+    turn: str | None = None  # set in a run that only a framework named
 
     def fields(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value}
@@ -39,10 +43,15 @@ class Place:
 
 @dataclass(frozen=True)
 class Block:
-    """A `with run(...)`. Each of its blockers returns a reason why the run must not end yet, or None."""
+    """A `with run(...)`. Each of its blockers returns a reason why the run must not end yet, or None.
+
+    Each of its failures returns a reason why the run must not be committed, or None. An exception still aborts it.
+    """
 
     run: str
     blockers: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
+    failures: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
+    writes: Writes = field(default_factory=Writes)
 
 
 @dataclass(frozen=True)
@@ -76,7 +85,9 @@ def place_beside(own: Collection[str], own_run: str | None = None) -> Place:
         in_turn = not blocks.get() and own_run in (None, run)
         scope = _join(f"turn {here.turn.label()}" if here.turn and in_turn else None, *here.scope) or (path and "/")
     invocation = here.invocation if here.notes and "attempt" not in own else None
-    return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat)
+    is_chat = isinstance(here.turn, StoredTurn) and not given_run() and (own_run or run) == here.turn.run
+    turn = here.turn.label() if here.turn and is_chat else None
+    return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat, turn)
 
 
 def _join(*parts: str | None) -> str | None:
@@ -174,6 +185,51 @@ def add_blocker(key: Hashable, why: Callable[[], str | None]) -> None:
 def remove_blocker(key: Hashable) -> None:
     for block in blocks.get():
         block.blockers.pop(key, None)
+
+
+def add_failure(key: Hashable, why: Callable[[], str | None]) -> None:
+    """Keeps the surrounding runs from being committed for as long as `why` gives a reason."""
+    for block in blocks.get():
+        block.failures[key] = why
+
+
+@contextmanager
+def cancellable(key: Hashable, what: str) -> Iterator[None]:
+    """Keeps a run from being committed after a cancellation that the program catches, until `key` is tried again."""
+    for block in blocks.get():
+        block.failures.pop(key, None)
+    try:
+        yield
+    except asyncio.CancelledError:
+        if not frame.get().notes:  # inside a tool, what to make of it is up to the tool or the model
+            add_failure(key, lambda: f"{what} was cancelled")
+        raise
+
+
+def record(answer: Answer) -> None:
+    """Tells the surrounding blocks what a write got. An SDK raises a refusal like any other error, or hides it."""
+    call = (answer.run, answer.request, answer.effect)  # calls to one URL can be different effects
+    if answer.waits:
+        add_blocker(call, lambda: "a call waits for approval, or for another that is under way")
+    else:
+        remove_blocker(call)
+        remove_blocker((answer.run, answer.request, None))  # a wait that named no effect
+    for block in blocks.get():
+        if block.run == answer.run:
+            block.writes.answered(answer)
+
+
+def tool_raised(notes: Notes | None, error: BaseException | None = None) -> None:
+    """Keeps a run from being committed half done, if a framework hands the tool's error to the model."""
+    for answer in notes.failed if notes else ():
+        for block in blocks.get():
+            if block.run == answer.run:
+                block.writes.tool_raised(answer, error)
+
+
+def reached_the_program(error: BaseException) -> None:
+    for block in blocks.get():
+        block.writes.reached_the_program(error)
 
 
 def _in_langgraph() -> tuple[str | None, tuple[str | None, ...]]:

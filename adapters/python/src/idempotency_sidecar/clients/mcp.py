@@ -6,10 +6,12 @@ import warnings
 from typing import Any
 
 from .. import context
-from ..errors import PossibleDuplicate
+from ..errors import OutcomeUnknown, PossibleDuplicate
 from ..notes import Notes
+from ..writes import Answer
 
 _PREFIX = "idempotency-sidecar/"
+_OWN_TEXT = "The idempotency sidecar"  # how the text begins that it adds to a result
 
 
 def patch(session: Any) -> None:
@@ -29,8 +31,12 @@ def patch(session: Any) -> None:
         elif meta:
             warnings.warn("This mcp is too old to tell the sidecar a tool call's run. Upgrade it.", stacklevel=2)
         result = await call_tool(*args, **kwargs)
+        said = _fields(getattr(result, "meta", None) or {})
+        tool = kwargs["name"] if "name" in kwargs else args[1]
+        answer = Answer(own.get("run", place.run), tool, said.get("outcome"), said.get("effect"), said.get("code"))
+        context.record(answer)
         if notes := context.frame.get().notes:
-            _note(notes, result)
+            _note(notes, answer, result)
         return result
 
     session.ClientSession.call_tool = with_meta
@@ -40,12 +46,12 @@ def _fields(meta: Any) -> dict[str, Any]:
     return {name.removeprefix(_PREFIX): value for name, value in dict(meta).items() if name.startswith(_PREFIX)}
 
 
-def _note(notes: Notes, result: Any) -> None:
-    said = _fields(getattr(result, "meta", None) or {})
-    if said.get("code") == PossibleDuplicate.code:
-        detail = " ".join(getattr(part, "text", "") for part in result.content)
-        notes.possible_duplicate(PossibleDuplicate(detail, effect=said.get("effect")))
-    elif said.get("outcome") in ("replayed", "recovered"):
-        notes.replayed(object(), said.get("effect"))
-    elif said.get("outcome") not in (None, "refused"):
-        notes.sent(said.get("effect"))
+def _note(notes: Notes, answer: Answer, result: Any) -> None:
+    if answer.outcome:
+        notes.answered(answer, object())
+    last = getattr(result.content[-1], "text", "") if getattr(result, "content", None) else ""
+    if answer.outcome in ("replayed", "recovered") and last.startswith(_OWN_TEXT):
+        notes.said_by_the_sidecar(answer.effect, last)
+    for kind in (PossibleDuplicate, OutcomeUnknown):
+        if answer.code == kind.code:
+            notes.explain(kind(" ".join(getattr(part, "text", "") for part in result.content), effect=answer.effect))
