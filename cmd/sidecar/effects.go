@@ -18,7 +18,7 @@ import (
 
 func effectsCommand() *cobra.Command {
 	return group("effects", "Look at effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(), effectsRepeat(),
-		effectsApproval("approve", "Let a held call through"), effectsApproval("deny", "Refuse a held call"))
+		effectsApproval("approve", "Let a held call through, or lift a denial"), effectsApproval("deny", "Refuse a held call"))
 }
 
 func effectsApproval(verb, short string) *cobra.Command {
@@ -53,9 +53,9 @@ func effectsRepeat() *cobra.Command {
 func effectsList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List effects, from the newest", Example: "  sidecar effects list --state unknown", Args: cobra.NoArgs}
 	limit, query := listFlags(cmd, map[string]string{
-		"state": "only those in this state", "run": "only those of this run, in its order", "route": "only those of the route with this id",
+		"state": "only those in this state, or those that are contradicted", "run": "only those of this run, in its order", "route": "only those of the route with this id",
 	})
-	completeFlag(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck")
+	completeFlag(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck", "contradicted")
 	return adminCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
 		return c.Effects(cmd.Context(), query(), *limit)
 	})
@@ -73,19 +73,21 @@ func effectsShow() *cobra.Command {
 
 func effectsResolve() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resolve EFFECT --as done|rejected|undone|kept", Short: "Say what became of an effect that is unknown, stuck or undone by hand", Args: cobra.ExactArgs(1),
-		Long: "Say what became of an unknown effect, a stuck send or a stuck undo.\n" +
-			"If you have reversed a done effect at the upstream, resolve it as undone. That sends nothing, and frees its key.",
+		Use: "resolve EFFECT --as done|rejected|undone|kept|checked", Short: "Say what became of an effect that the sidecar cannot settle", Args: cobra.ExactArgs(1),
+		Long: "Say what became of an unknown effect, a stuck send, or an undo that is stuck or unconfirmed.\n" +
+			"If you have reversed a done effect at the upstream, resolve it as undone. That sends nothing, and frees its key.\n" +
+			"If a late answer contradicts the record, make the upstream agree with the record, and resolve the effect as checked.",
 		Example: `  sidecar effects resolve 332vkq9e1pm41x0y8r7tgw5bnc --as done --status 201 --body '{"id":"bk_7"}' --reason "seen in the portal"`,
 	}
 	var r admin.Resolution
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck undo; undone for a done effect")
+	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck or unconfirmed undo; "+
+		"undone for a done effect; checked for a contradicted one")
 	flags.IntVar(&r.Status, "status", 0, "with done: the status that retries get (default 200)")
 	body := flags.String("body", "", "with done: the body that retries get and the undo is built from; @FILE reads it")
 	flags.IntVar(&r.Version, "version", 0, "refuse if the effect is no longer at this version")
 	_ = cmd.MarkFlagRequired("as")
-	completeFlag(cmd, "as", "done", "rejected", "undone", "kept")
+	completeFlag(cmd, "as", "done", "rejected", "undone", "kept", "checked")
 	decisionFlags(cmd, &r.Decision)
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		text, err := readBodyFlag(*body)

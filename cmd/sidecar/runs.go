@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -10,21 +11,24 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/render"
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
 func runsCommand() *cobra.Command {
-	cmd := group("runs", "Look at runs, and commit, abort or retry them", runsList(), runsShow(), runsCommit(), runsAbort(), runsRetry())
-	cmd.SuggestFor = []string{"abort", "commit", "retry", "undo"}
+	cmd := group("runs", "Look at runs, and commit, abort, retry or restart them", runsList(), runsShow(), runsCommit(), runsAbort(), runsRetry(), runsRestart())
+	cmd.SuggestFor = []string{"abort", "commit", "restart", "retry", "undo"}
 	return cmd
 }
 
 func runsList() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "List runs, from the newest", Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs}
-	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state"})
-	completeFlag(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired")
+	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state, or those that are idle with something to send or undo"})
+	completeFlag(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired", "idle")
 	return adminCommand(cmd, render.RunList, func(c client.Client, _ []string) (admin.RunPage, error) {
 		return c.Runs(cmd.Context(), query(), *limit)
 	})
@@ -40,7 +44,19 @@ func runsShow() *cobra.Command {
 func runsCommit() *cobra.Command {
 	cmd := &cobra.Command{Use: "commit RUN", Short: "Make a run final, and send what it deferred", Example: "  sidecar runs commit trip-42"}
 	var body admin.Decision
-	return runDecision(cmd, &body, &body)
+	partial := cmd.Flags().Bool("partial", false, "commit even if a call is unknown, is approved and unsent, or has failed")
+	return runDecision(cmd, runAction{body: &body, who: &body, partial: partial, failsIfStuck: true})
+}
+
+func runsRestart() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "restart RUN", Short: "Open a run again that its agent aborted", Example: "  sidecar runs restart job-42",
+		Long: "Open a run again that its agent aborted and that is undone, so that the job can be tried again under its id.\n" +
+			"This sends nothing. When the calls come again, what was undone is sent anew, and what was left standing is replayed.\n" +
+			"A run that an operator or a deadline aborted stays closed.",
+	}
+	var body admin.Decision
+	return runDecision(cmd, runAction{body: &body, who: &body})
 }
 
 func runsRetry() *cobra.Command {
@@ -50,14 +66,14 @@ func runsRetry() *cobra.Command {
 	}
 	var body admin.Retry
 	cmd.Flags().BoolVar(&body.Force, "force", false, "repeat an undo or a deferred send that may already have taken effect, or send one to a changed url")
-	return runDecision(cmd, &body, &body.Decision)
+	return runDecision(cmd, runAction{body: &body, who: &body.Decision})
 }
 
 func runsAbort() *cobra.Command {
 	cmd := &cobra.Command{Use: "abort RUN", Short: "Undo a run, from last to first", Example: "  sidecar runs abort trip-42 --dry-run"}
 	var body admin.Decision
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
-	abort := runDecision(cmd, &body, &body).RunE
+	abort := runDecision(cmd, runAction{body: &body, who: &body, failsIfStuck: true}).RunE
 	return withOutput(cmd, func(args []string) (string, error) {
 		if !*dryRun {
 			return "", abort(cmd, args) // it prints its own output
@@ -68,14 +84,41 @@ func runsAbort() *cobra.Command {
 	})
 }
 
-// runDecision makes cmd post body to the run's endpoint that has the command's name. who points into body.
-func runDecision(cmd *cobra.Command, body any, who *admin.Decision) *cobra.Command {
+// runAction is a decision on a run. It is posted to the run's endpoint that has its command's name.
+type runAction struct {
+	// who points into body.
+	body any
+	who  *admin.Decision
+	// partial is nil if the command has no such flag.
+	partial *bool
+	// failsIfStuck makes the command fail, after it has printed the run, if that ends stuck.
+	failsIfStuck bool
+}
+
+func runDecision(cmd *cobra.Command, action runAction) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
-	decisionFlags(cmd, who)
+	decisionFlags(cmd, action.who)
 	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run to come to rest")
-	return adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
-		return client.Post[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?wait="+url.QueryEscape(wait.String()), body)
-	})
+	var run admin.RunDetail
+	decide := adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (_ admin.RunDetail, err error) {
+		query := url.Values{"wait": {wait.String()}}
+		if action.partial != nil && *action.partial {
+			query.Set("partial", "true")
+		}
+		run, err = client.Post[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?"+query.Encode(), action.body)
+		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.RunIncomplete {
+			err = errors.New(render.Incomplete(args[0], p))
+		}
+		return run, err
+	}).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := decide(cmd, args)
+		if err == nil && action.failsIfStuck && run.State == lifecycle.LabelStuck {
+			return errors.New(terminal.Safe(fmt.Sprintf("run %q is stuck, and needs a person: %s", run.ID, run.Reason)))
+		}
+		return err
+	}
+	return cmd
 }
 
 func tapeCommand() *cobra.Command {

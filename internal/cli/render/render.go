@@ -4,7 +4,6 @@ package render
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -32,7 +31,7 @@ func EffectList(page admin.EffectPage) string {
 	}
 	t := terminal.NewTable("EFFECT", "CLAIMED", "STATE", "ROUTE", "RUN", "CALL", "REASON")
 	for _, e := range page.Effects {
-		t.Add(e.ID, formatTime(e.CreatedAt), stateText(e), e.Route, terminal.Truncate(cmp.Or(e.Run, "-"), 36), terminal.Truncate(e.Method+" "+e.Path, 40), terminal.Truncate(e.Reason, 60))
+		t.Add(e.ID, formatTime(e.CreatedAt), stateText(e), e.Route, terminal.Truncate(cmp.Or(e.Run, "-"), 36), terminal.Truncate(e.Method+" "+e.Path, 40), terminal.Truncate(cmp.Or(e.Contradiction, e.Reason), 60))
 	}
 	return t.String() + moreHint(page.Next)
 }
@@ -44,9 +43,19 @@ func RunList(page admin.RunPage) string {
 	}
 	t := terminal.NewTable("RUN", "OPENED", "STATE", "REASON")
 	for _, r := range page.Runs {
-		t.Add(r.ID, formatTime(r.OpenedAt), string(r.State), terminal.Truncate(r.Reason, 120))
+		t.Add(r.ID, formatTime(r.OpenedAt), runStateText(r), terminal.Truncate(r.Reason, 120))
 	}
 	return t.String() + moreHint(page.Next)
+}
+
+func runStateText(r admin.Run) string {
+	switch {
+	case r.Partial:
+		return string(r.State) + " (partial)"
+	case r.IdleWith != "":
+		return fmt.Sprintf("%s (idle, with something to %s)", r.State, r.IdleWith)
+	}
+	return string(r.State)
 }
 
 func eventText(e admin.Event) string {
@@ -64,8 +73,8 @@ func eventText(e admin.Event) string {
 func Effect(e admin.EffectDetail) string {
 	facts := terminal.NewTable()
 	for _, f := range [][2]string{
-		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Route", e.Route},
-		{"Run", e.Run}, {"Step", e.Step}, {"Scope", e.Scope}, {"Keying", e.Keying}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
+		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Contradiction", e.Contradiction}, {"Route", e.Route},
+		{"Run", e.Run}, {"Step", e.Step}, {"Scope", e.Scope}, {"Key from", keyOrigin(e)}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
 		{"Repeat", repeatText(e.Effect)}, {"Repeat of", e.RepeatOf}, {"Follows", e.Follows},
 	} {
 		facts.AddField(f[0], f[1])
@@ -88,7 +97,30 @@ func Effect(e admin.EffectDetail) string {
 	}
 	out += messageText("Request", line, e.Request, limit) + messageText("Before", "", e.Before, maxBodyLength) +
 		messageText("Answer", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength)
-	return out + lastDuplicateText(e) + nextSteps(e.Effect)
+	return out + lastDuplicateText(e) + contradictionSteps(e.Effect) + nextSteps(e.Effect)
+}
+
+// keyOrigin avoids the word "derived", which is also a setting of a route's `key` and means something narrower there.
+func keyOrigin(e admin.EffectDetail) string {
+	switch lifecycle.KeyKind(e.Keying) {
+	case lifecycle.CallerKey:
+		return "the caller's idempotency key"
+	case lifecycle.BusinessKey:
+		return "the values that the route's `key` takes from the call"
+	case lifecycle.DerivedKey:
+		parts, isAuto := "the run, the step and the request", e.KeySource != nil && e.KeySource.Setting == "auto"
+		if e.Run == "" {
+			parts = "the request"
+		} else if isAuto {
+			parts = "the run, the scope and the request"
+		}
+		if isAuto {
+			return parts + ", since the caller sent no key"
+		}
+		return parts
+	default:
+		return "nothing, so each call is its own effect"
+	}
 }
 
 // approvalText describes the approval's state. The history shows who decided, when and why.
@@ -105,9 +137,13 @@ func approvalText(e admin.Effect) string {
 	return string(a.State)
 }
 
-// stateText adds what a held effect waits for.
+// stateText adds what a held effect waits for, and what casts doubt on a final state.
 func stateText(e admin.Effect) string {
 	switch {
+	case e.Contradiction != "":
+		return string(e.State) + " (contradicted)"
+	case e.UndoUnconfirmed:
+		return string(e.State) + " (undo unconfirmed)"
 	case e.State != lifecycle.LabelHeld:
 		return string(e.State)
 	case e.Deferred || e.Approval == nil:
@@ -140,76 +176,4 @@ func messageText(title, line string, m *admin.Message, limit int) string {
 		t.Add("", strings.TrimSuffix(l, "\r"))
 	}
 	return "\n" + title + "\n" + t.String()
-}
-
-func nextSteps(e admin.Effect) string {
-	switch {
-	case e.State == lifecycle.LabelHeld && e.Approval != nil && e.Approval.State == lifecycle.ApprovalPending:
-		return fmt.Sprintf("\nNothing was sent. Decide on the request above:\n"+
-			"  sidecar effects approve %[1]s --reason '<why>'\n  sidecar effects deny %[1]s --reason '<why>'\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelStuck && e.Deferred:
-		return fmt.Sprintf("\nIt was not sent. Mend the cause and use `sidecar runs retry`. Or say that you did it by hand, or that it is to be left out:\n"+
-			"  sidecar effects resolve %[1]s --as done\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelUnknown:
-		return fmt.Sprintf("\nCheck the upstream, and then say what you found:\n"+
-			"  sidecar effects resolve %[1]s --as done --body '<its answer>'\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelStuck:
-		return fmt.Sprintf("\nMend the cause and use `sidecar runs retry`. Or say that you undid it by hand, or that it is to stand:\n"+
-			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
-	default:
-		return ""
-	}
-}
-
-// Timeline formats a run, with its own events and those of its effects in time order.
-func Timeline(run admin.RunDetail) string {
-	type row struct {
-		admin.Event
-		subject string
-	}
-	rows := []row{{admin.Event{At: run.OpenedAt, What: "opened"}, "run"}}
-	effects, number := terminal.NewTable("#", "EFFECT", "STATE", "ROUTE", "CALL"), map[string]string{}
-	for i, e := range run.Effects {
-		number[e.ID] = fmt.Sprintf("%d %s", i+1, e.Route)
-		effects.Add(strconv.Itoa(i+1), e.ID, stateText(e), e.Route, terminal.Truncate(e.Method+" "+e.Path, 60))
-		for _, event := range e.History {
-			rows = append(rows, row{event, number[e.ID]})
-		}
-	}
-	for _, event := range run.History {
-		rows = append(rows, row{event, "run"})
-	}
-	slices.SortStableFunc(rows, func(a, b row) int { return a.At.Compare(b.At) })
-	timeline := terminal.NewTable("TIME", "WHAT", "")
-	for _, r := range rows {
-		timeline.Add(fmt.Sprintf("%+.3fs", r.At.Sub(run.OpenedAt).Seconds()), r.subject, eventText(r.Event))
-	}
-
-	out := terminal.Safe(fmt.Sprintf("Run %s is %s. It opened at %s.", run.ID, run.State, formatTime(run.OpenedAt))) + "\n"
-	if len(run.Effects) > 0 {
-		out += "\n" + effects.String()
-	} else {
-		out += "It has no effects on record. If you expected some, check its id with `sidecar runs list`.\n"
-	}
-	out += "\n" + timeline.String()
-	if len(run.NotUndone) > 0 {
-		left := terminal.NewTable()
-		for _, n := range run.NotUndone {
-			left.Add("", number[n.Effect], n.Reason)
-		}
-		out += "\nNot undone\n" + left.String()
-	}
-	return out
-}
-
-// Plan formats what an abort would do.
-func Plan(p admin.DryRun) string {
-	if len(p.Plan) == 0 {
-		return terminal.Safe("Run "+p.ID+" has no effects. An abort would only close it.") + "\n"
-	}
-	t := terminal.NewTable("EFFECT", "ROUTE", "STATE", "ACTION", "")
-	for _, m := range p.Plan {
-		t.Add(m.Effect, m.Route, string(m.State), m.Action, m.Detail)
-	}
-	return terminal.Safe("An abort of run "+p.ID+" would do this, in this order. Nothing was changed.") + "\n\n" + t.String()
 }

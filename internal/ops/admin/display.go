@@ -34,7 +34,7 @@ func (a *api) hidePath(e *Effect) {
 		route.AddPathSecrets(scrubber, path)
 		path = route.HidePath(path)
 	}
-	e.Path, e.Reason = scrubber.Path("", path).String(), scrubber.Text(e.Reason)
+	e.Path, e.Reason, e.Contradiction = scrubber.Path("", path).String(), scrubber.Text(e.Reason), scrubber.Text(e.Contradiction)
 	for i, event := range e.History {
 		e.History[i].Reason = scrubber.Text(event.Reason)
 	}

@@ -23,7 +23,7 @@ const maxScanned = 20_000
 type candidate struct{ id, cursor string }
 
 func (a *api) listEffects(r *http.Request) (int, any, error) {
-	state, limit, err := pageQuery(r, lifecycle.EffectLabels())
+	state, limit, err := pageQuery(r, append(lifecycle.EffectLabels(), lifecycle.LabelContradicted))
 	if err != nil {
 		return 0, nil, err
 	}
@@ -40,7 +40,7 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 				if err != nil {
 					return err
 				}
-				if e != nil && !e.Expired(v.Now) && (state == "" || state == e.State.Label()) && cmp.Or(route, e.Route) == e.Route && matchesText(e, text) {
+				if e != nil && !e.Expired(v.Now) && matchesState(e, state) && cmp.Or(route, e.Route) == e.Route && matchesText(e, text) {
 					if len(page.Effects) == limit {
 						page.Next = &cursor
 						return nil
@@ -55,6 +55,10 @@ func (a *api) listEffects(r *http.Request) (int, any, error) {
 	})
 	a.prepareForDisplay(page.Effects)
 	return http.StatusOK, page, err
+}
+
+func matchesState(e *ledger.Effect, state lifecycle.Label) bool {
+	return state == "" || state == e.State.Label() || state == lifecycle.LabelContradicted && e.Contradiction != ""
 }
 
 // matchesText reports whether one of an effect's identifiers contains text, which must be in lower case.
@@ -142,12 +146,12 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 	switch body.As {
 	case lifecycle.LabelDone:
 		resolution.Answer, err = body.answer()
-	case lifecycle.LabelRejected, lifecycle.LabelUndone, dedupe.Kept:
+	case lifecycle.LabelRejected, lifecycle.LabelUndone, dedupe.Kept, dedupe.Checked:
 		if body.Status != 0 || body.Body != nil {
 			err = problem.New(problem.BadRequest, "status and body go only with `as: done`.")
 		}
 	default:
-		err = problem.New(problem.BadRequest, "`as` must be done, rejected, undone or kept.")
+		err = problem.New(problem.BadRequest, "`as` must be done, rejected, undone, kept or checked.")
 	}
 	if err == nil {
 		err = a.Engine.Resolve(r.PathValue("id"), resolution)

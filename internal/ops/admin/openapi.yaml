@@ -16,7 +16,10 @@ paths:
       summary: List effects from the newest, or a run's in the run's order
       description: A page can be short, or empty, and still not be the last. Go on until `next` is null.
       parameters:
-        - {name: state, in: query, schema: {$ref: "#/components/schemas/EffectState"}}
+        - name: state
+          in: query
+          description: A state, or `contradicted` for the effects that have a `contradiction`.
+          schema: {anyOf: [{$ref: "#/components/schemas/EffectState"}, {type: string, enum: [contradicted]}]}
         - {name: run, in: query, schema: {type: string}}
         - {name: route, in: query, description: A route's id., schema: {type: string}}
         - {name: q, in: query, description: "A part of the effect's id, key, run, step, route or path, in any case.", schema: {type: string}}
@@ -48,10 +51,12 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: resolveEffect
-      summary: Settle an unknown effect or a stuck send as done or rejected, a stuck undo as undone or kept, or a done effect as undone
+      summary: Say what became of an effect
       description: >
+        An unknown effect or a stuck send is `done` or `rejected`, a stuck or unconfirmed undo is `undone` or `kept`,
+        and a contradicted effect is `checked`, which clears its `contradiction` and changes nothing else.
         A run that was stuck on the effect goes on. `kept` gives the undo up, and the effect is done again.
-        `done` also corrects the answer of a recovered effect whose undo is stuck before it began.
+        `done` also corrects the answer of a recovered effect whose undo is stuck before it began, and vouches that the effect is the call's own.
         `undone` on a done effect records that it was reversed outside the sidecar. Nothing is sent, and its key is freed.
         Any other state, or another version, gives `wrong-state`.
       requestBody:
@@ -64,7 +69,7 @@ paths:
                 - type: object
                   required: [as]
                   properties:
-                    as: {type: string, enum: [done, rejected, undone, kept]}
+                    as: {type: string, enum: [done, rejected, undone, kept, checked]}
                     status: {type: integer, minimum: 200, maximum: 399, description: "With `done`: the status that retries get. Default 200."}
                     body:
                       description: "With `done`: the body that retries get, and that the undo is built from. A string is taken as the body's text."
@@ -77,10 +82,10 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: approveEffect
-      summary: Let a held call through
+      summary: Let a held call through, or lift a denial
       description: >
         The call that is waiting, or its next retry, is sent if it has this fingerprint and comes before `approval.until`.
-        An effect that does not wait for approval, or is at another version, gives `wrong-state`.
+        An effect that neither waits for approval nor is denied, or is at another version, gives `wrong-state`.
       requestBody: {$ref: "#/components/requestBodies/Judgement"}
       responses:
         "200": {$ref: "#/components/responses/Effect"}
@@ -128,7 +133,10 @@ paths:
       operationId: listRuns
       summary: List runs from the newest
       parameters:
-        - {name: state, in: query, schema: {$ref: "#/components/schemas/RunState"}}
+        - name: state
+          in: query
+          description: A state, or `idle` for the open runs that have `idle_with`.
+          schema: {anyOf: [{$ref: "#/components/schemas/RunState"}, {type: string, enum: [idle]}]}
         - {name: glance, in: query, description: Give each run its `glance`., schema: {type: boolean}}
         - $ref: "#/components/parameters/cursor"
         - $ref: "#/components/parameters/limit"
@@ -173,7 +181,12 @@ paths:
     post:
       operationId: commitRun
       summary: Make a run final, and send what it deferred
-      description: While a call of the run waits for approval, this gives `approval-pending`.
+      description: >
+        While a call of the run waits for approval, this gives `approval-pending`. It gives `run-incomplete` with `calls`, and the run stays open,
+        while an effect is being sent or is unknown, an approved call has not been sent, or the run has deferred effects and a failed call.
+        A run that does not exist gives `not-found`.
+      parameters:
+        - {name: partial, in: query, description: Commit the run even if it is incomplete., schema: {type: boolean}}
       requestBody: {$ref: "#/components/requestBodies/Decision"}
       responses:
         "200": {$ref: "#/components/responses/Run"}
@@ -186,6 +199,7 @@ paths:
     post:
       operationId: abortRun
       summary: Undo a run, or show what that would do
+      description: A run that does not exist gives `not-found`. A run that is aborted here cannot be restarted.
       parameters:
         - {name: dry_run, in: query, description: "Show the plan, and change nothing.", schema: {type: boolean}}
       requestBody: {$ref: "#/components/requestBodies/Decision"}
@@ -219,6 +233,21 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Run"}
         "202": {$ref: "#/components/responses/Run"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/runs/{run}/restart:
+    parameters:
+      - $ref: "#/components/parameters/run"
+      - $ref: "#/components/parameters/wait"
+    post:
+      operationId: restartRun
+      summary: Open a run again that its agent aborted, and that is undone
+      description: >
+        Nothing is sent. When the calls come again, what was undone is sent anew, and what was left standing is replayed.
+        An open run does not change. One that is still being undone after `wait` gives `in-flight`, and one that does not exist `not-found`.
+        One that is committed, expired or stuck, or that an operator or a deadline aborted, gives `run-closed`.
+      requestBody: {$ref: "#/components/requestBodies/Decision"}
+      responses:
+        "200": {$ref: "#/components/responses/Run"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/explain:
     post:
@@ -409,11 +438,21 @@ components:
             properties:
               type: {type: string}
               title: {type: string}
-              code: {type: string, enum: [bad-request, unauthorized, not-found, run-closed, approval-pending, wrong-state, too-large, ledger-unavailable, overloaded]}
+              code: {type: string, enum: [bad-request, unauthorized, not-found, run-closed, run-incomplete, in-flight, approval-pending, wrong-state, too-large, ledger-unavailable, overloaded]}
               status: {type: integer}
               detail: {type: string}
               effect: {type: string}
+              calls: {type: array, description: "With `run-incomplete`, the first 100 calls that are in the way.", items: {$ref: "#/components/schemas/Call"}}
   schemas:
+    Call:
+      type: object
+      required: [route, reason]
+      properties:
+        effect: {type: string, description: Absent if the call was refused before it had one.}
+        route: {type: string}
+        status: {type: integer, description: The upstream's status.}
+        code: {type: string, description: The code of the sidecar's refusal.}
+        reason: {type: string}
     EffectState: {type: string, enum: [held, sending, done, rejected, unknown, undoing, undone, stuck]}
     RunState: {type: string, enum: [open, committing, committed, undoing, undone, stuck, expired]}
     Decision:
@@ -465,6 +504,9 @@ components:
         repeated_by: {type: string, description: "The effect that repeats this one. In a list, it may be one that was rejected or undone."}
         repeat_of: {type: string, description: The effect that this one repeats on purpose.}
         follows: {type: string, description: "The effect that this one did again, after a later write had overridden it."}
+        found_by: {type: string, enum: [lookup, person], description: Who supplied its answer after it had been unknown.}
+        undo_unconfirmed: {type: boolean, description: "Its undo was sent, and the answer does not show that it worked. Its state is `done`."}
+        contradiction: {type: string, description: How a late answer does not fit an earlier decision. It is set until the effect is resolved as `checked`.}
         repeats: {$ref: "#/components/schemas/Repeats"}
         history: {type: array, items: {$ref: "#/components/schemas/Event"}}
     Message:
@@ -486,6 +528,9 @@ components:
         state: {$ref: "#/components/schemas/RunState"}
         reason: {type: string, description: Why it is stuck.}
         aborted: {type: boolean}
+        partial: {type: boolean, description: It was committed although it was incomplete.}
+        idle_with: {type: string, enum: [send, undo], description: "It is open and idle, and has something to send or to undo."}
+        can_restart: {type: boolean, description: "Its agent aborted it, and it is undone."}
         glance:
           type: array
           description: Its first eight effects.
@@ -497,8 +542,19 @@ components:
       allOf:
         - $ref: "#/components/schemas/Run"
         - type: object
-          required: [effects, not_undone]
+          required: [effects, not_undone, failed, unguarded]
           properties:
+            failed: {type: array, description: The calls that were rejected or refused and that nothing has made up for., items: {$ref: "#/components/schemas/Call"}}
+            unguarded:
+              type: array
+              description: The first 20 writes to a configured upstream that matched no route. An abort does not undo them.
+              items:
+                type: object
+                required: [upstream, method, path]
+                properties:
+                  upstream: {type: string}
+                  method: {type: string}
+                  path: {type: string}
             effects: {type: array, items: {$ref: "#/components/schemas/Effect"}}
             not_undone:
               type: array
@@ -571,12 +627,15 @@ components:
     Attention:
       type: object
       description: "`held` has only the effects whose approval is pending."
-      required: [unknown, stuck, held, stuck_runs, observing]
+      required: [unknown, stuck, held, contradicted, stuck_runs, idle_runs, idle_run_count, observing]
       properties:
         unknown: {$ref: "#/components/schemas/Waiting"}
         stuck: {$ref: "#/components/schemas/Waiting"}
         held: {$ref: "#/components/schemas/Waiting"}
         stuck_runs: {type: array, items: {$ref: "#/components/schemas/Run"}}
+        contradicted: {$ref: "#/components/schemas/Waiting"}
+        idle_runs: {type: array, description: The open runs that have `idle_with`., items: {$ref: "#/components/schemas/Run"}}
+        idle_run_count: {type: integer, description: "How many such runs there are, up to 100,000."}
         observing: {type: boolean, description: The mode is observe.}
     Found:
       type: object

@@ -23,9 +23,14 @@ type Attention struct {
 	Unknown Waiting `json:"unknown"`
 	Stuck   Waiting `json:"stuck"`
 	// Held has the effects that wait for approval, but not those that wait for a commit or a retry.
-	Held      Waiting `json:"held"`
-	StuckRuns []Run   `json:"stuck_runs"`
-	Observing bool    `json:"observing"`
+	Held Waiting `json:"held"`
+	// Contradicted has the effects whose late answer does not fit an earlier decision.
+	Contradicted Waiting `json:"contradicted"`
+	StuckRuns    []Run   `json:"stuck_runs"`
+	// IdleRuns are open, have had no call for a while, and have something to send or to undo. IdleRunCount counts all such runs.
+	IdleRuns     []Run `json:"idle_runs"`
+	IdleRunCount int   `json:"idle_run_count"`
+	Observing    bool  `json:"observing"`
 }
 
 // Waiting counts the effects of one kind, and lists the first few. If More is set, Count is a lower bound.
@@ -42,14 +47,17 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		if err != nil {
 			return err
 		}
-		var errs [4]error
+		var errs [6]error
 		found.Unknown, errs[0] = waitingIn(v, lifecycle.LabelUnknown, backlog)
 		found.Stuck, errs[1] = waitingIn(v, lifecycle.LabelStuck, backlog)
 		found.Held, errs[2] = awaitingApproval(v)
 		found.StuckRuns, _, errs[3] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelStuck}, "", maxWaitingShown, false)
+		found.Contradicted, errs[4] = waitingIn(v, lifecycle.LabelContradicted, backlog)
+		found.IdleRuns, _, errs[5] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelIdle}, "", maxWaitingShown, false)
+		found.IdleRunCount = backlog.Runs[lifecycle.LabelIdle]
 		return cmp.Or(errs[:]...)
 	})
-	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held} {
+	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held, found.Contradicted} {
 		a.prepareForDisplay(w.Effects)
 	}
 	return http.StatusOK, found, err

@@ -17,7 +17,7 @@ import (
 
 func (a *api) listRuns(r *http.Request) (int, any, error) {
 	states := lifecycle.RunLabels()
-	state, limit, err := pageQuery(r, states)
+	state, limit, err := pageQuery(r, append(lifecycle.RunLabels(), lifecycle.LabelIdle))
 	if err != nil {
 		return 0, nil, err
 	} else if state != "" {
@@ -93,6 +93,7 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 		report, run, err := compensation.Describe(v, id, func(e *ledger.Effect) { detail.Effects = append(detail.Effects, effectOf(e)) })
 		if err == nil {
 			detail.Run, detail.NotUndone, pending = runOf(run), report.NotUndone, report.Pending()
+			detail.Failed, detail.Unguarded = report.Failed, report.Unguarded
 		}
 		return err
 	})
@@ -106,10 +107,19 @@ func (a *api) commit(r *http.Request) (int, any, error) {
 	if err != nil && query.Has("partial") {
 		return 0, nil, err
 	}
-	wait, _ := compensation.ParseWait(query.Get("wait")) // decideRun refuses a malformed one
 	return a.decideRun(r, new(Decision), func(id string, d lifecycle.Decision) error {
-		return a.Runs.Commit(id, compensation.CommitOptions{Decision: d, Partial: partial, Wait: wait})
+		return a.Runs.Commit(id, compensation.CommitOptions{Decision: d, Partial: partial, Wait: waitOf(r)})
 	})
+}
+
+func (a *api) restart(r *http.Request) (int, any, error) {
+	return a.decideRun(r, new(Decision), func(id string, d lifecycle.Decision) error { return a.Runs.Restart(id, waitOf(r), d) })
+}
+
+// waitOf is for an action of decideRun, which has refused a malformed `wait` by then.
+func waitOf(r *http.Request) time.Duration {
+	wait, _ := compensation.ParseWait(r.URL.Query().Get("wait"))
+	return wait
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {

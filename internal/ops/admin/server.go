@@ -61,6 +61,7 @@ type Runs interface {
 	Exists(run string) error
 	Commit(run string, o compensation.CommitOptions) error
 	Abort(run string, d lifecycle.Decision) error
+	Restart(run string, wait time.Duration, d lifecycle.Decision) error
 	Retry(run string, force bool, d lifecycle.Decision) error
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
 	DryRun(run string) ([]compensation.PlannedAction, error)
@@ -114,6 +115,7 @@ func Handler(o Options) http.Handler {
 	mux.Handle("POST /v1/runs/{run}/commit", a.serve(a.commit, "wait", "partial"))
 	mux.Handle("POST /v1/runs/{run}/abort", a.serve(a.abort, "wait", "dry_run"))
 	mux.Handle("POST /v1/runs/{run}/retry", a.serve(a.retry, "wait"))
+	mux.Handle("POST /v1/runs/{run}/restart", a.serve(a.restart, "wait"))
 	mux.Handle("GET /v1/backup", a.serveTo(byToken, a.backup))
 	mux.Handle("POST /v1/explain", a.serve(a.explain))
 	mux.Handle("GET /v1/attention", a.serve(a.attention))

@@ -49,6 +49,12 @@ type Effect struct {
 	RepeatOf      string `json:"repeat_of,omitempty"`
 	// Follows is the overridden effect that this one did again.
 	Follows string `json:"follows,omitempty"`
+	// FoundBy says who supplied the answer of an effect that was unknown.
+	FoundBy lifecycle.Finder `json:"found_by,omitempty"`
+	// UndoUnconfirmed is true if its undo was sent, and the answer does not show that it worked.
+	UndoUnconfirmed bool `json:"undo_unconfirmed,omitempty"`
+	// Contradiction says how a late answer does not fit an earlier decision, until a person has checked.
+	Contradiction string `json:"contradiction,omitempty"`
 }
 
 // Approval is where an effect's approval stands, and until when.
@@ -106,6 +112,12 @@ type Run struct {
 	History  []Event         `json:"history"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted bool `json:"aborted,omitempty"`
+	// Partial is true if it was committed although it was incomplete.
+	Partial bool `json:"partial,omitempty"`
+	// IdleWith is set while an open run is idle with something to send or to undo.
+	IdleWith ledger.Holding `json:"idle_with,omitempty"`
+	// CanRestart is true if its agent aborted it, and it is undone.
+	CanRestart bool `json:"can_restart,omitempty"`
 	// FirstEffects lists the run's first effects, if the request asked for them.
 	FirstEffects []EffectSummary `json:"glance,omitempty"`
 }
@@ -120,6 +132,8 @@ type RunDetail struct {
 	Run
 	Effects   []Effect                 `json:"effects"`
 	NotUndone []compensation.NotUndone `json:"not_undone"`
+	Failed    []problem.Call           `json:"failed"`
+	Unguarded []ledger.UnguardedWrite  `json:"unguarded"`
 }
 
 // RunPage is a page of runs. Next is nil on the last.
@@ -135,7 +149,7 @@ type DryRun struct {
 	Plan   []compensation.PlannedAction `json:"plan"`
 }
 
-// Decision is the body of a commit or an abort, and part of every other decision.
+// Decision is the body of a commit, an abort or a restart, and part of every other decision.
 type Decision struct {
 	By     string `json:"by,omitempty"`
 	Reason string `json:"reason,omitempty"`
@@ -187,11 +201,19 @@ func effectOf(e *ledger.Effect) Effect {
 		Keying: string(e.KeyKind), Key: e.Key.Value, Status: e.Result.Status, Sends: e.Send.Count, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
 		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
 		Scope: e.Scope, RepeatAllowed: e.Repeat.Allowed, RepeatedBy: e.Repeat.By, RepeatOf: e.Repeat.Of, Follows: e.Follows,
+		FoundBy: e.Result.FoundBy, UndoUnconfirmed: e.State == lifecycle.UndoUnconfirmed, Contradiction: e.Contradiction,
 	}
 }
 
 func runOf(r *ledger.Run) Run {
-	return Run{ID: r.ID, State: r.State.Label(), Reason: r.Reason, Aborted: r.State.IsAborted(), OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History)}
+	shown := Run{
+		ID: r.ID, State: r.State.Label(), Reason: r.Reason, OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History),
+		Aborted: r.State.IsAborted(), Partial: r.Partial, CanRestart: r.State == lifecycle.RunUndone && r.WasAbortedByAgent(),
+	}
+	if r.State == lifecycle.RunOpen {
+		shown.IdleWith = r.IdleWith
+	}
+	return shown
 }
 
 func eventsOf(history lifecycle.History) []Event {

@@ -104,10 +104,8 @@ func describeEvent(event string) string {
 	switch event {
 	case string(lifecycle.LabelHeld):
 		return "waits for approval"
-	case "contradicted":
+	case string(lifecycle.LabelContradicted):
 		return "has had a late answer that contradicts a decision"
-	case "dropped":
-		return "was deferred, and is dropped because its run expired"
 	}
 	return "is " + event
 }

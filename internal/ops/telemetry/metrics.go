@@ -114,10 +114,10 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 	var errs [5]error
 	var effects, runs, up metric.Int64ObservableGauge
 	var age metric.Float64ObservableGauge
-	effects, errs[0] = m.meter.Int64ObservableGauge("sidecar.effects", metric.WithDescription("Effects that are unknown, held or stuck."))
+	effects, errs[0] = m.meter.Int64ObservableGauge("sidecar.effects", metric.WithDescription("Effects that are unknown, held, stuck or contradicted."))
 	age, errs[1] = m.meter.Float64ObservableGauge("sidecar.effects.oldest_age", metric.WithUnit("s"),
 		metric.WithDescription("The time since the oldest of them was first called."))
-	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, or are being undone or committed."))
+	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, being undone or committed, or idle with something to send or undo."))
 	up, errs[3] = m.meter.Int64ObservableGauge("sidecar.ledger.up", metric.WithDescription("1 if the ledger can be read, and has room for new effects."))
 	_, errs[4] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		backlog, err := ledger.Read(l, (*ledger.View).Backlog)

@@ -6,9 +6,10 @@ export const session = () => JSON.parse(localStorage.getItem(stored));
 export const rememberName = (by) => session() && localStorage.setItem(stored, JSON.stringify({ ...session(), by }));
 
 export class Problem extends Error {
-  constructor(code, detail) {
+  constructor(code, detail, calls = []) {
     super(detail);
     this.code = code;
+    this.calls = calls;
   }
 }
 
@@ -27,7 +28,7 @@ async function call(method, segments, { query = {}, body, token = session()?.tok
     throw new Problem("unreachable", "The sidecar does not answer.");
   }
   if (answer.status === 401 && token === session()?.token) localStorage.removeItem(stored);
-  if (!answer.ok) throw new Problem(value.code, value.detail);
+  if (!answer.ok) throw new Problem(value.code, value.detail, value.calls);
   return value;
 }
 

@@ -3,7 +3,7 @@ import { get, post, Problem } from "./api.js";
 import { ask, field, toast } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { sentence } from "./format.js";
-import { badge, body, callLine, differences, headers, lastRefusal, prose, stateBadge, stateOf } from "./parts.js";
+import { awaitsOwner, badge, body, callLine, callList, differences, headers, lastRefusal, prose, stateBadge, stateOf } from "./parts.js";
 
 const button = (action, text, open, kind = "") =>
   h(`button.${kind}`, { type: "button", "data-key": action, "data-action": action, onclick: () => open().catch((problem) => toast(problem.message)) }, text);
@@ -43,6 +43,11 @@ const approve = (e) => button("approve", "Approve", () => decide(e, {
   effect: "The call that is waiting, or its next retry, is sent. The approval holds for this very request alone.",
 }), "primary");
 
+const liftDenial = (e) => button("approve", "Approve after all", () => decide(e, {
+  title: "Lift this denial?", verb: "Approve", call: "approve", done: `Approved ${e.route}.`,
+  effect: "Nothing is sent now. This very request is sent when it comes again.",
+}));
+
 const deny = (e) => button("deny", "Deny", () => decide(e, {
   title: "Deny this call?", verb: "Deny", danger: true, call: "deny", done: `Denied ${e.route}.`,
   effect: "Nothing is sent, and every retry of this request gets approval-denied.",
@@ -69,6 +74,22 @@ const didNotHappen = (e, text) => resolve(e, "rejected", text, {
 const undone = (e) => resolve(e, "undone", "I undid it by hand", { title: "Record that it is undone?", effect: "No undo is sent for it, and its run goes on unwinding." });
 const kept = (e) => resolve(e, "kept", "Let it stand", { title: "Give up its undo?", effect: "The effect stands for good, and its run goes on unwinding." });
 
+const confirmUndo = (e) => resolve(e, "undone", "It is gone", {
+  title: "Record that its undo worked?", danger: true,
+  effect: "Nothing is sent, so check the upstream first. Its key is freed, and the same call is then sent as a new effect.",
+});
+const keepUnconfirmed = (e) => resolve(e, "kept", "It still stands", { title: "Record that it stands?", effect: "The effect stands for good, and keeps its key." });
+
+const notOurs = (e) => resolve(e, "undone", "Nothing of the call is left", {
+  title: "Record that the call has left nothing?",
+  effect: "What the lookup found was there before, or you have undone it by hand. No undo is sent, and the run goes on unwinding.",
+});
+
+const checked = (e) => resolve(e, "checked", "I checked the upstream", {
+  title: "Record that the upstream agrees?",
+  effect: "Nothing is sent, and the effect keeps its state. Make the upstream agree with that state first.",
+});
+
 const reversed = (e) => resolve(e, "undone", "I undid it by hand", {
   title: "Record that it is undone?", danger: true,
   effect: "Nothing is sent, so reverse it at the upstream first. Its key is freed, and the same call is then sent as a new effect. An abort no longer undoes it.",
@@ -88,8 +109,8 @@ function allowRepeat(e) {
   }));
 }
 
-async function steer(id, call, body) {
-  const run = await post(["runs", id, call], body, { wait: "3s" });
+async function steer(id, call, body, query = {}) {
+  const run = await post(["runs", id, call], body, { wait: "3s", ...query });
   return `Run ${id} is ${run.state}.`;
 }
 
@@ -98,15 +119,34 @@ const retry = (id) => button("retry", "Retry the run", async () => ask({
   content: [
     h("p", "What is stuck is tried again, with the present config. Mend the cause first."),
     h("label.check", h("input", { type: "checkbox", name: "force" }),
-      h("span", h("b", "Force. "), "Also repeat a request that may already have taken effect, or send it to a changed url.")),
+      h("span", h("b", "Force. "), "Also repeat a request that may already have taken effect, send it to a changed url, or undo what a lookup found.")),
   ],
   act: (who, values) => steer(id, "retry", { ...who, force: "force" in values }),
 }), "primary");
 
-const commit = (id) => button("commit", "Commit", async () => ask({
-  title: `Commit run ${id}?`, verb: "Commit",
-  content: h("p", "The run becomes final: nothing in it can be undone, what it deferred is sent, and it takes no new effects."),
-  act: (who) => steer(id, "commit", who),
+// commit offers a partial commit only once the person has been shown the calls that are in the way.
+const commit = (id) => button("commit", "Commit", async () => {
+  const incomplete = h("div");
+  const act = async (who, values) => {
+    try {
+      return await steer(id, "commit", who, { partial: "partial" in values });
+    } catch (problem) {
+      if (problem.code !== "run-incomplete") throw problem;
+      show(incomplete, callList(problem.calls), h("label.check", h("input", { type: "checkbox", name: "partial" }),
+        h("span", h("b", "Partial. "), "Commit it as it is, in spite of these calls.")));
+      throw new Problem(problem.code, "The run is incomplete, and is still open.");
+    }
+  };
+  ask({
+    title: `Commit run ${id}?`, verb: "Commit", act,
+    content: [h("p", "The run becomes final: nothing in it can be undone, what it deferred is sent, and it takes no new effects."), incomplete],
+  });
+});
+
+const restart = (id) => button("restart", "Restart", async () => ask({
+  title: `Restart run ${id}?`, verb: "Restart",
+  content: h("p", "The run is open again, and nothing is sent now. When its calls come again, what was undone is sent anew, and what was left standing is replayed."),
+  act: (who) => steer(id, "restart", who),
 }));
 
 const planTones = { undo: "undo", settle: "warn", wait: "busy", leave: "warn", stuck: "bad" };
@@ -129,14 +169,18 @@ const abort = (id) => button("abort", "Abort…", async () => {
   ask({ title: `Abort run ${id}?`, verb: "Abort the run", danger: true, content: [h("p", "Nothing has been changed yet. An abort does this, in this order:"), shown], act });
 });
 
-export function effectButtons(e) {
+export const effectButtons = (e) => [e.contradiction && checked(e), ...stateButtons(e)];
+
+function stateButtons(e) {
   const retries = (e.runs ?? []).slice(0, 1).map(retry);
   if (e.state === "unknown") return [happened(e, "It happened"), didNotHappen(e, "It did not happen")];
   if (e.state === "stuck" && e.deferred) return [...retries, happened(e, "I did it by hand"), didNotHappen(e, "Leave it out")];
-  if (e.state === "stuck") return [...retries, undone(e), kept(e)];
+  if (e.state === "stuck") return [...retries, awaitsOwner(e) ? notOurs(e) : undone(e), kept(e)];
+  if (e.undo_unconfirmed) return [confirmUndo(e), keepUnconfirmed(e), e.can_repeat && allowRepeat(e)];
+  if (e.approval?.state === "denied" && Date.now() < Date.parse(e.approval.until)) return [liftDenial(e)];
   if (e.state === "done" && !e.read) return [e.can_repeat && allowRepeat(e), reversed(e)];
   if (e.can_repeat) return [allowRepeat(e)];
   return { held: [approve(e), deny(e)], approved: [deny(e)] }[stateOf(e)] ?? [];
 }
 
-export const runButtons = (run) => ({ open: [commit(run.id), abort(run.id)], stuck: [retry(run.id)] })[run.state] ?? [];
+export const runButtons = (run) => ({ open: [commit(run.id), abort(run.id)], stuck: [retry(run.id)], undone: [run.can_restart && restart(run.id)] })[run.state] ?? [];

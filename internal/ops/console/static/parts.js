@@ -14,7 +14,7 @@ export const when = (time) => h("time", { title: fullTime(time) }, fromNow(time)
 export const prose = (text) => text.split(/`([^`]+)`/).map((part, i) => (i % 2 ? h("code.chip.plain", part) : part));
 
 const tones = {
-  done: "good", committed: "good", recovered: "good", approved: "good", unknown: "warn", stuck: "bad", "undo failed": "bad", denied: "bad",
+  done: "good", committed: "good", recovered: "good", approved: "good", unknown: "warn", stuck: "bad", "undo failed": "bad", "undo unconfirmed": "warn", contradicted: "bad", denied: "bad",
   held: "held", deferred: "held", sending: "busy", sent: "busy", open: "busy", committing: "busy",
   undoing: "undo", undone: "undo", aborted: "undo", "undo sent": "undo", "undo step done": "undo",
 };
@@ -26,7 +26,7 @@ export function stateOf(e) {
   if (e.state !== "held") return e.state;
   return e.deferred ? "deferred" : e.approval?.state === "approved" ? "approved" : "held";
 }
-export const stateBadge = (e) => badge(stateOf(e), toneOf(e.state));
+export const stateBadge = (e) => (e.undo_unconfirmed ? badge("undo unconfirmed") : badge(stateOf(e), toneOf(e.state)));
 
 export const callLine = (e) => h("code.call", h("b", e.method), " ", e.path, e.request?.query && `?${e.request.query}`);
 export const heading = (title, lead, ...rest) => h("div.heading", h("div", h("h1", title), lead && h("p.lead", lead)), rest);
@@ -43,6 +43,16 @@ export function differences(list) {
   return h("table.differences", h("thead", h("tr", columns.map((c) => h("th", { scope: "col" }, c)))),
     h("tbody", list.map((d) => h("tr", h("td", h("code", d.place)), differingValue("good", d.was), differingValue("bad", d.now), hasKinds && h("td.dim", d.why)))));
 }
+
+// callList shows calls that failed, or that keep a run from being committed.
+export const callList = (calls) => h("ul", calls.map((call) =>
+  h("li", call.effect ? h("a", { href: address(["effects", call.effect]) }, call.route) : call.route, ": ", prose(call.reason), ".")));
+
+// awaitsOwner is true of a stuck effect that a lookup found, and whose undo has not been sent.
+export const awaitsOwner = (e) => e.state === "stuck" && !e.deferred && e.found_by === "lookup" && !e.history.some((event) => event.what === "undo sent");
+
+export const idleReason = (run) =>
+  run.idle_with === "send" ? "What it deferred is not sent until it is committed." : "Its effects stand until it is aborted.";
 
 export const lastRefusal = (e, code) => e.repeats?.lines.findLast((line) => line.code === code);
 

@@ -6,9 +6,9 @@ import { address, stateBadge } from "./parts.js";
 // What an effect is, from an event until the next one that is listed here.
 const phases = {
   sent: "sending", held: "held", deferred: "held", retried: "undoing", unknown: "unknown", done: "standing", recovered: "standing", kept: "standing",
-  undoing: "undoing", stuck: "stuck", undone: "", rejected: "", denied: "", dropped: "",
+  undoing: "undoing", stuck: "stuck", "undo unconfirmed": "unknown", undone: "", rejected: "", denied: "", dropped: "",
 };
-const signs = { done: "✓", recovered: "✓", kept: "✓", approved: "✓", unknown: "?", stuck: "!", undone: "↩", rejected: "×", denied: "×", dropped: "×" };
+const signs = { done: "✓", recovered: "✓", kept: "✓", approved: "✓", unknown: "?", "undo unconfirmed": "?", stuck: "!", undone: "↩", rejected: "×", denied: "×", dropped: "×" };
 
 // scaleOf gives each moment a place, in percent. Gaps grow with the logarithm of their length, so
 // that a call of two milliseconds is still seen beside a wait of a day.

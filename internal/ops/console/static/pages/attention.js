@@ -3,7 +3,7 @@ import { get } from "../api.js";
 import { effectButtons, runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { fromNow, jsonTokens, number, plural, sentence } from "../format.js";
-import { address, badge, callLine, empty, heading, prose, runLink, stateBadge, stopped, when } from "../parts.js";
+import { address, awaitsOwner, badge, callLine, empty, heading, idleReason, prose, runLink, stateBadge, stopped, when } from "../parts.js";
 
 // A stuck run is listed only if none of the effects that are listed stands for it.
 function otherStuckRuns(a) {
@@ -11,7 +11,7 @@ function otherStuckRuns(a) {
   return a.stuck_runs.filter((run) => !covered.has(run.id));
 }
 
-export const waitingCount = (a) => a.unknown.count + a.stuck.count + a.held.count + otherStuckRuns(a).length;
+export const waitingCount = (a) => a.unknown.count + a.stuck.count + a.held.count + a.contradicted.count + a.idle_run_count + otherStuckRuns(a).length;
 
 const longestGist = 240;
 
@@ -31,6 +31,8 @@ async function fetchGists(effects) {
 }
 
 function reasonOf(e) {
+  if (e.contradiction) return sentence(e.contradiction);
+  if (awaitsOwner(e)) return sentence(`its undo was not sent: ${e.reason}`);
   if (e.state === "stuck") return sentence(`its ${e.deferred ? "deferred send" : "undo"} failed: ${e.reason}`);
   if (e.state === "held") return `${sentence(e.reason)} If nobody decides, it is ${e.approval.on_timeout === "deny" ? "denied" : "approved"} ${fromNow(e.approval.until)}.`;
   return sentence(e.reason);
@@ -44,7 +46,8 @@ const effectCard = (e) => h("article.card", { "data-key": e.id },
   h("div.buttons", effectButtons(e)));
 
 const runCard = (run) => h("article.card", { "data-key": `run ${run.id}` },
-  h("div", h("p.line", badge(run.state), h("a.item", { href: address(["runs", run.id]) }, `Run ${run.id}`), h("span.dim", when(run.opened_at))), h("p.reason", sentence(run.reason ?? "it cannot go on"))),
+  h("div", h("p.line", badge(run.state), h("a.item", { href: address(["runs", run.id]) }, `Run ${run.id}`), h("span.dim", when(run.opened_at))),
+    h("p.reason", run.idle_with ? idleReason(run) : sentence(run.reason ?? "it cannot go on"))),
   h("div.buttons", runButtons(run)));
 
 function group(state, tone, title, advice, { count, more, effects }, runs = []) {
@@ -54,16 +57,25 @@ function group(state, tone, title, advice, { count, more, effects }, runs = []) 
       count > effects.length && h("a.more", { href: address(["effects"], { state }) }, `See the other ${number(count - effects.length)}${more ? " and more" : ""}`)));
 }
 
+function idleGroup({ idle_runs: runs, idle_run_count: count }) {
+  return count > 0 && h("section.group.held", { "data-key": "idle" },
+    h("h2", "Left open", h("span.count", number(count)), h("small", "These runs have had no call for a while. Commit or abort them.")),
+    h("div.panel", runs.map(runCard),
+      count > runs.length && h("a.more", { href: address(["runs"], { state: "idle" }) }, `See the other ${number(count - runs.length)}`)));
+}
+
 export async function attentionPage({ attention: a }) {
-  await fetchGists([a.unknown, a.stuck, a.held].flatMap((w) => w.effects));
+  await fetchGists([a.unknown, a.stuck, a.held, a.contradicted].flatMap((w) => w.effects));
   const count = waitingCount(a);
   if (count === 0) {
-    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, and no call waits for approval."))];
+    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run was left open."))];
   }
   return [
     heading("Needs a person", `${plural(count, "thing")} that the sidecar will not guess at.`),
     group("unknown", "warn", "May or may not have happened", "Check the upstream, then say what you found.", a.unknown),
     group("stuck", "bad", "Stuck", "Mend the cause and retry, or deal with it by hand.", a.stuck, otherStuckRuns(a)),
+    group("contradicted", "bad", "Contradicted by a late answer", "Make the upstream agree with the record, then say so.", a.contradicted),
     group("held", "held", "Waiting for approval", "Nothing has been sent.", a.held),
+    idleGroup(a),
   ];
 }

@@ -3,13 +3,16 @@ import { effectButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, story } from "../events.js";
 import { fromNow, number, plural, sentence } from "../format.js";
-import { address, badge, body, callLine, differences, facts, headers, heading, lastRefusal, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
+import { address, awaitsOwner, badge, body, callLine, differences, facts, headers, heading, lastRefusal, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
 
 // verdictOf answers the first question that anyone has: did it happen?
 function verdictOf(e) {
   const why = e.reason ? sentence(e.reason) : "";
   const recovered = e.history.findLast((event) => event.what === "recovered");
   const undoneBy = e.history.findLast((event) => event.what === "undone")?.by;
+  if (e.contradiction) return ["A late answer contradicts the record", sentence(e.contradiction)];
+  if (e.undo_unconfirmed) return ["It happened, and its undo may not have worked", `${why} Check the upstream, then say what you found.`];
+  if (awaitsOwner(e)) return ["A lookup found it, and its undo was not sent", why];
   switch (stateOf(e)) {
     case "done": return ["It happened", recovered ? `${recovered.by ? `${recovered.by} said so` : "A lookup found it"}, after its outcome had been unknown.` : `The upstream answered ${e.status}.`];
     case "rejected": return ["It did not happen", why];
@@ -29,7 +32,7 @@ function keyStory({ keying, key_source: source, run }) {
     case "caller": return ["The caller sent the key ", values, ". A call with that key is a retry of this one."];
     case "business": return ["The route takes its key from the call, which gave ", values ?? "a value", ". Any call that gives the same is a retry of this one."];
     case "derived": return [
-      source?.setting === "auto" ? `The caller sent no ${source.header}, so the key was derived. ` : "The route derives its keys, and ignores the caller's. ",
+      source?.setting === "auto" ? `The caller sent no ${source.header}, so the key was made from the call. ` : "The route derives its keys, and ignores the caller's. ",
       run ? `A call with the same run, ${source?.setting === "auto" ? "scope" : "step"} and request is a retry of this one.` : "Until this expires, the same request outside a run is a retry of this one.",
     ];
     default: return `${source?.setting === "auto" ? "The caller sent no key, and its method is safe to repeat" : "The route has no key"}, so each call is its own effect.`;
@@ -72,7 +75,7 @@ export async function effectPage({ id }) {
   return [
     h("a.crumb", { href: "#/effects" }, "Effects"),
     heading([e.route, stateBadge(e)], callLine(e)),
-    h(`div.verdict.${toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail))), h("div.buttons", effectButtons(e))),
+    h(`div.verdict.${e.contradiction || e.undo_unconfirmed ? "warn" : toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail))), h("div.buttons", effectButtons(e))),
     h("div.columns",
       h("div", duplicatePanel(e), reusePanel(e), panel("History", story(eventsOf(e))),
         panel(["Request", callLine(e)], body(e.request), headers(e.request)),

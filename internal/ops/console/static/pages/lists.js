@@ -12,7 +12,7 @@ const stateTabs = (section, states, query) =>
 export async function runsPage({ query }) {
   const { runs, next } = await get(["runs"], { state: query.state, cursor: query.cursor, limit, glance: "true" });
   return [
-    heading("Runs", null, stateTabs("runs", ["open", "committing", "committed", "undoing", "undone", "stuck", "expired"], query)),
+    heading("Runs", null, stateTabs("runs", ["open", "committing", "committed", "undoing", "undone", "stuck", "expired", "idle"], query)),
     runs.length > 0 ? runTable(runs) : empty("–", query.state ? `No run is ${query.state}` : "No runs yet",
       "A run begins with the first effect whose call has a ", h("code", "Sidecar-Run"), " header."),
     pager(["runs"], query, next),
@@ -26,7 +26,7 @@ export async function effectsPage({ query }) {
   const none = () => empty("–", query.state ? `No effect is ${query.state}` : "No effects yet", "A call that matches a route is shown here until its retention ends.");
   return [
     heading("Effects", query.route && ["Of the route ", h("b", query.route), ". ", h("a", { href: address(["effects"], { state: query.state }) }, "Show all routes")],
-      stateTabs("effects", ["held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck"], query)),
+      stateTabs("effects", ["held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck", "contradicted"], query)),
     effects.length > 0 ? effectTable(effects) : next ? notYet() : none(),
     pager(["effects"], query, next),
   ];

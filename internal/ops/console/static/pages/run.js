@@ -3,7 +3,7 @@ import { runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, inOrder, story } from "../events.js";
 import { ms, number, plural, sentence, span } from "../format.js";
-import { address, badge, empty, heading, panel, stopped, when } from "../parts.js";
+import { address, badge, callLine, callList, empty, heading, idleReason, panel, stopped, when } from "../parts.js";
 import { timeline } from "../timeline.js";
 
 const lanesAPage = 50;
@@ -33,6 +33,11 @@ export async function runPage({ id, query }) {
     run.not_undone.length > 0
       ? h(`div.verdict.${run.state === "stuck" ? "bad" : "warn"}`, h("b", "Not undone"), h("ul", run.not_undone.map((left) => h("li", link(byID.get(left.effect)), `: ${left.reason}.`))))
       : run.reason && h("div.verdict.bad", h("b", "It is stuck"), h("p", sentence(run.reason))),
+    run.partial && h("div.verdict.warn", h("b", "Partial"), h("p", "It was committed although it was incomplete.")),
+    run.idle_with && h("div.verdict.warn", h("b", "Left open"), h("p", idleReason(run))),
+    run.failed.length > 0 && h("div.verdict.warn", h("b", "Failed calls"), callList(run.failed)),
+    run.unguarded.length > 0 && h("div.verdict.warn", h("b", "Unguarded writes, which no abort undoes"),
+      h("ul", run.unguarded.map((write) => h("li", `${write.upstream}: `, callLine(write))))),
     effects.length > 0 ? panel(["Timeline", h("small", "Long waits are drawn shorter than they were.")], timeline(effects, events))
       : empty("–", "No effects on record", "The run had none, or they have expired."),
     lanePager(run, from),

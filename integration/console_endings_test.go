@@ -1,0 +1,74 @@
+//go:build integration
+
+package integration
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
+)
+
+const consoleEndingRoutes = `
+routes:
+  - {name: charge, match: POST /charges, undo: {request: "DELETE /charges/${response.body.id}"}}
+  - {name: refund, match: POST /refunds, approval: true, wait: 0s}
+  - {name: mail, match: POST /mails, defer: true}
+`
+
+func TestConsoleCommitsAnIdleIncompleteRunOnlyAsPartial(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config("runs: {idle: 2s}"+consoleEndingRoutes))
+	s.Call("POST", "/api/mails", `{}`, "Sidecar-Run", "left").Is(t, http.StatusAccepted, "deferred")
+	s.Call("POST", "/api/notes", `{}`, "Sidecar-Run", "left")
+	refund := s.Call("POST", "/api/refunds", `{}`, "Sidecar-Run", "left").Effect()
+	_, err := s.Command("effects", "deny", refund)
+	check(t, err)
+
+	b := signedIn(t, s)
+	b.sees("main", "Left open", "What it deferred is not sent until it is committed")
+	b.click(buttonOf("run left", "commit"))
+	b.click("dialog [type=submit]")
+	b.sees("dialog", "The run is incomplete", "refund: its approval was denied")
+	api.Saw(t, "POST /notes")
+	b.click("dialog [name=partial]")
+	b.confirm("Run left is committed")
+	api.Saw(t, "POST /notes", "POST /mails")
+	b.open("http://" + s.Admin + "/#/runs/left")
+	b.sees("main", "committed although it was incomplete", "Failed calls", "Unguarded writes", "POST /notes")
+}
+
+func TestConsoleSettlesAnUnconfirmedUndoRestartsAndLiftsADenial(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, n int) {
+		if r.Method == http.MethodDelete {
+			testbed.Reply(w, http.StatusAccepted, `{}`)
+		} else {
+			testbed.Created(w, r, n)
+		}
+	})
+	s := testbed.Start(t, api.Config(consoleEndingRoutes))
+	call := func(path string) testbed.Answer { return s.Call("POST", path, `{}`, "Sidecar-Run", "job") }
+	charge := call("/api/charges").Effect()
+	s.Abort("job")
+
+	b := signedIn(t, s)
+	b.open("http://" + s.Admin + "/#/effects/" + charge)
+	b.sees("main", "its undo may not have worked")
+	b.click("[data-action=undone]")
+	b.confirm("Resolved charge as undone")
+	b.open("http://" + s.Admin + "/#/runs/job")
+	b.click("[data-action=restart]")
+	b.confirm("Run job is open")
+	call("/api/charges").Is(t, http.StatusCreated, "executed")
+
+	refund := call("/api/refunds").Effect()
+	_, err := s.Command("effects", "deny", refund)
+	check(t, err)
+	b.open("http://" + s.Admin + "/#/effects/" + refund)
+	b.click("[data-action=approve]")
+	b.confirm("Approved refund")
+	call("/api/refunds").Is(t, http.StatusCreated, "executed")
+	api.Saw(t, "POST /charges", "DELETE /charges/1", "POST /charges", "POST /refunds")
+}

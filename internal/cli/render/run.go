@@ -1,0 +1,106 @@
+package render
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+)
+
+// Timeline formats a run, with its own events and those of its effects in time order.
+func Timeline(run admin.RunDetail) string {
+	type row struct {
+		admin.Event
+		subject string
+	}
+	rows := []row{{admin.Event{At: run.OpenedAt, What: "opened"}, "run"}}
+	effects, number := terminal.NewTable("#", "EFFECT", "STATE", "ROUTE", "CALL"), map[string]string{}
+	for i, e := range run.Effects {
+		number[e.ID] = fmt.Sprintf("%d %s", i+1, e.Route)
+		effects.Add(strconv.Itoa(i+1), e.ID, stateText(e), e.Route, terminal.Truncate(e.Method+" "+e.Path, 60))
+		for _, event := range e.History {
+			rows = append(rows, row{event, number[e.ID]})
+		}
+	}
+	for _, event := range run.History {
+		rows = append(rows, row{event, "run"})
+	}
+	slices.SortStableFunc(rows, func(a, b row) int { return a.At.Compare(b.At) })
+	timeline := terminal.NewTable("TIME", "WHAT", "")
+	for _, r := range rows {
+		timeline.Add(fmt.Sprintf("%+.3fs", r.At.Sub(run.OpenedAt).Seconds()), r.subject, eventText(r.Event))
+	}
+
+	out := terminal.Safe(fmt.Sprintf("Run %s is %s. It opened at %s.", run.ID, run.State, formatTime(run.OpenedAt))) + "\n" + runNote(run.Run)
+	if len(run.Effects) > 0 {
+		out += "\n" + effects.String()
+	} else {
+		out += "It has no effects on record.\n"
+	}
+	return out + "\n" + timeline.String() + leftovers(run, number)
+}
+
+func runNote(run admin.Run) string {
+	switch {
+	case run.Partial:
+		return "It was committed as partial, although it was incomplete.\n"
+	case run.IdleWith == ledger.SomethingToSend:
+		return "It is idle, and what it deferred is not sent until it is committed.\n"
+	case run.IdleWith == ledger.SomethingToUndo:
+		return "It is idle, and its effects stand until it is aborted.\n"
+	}
+	return ""
+}
+
+// leftovers lists what the run's state alone does not tell. number names each effect as the timeline does.
+func leftovers(run admin.RunDetail, number map[string]string) (out string) {
+	if len(run.Failed) > 0 {
+		out += "\nFailed calls\n" + callTable(run.Failed)
+	}
+	if len(run.Unguarded) > 0 {
+		writes := terminal.NewTable()
+		for _, w := range run.Unguarded {
+			writes.Add("", w.Upstream, terminal.Truncate(w.Method+" "+w.Path, 100))
+		}
+		out += "\nUnguarded writes, which matched no route and which no abort undoes\n" + writes.String()
+	}
+	if len(run.NotUndone) > 0 {
+		left := terminal.NewTable()
+		for _, n := range run.NotUndone {
+			left.Add("", number[n.Effect], n.Reason)
+		}
+		out += "\nNot undone\n" + left.String()
+	}
+	return out
+}
+
+func callTable(calls []problem.Call) string {
+	t := terminal.NewTable()
+	for _, c := range calls {
+		t.Add("", cmp.Or(c.Effect, "-"), c.Route, c.Reason)
+	}
+	return t.String()
+}
+
+// Incomplete formats a commit's refusal with the calls that it names.
+func Incomplete(run string, p *problem.Problem) string {
+	return terminal.Safe(fmt.Sprintf("%s: Run %q was not committed, and is still open, because of these calls:", p.Code, run)) + "\n" + callTable(p.Calls) +
+		"Settle those calls and commit again, or abort the run. With --partial it is committed as it is, and what it deferred is sent."
+}
+
+// Plan formats what an abort would do.
+func Plan(p admin.DryRun) string {
+	if len(p.Plan) == 0 {
+		return terminal.Safe("Run "+p.ID+" has no effects. An abort would only close it.") + "\n"
+	}
+	t := terminal.NewTable("EFFECT", "ROUTE", "STATE", "ACTION", "")
+	for _, m := range p.Plan {
+		t.Add(m.Effect, m.Route, string(m.State), m.Action, m.Detail)
+	}
+	return terminal.Safe("An abort of run "+p.ID+" would do this, in this order. Nothing was changed.") + "\n\n" + t.String()
+}
