@@ -383,7 +383,7 @@ func TestADryRunShowsThePlanAndChangesNothing(t *testing.T) {
 		a.call("POST", "/v1/runs/r/"+path, "").IsProblem(t, http.StatusBadRequest, "bad-request")
 	}
 	a.call("POST", "/v1/runs/r/abort", `{"dry_run":true}`).IsProblem(t, http.StatusBadRequest, "bad-request")
-	if run := adminOK[admin.RunDetail](a, "POST", "/v1/runs/r/commit", `{"reason":"it is fine"}`); !adminDecision(run.History, "admin", "it is fine") {
+	if run := adminOK[admin.RunDetail](a, "POST", "/v1/runs/r/commit?partial=true", `{"reason":"it is fine"}`); !adminDecision(run.History, "admin", "it is fine") {
 		t.Errorf("the run is %+v", run)
 	}
 	a.call("POST", "/v1/runs/r/abort?dry_run=true", "").IsProblem(t, http.StatusConflict, "run-closed")

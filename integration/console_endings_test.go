@@ -4,6 +4,7 @@ package integration
 
 import (
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
@@ -71,4 +72,47 @@ func TestConsoleSettlesAnUnconfirmedUndoRestartsAndLiftsADenial(t *testing.T) {
 	b.confirm("Approved refund")
 	call("/api/refunds").Is(t, http.StatusCreated, "executed")
 	api.Saw(t, "POST /charges", "DELETE /charges/1", "POST /charges", "POST /refunds")
+}
+
+func TestConsoleShowsAContradictedEffectUntilItIsChecked(t *testing.T) {
+	t.Parallel()
+	opened := make(chan struct{})
+	api := gate{testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, _ int) {
+		if r.Method == http.MethodGet {
+			testbed.Reply(w, http.StatusNotFound, `{}`)
+			return
+		}
+		select {
+		case <-opened:
+		case <-r.Context().Done():
+		}
+		testbed.Reply(w, http.StatusPaymentRequired, `{}`)
+	}), func() { close(opened) }}
+	fleet, _ := startPostgres(t).fleet(t, 2, api.Config(replicaRoutes))
+	first, effect := interrupted(t, api, fleet, fleet[0].Freeze)
+	s := fleet[1]
+	command(t, s, "effects", "resolve", effect, "--as", "done")
+	api.open()
+	fleet[0].Thaw()
+	first()
+
+	b := signedIn(t, s)
+	b.sees("main", "Contradicted by a late answer", "reported that it did not happen")
+	counted := func(n string) bool {
+		metrics := testbed.Send(t.Context(), nil, "GET", "http://"+s.Admin+"/metrics", "").Body
+		return strings.Contains(metrics, `sidecar_effects{state="contradicted"} `+n+"\n")
+	}
+	if list := command(t, s, "effects", "list", "--state", "contradicted"); !strings.Contains(list, "done (contradicted)") || !counted("1") {
+		t.Errorf("the effect is not listed or not counted:\n%s", list)
+	}
+	if shown := command(t, s, "effects", "show", effect); !strings.Contains(shown, "--as checked") {
+		t.Errorf("the effect is shown as\n%s", shown)
+	}
+	b.click(buttonOf(effect, "checked"))
+	b.confirm("Resolved charge as checked")
+	b.sees("main", "Nothing is waiting for you")
+	if !counted("0") {
+		t.Error("the effect is still counted")
+	}
+	api.counts(t, "POST /charges", 1)
 }
