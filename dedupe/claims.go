@@ -30,9 +30,10 @@ type claims struct {
 	owner   string
 	dropped sched.Signal // a claim was released with no result
 
-	mu   sync.Mutex
-	last int64
-	live map[int64]claimState
+	mu         sync.Mutex
+	last       int64
+	live       map[int64]claimState
+	unrecorded []string
 }
 
 func (cs *claims) take() lifecycle.Claim {
@@ -69,11 +70,26 @@ func (cs *claims) state(r ledger.Reader, c lifecycle.Claim) (claimState, error) 
 	}
 }
 
-// isUnrecorded reports whether this process is still trying to write the claim's result.
-func (cs *claims) isUnrecorded(c lifecycle.Claim) bool {
+// setUnrecorded keeps a send's claim until the returned function is called.
+func (cs *claims) setUnrecorded(c lifecycle.Claim, effect string) (release func()) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	return c.Owner == cs.owner && cs.live[c.Number] == claimUnrecorded
+	cs.live[c.Number], cs.unrecorded = claimUnrecorded, append(slices.Clip(cs.unrecorded), effect)
+	return func() {
+		cs.mu.Lock()
+		defer cs.mu.Unlock()
+		delete(cs.live, c.Number)
+		i := slices.Index(cs.unrecorded, effect)
+		cs.unrecorded = slices.Concat(cs.unrecorded[:i], cs.unrecorded[i+1:])
+	}
+}
+
+// unrecordedEffects are those whose results this process is still trying to write. Their callers have had no answer,
+// even if the ledger says otherwise, since a write that reported failure may have been made.
+func (cs *claims) unrecordedEffects() []string {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.unrecorded
 }
 
 // UndoClaim is this process's hold on one request of an undo.

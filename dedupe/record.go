@@ -52,10 +52,10 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 		return nil
 	}
 	s.claimHandedOff, end.Undelivered = true, true
-	engine.claims.set(s.claim, claimUnrecorded)
+	release := engine.claims.setUnrecorded(s.claim, s.effect)
 	engine.Ledger.Wake(ledger.EffectTopic(s.effect))
 	engine.Tasks.Go(func() {
-		defer engine.claims.set(s.claim, claimGone)
+		defer release()
 		engine.RetryWrite(s.effect, err, func() error {
 			_, err := s.write(end, answer, session, markChanges)
 			return err

@@ -123,6 +123,11 @@ func (c *call) candidates(r ledger.Reader, keyHolder *ledger.Effect) (found []*l
 			add(r.NeedEffect(id))
 		}
 	}
+	for _, id := range c.engine.claims.unrecordedEffects() { // outside a run, such an effect may have left its group
+		if e, failure := r.Effect(id); failure != nil || e != nil && e.Group == c.similarity.group {
+			add(e, failure)
+		}
+	}
 	return found, err
 }
 
@@ -207,7 +212,7 @@ func (c *call) matchWithApprovalRequest(r ledger.Reader, v *verdict, m match) (m
 // signOfRetry remembers a lost answer for the rest of the call, since another retry may fetch that answer meanwhile.
 func (c *call) signOfRetry(r ledger.Reader, e *ledger.Effect) (sign, error) {
 	state := claimActive
-	if e.State == lifecycle.Sending || c.engine.claims.isUnrecorded(e.Send.Claim) { // a write that reported failure may have been made
+	if e.State == lifecycle.Sending {
 		var err error
 		state, err = c.engine.claims.state(r, e.Send.Claim)
 		if err != nil {
@@ -217,7 +222,7 @@ func (c *call) signOfRetry(r ledger.Reader, e *ledger.Effect) (sign, error) {
 	switch {
 	case slices.Contains(c.foundLost, e.ID):
 		return lostAnswer, nil
-	case e.IsLost(), state != claimActive && state != claimRemote, e.State == lifecycle.Sending && c.engine.callers.hasHungUp(e.ID):
+	case e.IsLost(), slices.Contains(c.engine.claims.unrecordedEffects(), e.ID), state != claimActive && state != claimRemote, e.State == lifecycle.Sending && c.engine.callers.hasHungUp(e.ID):
 		c.foundLost = append(c.foundLost, e.ID)
 		return lostAnswer, nil
 	case c.Attempt != "" && e.NamesAttempt() && !e.GivenToAttempt(c.receipt):

@@ -15,6 +15,18 @@ groups:
         annotations:
           summary: An undo or a deferred send has failed, and waits for a person.
           description: Run `sidecar runs list --state stuck`.
+      - alert: SidecarEffectContradicted
+        expr: max(sidecar_effects{state="contradicted"}) > 0
+        labels: {severity: page}
+        annotations:
+          summary: A late answer contradicts what was decided about an effect.
+          description: Run `sidecar effects list --state contradicted`.
+      - alert: SidecarRunIdle
+        expr: max(sidecar_runs{state="idle"}) > 0
+        labels: {severity: ticket}
+        annotations:
+          summary: An open run has been idle for an hour, and has something to send or to undo.
+          description: Run `sidecar runs list --state idle`.
       - alert: SidecarLedgerDown
         expr: sidecar_ledger_up == 0 or sum by (instance) (rate(sidecar_calls_total{code="ledger-unavailable"}[2m])) > 0
         for: 2m
