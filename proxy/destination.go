@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"encoding/base64"
 	"net"
 	"slices"
 	"strings"
@@ -11,7 +12,12 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-const controlPrefix = "/_sidecar"
+const (
+	controlPrefix = "/_sidecar"
+	// launchPrefix is followed by a proxy user name in base64url, which a call by base URL has no other place for.
+	// `sidecar run` puts both in SIDECAR_URL.
+	launchPrefix = controlPrefix + "/launch"
+)
 
 // destination is where a request is going: to the sidecar itself, or to an origin.
 type destination struct {
@@ -31,6 +37,14 @@ type destination struct {
 
 // locate finds the destination. The code after it need not know how the request reached the sidecar.
 func (x *exchange) locate() error {
+	err := x.findDestination()
+	if err == nil {
+		x.noteOwnRun()
+	}
+	return err
+}
+
+func (x *exchange) findDestination() error {
 	target, in := x.target, x.conn.entrance
 	switch {
 	case x.probe:
@@ -49,6 +63,8 @@ func (x *exchange) locate() error {
 		x.setDirectDestination(u.Origin, u.Host, target)
 	case in.upstream != "":
 		return x.locateAtOwnAddress(in.upstream, target)
+	case strings.HasPrefix(target, launchPrefix+"/"):
+		return x.locateByName(target)
 	default:
 		u := x.upstreamByHost(false, target)
 		if u == nil {
@@ -151,13 +167,22 @@ func (x *exchange) locateByName(target string) error {
 	if err := x.refuseWebPages(); err != nil {
 		return err
 	}
+	var launch string
+	if rest, launched := strings.CutPrefix(target, launchPrefix+"/"); launched {
+		encoded, rest := wire.CutSegment(rest)
+		user, err := base64.RawURLEncoding.DecodeString(encoded)
+		if err != nil || wire.ParseProxyUser(string(user)).Launch == "" {
+			return problem.New(problem.BadRequest, "The path names no launch. Use SIDECAR_URL as `sidecar run` has set it, followed by a slash and the upstream's name.")
+		}
+		x.user, launch, target = string(user), launchPrefix+"/"+encoded, withLeadingSlash(rest)
+	}
 	first := firstSegment(target)
 	if first == controlPrefix {
 		x.control = target
 		return nil
 	}
 	name := wire.Unescape(first[1:])
-	return x.locateUnderUpstream(name, "/"+name, target[len(first):])
+	return x.locateUnderUpstream(name, launch+"/"+name, target[len(first):])
 }
 
 // locateUnderUpstream appends rest to the named upstream's URL.

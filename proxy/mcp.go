@@ -140,6 +140,7 @@ func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
 	if err != nil {
 		return m.NameMetaIn(err)
 	}
+	x.server.stats.addOwnRun(x.user, at)
 	call, err := policy.Choose(x.candidates, at)
 	if err != nil {
 		return err

@@ -2,10 +2,13 @@ package proxy
 
 import (
 	"cmp"
+	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -24,6 +27,7 @@ const (
 	maxUsers      = 1024
 	maxNames      = 256 // for each user; further hosts are counted under one name
 	maxNameLength = 260
+	maxOwnRuns    = 4096 // for each user
 )
 
 // callLabels is what calls are counted by. Name is the route's name, or else the host.
@@ -59,6 +63,10 @@ type userStats struct {
 	// inFlight is the number of guarded calls that have not been counted yet. Their clients may have left.
 	inFlight int
 	lastUsed int64
+	// ownRuns are the runs that a launched program has named in a write, and has not ended or left open on purpose since.
+	ownRuns map[string]bool
+	// tooManyRuns is true once ownRuns has had to leave one out.
+	tooManyRuns bool
 }
 
 func (s *callStats) forUser(user string) *userStats {
@@ -68,7 +76,7 @@ func (s *callStats) forUser(user string) *userStats {
 		if len(s.users) >= maxUsers {
 			s.evict()
 		}
-		u = &userStats{counts: map[callLabels]int{}}
+		u = &userStats{counts: map[callLabels]int{}, ownRuns: map[string]bool{}}
 		s.users[strings.Clone(user)] = u
 	}
 	s.clock++
@@ -137,5 +145,49 @@ func (s *callStats) list(user string) any {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Outcome, b.Outcome), cmp.Compare(a.Code, b.Code), cmp.Compare(a.Would, b.Would),
 			cmp.Compare(a.Profiled, b.Profiled), cmp.Compare(a.DuplicateOf, b.DuplicateOf))
 	})
-	return map[string]any{"calls": counts, "under_way": s.forUser(user).inFlight}
+	u := s.forUser(user)
+	tally := map[string]any{"calls": counts, "under_way": u.inFlight}
+	if len(u.ownRuns) > 0 || u.tooManyRuns {
+		tally["own_runs"], tally["too_many_runs"] = slices.Sorted(maps.Keys(u.ownRuns)), u.tooManyRuns
+	}
+	return tally
+}
+
+// noteOwnRun keeps track of the runs that a launched program is working in, which `sidecar run` may have to abort.
+func (x *exchange) noteOwnRun() {
+	if !wire.ParseProxyUser(x.user).HasRun {
+		return
+	}
+	if rest, aboutRun := strings.CutPrefix(x.control, controlPrefix+"/runs/"); aboutRun {
+		run, rest := wire.CutSegment(rest)
+		path, query, _ := strings.Cut(rest, "?")
+		if query == "left_open=true" || x.method == http.MethodPost && (path == "/commit" || path == "/abort") {
+			x.server.stats.removeOwnRun(x.user, wire.Unescape(run))
+		}
+	} else if len(x.upstreams) > 0 && x.upstreams[0].Tools == nil && !wire.IsRead(x.method) {
+		at, _ := dedupe.PositionOf(x.header, x.user) // a malformed position names no run
+		x.server.stats.addOwnRun(x.user, at)
+	}
+}
+
+// addOwnRun leaves out a chat, whose earlier turns are no part of the program's failure.
+func (s *callStats) addOwnRun(user string, at wire.Position) {
+	launch := wire.ParseProxyUser(user)
+	if launch.Launch == "" || !launch.HasRun || at.Run == "" || at.Run == launch.Run || at.Turn != "" {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	u := s.forUser(user)
+	if len(u.ownRuns) < maxOwnRuns {
+		u.ownRuns[strings.Clone(at.Run)] = true
+	} else if !u.ownRuns[at.Run] {
+		u.tooManyRuns = true
+	}
+}
+
+func (s *callStats) removeOwnRun(user, run string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.forUser(user).ownRuns, run)
 }

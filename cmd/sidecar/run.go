@@ -15,7 +15,8 @@ func runCommand() *cobra.Command {
 		Short: "Run a program with its calls going through the sidecar",
 		Long: "Run a program with its proxy and certificate variables set, and end with an account of its calls.\n" +
 			"It uses the config's sidecar if that is up, and otherwise starts one for as long as it is needed.\n" +
-			"It exits with the program's status, or with 125 if it failed itself.",
+			"With --undo-on-failure, it continues the last launch of the same command in this folder if that failed and left effects standing.\n" +
+			"It exits with the program's status, or with 125 if it failed itself or could not commit.",
 		Example: "  sidecar run -- python agent.py\n  sidecar run --run trip-42 --undo-on-failure -- python agent.py",
 	}
 	configFlags(cmd)
@@ -23,6 +24,7 @@ func runCommand() *cobra.Command {
 	cmd.Flags().SetInterspersed(false) // the program's flags are its own
 	cmd.Flags().StringVar(&job.Run, "run", "", "the id of the run that the program's calls belong to")
 	cmd.Flags().BoolVar(&job.UndoOnFailure, "undo-on-failure", false, "abort the run if the program fails, and commit it if it succeeds")
+	cmd.Flags().BoolVar(&job.New, "new", false, "with --undo-on-failure, begin anew even if the last launch of this command failed")
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return run.Failed(err) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) == 0 {
@@ -30,6 +32,9 @@ func runCommand() *cobra.Command {
 		}
 		if err := run.CheckRunID(job.Run); err != nil && cmd.Flag("run").Changed {
 			return run.Failed(err)
+		}
+		if job.New && (job.Run != "" || !job.UndoOnFailure) {
+			return run.Failed(errors.New("--new needs --undo-on-failure, and cannot go with --run"))
 		}
 		job.Command, job.Messages = args, cmd.ErrOrStderr()
 		job.Source, err = loadSource(cmd)

@@ -2,6 +2,7 @@ package run
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -30,4 +31,34 @@ func (a CallReport) possibleDuplicates() (lines []string) {
 	}
 	return append(lines, "For a retry, that is as it should be. With `sidecar serve` up, `sidecar effects show EFFECT` compares the calls. "+
 		"If a second effect is meant, run `sidecar effects repeat EFFECT`, and make the call again.")
+}
+
+// repeatAdvice names the settings for calls that are meant to repeat, if some of the program's calls look like such.
+func (a CallReport) repeatAdvice() []string {
+	sent, replayed, routes := map[string]bool{}, map[string]int{}, map[string]bool{}
+	for _, c := range slices.Concat(a.Calls, a.Unnamed) {
+		switch {
+		case c.Code == string(problem.PossibleDuplicate):
+			routes[c.Name] = true
+		case c.Outcome == "executed":
+			sent[c.Name] = true
+		case c.Outcome == "replayed":
+			replayed[c.Name] += c.Count
+		}
+	}
+	for _, e := range a.earlier { // a launch that continues another is expected to replay each of its effects once
+		if stands(e) {
+			replayed[e.Route]--
+		}
+	}
+	for route := range sent {
+		if replayed[route] > 0 {
+			routes[route] = true
+		}
+	}
+	if len(routes) == 0 {
+		return nil
+	}
+	return []string{fmt.Sprintf("If the calls on %s are meant to repeat, set `key: none` on the route for heartbeats or polling, "+
+		"`key: derived` for metrics, or `read: true` for a read by POST. See docs/run.md.", JoinFirst(slices.Sorted(maps.Keys(routes))))}
 }

@@ -1,9 +1,11 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -21,94 +23,84 @@ import (
 const (
 	pollInterval = 50 * time.Millisecond
 	maxListed    = 10
+	// requestWait is the `wait` of one request. It is short, since Ctrl-C takes effect only between two requests.
+	requestWait = 3 * time.Second
+	lookupWait  = 30 * time.Second
 )
-
-func (s *session) warnIfClosed(ctx context.Context) {
-	if s.Run == "" {
-		return
-	}
-	if run, err := s.sidecar.Run(ctx, s.Run); err == nil && run.State != lifecycle.LabelOpen {
-		s.printf("The run %s is already %s, so new effects in it will be refused. To start afresh, give another --run.", s.quotedRun(), run.State)
-	}
-}
 
 // endRun commits or aborts the run if UndoOnFailure is set. It also waits for an abort that the program itself requested.
 func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	if s.Run == "" {
 		return nil
 	}
-	if s.UndoOnFailure {
-		verb := "commit"
-		if status != 0 {
-			verb = "abort"
-		}
-		err := s.commitOrAbort(ctx, waitCtx, verb)
-		if client.IsRefusal(err, problem.RunClosed) {
-			s.printf("The run %s was closed before, and it is too late to %s it.", s.quotedRun(), verb)
-		} else if err != nil {
-			if status == 0 {
-				status = statusFailed
-			}
-			return &Exit{Status: status, Err: errors.New(terminal.Safe(fmt.Sprintf("the run is still open: %v. With a sidecar up, run: sidecar runs %s %s", err, verb, s.quotedRun())))}
-		}
+	var err error
+	verb := "commit"
+	if s.UndoOnFailure && status == 0 {
+		err = s.commit(ctx, waitCtx)
+	} else if s.UndoOnFailure {
+		verb = "abort"
+		_, err = s.sidecar.EndRun(ctx, s.Run, verb)
 	}
-	run, err := s.sidecar.Run(ctx, s.Run)
-	if err == nil && run.Pending() {
-		s.printf("The run %s is %s. Waiting for that to end.", s.quotedRun(), run.State)
+	failed := func(format string, args ...any) error {
+		return &Exit{Status: cmp.Or(status, statusFailed), Err: errors.New(terminal.Safe(fmt.Sprintf(format, args...)))}
 	}
-	for err == nil && run.Pending() && waitToPoll(waitCtx) {
-		run, err = s.sidecar.Run(ctx, s.Run)
+	incomplete, closed := client.IsRefusal(err, problem.RunIncomplete), client.IsRefusal(err, problem.RunClosed)
+	if err != nil && !incomplete && !closed {
+		return failed("the run is still open: %v. With a sidecar up, run: sidecar runs %s %s", err, verb, s.quotedRun())
+	}
+	run := s.awaitAndReport(ctx, waitCtx, s.Run)
+	if run.State == lifecycle.LabelUndone && !leavesEffects(run) && s.launch != nil && s.launch.follows == "" {
+		s.launch.remove()
 	}
 	switch {
-	case client.IsRefusal(err, problem.NotFound): // the run has no effect yet
-	case err != nil:
-		s.printf("How the run ended is not known: %v. With a sidecar up, run: sidecar runs show %s", err, s.quotedRun())
-	default:
-		s.reportRun(run)
+	case incomplete:
+		s.printEffects("Incomplete", linesOf(problem.From(err).Calls))
+		return failed("the run was not committed, because it is incomplete. To finish it, run the program again with --run %[1]s. "+
+			"Or, with a sidecar up, run `sidecar runs abort %[1]s`, or `sidecar runs commit %[1]s --partial` to take it as it is", s.quotedRun())
+	case closed:
+		return failed("the run %s was closed before, and it is too late to %s it", s.quotedRun(), verb)
 	}
 	return nil
 }
 
-func (s *session) reportRun(run compensation.Report) {
-	undone, routes := 0, map[string]string{}
-	for _, e := range run.Effects {
-		routes[e.ID] = e.Route
-		if e.State == lifecycle.LabelUndone {
-			undone++
-		}
+// awaitAndReport waits for a run's undos or deferred effects, and says how the run stands. It returns a zero report if it has none.
+func (s *session) awaitAndReport(ctx, waitCtx context.Context, id string) compensation.Report {
+	run, err := s.sidecar.Run(ctx, id)
+	if err == nil && run.Pending() {
+		s.printf("The run %s is %s. Waiting for that to end.", shellQuote(id), run.State)
+	}
+	for err == nil && run.Pending() && waitToPoll(waitCtx) {
+		run, err = s.sidecar.Run(ctx, id)
 	}
 	switch {
-	case run.State == lifecycle.LabelCommitting:
-		s.printf("The run %s is still committing%s. That goes on whenever a sidecar is up.", s.quotedRun(), deferredSent(run))
-	case run.State == lifecycle.LabelStuck && !run.Aborted:
-		s.printf("The commit of run %s is STUCK and needs a person%s: %s", s.quotedRun(), deferredSent(run), run.Reason)
-	case run.Pending():
-		s.printf("The run %s is still %s, with %s undone so far. That goes on whenever a sidecar is up.", s.quotedRun(), run.State, plural(undone, "effect"))
-	case run.State == lifecycle.LabelStuck:
-		s.printf("The run %s is STUCK and needs a person, with %s undone so far.", s.quotedRun(), plural(undone, "effect"))
-	case run.State == lifecycle.LabelUndone:
-		s.printf("The run %s is aborted: %s undone.", s.quotedRun(), plural(undone, "effect"))
+	case client.IsRefusal(err, problem.NotFound): // the run has no effect yet
+	case err != nil:
+		s.printf("How the run ended is not known: %v. With a sidecar up, run: sidecar runs show %s", err, shellQuote(id))
 	default:
-		s.printf("The run %s is %s%s.", s.quotedRun(), run.State, deferredSent(run))
+		s.reportRun(run)
 	}
-	s.reportUnsent(run)
-	var notUndone []compensation.EffectLine
-	for _, left := range run.NotUndone {
-		notUndone = append(notUndone, compensation.EffectLine{ID: left.Effect, Route: routes[left.Effect], Reason: left.Reason})
-	}
-	s.printEffects("Not undone", notUndone)
-	if run.State == lifecycle.LabelStuck {
-		s.printf("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`.", s.quotedRun())
-	}
+	return run
 }
 
-// printEffects prints the first effects with their reasons, and counts the rest.
-func (s *session) printEffects(title string, effects []compensation.EffectLine) {
-	for _, e := range effects[:min(len(effects), maxListed)] {
-		s.printf("  %s: %s (%s): %s", title, e.Route, e.ID, e.Reason)
+// abortOwnRuns aborts the runs that a failed program had named itself, and was still working in.
+func (s *session) abortOwnRuns(ctx, waitCtx context.Context, tally launchTally, sidecarLost bool) {
+	if sidecarLost || tally.TooManyRuns {
+		s.printf("A run that the program named itself may still be open. With a sidecar up, `sidecar runs list --state open` shows it.")
 	}
-	if more := len(effects) - maxListed; more > 0 {
-		s.printf("  %s: %d more, which `sidecar runs show` lists.", title, more)
+	var aborted []string
+	for _, id := range tally.OwnRuns {
+		run, err := s.sidecar.Run(ctx, id)
+		if client.IsRefusal(err, problem.NotFound) || err == nil && run.State != lifecycle.LabelOpen {
+			continue
+		}
+		if _, err := s.sidecar.EndRun(ctx, id, "abort"); err != nil {
+			s.printf("The program's run %s was not aborted: %v. With a sidecar up, run: sidecar runs abort %[1]s", shellQuote(id), err)
+			continue
+		}
+		aborted = append(aborted, id)
+	}
+	for _, id := range aborted {
+		s.awaitAndReport(ctx, waitCtx, id)
 	}
 }
 
@@ -156,14 +148,26 @@ func shellQuote(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }
 
-// commitOrAbort ends the run as verb says. A commit waits for pending approvals.
-func (s *session) commitOrAbort(ctx, waitCtx context.Context, verb string) error {
-	for announced := false; ; announced = true {
-		_, err := s.sidecar.EndRun(ctx, s.Run, verb)
-		if !client.IsRefusal(err, problem.ApprovalPending) {
+// commit waits for a person's decision, for a call that is being sent, and up to lookupWait for an unknown effect's lookup.
+func (s *session) commit(ctx, waitCtx context.Context) error {
+	var announced bool
+	for began := time.Now(); ; {
+		asked := time.Now()
+		err := s.ask(ctx, http.MethodPost, runPath(s.Run, "commit?wait="+requestWait.String()), nil, nil)
+		switch {
+		case err == nil:
+			s.launch.remove()
+			return nil
+		case client.IsRefusal(err, problem.RunIncomplete):
+			gaveUpEarly := time.Since(asked) < requestWait // nothing can settle it
+			if gaveUpEarly || waitCtx.Err() != nil || time.Since(began) > lookupWait && !s.isSending(ctx) {
+				return err
+			}
+			continue
+		case !client.IsRefusal(err, problem.ApprovalPending):
 			return err
-		}
-		if !announced {
+		case !announced:
+			announced = true
 			s.reportApprovals(ctx)
 		}
 		for range 5 { // poll less often than for an undo, since a person is slower
@@ -174,6 +178,11 @@ func (s *session) commitOrAbort(ctx, waitCtx context.Context, verb string) error
 	}
 }
 
+func (s *session) isSending(ctx context.Context) bool {
+	run, _ := s.sidecar.Run(ctx, s.Run) // on an error the list is empty
+	return slices.ContainsFunc(run.Effects, func(e compensation.EffectLine) bool { return e.State == lifecycle.LabelSending })
+}
+
 func (s *session) reportApprovals(ctx context.Context) {
 	s.printf("The run %s cannot commit until a person decides. Waiting for that; Ctrl-C leaves it open.", s.quotedRun())
 	run, _ := s.sidecar.Run(ctx, s.Run) // on an error the list is empty, and the wait goes on
@@ -181,36 +190,5 @@ func (s *session) reportApprovals(ctx context.Context) {
 	for _, e := range waiting[:min(len(waiting), maxListed)] {
 		s.printf("  Held: %s. See `sidecar effects show %s`.", e.Route, e.ID)
 	}
-	s.printf("Only its own call can use an approval. To have it sent, press Ctrl-C, approve it, and run the program again with --run %s.", s.quotedRun())
-}
-
-// deferredSent returns a clause that counts the run's deferred effects, or "" if it has none.
-func deferredSent(run compensation.Report) string {
-	all, sent := 0, 0
-	for _, e := range run.Effects {
-		if e.Deferred {
-			all++
-		}
-		if e.Deferred && e.State == lifecycle.LabelDone {
-			sent++
-		}
-	}
-	if all == 0 {
-		return ""
-	}
-	return fmt.Sprintf(", with %d of %s sent", sent, plural(all, "deferred effect"))
-}
-
-// reportUnsent lists the calls that were held and have not been sent.
-func (s *session) reportUnsent(run compensation.Report) {
-	var unsent []compensation.EffectLine
-	for _, e := range run.Effects {
-		if e.State == lifecycle.LabelHeld && !e.Deferred && run.State != lifecycle.LabelOpen { // the sidecar is about to drop it
-			e.Reason = "it was still held when its run ended"
-		}
-		if e.State == lifecycle.LabelHeld || e.State == lifecycle.LabelRejected && (e.Deferred || e.Approval != "") {
-			unsent = append(unsent, e)
-		}
-	}
-	s.printEffects("Not sent", unsent)
+	s.printf("Only its own call can use an approval. To have it sent, approve it, and run the program again with --run %s.", s.quotedRun())
 }

@@ -2,6 +2,7 @@ package run
 
 import (
 	"cmp"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"slices"
@@ -42,6 +43,7 @@ func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Env
 	e.set("1", "NODE_USE_ENV_PROXY")
 	e.set("http://"+s.Address, urlVariable)
 	if run := wire.ParseProxyUser(user).Run; run != "" {
+		e.set("http://"+s.Address+"/_sidecar/launch/"+base64.RawURLEncoding.EncodeToString([]byte(user)), urlVariable)
 		e.set(wire.Escape(run), runVariable)
 	} else if outer := os.Getenv(runVariable); outer != "" {
 		e.notef("This program's calls are not in the surrounding run. To put them there, add --run %s.", shellQuote(wire.Unescape(outer)))

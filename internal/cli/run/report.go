@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -32,6 +33,9 @@ type CallReport struct {
 	SidecarLost bool
 	InRun       bool
 	Bundle      string
+
+	// earlier are the effects that the run had before the program started.
+	earlier []compensation.EffectLine
 }
 
 // subtractCounts removes the calls that were counted before, such as those of an earlier program in the same run.
@@ -76,11 +80,11 @@ func (a CallReport) Lines() (lines []string) {
 	if len(a.Unnamed) > 0 {
 		lines = append(lines, "By base URL, from this program or another: "+Summary(a.Unnamed)+".")
 		if a.InRun {
-			lines = append(lines, "A call by base URL is in the run only if it has the header `Sidecar-Run: $"+runVariable+"`, "+
-				"and one through `sidecar mcp` if that is given "+runVariable+".")
+			lines = append(lines, "Such a call is in the run only if its URL begins with all of $"+urlVariable+", or it has the header `Sidecar-Run: $"+runVariable+"`. "+
+				"Give `sidecar mcp` "+urlVariable+" too.")
 		}
 	}
-	lines = slices.Concat(lines, a.unmatchedWrites(), a.possibleDuplicates())
+	lines = slices.Concat(lines, a.unmatchedWrites(), a.possibleDuplicates(), a.repeatAdvice())
 	if a.InFlight > 0 {
 		lines = append(lines, plural(a.InFlight, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
 	}
@@ -88,7 +92,8 @@ func (a CallReport) Lines() (lines []string) {
 		lines = append(lines, "This is observe mode. Enforce mode would have had: "+would+".")
 	}
 	if slices.ContainsFunc(slices.Concat(a.Calls, a.Unnamed), isUnknown) {
-		lines = append(lines, "An unknown call may have taken effect, unless a retry has settled it since. With a sidecar up, `sidecar effects list --state unknown` lists those still open.")
+		lines = append(lines, "These numbers count calls, so each retry of one unknown effect counts again. Such an effect may have happened, unless it has been settled since. "+
+			"With a sidecar up, `sidecar effects list --state unknown` lists those still open.")
 	}
 	if hosts := a.Names(Distrusted); len(hosts) > 0 {
 		lines = append(lines, fmt.Sprintf("A client broke off TLS with %s, most likely because it does not trust the sidecar's CA. "+
@@ -125,6 +130,8 @@ func Summary(counts []client.Count) string {
 			addToGroup(guarded, "not sent", c.Count, "")
 		case c.Kind == Guarded && (c.Outcome == "executed" || c.Outcome == ""):
 			addToGroup(guarded, "sent", c.Count, "")
+		case c.Kind == Guarded && isUnknown(c):
+			addToGroup(guarded, "answered as unknown", c.Count, "")
 		case c.Kind == Guarded:
 			addToGroup(guarded, c.Outcome, c.Count, "")
 		default:

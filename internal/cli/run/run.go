@@ -7,9 +7,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"strings"
 	"unicode/utf8"
 
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
@@ -23,6 +25,8 @@ type Job struct {
 	// Run is the id of the run that its calls belong to, if any.
 	Run           string
 	UndoOnFailure bool
+	// New begins a new run, whatever the last launch of the command has left.
+	New bool
 	// Messages receives the sidecar's own messages. The program's output does not go there.
 	Messages io.Writer
 	// Quiet suppresses the call report, for a caller that prints its own.
@@ -58,6 +62,10 @@ type session struct {
 	Job
 	sidecar *autostart.Lease
 	user    string
+	// launch is nil unless a later launch may continue this one.
+	launch *launchRecord
+	// earlier is the run as it was before the program started.
+	earlier compensation.Report
 }
 
 // Run runs the job to its end. A program that fails is reported in the result, and not as an error.
@@ -67,12 +75,16 @@ func Run(ctx context.Context, job Job) (result Result, err error) {
 		return result, err
 	}
 	s := &session{Job: job}
-	s.chooseProxyUser()
 	s.sidecar, err = autostart.Join(ctx, job.Source)
 	if err != nil {
 		return result, err
 	}
-	before, err := s.runProgram(ctx, program, &result)
+	var before tallies
+	err = s.chooseRun(ctx)
+	defer s.launch.release()
+	if err == nil {
+		before, err = s.runProgram(ctx, program, &result)
+	}
 	waitCtx, done := program.untilInterrupt(ctx)
 	defer done()
 	if err == nil {
@@ -86,16 +98,10 @@ func Run(ctx context.Context, job Job) (result Result, err error) {
 	return result, err
 }
 
-// chooseProxyUser sets the proxy user name. The sidecar reads the run and the attempt from that name, and counts the calls by it.
-func (s *session) chooseProxyUser() {
-	random := strings.ToLower(rand.Text()[:16])
-	if s.UndoOnFailure && s.Run == "" {
-		s.Run = random
-	}
-	s.user = wire.LaunchUser(random, s.Run)
-}
+func randomID() string { return strings.ToLower(rand.Text()[:16]) }
 
 func (s *session) runProgram(ctx context.Context, p *program, result *Result) (before tallies, err error) {
+	s.user = wire.LaunchUser(randomID(), s.Run) // the sidecar reads the attempt and the run from it, and counts the calls by it
 	env, err := NewEnvironment(s.Source.Config, s.sidecar.Sidecar, s.user)
 	if err != nil {
 		return before, err
@@ -110,8 +116,8 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	if s.sidecar.Tape {
 		s.printf("The sidecar is playing a tape, so no call is sent.")
 	}
-	s.warnIfClosed(ctx)
-	result.Report = CallReport{Bundle: env.Bundle, InRun: s.Run != ""}
+	s.readEarlier(ctx)
+	result.Report = CallReport{Bundle: env.Bundle, InRun: s.Run != "", earlier: s.earlier.Effects}
 	result.Exit, err = p.run(env.Variables, func(pid int) {
 		if s.Started != nil {
 			s.Started(pid, s.sidecar.Sidecar)
@@ -142,18 +148,22 @@ func (s *session) finish(ctx, waitCtx context.Context, before tallies, result *R
 	if result.Report.needsLog() && s.sidecar.Log != "" {
 		s.printf("The sidecar's log is %s.", s.sidecar.Log)
 	}
-	if err := s.endRun(ctx, waitCtx, result.Exit.Status); err != nil {
-		return err
+	if s.UndoOnFailure && result.Exit.Status != 0 {
+		s.abortOwnRuns(ctx, waitCtx, after.named, result.Report.SidecarLost)
 	}
+	err = s.endRun(ctx, waitCtx, result.Exit.Status)
 	s.awaitOtherRuns(waitCtx)
-	return nil
+	return err
 }
 
 // tallies are the counts under the program's proxy user name, and under none.
-type tallies struct{ named, unnamed client.Tally }
+type tallies struct {
+	named   launchTally
+	unnamed client.Tally
+}
 
 func (s *session) tallies(ctx context.Context) (t tallies, err error) {
-	t.named, err = s.sidecar.Tally(ctx, s.user)
+	err = s.ask(ctx, http.MethodGet, "tally?user="+wire.Escape(s.user), nil, &t.named)
 	if err == nil {
 		t.unnamed, err = s.sidecar.Tally(ctx, "")
 	}
