@@ -32,9 +32,10 @@ type call struct {
 	guards
 	engine *Engine
 	span   *tracing.Span
-	// sender and hungUp are as in Caller.
-	sender upstream.Sender
-	hungUp func() bool
+	// sender, hungUp and continues are as in Caller.
+	continues func(*wire.Response) bool
+	sender    upstream.Sender
+	hungUp    func() bool
 	// Retention is checked against arrived, so that an effect cannot expire while the call waits for it.
 	arrived  time.Time
 	deadline time.Time // the end of its `wait`
@@ -65,6 +66,8 @@ type Caller struct {
 	Sender upstream.Sender
 	// HungUp reports whether the caller has stopped waiting. It must not block, and any task may call it.
 	HungUp func() bool
+	// Continues reports whether the call brings what a paused effect asked for in this answer.
+	Continues func(question *wire.Response) bool
 }
 
 func (c *call) hasHungUp() bool {
@@ -87,7 +90,7 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	if err != nil {
 		return (&call{Call: matched, engine: e}).noteFailure(Refusal(err))
 	}
-	c.span, c.sender, c.hungUp = caller.Span, caller.Sender, caller.HungUp
+	c.span, c.sender, c.hungUp, c.continues = caller.Span, caller.Sender, caller.HungUp, caller.Continues
 	roundBegan := c.arrived // all earlier rounds were spent waiting
 	defer func() {
 		result.Waited += roundBegan.Sub(c.arrived)

@@ -176,7 +176,7 @@ func isStreamed(route *policy.Route, answer *upstream.Answer) bool {
 // classify gives what the caller is told of an answer, and what is recorded.
 func (s *send) classify(response *wire.Response) (Result, lifecycle.FinishSend) {
 	s.bindings.Response = response
-	route, needsInput := s.bindings.Call.Route, s.bindings.AsksForInput()
+	route, needsInput := s.bindings.Call.Route, s.bindings.AsksForInput() || s.bindings.IsPaused()
 	class, reason := s.bindings.Classify()
 	if route.Read && (class != policy.Done || !wire.IsSuccess(response.Status)) {
 		class, reason = policy.Rejected, cmp.Or(reason, "the upstream's answer to a read was not 2xx")
@@ -188,7 +188,8 @@ func (s *send) classify(response *wire.Response) (Result, lifecycle.FinishSend) 
 		result.Outcome, end.Outcome = Executed, lifecycle.Done
 	case policy.Rejected:
 		end.Outcome, end.ReplayedByUpstream = lifecycle.Rejected, s.resend == lifecycle.Deduplicated && route.IsStoredResponse(response)
-		if s.resend == lifecycle.NoResend || end.ReplayedByUpstream {
+		end.Cancelled = s.resend == lifecycle.Continued && s.bindings.IsInputCancelled()
+		if s.resend == lifecycle.NoResend || end.ReplayedByUpstream || end.Cancelled {
 			result.Outcome = Rejected
 		}
 	case policy.Unknown:

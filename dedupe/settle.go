@@ -63,6 +63,12 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 		options.Repeatable, options.RetryUnknown, options.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < routeAtClaim.Defer.Attempts
 	}
 
+	if continues, err := s.continuesPaused(effect); err != nil {
+		return false, err
+	} else if continues {
+		next.why = lifecycle.Continued
+		return s.resendForCaller(next)
+	}
 	why, lookUp := s.Next(&effect.Effect, options)
 	next.why = why
 	switch {
@@ -78,6 +84,22 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 		return true, e.sendDeferred(next, s.Trace)
 	}
 	return true, e.resendForAbort(next, s.Trace)
+}
+
+// continuesPaused reports whether a retry is the follow-up call that a paused effect waits for.
+func (s *Settlement) continuesPaused(effect *ledger.Effect) (bool, error) {
+	c := s.caller
+	if c == nil || c.continues == nil || !effect.Result.NeedsInput || !s.verdict.equal || s.verdict.settleOnly || !s.verdict.runIsOpen() {
+		return false, nil
+	}
+	question, err := ledger.Read(c.engine.Ledger, func(v *ledger.View) (*wire.Response, error) {
+		now, err := v.Effect(effect.ID)
+		if err != nil || now == nil || now.Version != effect.Version {
+			return nil, cmp.Or(err, errChanged)
+		}
+		return v.Response(now, ledger.AnswerBlob)
+	})
+	return question != nil && c.continues(question), err
 }
 
 // SettleOptionsOf gives the ways in which a route can settle an effect with no help from a retry or a commit.

@@ -94,13 +94,16 @@ func (b toolBed) bridge() *exec.Cmd {
 	return cmd
 }
 
+func (b toolBed) transport() mcp.Transport {
+	if b.options == nil {
+		return &mcp.CommandTransport{Command: b.bridge()}
+	}
+	return &mcp.StreamableClientTransport{Endpoint: b.URL("/shop")}
+}
+
 func (b toolBed) connect() *mcp.ClientSession {
 	b.t.Helper()
-	var transport mcp.Transport = &mcp.StreamableClientTransport{Endpoint: b.URL("/shop")}
-	if b.options == nil {
-		transport = &mcp.CommandTransport{Command: b.bridge()}
-	}
-	session, err := b.log.Connect(b.t.Context(), transport, b.revision)
+	session, err := b.log.Connect(b.t.Context(), b.transport(), b.revision)
 	startMust(b.t, err)
 	b.t.Cleanup(func() { _ = session.Close() })
 	return session
@@ -160,7 +163,7 @@ func TestAToolCallHappensOnceAndIsUndone(t *testing.T) {
 		b.order(second, "ink", "refused key-reused", "key", "k")
 		b.call(second, "find_order", `{"item":"pen"}`, "")
 		b.undone()
-		if text := toolText(b.order(second, "book", "refused run-closed")); !strings.Contains(text, "Start a new run") {
+		if text := toolText(b.order(second, "book", "refused run-closed")); !strings.Contains(text, "restart the run") {
 			t.Errorf("the model is told %q", text)
 		}
 		b.did("order book", "order book", "order pen", "cancel 3", "cancel 2", "cancel 1")

@@ -125,7 +125,11 @@ func TestWhatAServerAnswersDecidesAToolCall(t *testing.T) {
 				t.Fatalf("got %+v, want %s", first, c.first)
 			}
 			retry := s.Call("POST", "/api/", toolCall(`"two"`, `,"arguments":{"b":2.0,"a":1}`), "Mcp-Session-Id", "two", "Sidecar-Run", "r")
-			if sends := len(api.Seen("")); retry.Outcome() != c.retried || (sends == 2) != (c.retried == "rejected") {
+			sends := 0
+			for _, seen := range api.Seen("") { // the sidecar may also ask for the tool's schema
+				sends += strings.Count(seen.Body, "tools/call")
+			}
+			if retry.Outcome() != c.retried || (sends == 2) != (c.retried == "rejected") {
 				t.Fatalf("the retry got %+v after %d sends, want %s", retry, sends, c.retried)
 			}
 			if c.retried != "rejected" && !strings.Contains(retry.Body, `"id":"two"`) || strings.Contains(c.body, "993") && c.retried == "replayed" && !strings.Contains(retry.Body, "9007199254740993") {

@@ -51,6 +51,9 @@ func runAgentStep(step string, input *bufio.Reader) {
 		runAgentCall(verb, os.ExpandEnv(rest))
 	case "send":
 		runAgentSend(strings.SplitN(rest, " ", 4))
+	case "header":
+		name, value, _ := strings.Cut(rest, " ")
+		runAgentHeader.Set(name, value)
 	case "env":
 		fmt.Println(strings.Join(os.Environ(), "\n"))
 	case "pause":
@@ -69,21 +72,29 @@ func runAgentStep(step string, input *bufio.Reader) {
 	case "distrust":
 		http.DefaultTransport.(*http.Transport).TLSClientConfig = &tls.Config{RootCAs: x509.NewCertPool()}
 	case "exit":
-		status, _ := strconv.Atoi(rest)
+		status, _ := strconv.Atoi(os.ExpandEnv(rest))
 		os.Exit(status)
 	default:
 		panic(step)
 	}
 }
 
+// runAgentHeader goes with each later GET and POST.
+var runAgentHeader = http.Header{}
+
 func runAgentCall(method, target string) {
-	send := http.Get
+	var body io.Reader
+	header := runAgentHeader.Clone()
 	if method == "POST" {
-		send = func(target string) (*http.Response, error) {
-			return http.Post(target, "application/json", strings.NewReader(`{"amount":5}`))
-		}
+		body = strings.NewReader(`{"amount":5}`)
+		header.Set("Content-Type", "application/json")
 	}
-	runAgentPrint(send(target)) //nolint:bodyclose // it closes the body
+	request, err := http.NewRequest(method, target, body)
+	if err != nil {
+		panic(err)
+	}
+	request.Header = header
+	runAgentPrint(http.DefaultClient.Do(request)) //nolint:bodyclose // it closes the body
 }
 
 // runAgentSend takes a method, a URL, an idempotency key or "-" for none, and a JSON body.

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"net/http"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -26,7 +27,7 @@ const runMail = "POST https://" + runHost + "/mails"
 func TestRunSaysWhatBecameOfDeferredEffects(t *testing.T) {
 	t.Parallel()
 	api, s := runGuarded(t, sagaScript{"POST": {sagaSays(http.StatusTooManyRequests, `{}`), testbed.Created, sagaSays(http.StatusUnauthorized, `{}`)}})
-	runBegin(t, s, runWith("--run", "a"), runMail).ends(runSuccess).said("1 deferred", "is open, with 0 of 1 deferred effect sent", "Not sent: mail .*until its run commits")
+	runBegin(t, s, runWith("--run", "a"), runMail).ends(runSuccess).said("1 deferred", "is open, with 0 of 1 deferred effect sent", "Waiting: mail .*until its run commits", "sidecar runs commit a")
 	runBegin(t, s, runWith("--run", "a", "--undo-on-failure"), "exit 1").ends("exit status 1").said("is aborted", "Not sent: mail .*aborted")
 	api.Saw(t)
 	runBegin(t, s, runWith("--undo-on-failure"), runMail, runMail).ends(runSuccess).said("2 deferred", "is committed, with 1 of 1 deferred effect sent")
@@ -55,6 +56,19 @@ func TestRunWaitsWithItsCommitForAnApproval(t *testing.T) {
 
 	p = waiting("b")
 	approvalJudge(t, s, s.Run("b").Effects[1].ID, "deny")
-	p.ends(runSuccess).said("is committed, with 1 of 1", "Not sent: charge .*denied: as agreed")
-	api.Saw(t, "POST /charges", "POST /mails", "POST /mails")
+	p.ends("exit status 125").said("is open, with 0 of 1", "Incomplete: charge .*denied: as agreed", "--partial")
+	api.Saw(t, "POST /charges", "POST /mails")
+}
+
+func TestRunDoesNotCommitPastACallThatWasApprovedAndNotSent(t *testing.T) {
+	t.Parallel()
+	api, s := runGuarded(t, nil)
+	s.Serve()
+	p := runBegin(t, s, runWith("--undo-on-failure"), runMail, runCharge)
+	testbed.Eventually(t, "it waits", func() bool { return strings.Contains(p.read("err"), "again with --run ") })
+	approvalJudge(t, s, regexp.MustCompile(`effects show (\w+)`).FindStringSubmatch(p.read("err"))[1], "approve")
+	p.ends("exit status 125").said("Incomplete: charge", "was not committed")
+	api.Saw(t)
+	runBegin(t, s, runWith("--undo-on-failure"), runMail, runCharge).ends(runSuccess).said("This continues the run", "is committed, with 1 of 1")
+	api.Saw(t, "POST /charges", "POST /mails")
 }

@@ -23,7 +23,7 @@ func TestAnUnmodifiedGoProgramChargesOnceOverHTTPS(t *testing.T) {
 	api, s := runShop(t, testbed.Created)
 	runBegin(t, s, runWith(), runCharge, runCharge, runCharge, "GET https://"+runHost+"/charges", "POST https://"+runHost+"/notes").ends(runSuccess).
 		printed(`^201 \[executed\] {"id":1}\n201 \[replayed\] {"id":1}\n201 \[replayed\] {"id":1}\n201 \[\] {"id":2}\n201 \[\] {"id":3}\n$`).
-		said(`^sidecar: 1 sent, 2 replayed; 1 write passed unguarded \(api.shop.test\); 1 read passed \(api.shop.test\).\n$`)
+		said(`^sidecar: 1 sent, 2 replayed; 1 write passed unguarded \(api.shop.test\); 1 read passed \(api.shop.test\).\nsidecar: If the calls on charge are meant to repeat[^\n]*key: none[^\n]*key: derived[^\n]*read: true[^\n]*\n$`)
 	runBegin(t, s, runWith(), runCharge).ends(runSuccess).printed(`replayed`).said(`^sidecar: 1 replayed.\n$`)
 	api.Saw(t, "POST /charges", "GET /charges", "POST /notes")
 }
@@ -136,7 +136,7 @@ func TestProgramsThatRunTogetherShareASidecarWhichEndsWithTheLast(t *testing.T) 
 	first, second := runBegin(t, s, runWith(), runCharge, "pause"), runBegin(t, s, runWith(), "env", runCharge, "pause", runCharge)
 	second.paused()
 	first.paused().ends(runSuccess).said(`^sidecar: 1 (sent|replayed).\n$`)
-	second.ends(runSuccess).printed(`read 201 \[replayed\]`).said(`^sidecar: (1 sent, 1|2) replayed.\n$`)
+	second.ends(runSuccess).printed(`read 201 \[replayed\]`).said(`^sidecar: (1 sent, 1 replayed.\nsidecar: If the calls[^\n]*|2 replayed.)\n$`)
 	api.Saw(t, "POST /charges")
 	log, err := os.ReadFile(filepath.Join(s.DataDir(), "run", "serve.log"))
 	if err != nil || strings.Count(string(log), `"msg":"ready"`) != 1 || strings.Count(string(log), `"msg":"stopped"`) != 1 {

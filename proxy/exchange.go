@@ -154,7 +154,7 @@ func (x *exchange) serve() error {
 	case x.call != nil && x.policy.Observe:
 		return x.observe()
 	case x.call != nil:
-		if result := x.callEngine(nil); !result.Pass {
+		if result := x.callEngine(dedupe.Caller{}); !result.Pass {
 			x.respond(result)
 			return nil
 		}
@@ -194,8 +194,7 @@ func (x *exchange) match() error {
 }
 
 // callEngine hands the call to the engine. Only now does it count against maxCalls, so a slow upload takes no slot.
-// sender may be nil.
-func (x *exchange) callEngine(sender upstream.Sender) dedupe.Result {
+func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)
 	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !client.setState(connPinned) {
@@ -204,7 +203,8 @@ func (x *exchange) callEngine(sender upstream.Sender) dedupe.Result {
 	defer client.setState(connActive)
 	s.stats.begin(x.user)
 	x.engineStart = time.Now()
-	return s.engine.Handle(x.call, dedupe.Caller{Span: x.span, Sender: sender, HungUp: client.hasHungUp})
+	caller.Span, caller.HungUp = x.span, client.hasHungUp
+	return s.engine.Handle(x.call, caller)
 }
 
 func (x *exchange) chooseRoute(at wire.Position) (*policy.Call, error) {

@@ -52,6 +52,7 @@ func (x *toolExchange) serve() error {
 	case batch:
 		return x.serveBatch(messages)
 	case messages[0].Tool == "":
+		x.server.Tools.NoteClientMessage(x.up.Tools.Name, x.header, messages[0])
 		return x.pass(passed)
 	}
 	return x.serveCall(messages[0])
@@ -99,7 +100,15 @@ func (x *toolExchange) serveBatch(messages []*mcp.Message) error {
 		if _, err := x.match(m); err != nil || x.call != nil {
 			x.call = nil
 			p := problem.New(problem.BadRequest, "Nothing was sent, because the batch has a call of a guarded tool. Send each call by itself.")
+			if !x.policy.Observe {
+				p = x.noteRefusal(x.runOf(m), p).Problem
+			}
 			return x.refuseMessage(p, http.StatusOK, mcp.RefuseBatch(messages, p))
+		}
+	}
+	for _, m := range messages {
+		if m.Tool != "" {
+			x.noteUnguardedTool(m, unguarded)
 		}
 	}
 	return x.pass(unguarded)
@@ -107,10 +116,7 @@ func (x *toolExchange) serveBatch(messages []*mcp.Message) error {
 
 // match sets x.call, or leaves it nil if no route guards the tool call. kind then says how to count the call.
 func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
-	req := m.Request(x.request)
-	if x.up.Tools.Stdio {
-		req.Header = req.Header.With(wire.HeaderServer, x.header.Get(wire.HeaderServer))
-	}
+	req := x.requestOf(m)
 	x.call, x.candidates = nil, policy.Candidates([]*policy.Upstream{x.up}, req)
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
@@ -121,13 +127,43 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 	if unmatched := x.call == nil || x.call.Route.IsUnmatched(); !unmatched || x.call == nil && !x.up.Deny {
 		return unguarded, nil
 	}
-	cacheKey := sha256.Sum256(fmt.Append(nil, x.up.URL(), x.request.Target, x.header.Get(mcp.HeaderBridge), x.up.CredentialsOf(req)))
-	if x.server.Tools.IsReadOnly(x.upstreamRequest(req), string(cacheKey[:]), m.Tool) {
+	if x.isReadOnly(m) {
 		x.call = nil
 	} else if x.call == nil {
 		return "", problem.New(problem.NoRoute, "No route matches this tool, and upstream %q has `unmatched: deny`. Add a route for it.", x.up.Name)
 	}
 	return passed, nil
+}
+
+func (x *toolExchange) requestOf(m *mcp.Message) *wire.Request {
+	req := m.Request(x.request)
+	if x.up.Tools.Stdio {
+		req.Header = req.Header.With(wire.HeaderServer, x.header.Get(wire.HeaderServer))
+	}
+	return req
+}
+
+func (x *toolExchange) isReadOnly(m *mcp.Message) bool {
+	req := x.requestOf(m)
+	cacheKey := sha256.Sum256(fmt.Append(nil, x.up.URL(), x.request.Target, x.header.Get(mcp.HeaderBridge), x.up.CredentialsOf(req)))
+	return x.server.Tools.IsReadOnly(x.upstreamRequest(req), string(cacheKey[:]), m.Tool)
+}
+
+// runOf is empty if the call names no run, or a malformed one.
+func (x *toolExchange) runOf(m *mcp.Message) string {
+	header, err := m.WithPosition(x.header)
+	if err != nil {
+		return ""
+	}
+	at, _ := dedupe.PositionOf(header, x.user)
+	return at.Run
+}
+
+// noteUnguardedTool lists a call that is about to pass in its run, unless the server marks the tool as read-only.
+func (x *toolExchange) noteUnguardedTool(m *mcp.Message, kind string) {
+	if run := x.runOf(m); kind == unguarded && run != "" && !x.policy.Observe && !x.isReadOnly(m) {
+		x.noteUnguarded(run, wire.MethodTool, x.up.BasePath+"/"+wire.Escape(m.Tool))
+	}
 }
 
 // chooseToolRoute chooses the route, and gives the call its position and its key.

@@ -25,13 +25,14 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 		x.would = new(dedupe.ExplainRefusal(err))
 		return x.pass(unguarded)
 	case err != nil:
-		x.result = dedupe.Refusal(err)
+		x.result = x.noteRefusal(x.runOf(m), err)
 	case x.call == nil:
+		x.noteUnguardedTool(m, kind)
 		return x.pass(kind)
 	case x.policy.Observe:
 		x.observe(caller)
 	default:
-		x.result = x.callEngine(caller)
+		x.result = x.callEngine(dedupe.Caller{Sender: caller, Continues: m.Continues})
 		if x.result.Pass {
 			return x.pass(passed)
 		}

@@ -26,6 +26,7 @@ type server struct {
 	exited          chan struct{}
 	sidecarRequests sync.WaitGroup // lookups and undos in flight
 	calls           pendingCalls
+	questions       questions
 
 	mu sync.Mutex
 	// waiting has the requests, by id, whose responses must not be forwarded to the client.
@@ -40,7 +41,7 @@ type server struct {
 func newServer(in io.Writer, toClient *lineWriter) *server {
 	return &server{
 		in: lineWriter{to: in}, toClient: toClient, startedAt: time.Now(), ready: make(chan struct{}), exited: make(chan struct{}), waiting: map[string]chan []byte{},
-		calls: pendingCalls{cancelled: map[string]bool{}},
+		calls: pendingCalls{cancelled: map[string]bool{}}, questions: questions{calls: map[string]*askedCall{}},
 	}
 }
 
@@ -59,6 +60,7 @@ func (s *server) observeClient(m *mcp.Message) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.hasClient = true
+	s.questions.noteClientMessage(m)
 	switch m.Method {
 	case "server/discover":
 		s.discovery = m
@@ -69,6 +71,7 @@ func (s *server) observeClient(m *mcp.Message) {
 
 // forward writes a line from the client to the server.
 func (s *server) forward(line []byte, first *mcp.Message) {
+	s.questions.begin(first)
 	_, _ = s.in.write(line) // if the server has exited, the bridge stops anyway
 	if first.Method == "notifications/initialized" {
 		s.mu.Lock()
@@ -89,6 +92,7 @@ func (s *server) fromServer(line []byte) {
 func (s *server) intercept(m *mcp.Message) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.questions.noteServerMessage(m)
 	if !m.IsResponse() {
 		if answer := mcp.Decline(m); answer != nil && !s.hasClient {
 			go func() { _, _ = s.in.write(answer) }()
@@ -132,7 +136,9 @@ func (s *server) serveFrame(f mcp.Frame, reply func(mcp.Frame)) {
 		} else if s.calls.isCancelled(messages[0].ID()) {
 			out.Unsent = "its client cancelled it"
 		} else {
+			call := s.questions.begin(messages[0])
 			out.Message, out.Unsent = s.roundTrip(messages[0])
+			out.InputCancelled = call != nil && call.cancelled.Load()
 		}
 		reply(out)
 		return
@@ -148,7 +154,9 @@ func (s *server) serveFrame(f mcp.Frame, reply func(mcp.Frame)) {
 	s.mu.Unlock()
 	out.Unsent = "its server is starting or stopping"
 	if ready {
-		out.Message, out.Unsent = s.roundTrip(mcp.NewRequest(f.Method, f.Message, version))
+		request := mcp.NewRequest(f.Method, f.Message, version)
+		s.questions.begin(request)
+		out.Message, out.Unsent = s.roundTrip(request)
 	}
 	reply(out)
 }

@@ -22,6 +22,7 @@ const (
 	Deduplicated        // the upstream will recognise the request
 	Repeatable          // it is a PUT or a DELETE
 	Blind               // the route has on_unknown: retry, or a person has forced it
+	Continued           // it is paused, and the call brings what the upstream asked for
 )
 
 type SendProgress struct {
@@ -128,6 +129,7 @@ func (s SendAgain) apply(e *Effect, now time.Time) State {
 		Deduplicated: "again under the same key, which the upstream deduplicates",
 		Repeatable:   "again, since its method is safe to repeat",
 		Blind:        "again, since its route or a person said so",
+		Continued:    "again, with the input that the upstream asked for",
 	}
 	return e.beginSend(s.Claim, s.Why, details[s.Why], now)
 }
@@ -139,6 +141,9 @@ func (e *Effect) beginSend(claim Claim, why Resend, detail string, now time.Time
 	return Sending
 }
 
+// inputPatience is how long a paused effect waits for its input before it is looked up in the background.
+const inputPatience = time.Hour
+
 // FinishSend records how the send under way ended.
 type FinishSend struct {
 	// Outcome is Done, Rejected, RejectionStored or Unknown.
@@ -149,6 +154,8 @@ type FinishSend struct {
 	NeedsInput bool
 	// ReplayedByUpstream is true of a rejection that the upstream had stored under the key. It is the result of the earlier sends too.
 	ReplayedByUpstream bool
+	// Cancelled is true of a Continued send that gave the paused call up. Its rejection is that of the earlier sends too.
+	Cancelled bool
 	// Undelivered is true if no caller gets the answer.
 	Undelivered bool
 	// Backoff is for a deferred send.
@@ -158,7 +165,7 @@ type FinishSend struct {
 func (f FinishSend) apply(e *Effect, now time.Time) State {
 	e.Send.EndedAt, e.Result.Status, e.Result.NeedsInput = now, f.Status, f.NeedsInput
 	next := Unknown
-	switch conclusive := e.Send.Resend == NoResend || f.ReplayedByUpstream || failpoint.On("take-a-rejected-resend-for-a-rejected-effect"); {
+	switch conclusive := e.Send.Resend == NoResend || f.ReplayedByUpstream || f.Cancelled || failpoint.On("take-a-rejected-resend-for-a-rejected-effect"); {
 	case f.Outcome == Done:
 		e.finish("", now)
 		e.Result.Undelivered = f.Undelivered && e.callerAwaitsAnswer()
@@ -174,12 +181,16 @@ func (f FinishSend) apply(e *Effect, now time.Time) State {
 			next = Rejected
 		}
 	case f.Outcome.IsRejected():
+		e.Result.NeedsInput = f.NeedsInput || e.Send.Resend == Continued // it can still be continued
 		if e.Send.Resend == Blind {
 			e.Send.Abandoned--
 		}
 		e.becomeUnknown("a second send failed, which says nothing about the first: "+f.Reason, now)
 	default:
 		e.becomeUnknown(f.Reason, now)
+	}
+	if next == Unknown && e.Result.NeedsInput { // a lookup that found its first half would keep it from being finished
+		e.Lookup.Next = now.Add(inputPatience)
 	}
 	if e.Deferral.On {
 		e.Deferral.NotBefore = now.Add(f.Pause)

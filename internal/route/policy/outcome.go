@@ -50,6 +50,9 @@ func (s *Bindings) Classify() (Class, string) {
 	if s.AsksForInput() {
 		return Rejected, answered
 	}
+	if s.IsPaused() {
+		return Unknown, answered
+	}
 	// What a failed call created must be on record for an abort. No abort can follow a call outside a
 	// run or a deferred send, so there the failure is a plain rejection.
 	partial := Rejected

@@ -120,6 +120,10 @@ func (r *Route) describeAnswer(who string, answer *wire.Response) string {
 	switch tool := r.isFromTool(answer); {
 	case tool && answer.Status == wire.StatusInputRequired:
 		return who + " asked for more input"
+	case tool && answer.Status == wire.StatusPaused:
+		return who + " asked for more input and kept a state, so it may have acted"
+	case tool && answer.Status == wire.StatusInputCancelled:
+		return "the user cancelled the tool's request for input"
 	case tool && answer.Status == http.StatusInternalServerError:
 		return who + " answered with an error"
 	}
@@ -129,6 +133,16 @@ func (r *Route) describeAnswer(who string, answer *wire.Response) string {
 // AsksForInput reports whether the tool needs more input before it runs. No `outcome` rule applies to that answer.
 func (s *Bindings) AsksForInput() bool {
 	return s.Call.Route.Upstream.Tools != nil && s.Response.Status == wire.StatusInputRequired
+}
+
+// IsPaused reports whether the tool has begun, and waits for the call that continues it. No `outcome` rule applies to that answer.
+func (s *Bindings) IsPaused() bool {
+	return s.Call.Route.isFromTool(s.Response) && s.Response.Status == wire.StatusPaused
+}
+
+// IsInputCancelled reports whether the tool has ended after its user cancelled its request for input.
+func (s *Bindings) IsInputCancelled() bool {
+	return s.Call.Route.isFromTool(s.Response) && s.Response.Status == wire.StatusInputCancelled
 }
 
 // isFromTool reports whether an answer is a tool's result or error. The sidecar chose the status of such an answer.

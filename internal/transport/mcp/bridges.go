@@ -33,6 +33,8 @@ type Frame struct {
 	Message []byte `json:"message,omitempty"`
 	// Unsent says why the server did not get the request.
 	Unsent string `json:"unsent,omitempty"`
+	// InputCancelled is true if the user cancelled a request for input that the server made for this call.
+	InputCancelled bool `json:"input_cancelled,omitempty"`
 }
 
 // ReadFrames calls take with each frame until the stream ends.
@@ -183,7 +185,7 @@ func replyOf(f Frame) (*reply, error) {
 	if f.Unsent != "" {
 		return nil, &upstream.NotSentError{Err: errors.New(f.Unsent)}
 	} else if m := responseIn(f.Message); m != nil {
-		return &reply{message: m}, nil
+		return &reply{message: m, inputCancelled: f.InputCancelled}, nil
 	}
 	return nil, upstream.ErrNoResponse
 }

@@ -31,6 +31,7 @@ type Caller struct {
 
 // Send takes the arguments and the headers from the engine, which may have marked them.
 func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
+	own := req // for a request of the sidecar's own
 	body := c.Message.outgoing(req.Message.Body)
 	if req.Tools.Stdio {
 		c.last, err = c.Client.Bridges.call(req, c.Bridge, Frame{Message: body})
@@ -41,12 +42,41 @@ func (c *Caller) Send(req upstream.Request) (_ *upstream.Answer, err error) {
 		}
 		header := append(req.Message.Header.Without(isProtocol), c.Carrier.Header.Without(func(name string) bool { return !isProtocol(name) })...)
 		req.Message = &wire.Request{Method: http.MethodPost, Target: wire.WithQuery(c.Carrier.Path(), req.Message.Query()), Header: header, Body: body}
-		c.last, err = c.Client.post(req, c.Relay)
+		c.last, err = c.post(req)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return c.last.answer(), nil
+	return c.last.answerWith(func(status int, result object) int { return c.statusOf(own, status, result) }), nil
+}
+
+// post also watches how the client answers the requests for input that the server makes meanwhile.
+func (c *Caller) post(req upstream.Request) (*reply, error) {
+	watch := c.Client.questions.watch(req.Tools.Name, c.Carrier.Header)
+	r, err := c.Client.post(req, func(header wire.Header, message []byte) {
+		watch.noteServerMessage(message)
+		c.Relay(header, message)
+	})
+	if cancelled := watch.end(); r != nil {
+		r.inputCancelled = cancelled
+	}
+	return r, err
+}
+
+// statusOf revises the status of a tool's reply by what is known of the call.
+func (c *Caller) statusOf(req upstream.Request, status int, result object) int {
+	m := c.Message
+	continued := m.params.get("requestState") != nil
+	ended := status == http.StatusOK || status == http.StatusInternalServerError && result.get("error") == nil && result.get("isError").Kind() == 't'
+	switch {
+	case status == wire.StatusInputRequired && continued:
+		return wire.StatusPaused
+	case ended && (c.last.inputCancelled || m.bringsCancellation()):
+		return wire.StatusInputCancelled
+	case status == http.StatusInternalServerError && !continued && blamesArguments(result) && c.Client.forbidsArguments(req):
+		return http.StatusBadRequest
+	}
+	return status
 }
 
 // Reply returns the server's answer to the last send, or nil if there was none. A result gets mark in its `_meta`.

@@ -34,7 +34,8 @@ type Client struct {
 	Transport upstream.Sender
 	Bridges   Bridges
 
-	readOnly readOnlyCache
+	readOnly  readOnlyCache
+	questions questions
 }
 
 // NewRequest makes a request that the sidecar itself sends. version is "" after a handshake.

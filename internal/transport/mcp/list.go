@@ -69,7 +69,6 @@ func (c *Client) IsReadOnly(req upstream.Request, cacheKey, tool string) bool {
 	known.mu.Lock()
 	defer known.mu.Unlock()
 	if time.Now().After(known.until) {
-		req.Timeout = listTimeout
 		known.tools = c.readOnlyTools(req)
 		known.until = time.Now().Add(listTTL)
 		if known.tools == nil {
@@ -79,14 +78,21 @@ func (c *Client) IsReadOnly(req upstream.Request, cacheKey, tool string) bool {
 	return known.tools[tool]
 }
 
-func (c *Client) readOnlyTools(req upstream.Request) map[string]bool {
+// tools is nil if the server's list cannot be fetched.
+func (c *Client) tools(req upstream.Request) map[string]object {
+	req.Timeout = listTimeout
 	s, err := c.open(req)
 	if err != nil || s.refusal != nil {
 		return nil
 	}
 	defer s.close()
-	tools, err := s.list()
-	if err != nil {
+	tools, _ := s.list()
+	return tools
+}
+
+func (c *Client) readOnlyTools(req upstream.Request) map[string]bool {
+	tools := c.tools(req)
+	if tools == nil {
 		return nil
 	}
 	marked := map[string]bool{}

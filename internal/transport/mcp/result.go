@@ -23,23 +23,31 @@ type reply struct {
 	message *Message
 	// requestID is set if message is nil.
 	requestID string
+	// inputCancelled is true if the user cancelled a request for input that the server made before this reply.
+	inputCancelled bool
 }
 
 // failedBeforeTool is true of the JSON-RPC errors that occur only before a tool runs, and of the error that asks for a retry. No
 // other error qualifies, not even invalid params: a tool that has acted can pass it on from its own request.
 func failedBeforeTool(failure object) bool {
-	const headerMismatch, unsupportedVersion, visitThenRetry = -32020, -32022, -32042
+	const headerMismatch, missingCapability, unsupportedVersion, visitThenRetry = -32020, -32021, -32022, -32042
 	n, _ := strconv.Atoi(string(failure.get("code")))
-	return slices.Contains([]int{parseError, headerMismatch, unsupportedVersion, visitThenRetry}, n)
+	return slices.Contains([]int{parseError, headerMismatch, missingCapability, unsupportedVersion, visitThenRetry}, n)
 }
 
 // answer converts the reply to the engine's form. A tool's reply becomes JSON that always has isError, and text if it
 // failed, for expressions to read. Any other reply may be a gateway's, and must not look like the tool's own failure.
 func (r *reply) answer() *upstream.Answer {
+	return r.answerWith(func(status int, _ object) int { return status })
+}
+
+// answerWith lets revise change the status of a tool's reply.
+func (r *reply) answerWith(revise func(status int, result object) int) *upstream.Answer {
 	status, header, body := r.Status, payload.DecodedHeader(r.Header).With("Content-Type", wire.NotFromTool), r.Body
 	if m := cmp.Or(r.message, r.errorInBody()); m != nil {
 		var result object
 		status, result = resultOf(m)
+		status = revise(status, result)
 		if result.get("isError").Kind() != 't' {
 			result = result.with("isError", []byte("false"))
 		}
@@ -70,6 +78,8 @@ func resultOf(m *Message) (status int, result object) {
 	}
 	result = m.root.child("result")
 	switch kind := textOf(result.get("resultType")); {
+	case kind == "input_required" && result.get("requestState").Kind() == '"':
+		return wire.StatusPaused, result
 	case kind == "input_required":
 		return wire.StatusInputRequired, result
 	case result.get("isError").Kind() == 't':
@@ -127,7 +137,8 @@ func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
 func (m *Message) Answer(stored *wire.Response, mark ResultMeta) []byte {
 	result, isObject := parseObject(stored.Body)
 	wantedTask := result.get("task").Kind() == '{' && m.params.get("task") != nil
-	if result.get("content").Kind() != '[' && result.get("structuredContent") == nil && result.get("resultType") == nil && !wantedTask {
+	unwantedTask := textOf(result.get("resultType")) == "task" && !m.acceptsTasks()
+	if unwantedTask || result.get("content").Kind() != '[' && result.get("structuredContent") == nil && result.get("resultType") == nil && !wantedTask {
 		result = textResult(string(stored.Body), stored.Status >= 400)
 		if isObject && stored.Status < 400 {
 			result = result.with("structuredContent", stored.Body)
@@ -136,4 +147,9 @@ func (m *Message) Answer(stored *wire.Response, mark ResultMeta) []byte {
 		result = result.with("content", jsontext.Value("[]"))
 	}
 	return m.respond(result, mark)
+}
+
+// acceptsTasks reports whether the request declares the tasks extension. No other request may be answered with its tasks.
+func (m *Message) acceptsTasks() bool {
+	return m.meta.child("io.modelcontextprotocol/clientCapabilities").child("extensions").get("io.modelcontextprotocol/tasks").Kind() == '{'
 }

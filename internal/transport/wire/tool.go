@@ -10,6 +10,10 @@ const (
 	MethodTool = "TOOL"
 	// StatusInputRequired is the status of a tool call that has not run, and needs more input first.
 	StatusInputRequired = http.StatusPreconditionRequired
+	// StatusPaused is that of a tool call that has begun, may have acted, and waits for the call that continues it.
+	StatusPaused = http.StatusNotExtended
+	// StatusInputCancelled is that of a tool call that ended after its user had cancelled a request for input.
+	StatusInputCancelled = http.StatusForbidden
 	// NotFromTool is the content type of an answer that came from the HTTP layer, such as a 401 or a gateway's error.
 	NotFromTool = "text/plain"
 	// StdioHost stands in for the host that a stdio server does not have. Nothing dials it.
