@@ -128,7 +128,7 @@ func (e *Effect) Apply(event Event, now time.Time) (Consequences, error) {
 	err := transition(EffectTable, &e.State, event, func() State { return event.apply(e, now) })
 	changed := e.State != from
 	return Consequences{
-		Notify:        changed && (e.State.In(AwaitingApproval, SendFailed, UndoFailed) || e.State == Unknown && e.Send.Resend == NoResend),
+		Notify:        changed && (e.State.In(AwaitingApproval, SendFailed, UndoFailed) || e.isNewlyInDoubt()),
 		DiscardAnswer: e.State.In(Rejected, Deferred, SendFailed, AwaitingApproval) || from == RejectionStored,
 		ResumeRuns:    changed && from.NeedsPerson() || e.Deferral.Forced && !wasForced,
 	}, err

@@ -138,3 +138,8 @@ func (p ProveAbsent) apply(e *Effect, now time.Time) State {
 	ResolveAsRejected{Decision{Reason: "its lookup shows that it did not happen"}}.apply(e, now)
 	return e.didNotHappen(e.Deferral.Attempts < p.MaxAttempts, false)
 }
+
+// isNewlyInDoubt is false after a resend, whose effect was unknown before, and while a paused effect waits for its input.
+func (e *Effect) isNewlyInDoubt() bool {
+	return e.State == Unknown && !e.Result.NeedsInput && (e.Send.Resend == NoResend || e.Send.Resend == Continued)
+}
