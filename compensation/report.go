@@ -21,10 +21,13 @@ type Report struct {
 	Effects   []EffectLine `json:"effects"`
 	NotUndone []NotUndone  `json:"not_undone"`
 	// Partial is true if the run was committed although it was incomplete.
-	Partial   bool                    `json:"partial,omitempty"`
-	Failed    []problem.Call          `json:"failed"`
-	Unguarded []ledger.UnguardedWrite `json:"unguarded"`
+	Partial   bool             `json:"partial,omitempty"`
+	Failed    []problem.Call   `json:"failed"`
+	Unguarded []UnguardedWrite `json:"unguarded"`
 }
+
+// UnguardedWrite is a write that matched no route.
+type UnguardedWrite = ledger.UnguardedWrite
 
 type EffectLine struct {
 	ID     string          `json:"id"`
@@ -85,7 +88,7 @@ func (r *Runs) AllowRepeat(effect, run string, version int, d lifecycle.Decision
 
 // EmptyReport is that of an open run with no calls.
 func EmptyReport(id string) *Report {
-	return &Report{ID: id, State: lifecycle.LabelOpen, Effects: []EffectLine{}, NotUndone: []NotUndone{}, Failed: []problem.Call{}, Unguarded: []ledger.UnguardedWrite{}}
+	return &Report{ID: id, State: lifecycle.LabelOpen, Effects: []EffectLine{}, NotUndone: []NotUndone{}, Failed: []problem.Call{}, Unguarded: []UnguardedWrite{}}
 }
 
 // Pending reports whether the sidecar is still working on the run.

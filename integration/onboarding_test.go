@@ -17,7 +17,7 @@ import (
 // A whole job has three POSTs. Ada's first mail is still in her inbox when she is hired again.
 const onboarded = `Nothing goes wrong: committed
   1 user, 1 membership, 1 repository, 1 file, 1 mail; Gitea got 3 POST
-The queue delivers that job again: closed
+The queue delivers that job again: committed
   1 user, 1 membership, 1 repository, 1 file, 1 mail; Gitea got 0 POST
 Another job asks for the same username: undone after HTTPError
   1 user, 1 membership, 1 repository, 1 file, 1 mail; Gitea got 1 POST

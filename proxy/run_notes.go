@@ -3,8 +3,8 @@ package proxy
 import (
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -28,7 +28,7 @@ func (x *exchange) noteUnguarded(run, method, path string) {
 	up := x.upstreams[0]
 	segments := strings.Split(strings.TrimPrefix(path, up.BasePath), "/")
 	shown := strings.Join(new(scrub.Scrubber).Path(up.URL(), segments), "/")
-	write := ledger.UnguardedWrite{Upstream: up.Name, Method: method, Path: strings.ToValidUTF8(shown[:min(len(shown), maxNotedPath)], "")}
+	write := compensation.UnguardedWrite{Upstream: up.Name, Method: method, Path: strings.ToValidUTF8(shown[:min(len(shown), maxNotedPath)], "")}
 	if err := x.server.runs.NoteUnguarded(run, write); err != nil {
 		x.server.Log.Error("an unguarded write cannot be listed in its run", "run", run, "upstream", up.Name, "error", err)
 	}

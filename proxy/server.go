@@ -14,7 +14,6 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
@@ -58,7 +57,7 @@ type Runs interface {
 	Commit(run string, o compensation.CommitOptions) error
 	Restart(run string, wait time.Duration, d lifecycle.Decision) error
 	Follow(run, earlier string) error
-	NoteUnguarded(run string, w ledger.UnguardedWrite) error
+	NoteUnguarded(run string, w compensation.UnguardedWrite) error
 	Abort(run string, d lifecycle.Decision) error
 	Summary(run string, header wire.Header) (string, error)
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)

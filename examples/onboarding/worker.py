@@ -70,7 +70,7 @@ def work(job: dict[str, Any]) -> None:
             {"onboard": onboard, "offboard": offboard}[job["task"]](job)
         ending = attempt.state
     except RunClosed:  # it is committed already, or it is in a person's hands
-        ending = "closed"
+        ending = "committed" if attempt.state == "committed" else "closed"
     except Exception as error:
         ending = f"{attempt.state} after {type(error).__name__}"
     sys.stdout.write(json.dumps({"id": job["id"], "ending": ending, "not_undone": attempt.not_undone}) + "\n")

@@ -95,8 +95,10 @@ def test_a_failed_job_is_done_once_when_it_is_restarted(shop):
     with run("job", restart=True) as job:
         work()
     assert (job.state, shop.count(), shop.count("tickets"), shop.count("mails")) == ("committed", 1, 1, 1)
-    with pytest.raises(errors.RunClosed), run("job", restart=True):
+    again = run("job", restart=True)
+    with pytest.raises(errors.RunClosed), again:
         pytest.fail("the block ran")
+    assert again.state == "committed"
 
 
 @pytest.mark.parametrize(("ending", "orders"), [("sys.exit(1)", 0), ("raise ConnectionError", 1)])

@@ -101,7 +101,11 @@ class Run:
     def _prepare(self) -> None:
         control.find().refresh()
         if self._restart and not any(outer.run == self.id for outer in context.blocks.get()):
-            self._ask("restart")
+            try:
+                self._ask("restart")
+            except RunClosed:
+                self.state = self._report()["state"]
+                raise
 
     def _open(self) -> "Run":
         if self._block:
