@@ -20,7 +20,9 @@ type review struct {
 	// inDoubt are being sent or are unknown. unsent wait for approval, or are approved and have not come again.
 	inDoubt, unsent, deferred []*ledger.Effect
 	failures                  []failure
-	// lost are the writes whose callers have had no answer.
+	// heldBack were deferred in a turn that ended incomplete. A later turn may have done that work again.
+	heldBack []*ledger.Effect
+	// lost are the writes whose callers have had no answer, or were told to wait for an approval.
 	lost []string
 	// lastSuccess has the position of each route's newest effect that is done or deferred.
 	lastSuccess map[string]int
@@ -56,7 +58,7 @@ func reviewOf(v *ledger.View, run *ledger.Run, onlyTurn bool) (*review, error) {
 func newReview(run *ledger.Run) *review { return &review{run: run, lastSuccess: map[string]int{}} }
 
 func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {
-	if !e.Read && (e.IsLost() || e.State.IsInDoubt()) {
+	if !e.Read && (e.IsLost() || e.State.IsInDoubt() || e.State.IsApprovalRequest()) {
 		r.lost = append(r.lost, e.ID)
 	}
 	switch status := e.Result.Status; {
@@ -66,6 +68,9 @@ func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {
 		r.lastSuccess[e.Route] = entry.Seq
 		if e.State == lifecycle.Deferred {
 			r.deferred = append(r.deferred, e)
+		}
+		if e.State == lifecycle.Deferred && entry.Seq <= r.run.TurnSeq && len(e.Runs) == 1 {
+			r.heldBack = append(r.heldBack, e)
 		}
 	case e.State.IsInDoubt():
 		r.inDoubt = append(r.inDoubt, e)
@@ -124,6 +129,9 @@ func (r *review) obstacles() (calls []problem.Call) {
 	}
 	for _, e := range r.unsent {
 		calls = append(calls, problem.Call{Effect: e.ID, Route: e.Route, Reason: e.Reason})
+	}
+	for _, e := range r.heldBack {
+		calls = append(calls, problem.Call{Effect: e.ID, Route: e.Route, Reason: "it was held back, because its turn was incomplete"})
 	}
 	if len(r.deferred) > 0 && !failpoint.On("send-a-deferred-effect-past-a-failed-call") {
 		calls = append(calls, r.failed()...)

@@ -89,7 +89,7 @@ func closedProblem(run *ledger.Run, what string) error {
 	case run.State.IsAborted():
 		was = "was aborted"
 	case run.State.Label() == lifecycle.LabelStuck:
-		was = "was committed"
+		return problem.New(problem.RunClosed, "Run %q was committed, so it is too late to %s it. Its commit is stuck, and needs a person: %s. A new run would repeat its effects.", run.ID, what, run.Reason)
 	}
 	return problem.New(problem.RunClosed, "Run %q %s, so it is too late to %s it. Start a new run.", run.ID, was, what)
 }

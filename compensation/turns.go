@@ -36,7 +36,7 @@ func (r *Runs) EndTurn(id string, ended int, wait time.Duration) (sending string
 		var incomplete error
 		if obstacles := seen.obstacles(); obstacles != nil {
 			seen.deferred, incomplete = nil, incompleteProblem(fmt.Sprintf("The turn of run %q has ended, but what it deferred was not sent", id), obstacles,
-				"A person can commit the run with `partial` to send it, or abort the run to drop it.")
+				"A person can drop a deferred effect with `sidecar effects resolve EFFECT --as rejected`, or send them all by committing the run with `partial`.")
 		}
 		sending, err = r.endTurn(seen)
 		if !errors.Is(err, errRunChanged) {
@@ -59,7 +59,7 @@ func reviewOfTurn(v *ledger.View, run *ledger.Run, turn int) (*review, error) {
 		if err != nil {
 			return nil, err
 		}
-		if e != nil && e.State.IsInDoubt() {
+		if e != nil && (e.State.IsInDoubt() || e.State.IsApprovalRequest()) {
 			lost = append(lost, id)
 		}
 	}

@@ -18,12 +18,39 @@ var failureCodes = []problem.Code{
 	problem.MissingKey, problem.NoRoute, problem.BadRequest, problem.TooLarge,
 }
 
+// deferringCodes are the refusals that leave the call's fate to an earlier effect.
+var deferringCodes = []problem.Code{problem.PossibleDuplicate, problem.InFlight, problem.OutcomeUnknown}
+
 // noteFailure leaves out a read, and the retry of an effect that is in the run.
 func (c *call) noteFailure(result Result) Result {
-	if c.Route.Read || c.retryOf != "" {
+	if c.Route.Read || c.Run == "" || c.engine.Observing {
+		return result
+	}
+	if p := result.Problem; p != nil && p.Effect != "" && slices.Contains(deferringCodes, p.Code) {
+		reliable, err := ledger.Read(c.engine.Ledger, func(v *ledger.View) (bool, error) { return c.canRelyOn(v.Reader, p.Effect) })
+		if err == nil && !reliable { // a ledger that cannot be read must not hide what the refusal says
+			return c.engine.noteInRun(c.Run, ledger.Refusal{Route: c.Route.ID, Code: string(p.Code), Effect: p.Effect}, result)
+		}
+	}
+	if c.retryOf != "" {
 		return result
 	}
 	return c.engine.NoteRefusal(c.Run, c.Route.ID, result)
+}
+
+// canRelyOn reports whether an effect will be judged by the run's own commit, or else is done and no abort is undoing it.
+func (c *call) canRelyOn(r ledger.Reader, id string) (bool, error) {
+	e, err := r.Effect(id)
+	if e == nil || e.InRun(c.Run) {
+		return true, err
+	}
+	for _, m := range e.Runs {
+		run, err := r.NeedRun(m.Run)
+		if err != nil || run.State.IsAborted() && e.Undoable && !e.Permanent {
+			return false, err
+		}
+	}
+	return e.State == lifecycle.Done, nil
 }
 
 // NoteRefusal takes the result of a write on a route, and gives the result that its caller is to get. If a failure
@@ -40,6 +67,10 @@ func (e *Engine) NoteRefusal(run, route string, result Result) Result {
 	default:
 		return result
 	}
+	return e.noteInRun(run, refusal, result)
+}
+
+func (e *Engine) noteInRun(run string, refusal ledger.Refusal, result Result) Result {
 	err := e.Ledger.NoteInRun(run, func(run *ledger.Run, notes *ledger.RunNotes) bool {
 		refusal.After = run.LastSeq
 		return notes.AddRefusal(refusal)

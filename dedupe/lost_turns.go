@@ -6,7 +6,8 @@ import (
 )
 
 // decideByEarlierTurns stops a call that is like an effect whose answer an earlier turn of the chat never had.
-// The model took that call for a failure, so the user has asked again. It reports whether such an effect decides the call.
+// The model took that call for a failure, so the user has asked again. An equal call also takes up the approval that an
+// earlier turn asked for. It reports whether such an effect decides the call.
 func (c *call) decideByEarlierTurns(r ledger.Reader, v *verdict) (decided bool, err error) {
 	if v.run == nil || len(v.run.LostInEarlierTurns) == 0 || c.similarityHashes().group == "" {
 		return false, nil
@@ -16,7 +17,17 @@ func (c *call) decideByEarlierTurns(r ledger.Reader, v *verdict) (decided bool, 
 		if err != nil {
 			return false, err
 		}
-		if e == nil || e.Route != c.Route.ID || e.Account != c.account || !e.State.Stands() {
+		if e == nil || e.Route != c.Route.ID || e.Account != c.account {
+			continue
+		}
+		if e.State.IsApprovalRequest() && v.request == nil && c.Route.Approval != nil {
+			if equal, err := c.isEqual(r, e); err != nil {
+				return false, err
+			} else if equal {
+				v.request = e
+			}
+		}
+		if !e.State.Stands() {
 			continue
 		}
 		m := match{effect: e, equal: e.Fingerprint == c.fingerprint, treatment: treatAsDuplicate, why: "an earlier turn made the same call, and its answer was lost"}

@@ -106,10 +106,11 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 			event = lifecycle.Keep{Decision: r.Decision}
 		}
 		reversedByHand := r.As == lifecycle.LabelUndone && effect.State == lifecycle.Done || effect.State == lifecycle.UndoUnconfirmed
-		if !effect.State.NeedsPerson() && !restored && !reversedByHand || !effect.Allows(event) {
+		dropped := r.As == lifecycle.LabelRejected && effect.State == lifecycle.Deferred
+		if !effect.State.NeedsPerson() && !restored && !reversedByHand && !dropped || !effect.Allows(event) {
 			return problem.New(problem.WrongState,
 				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, "+
-					"a stuck or unconfirmed undo as undone or kept, a done effect as undone, and a contradicted one as checked.", effect.State).About(id)
+					"a stuck or unconfirmed undo as undone or kept, a done effect as undone, a deferred one as rejected, and a contradicted one as checked.", effect.State).About(id)
 		}
 		tx.Attach(effect, answer)
 		return cmp.Or(e.markConfirmed(tx, effect, changes, true), tx.Apply(effect, event))

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
@@ -9,7 +10,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
-const endingRoutes = `routes:
+const commitRoutes = `routes:
   - {name: charge, match: POST /charges, undo: {request: DELETE /undo}}
   - {name: payout, match: POST /payouts}
   - {name: hold, match: POST /holds, undo: {request: POST /release}}
@@ -33,7 +34,7 @@ func startEnding(t *testing.T, script sagaScript) ending {
 	t.Helper()
 	t.Parallel()
 	api := sagaUpstream(t, script)
-	return ending{testbed.Start(t, api.Config(endingRoutes)), t, api}
+	return ending{testbed.Start(t, api.Config(commitRoutes)), t, api}
 }
 
 func (e ending) post(run, path, body string) testbed.Answer {
@@ -83,7 +84,9 @@ func TestNothingDeferredIsSentPastAFailedCall(t *testing.T) {
 		"small": func(e ending) {
 			e.post("r", "/small", `{"amount":50}`).IsProblem(e.t, http.StatusUnprocessableEntity, "requirement-failed")
 		},
-		"refund": func(e ending) { approvalJudge(e.t, e.Sidecar, approvalHeld(e.t, e.post("r", "/refunds", `{}`)), "deny") },
+		"refund": func(e ending) {
+			approvalJudge(e.t, e.Sidecar, approvalHeld(e.t, e.post("r", "/refunds", `{}`)), "deny")
+		},
 	} {
 		t.Run(route, func(t *testing.T) {
 			e := startEnding(t, sagaScript{"POST /charges": {sagaSays(403, `{}`)}})
@@ -129,6 +132,41 @@ func TestATurnSendsWhatItDeferredUnlessACallFailed(t *testing.T) {
 	if sent := e.api.Seen(""); len(sent) != 1 || sent[0].Body != `{"to":"bob"}` {
 		t.Errorf("the upstream saw %+v", sent)
 	}
+	e.post("chat", "/small", `{"amount":5}`)
+	e.steer("chat", "commit").IsProblem(t, http.StatusConflict, "run-incomplete")
+	commandShows(t, e.Sidecar, []string{"effects", "resolve", e.Run("chat").Effects[0].ID, "--as", "rejected"}, "rejected")
+	e.steer("chat", "commit?wait=60s").Is(t, http.StatusOK, "")
+	e.api.Saw(t, "POST /mails", "POST /small")
+}
+
+func TestALaterTurnUsesTheApprovalThatAnEarlierOneAskedFor(t *testing.T) {
+	e := startEnding(t, nil)
+	refund := func(turn string) testbed.Answer {
+		return e.Call("POST", "/api/refunds", `{"order":1}`, "Sidecar-Run", "chat", "Sidecar-Scope", turn)
+	}
+	held := approvalHeld(t, refund("0"))
+	for turn := range 2 {
+		e.Call("POST", "/_sidecar/runs/chat/turn", fmt.Sprintf(`{"ended":%d}`, turn)).Is(t, http.StatusOK, "")
+	}
+	approvalJudge(t, e.Sidecar, held, "approve")
+	refund("2").Is(t, http.StatusCreated, "executed")
+	e.Call("POST", "/_sidecar/runs/chat/turn", `{"ended":2}`).Is(t, http.StatusOK, "")
+	approvalHeld(t, refund("3"))
+	e.api.Saw(t, "POST /refunds")
+}
+
+func TestACallThatIsRefusedForAnEffectWhichIsBeingUndoneHasFailed(t *testing.T) {
+	for name, undo := range map[string]testbed.Handler{"unconfirmed": sagaSays(202, `{}`), "stuck": sagaSays(400, `{}`)} {
+		t.Run(name, func(t *testing.T) {
+			e := startEnding(t, sagaScript{"DELETE": {undo}})
+			e.post("first", "/charges", `{}`)
+			e.Abort("first")
+			e.Call("POST", "/_sidecar/runs/r/follow", `{"run":"first"}`).Is(t, http.StatusOK, "")
+			e.post("r", "/charges", `{}`).IsProblem(t, http.StatusConflict, "possible-duplicate")
+			e.post("r", "/mails", `{}`)
+			e.isIncomplete("r", "charge")
+		})
+	}
 }
 
 func TestAnUnconfirmedUndoIsListedAndItsEffectIsNotMadeAgain(t *testing.T) {
@@ -149,6 +187,7 @@ func TestAnUnconfirmedUndoIsListedAndItsEffectIsNotMadeAgain(t *testing.T) {
 
 func TestAnUndoWhoseAnswerIsAnErrorHasFailed(t *testing.T) {
 	for name, body := range map[string]string{
+		"failed":   `{"id":"re_1","status":"failed"}`,
 		"ok false": `{"ok":false}`, "GraphQL": `{"data":null,"errors":[{"message":"no"}]}`, "JSON-RPC": `{"jsonrpc":"2.0","id":1,"error":{"code":-1,"message":"no"}}`,
 	} {
 		t.Run(name, func(t *testing.T) {

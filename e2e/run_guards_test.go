@@ -31,8 +31,40 @@ func TestRunSaysWhatBecameOfDeferredEffects(t *testing.T) {
 	runBegin(t, s, runWith("--run", "a", "--undo-on-failure"), "exit 1").ends("exit status 1").said("is aborted", "Not sent: mail .*aborted")
 	api.Saw(t)
 	runBegin(t, s, runWith("--undo-on-failure"), runMail, runMail).ends(runSuccess).said("2 deferred", "is committed, with 1 of 1 deferred effect sent")
-	runBegin(t, s, runWith("--undo-on-failure"), runMail).ends(runSuccess).said("commit of run .* is STUCK", "401", "sidecar runs retry")
+	runBegin(t, s, runWith("--undo-on-failure"), runMail).ends("exit status 125").said("commit of run .* is STUCK", "401", "sidecar runs retry")
 	api.Saw(t, "POST /mails", "POST /mails", "POST /mails")
+}
+
+func TestALaunchAfterACommitThatDidNotEndPaysOnce(t *testing.T) {
+	t.Parallel()
+	const pay = "POST https://" + runHost + "/payouts"
+	start := func(mail testbed.Handler) (*testbed.Upstream, *testbed.Sidecar) {
+		api := sagaUpstream(t, sagaScript{"POST /mails": {mail}})
+		return api, testbed.Start(t, testbed.NewFront(t, api, runHost).Config(runHost, "routes: [{name: pay, match: POST /payouts}, {name: mail, match: POST /mails, defer: true}]"))
+	}
+	api, s := start(sagaSays(http.StatusBadRequest, `{}`))
+	launchUndoing(t, s, "0", nil, pay, runMail).ends("exit status 125").said("is stuck")
+	launchUndoing(t, s, "1", nil, pay, runMail).ends("exit status 1").said("This is a new run", "possible-duplicate")
+	api.Saw(t, "POST /payouts", "POST /mails")
+
+	killed := make(chan struct{})
+	api, s = start(func(w http.ResponseWriter, r *http.Request, n int) {
+		select {
+		case <-killed:
+			testbed.Created(w, r, n)
+		case <-r.Context().Done():
+		}
+	})
+	first := launchUndoing(t, s, "0", nil, pay, runMail)
+	testbed.Eventually(t, "the mail is being sent", func() bool { return len(api.Seen("POST /mails")) > 0 })
+	startMust(t, first.Process.Kill())
+	first.ends("signal: killed")
+	close(killed)
+	launchUndoing(t, s, "0", nil, pay, runMail).ends(runSuccess).said("killed while it committed", "is committed")
+	api.Saw(t, "POST /payouts", "POST /mails")
+	if left := launchRecords(t, s); len(left) > 0 {
+		t.Errorf("the records are %q", left)
+	}
 }
 
 func TestRunWaitsWithItsCommitForAnApproval(t *testing.T) {

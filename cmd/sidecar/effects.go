@@ -82,7 +82,7 @@ func effectsResolve() *cobra.Command {
 	var r admin.Resolution
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck or unconfirmed undo; "+
-		"undone for a done effect; checked for a contradicted one")
+		"undone for a done effect; rejected for a deferred one; checked for a contradicted one")
 	flags.IntVar(&r.Status, "status", 0, "with done: the status that retries get (default 200)")
 	body := flags.String("body", "", "with done: the body that retries get and the undo is built from; @FILE reads it")
 	flags.IntVar(&r.Version, "version", 0, "refuse if the effect is no longer at this version")

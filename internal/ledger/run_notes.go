@@ -11,7 +11,7 @@ type RunNotes struct {
 // Refusal is the latest call on a route that a guard stopped.
 type Refusal struct {
 	Route, Code string
-	// Effect is set if the call was refused because that effect was denied or rejected.
+	// Effect is set if the call was refused because that effect was denied or rejected, or may not stand.
 	Effect string
 	// After is the run's LastSeq at the time.
 	After         int

@@ -64,6 +64,10 @@ func (s *session) takeLaunchRecord(ctx context.Context) error {
 	}
 
 	s.launch = last
+	if isCommitted(run) { // whoever started that launch saw it fail
+		s.printf("The last launch of this command was killed while it committed the run %s. This one is given that run's results. To begin anew, add --new.", last.run)
+		return nil
+	}
 	why := "it ended more than an hour ago"
 	if time.Since(last.lastAlive) <= continueWithin || !leavesEffects(run) { // with nothing to replay, its age does not matter
 		_ = gate.Unlock() // a restart can wait for undos
@@ -91,9 +95,9 @@ func (s *session) lastFailedLaunch(ctx context.Context, records launches) (last 
 			continue
 		}
 		run, err = s.sidecar.Run(ctx, r.run)
-		committed := run.State == lifecycle.LabelCommitted || run.State == lifecycle.LabelCommitting
+		committedLongAgo := isCommitted(run) && time.Since(r.lastAlive) > continueWithin
 		switch {
-		case s.New, client.IsRefusal(err, problem.NotFound), err == nil && (committed || !leavesEffects(run) && r.follows == ""):
+		case s.New, client.IsRefusal(err, problem.NotFound), err == nil && (committedLongAgo || !leavesEffects(run) && r.follows == ""):
 			r.remove()
 			err = nil
 		case err != nil:
@@ -139,6 +143,10 @@ func (s *session) restart(ctx context.Context, id string) error {
 	}
 }
 
+func isCommitted(run compensation.Report) bool {
+	return run.State == lifecycle.LabelCommitted || run.State == lifecycle.LabelCommitting
+}
+
 // leavesEffects reports whether a run has anything that stands, may stand or waits.
 func leavesEffects(run compensation.Report) bool {
 	return len(run.NotUndone) > 0 || slices.ContainsFunc(run.Effects, func(e compensation.EffectLine) bool {
@@ -160,7 +168,7 @@ func (s *session) readEarlier(ctx context.Context) {
 		return
 	}
 	s.earlier = run
-	if run.State != lifecycle.LabelOpen {
+	if run.State != lifecycle.LabelOpen && s.launch == nil {
 		s.printf("The run %s is already %s, so new effects in it will be refused. To start afresh, give another --run.", s.quotedRun(), run.State)
 	}
 }

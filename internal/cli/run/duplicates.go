@@ -29,8 +29,8 @@ func (a CallReport) possibleDuplicates() (lines []string) {
 	if len(earlier) == 0 || len(earlier) > maxListed {
 		lines = append(lines, "  The sidecar's log names the earlier effect of each call.")
 	}
-	return append(lines, "For a retry, that is as it should be. With `sidecar serve` up, `sidecar effects show EFFECT` compares the calls. "+
-		"If a second effect is meant, run `sidecar effects repeat EFFECT`, and make the call again.")
+	return append(lines, "If that effect stands, this is right for a retry. With `sidecar serve` up, `sidecar effects show EFFECT` compares the calls. "+
+		"If a second effect is meant, run `sidecar effects repeat EFFECT`, and make the call again. If the first was undone, run `sidecar effects resolve EFFECT --as undone`.")
 }
 
 // repeatAdvice names the settings for calls that are meant to repeat, if some of the program's calls look like such.

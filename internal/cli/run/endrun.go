@@ -49,10 +49,12 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 		return failed("the run is still open: %v. With a sidecar up, run: sidecar runs %s %s", err, verb, s.quotedRun())
 	}
 	run := s.awaitAndReport(ctx, waitCtx, s.Run)
-	if run.State == lifecycle.LabelUndone && !leavesEffects(run) && s.launch != nil && s.launch.follows == "" {
+	if isCommitted(run) || run.State == lifecycle.LabelUndone && !leavesEffects(run) && s.launch != nil && s.launch.follows == "" {
 		s.launch.remove()
 	}
 	switch {
+	case s.UndoOnFailure && run.State == lifecycle.LabelStuck && !run.Aborted && status == 0:
+		return failed("the commit of run %s is stuck. Its other effects stand, so do not do the work again", s.quotedRun())
 	case incomplete:
 		s.printEffects("Incomplete", linesOf(problem.From(err).Calls))
 		return failed("the run was not committed, because it is incomplete. To finish it, run the program again with --run %[1]s. "+
@@ -156,7 +158,6 @@ func (s *session) commit(ctx, waitCtx context.Context) error {
 		err := s.ask(ctx, http.MethodPost, runPath(s.Run, "commit?wait="+requestWait.String()), nil, nil)
 		switch {
 		case err == nil:
-			s.launch.remove()
 			return nil
 		case client.IsRefusal(err, problem.RunIncomplete):
 			gaveUpEarly := time.Since(asked) < requestWait // nothing can settle it

@@ -16,7 +16,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 )
 
-// This file keeps a record of each launch that has not committed, so that the next one can continue it.
+// This file keeps a record of each launch that has not seen its run committed, so that the next one can continue it.
 //
 // A record is an empty file. Its name has the command, the run, and any run which that follows. Its time is when the
 // launch was last alive. A launch holds a lock on its record, which the system releases however the process ends.

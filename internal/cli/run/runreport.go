@@ -57,7 +57,8 @@ func (s *session) reportRun(run compensation.Report) {
 	s.printEffects("Failed", linesOf(run.Failed))
 	s.printEffects("Unguarded", unguarded)
 	if run.State == lifecycle.LabelStuck {
-		s.printf("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`.", id)
+		s.printf("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`. "+
+			"If an effect's outcome is unknown, check the upstream and run `sidecar effects resolve EFFECT` instead.", id)
 	}
 }
 

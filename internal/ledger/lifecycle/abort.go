@@ -26,6 +26,8 @@ func (e *Effect) OnAbort(run string, skipped bool) (action AbortAction, reason s
 		return NothingToUndo, "there is nothing to undo"
 	case held && len(e.Runs) == 1 && e.InRun(run):
 		return DropHeld, "it is held, and will never be sent"
+	case e.Deferral.On && e.State == Done:
+		return LeaveDeferred, "it was deferred, and has been sent: its turn ended, or another run that deferred it committed"
 	case e.Deferral.On:
 		return LeaveDeferred, "it is shared: another run deferred it too, and it is sent if that one commits"
 	case held:

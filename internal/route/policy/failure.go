@@ -2,6 +2,8 @@ package policy
 
 import (
 	"encoding/json"
+	"slices"
+	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
@@ -31,12 +33,20 @@ func failureInBody(answer *wire.Response, limit int64) string {
 		return "its body says `ok: false`"
 	case object["success"] == false:
 		return "its body says `success: false`"
+	case isFailedStatus(object["status"]), isFailedStatus(object["state"]):
+		return "its body says that it has failed"
 	case object["jsonrpc"] != nil && object["error"] != nil:
 		return "its body is a JSON-RPC error"
 	case !isResource && (isFilled(object["errors"]) || isFilled(object["error"])), hasUserErrors(object["data"]):
 		return "its body reports an error"
 	}
 	return ""
+}
+
+// isFailedStatus leaves out words such as "rejected" and "cancelled", which are what many undos are meant to bring about.
+func isFailedStatus(value any) bool {
+	word, _ := value.(string)
+	return slices.Contains([]string{"failed", "failure", "error"}, strings.ToLower(word))
 }
 
 func isFilled(value any) bool {
