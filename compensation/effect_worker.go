@@ -134,7 +134,7 @@ func (w *effectWorker) undoOrLeave(seenRun *ledger.Run, seen *ledger.Effect) err
 		action, _ := e.OnAbort(w.run, false)
 		switch begin := (lifecycle.BeginUndo{}); {
 		case e.Allows(begin) && (action == lifecycle.RunUndo || failpoint.On("undo-what-another-run-shares")):
-			e.RouteVersion = version
+			e.SwitchRouteVersion(version)
 			return tx.Apply(e, begin)
 		case action == lifecycle.LeaveShared, e.KeptByPerson, isHeldBack(action):
 			return passBy(tx, run, w.entry)

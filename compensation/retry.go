@@ -80,7 +80,7 @@ func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 	if err != nil || e == nil || e.Version != s.seen.Version {
 		return err
 	}
-	e.RouteVersion = s.routeVersion
+	e.SwitchRouteVersion(s.routeVersion)
 	if e.Deferral.On {
 		return tx.Apply(e, lifecycle.RetrySend{Decision: d})
 	}

@@ -19,17 +19,17 @@ func (r *Runs) startTimeouts() {
 	idle, forget := r.Ledger.Sweeper(ledger.IdleQueue), r.Ledger.Sweeper(ledger.ForgetQueue)
 	unattended := r.Ledger.Sweeper(ledger.IdleQueue)
 	unattended.Revisit = 24 * time.Hour // each visit reads all of a run's effects
-	saved := r.Ledger.Uptime()
+	skew := r.Ledger.Skew()
 	r.Tasks.Loop(sched.NewSignal(), func() time.Duration {
 		saveEvery, tick := time.Minute, time.Second
 		if deadline := r.Policy().Runs.Deadline.Std(); deadline > 0 {
 			saveEvery, tick = min(deadline/10, saveEvery), min(max(deadline/10, 10*time.Millisecond), tick)
 		}
-		var saveErr error
-		if up := r.Ledger.Uptime(); up-saved >= saveEvery {
-			saved, saveErr = up, r.Ledger.SaveUptime()
+		if now := r.Ledger.Skew(); now != skew && !r.Observing {
+			r.Log.Info("the system clock has jumped, which counts for no retention or time-out", "by", (now - skew).Round(time.Second).String())
+			skew = now
 		}
-		if err := errors.Join(saveErr, r.enforceDeadline()); err != nil {
+		if err := errors.Join(r.Ledger.SaveUptime(saveEvery), r.enforceDeadline()); err != nil {
 			r.Log.Error("run deadlines cannot be kept", "error", err)
 			return 4 * time.Second
 		}

@@ -205,7 +205,7 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 	} else if req == nil {
 		return nil, nil
 	}
-	answer, err := a.engine.Fetch(a.span, a.route, req)
+	answer, err := a.engine.FetchCurrent(a.span, a.route, req)
 	if err != nil {
 		return nil, &lifecycle.FailUndo{Reason: name + "failed: " + upstream.Describe(err), Backoff: lifecycle.Backoff{Again: true}, Unreached: upstream.IsNotSent(err)}
 	}

@@ -181,12 +181,12 @@ func (r Request) Line() string {
 type Lookup struct {
 	Pos Pos `json:"-"`
 	Request
-	Found  Text     `json:"found"`
-	Absent Text     `json:"absent,omitzero"`
-	Result Text     `json:"result,omitzero"`
-	Status int      `json:"status"`
-	Settle Duration `json:"settle"`
-	Owned  bool     `json:"owned,omitzero"`
+	Found  Text      `json:"found"`
+	Absent Text      `json:"absent,omitzero"`
+	Result Text      `json:"result,omitzero"`
+	Status int       `json:"status"`
+	Settle *Duration `json:"settle,omitzero"`
+	Owned  bool      `json:"owned,omitzero"`
 
 	NextPage *NextPage `json:"next_page,omitzero"`
 }
@@ -197,7 +197,7 @@ type NextPage struct {
 	Query Named[Text] `json:"query"`
 }
 
-func (l *Lookup) setDefaults() { l.Status, l.Settle = 200, Duration(30*time.Second) }
+func (l *Lookup) setDefaults() { l.Status = 200 }
 
 // Step is one request of an undo.
 type Step struct {

@@ -39,6 +39,14 @@ type call struct {
 	// Retention is checked against arrived, so that an effect cannot expire while the call waits for it.
 	arrived  time.Time
 	deadline time.Time // the end of its `wait`
+	seenAt   time.Time // arrived, by the wall clock
+
+	// history is as of this round. readings are the call under the other routes of readingsFor.
+	history, readingsFor *routeHistory
+	readings             []*call
+	// equalUnderOtherKey are effects of those routes that are the same request in the same scope.
+	equalUnderOtherKey []*ledger.Effect
+	reassessed         map[firstCallID]*reassessment
 
 	signal    sched.Signal
 	watched   string
@@ -80,7 +88,10 @@ func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &call{Call: matched, identity: id, guards: e.guardsOf(matched), engine: e, arrived: now, deadline: now.Add(matched.Route.Wait)}, nil
+	return &call{
+		Call: matched, identity: id, guards: e.guardsOf(matched), engine: e, history: e.history.Load(),
+		arrived: now, deadline: now.Add(matched.Route.Wait), seenAt: now.Add(e.Ledger.Skew()),
+	}, nil
 }
 
 // Handle decides a call, and carries the decision out. Nothing cancels it: an answer that its
@@ -88,6 +99,11 @@ func (e *Engine) newCall(matched *policy.Call) (*call, error) {
 func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	c, err := e.newCall(matched)
 	if err != nil {
+		if earlier := e.asRetryWithoutKey(matched); earlier != nil {
+			if result := e.Handle(earlier, caller); !result.Pass {
+				return result
+			}
+		}
 		return (&call{Call: matched, engine: e}).noteFailure(Refusal(err))
 	}
 	c.span, c.sender, c.hungUp, c.continues = caller.Span, caller.Sender, caller.HungUp, caller.Continues
@@ -102,7 +118,12 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 		}
 	}()
 	for ; ; roundBegan = e.Tasks.Now() {
-		switch result, err := c.advance(); {
+		c.history = e.history.Load()
+		result, err := c.advance()
+		if errors.Is(err, errStaleHistory) {
+			err = cmp.Or(e.loadHistory(), err)
+		}
+		switch {
 		case err == nil:
 			return c.noteFailure(c.withChangedPlaces(result))
 		case errors.Is(err, ledger.ErrBusy):
@@ -208,7 +229,8 @@ func (c *call) sleep(effect string, until time.Time) bool {
 // confirm decides again inside a transaction, and runs write if the verdict still holds.
 func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) error {
 	defer c.span.Child("claim").End()
-	return c.engine.Ledger.Update(func(tx *ledger.Tx) error {
+	makesEffect := seen.action == sendCall || seen.action == deferCall || seen.action == requestApproval
+	err := c.engine.Ledger.Update(func(tx *ledger.Tx) error {
 		if failpoint.On("claim-without-comparing-again") && seen.action == sendCall {
 			c.similarity = new(similarity)
 		}
@@ -219,11 +241,20 @@ func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) erro
 		if !v.sameAs(seen) {
 			return errChanged
 		}
+		if makesEffect {
+			if err := c.enterHistory(tx); err != nil {
+				return err
+			}
+		}
 		if c.touchRun(v, tx.Now) {
 			tx.PutRun(v.run)
 		}
 		return write(tx, v)
 	})
+	if err == nil && makesEffect && !c.history.listed[c.Route.Version.ID] {
+		_ = c.engine.loadHistory() // it only spares the next claim a second round
+	}
+	return err
 }
 
 // touchRun notes the call in its run, if it has one, and reports whether that is worth a write.

@@ -72,6 +72,9 @@ func (c *call) takeKey(tx *ledger.Tx, e *ledger.Effect, v verdict, event lifecyc
 	if err := linkRepeat(tx, v.repeats, e); err != nil {
 		return err
 	}
+	if err := c.countTowardsLimit(tx, e); err != nil {
+		return err
+	}
 	tx.Join(e, v.run, "")
 	err := tx.Apply(e, event)
 	for _, other := range v.competing {
@@ -96,12 +99,12 @@ func (c *call) draft(v verdict) draft {
 		ID:     freshID,
 		Effect: lifecycle.Effect{CreatedAt: now, KeyKind: c.keyKind, Read: route.Read, Retention: c.retention},
 		Call: ledger.Call{
-			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, SeenAt: c.arrived,
-			Trace: string(c.span.Ref()),
+			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, SeenAt: c.seenAt,
+			Trace: string(c.span.Ref()), Skew: c.engine.Ledger.Skew(),
 		},
 		Hashes: ledger.Hashes{
 			Identity: c.key, Fingerprint: c.fingerprint, Principal: c.principal, Context: c.context, Resource: c.resource, Lock: c.lock,
-			Account: c.account, Values: similar.values, Group: similar.group,
+			Account: c.account, Values: similar.values, Group: similar.group, Quota: c.quota(),
 		},
 		Footprint: ledger.Footprint{Follows: v.follows, FollowsAfter: v.followsAfter}, Receipts: []ledger.Receipt{c.receipt}, Secrets: c.secretDigests(),
 	}}
@@ -120,6 +123,9 @@ func (c *call) draft(v verdict) draft {
 		priorProgress = &v.effect.Effect
 	}
 	d.ChooseKey(priorProgress, c.callerKey, c.ownKey(freshID), now)
+	if d.Key.Since.Before(now) {
+		d.Skew = v.effect.Skew
+	}
 	if prior := v.effect; v.request != nil {
 		d.ID, d.Approval, d.Denial = v.request.ID, v.request.Approval, v.request.Denial
 	} else if prior != nil && prior.State.IsRejected() && !prior.Expired(now) {
@@ -171,7 +177,7 @@ func (e *Engine) readBefore(span *tracing.Span, bindings *policy.Bindings) (*wir
 	if req == nil {
 		return nil, err
 	}
-	before, err := e.Fetch(span, bindings.Call.Route, req)
+	before, err := e.FetchCurrent(span, bindings.Call.Route, req)
 	switch {
 	case err != nil:
 		return nil, errors.New(upstream.Describe(err))

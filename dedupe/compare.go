@@ -35,9 +35,12 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 	if err := c.sameTenant(r, e); err != nil {
 		return m, err
 	}
-	m.sameFingerprint = e.Fingerprint == c.hashesFor(e).fingerprint
+	if _, err := c.reassess(r, e); err != nil {
+		return m, err
+	}
+	m.sameFingerprint = c.hasFingerprintOf(e)
 	if e.RouteVersion != c.Route.Version.ID && !c.engine.Observing { // an observer stores no routes
-		routeAtClaim, err := c.engine.routeIn(r, e)
+		routeAtClaim, err := c.engine.routeOfVersion(r, e.RouteVersion)
 		if err != nil {
 			return m, err
 		}
@@ -73,7 +76,12 @@ func (c *call) sameTenant(r ledger.Reader, e *ledger.Effect) error {
 	if up.Tenancy != policy.Strict {
 		return nil
 	}
-	if same, err := c.sameCredentials(r, e); err != nil || same {
+	today, err := c.reassess(r, e)
+	same := today != nil && today.sameCredentials
+	if today == nil && err == nil {
+		same, err = c.sameCredentials(r, e)
+	}
+	if err != nil || same {
 		return err
 	}
 	if _, found := c.Headers().Credentials.Lookup("cookie"); found {
@@ -95,6 +103,9 @@ func (c *call) sameCredentials(r ledger.Reader, e *ledger.Effect) (bool, error) 
 
 // hasKeyOf reports whether the call has the caller's key under which the effect was made.
 func (c *call) hasKeyOf(e *ledger.Effect) bool {
+	if today := c.reassessed[firstCallIDOf(e)]; today != nil && today.sameKey {
+		return c.keyKind == lifecycle.CallerKey
+	}
 	return c.keyKind == lifecycle.CallerKey && e.KeyKind == lifecycle.CallerKey && (e.IsFormat2() || e.Identity == c.key || e.NewSession.Identity == c.key)
 }
 
@@ -133,7 +144,7 @@ func (c *call) otherDestinationProblem(e *ledger.Effect, m comparison) error {
 func (c *call) contextAdvice(differences []fingerprint.Difference) string {
 	place := differences[0].Place
 	return fmt.Sprintf("If that header does not change what the call does, add `%s` to `fingerprint.ignore` on route %q. "+
-		"If another value means another call, add `%s` to `fingerprint.headers`, but only once the route's earlier calls will not be retried.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
+		"If another value means another call, add `%s` to `fingerprint.headers`.", place, c.Route.Name, strings.TrimPrefix(place, "header."))
 }
 
 func namesOf(differences []fingerprint.Difference) string {

@@ -67,12 +67,19 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	switch aborted := v.run != nil && v.run.State.IsAborted(); {
 	case err != nil:
 		return v, err
+	case c.Route.IsRetired() && aborted:
+		return verdict{action: passThrough}, nil
 	case c.Route.Read && (v.run == nil || aborted):
 		return verdict{action: passThrough}, c.refusal
 	case aborted:
 		return v, problem.New(problem.RunClosed, "Run %q was aborted, so its calls are neither sent nor replayed. %s", c.Run, newRunAdvice)
 	}
 	v.effect, err = c.find(r, v.runIsOpen())
+	if err == nil && c.Route.IsRetired() {
+		if exact, err := c.isExactRetry(r, v.effect); !exact {
+			return verdict{action: passThrough}, err
+		}
+	}
 	switch e := v.effect; {
 	case err != nil:
 		return v, err
@@ -158,6 +165,9 @@ func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) 
 
 // decideOnNewCall takes a call whose key is free.
 func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error) {
+	if c.Route.IsRetired() {
+		return verdict{action: passThrough}, nil
+	}
 	// Without a key, find has been through the same list. A request from before the route lost its `approval` holds up only a run.
 	if (c.keyKind != lifecycle.NoKey || v.effect != nil) && (c.Route.Approval != nil || c.Run != "") {
 		err = c.findApprovalRequests(r, &v)

@@ -101,7 +101,7 @@ func (c *call) differencesFrom(r ledger.Reader, e *ledger.Effect, compared compa
 		var first *policy.Call
 		first, err = c.firstCallOf(r, e)
 		if first != nil {
-			found = likeness.Differences(first.Likeness(e.SeenAt), c.Likeness(c.arrived), c.Scrubber())
+			found = likeness.Differences(first.Likeness(e.SeenAt), c.Likeness(c.seenAt), c.Scrubber())
 		}
 	}
 	if found == nil {
@@ -131,7 +131,7 @@ func (c *call) withChangedPlaces(result Result) Result {
 	}
 	places, err := ledger.Read(c.engine.Ledger, func(view *ledger.View) ([]string, error) {
 		e, err := view.Effect(result.Effect)
-		if e == nil || e.Fingerprint == c.hashesFor(e).fingerprint {
+		if e == nil || c.hasFingerprintOf(e) {
 			return nil, err
 		}
 		if e.IsLarge(ledger.RequestBlob) {

@@ -40,6 +40,7 @@ type Engine struct {
 	callers  callers
 	queues   lockQueues
 	observer atomic.Pointer[Engine]
+	history  atomic.Pointer[routeHistory]
 
 	mu sync.Mutex
 	// storedRoutes are the earlier versions of routes that have been compiled for the policy compiledFor.
@@ -52,7 +53,11 @@ func New(parts Parts) (*Engine, error) {
 	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
 	e.callers.byEffect = map[string]*waitingCaller{}
 	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}
-	return e, e.storeRouteVersions(e.Policy())
+	e.history.Store(new(routeHistory))
+	if err := e.storeRouteVersions(e.Policy()); err != nil {
+		return nil, err
+	}
+	return e, e.loadHistory()
 }
 
 // Start begins the background work: recovery from the last stop, lookups, time-outs and expiry.
@@ -63,7 +68,8 @@ func (e *Engine) Start() {
 		e.startStragglerChecks()
 		e.startLookups()
 		e.startApprovalTimeouts()
-		e.reviewRoutes()
+		e.startHistory()
+		e.scheduleNewLookups()
 	}
 }
 
@@ -73,13 +79,15 @@ func (e *Engine) Reload(p *policy.Policy) error {
 		return err
 	}
 	e.Current.Store(p)
-	e.reviewRoutes()
+	if err := e.loadHistory(); err != nil { // the next claim that needs to will load it
+		e.Log.Error("the routes of earlier effects cannot be read", "error", err)
+	}
+	e.scheduleNewLookups()
 	return nil
 }
 
-// reviewRoutes compares the effects on record with the routes as they are now.
-func (e *Engine) reviewRoutes() {
-	e.Tasks.Go(e.warnOfLostKeys)
+// scheduleNewLookups is for the unknown effects whose route has gained a lookup.
+func (e *Engine) scheduleNewLookups() {
 	e.Tasks.Go(func() {
 		if err := e.Ledger.EachEffectID(lifecycle.LabelUnknown, e.Tasks.Stopping, e.scheduleFirstLookup); err != nil {
 			e.Log.Error("unknown effects cannot be checked for new lookups", "error", err)

@@ -28,6 +28,8 @@ func (e *Engine) expire(due []ledger.Item) error {
 				err = tx.ExpireTombstone(item.ID)
 			} else if err == nil && effect.Expired(tx.Now) {
 				err = tx.DeleteEffect(effect)
+			} else if err == nil && effect.IsRequeued() {
+				err = tx.PutEffect(effect)
 			}
 			if err != nil {
 				return err

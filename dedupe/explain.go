@@ -30,6 +30,9 @@ func (x Explanation) Summary() string {
 func (e *Engine) Explain(matched *policy.Call) Explanation {
 	c, err := e.newCall(matched)
 	if err != nil {
+		if earlier := e.asRetryWithoutKey(matched); earlier != nil {
+			return e.Explain(earlier)
+		}
 		return ExplainRefusal(err)
 	}
 	return c.explain(ledger.Read(e.Ledger, func(view *ledger.View) (verdict, error) { return c.decide(view.Reader) }))

@@ -1,17 +1,47 @@
 package dedupe
 
 import (
+	"strconv"
 	"strings"
+	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Fetch sends a request of the sidecar's own to a route's upstream.
-func (e *Engine) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
-	return UndoClaim{engine: e}.Fetch(parent, route, req)
+// read makes a read of the sidecar's own, past any cache that allows that. age is how long a cache had kept the answer all the same.
+func (e *Engine) read(parent *tracing.Span, route *policy.Route, req *wire.Request) (_ *wire.Response, age time.Duration, err error) {
+	if _, chosen := req.Header.Lookup("Cache-Control"); !chosen && route.Upstream.Tools == nil && !failpoint.On("let-a-cache-answer-a-lookup") {
+		req = &wire.Request{Method: req.Method, Target: req.Target, Header: req.Header.With("Cache-Control", "no-cache").With("Pragma", "no-cache"), Body: req.Body}
+	}
+	response, err := UndoClaim{engine: e}.Fetch(parent, route, req)
+	if err != nil || failpoint.On("believe-a-cached-answer") {
+		return response, 0, err
+	}
+	return response, ageOf(response), nil
+}
+
+// ageOf is the most that an answer's age can be, since Age is cut down to whole seconds. It is zero if no cache was in the way.
+func ageOf(response *wire.Response) (age time.Duration) {
+	for _, line := range response.Header.Values("Age") {
+		for value := range strings.SplitSeq(line, ",") {
+			seconds, _ := strconv.ParseUint(strings.TrimSpace(value), 10, 31) // a number that is too large gives the largest
+			age = max(age, time.Duration(seconds+1)*time.Second)
+		}
+	}
+	return age
+}
+
+// FetchCurrent reads what the upstream has now.
+func (e *Engine) FetchCurrent(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
+	response, age, err := e.read(parent, route, req)
+	if age > time.Second {
+		return nil, upstream.ErrCached
+	}
+	return response, err
 }
 
 // Fetch sends the claimed request, unless this replica has lost its lease since the claim.

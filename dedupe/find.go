@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
@@ -14,7 +15,11 @@ const maxKeyless = 1024
 // find gives the effect that the call may be a retry of, or nil.
 func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
 	if c.keyKind != lifecycle.NoKey {
-		return c.effectByHash(r, c.key, c.format2.key)
+		e, err := c.effectByHash(r, c.key, c.format2.key)
+		if err != nil || e != nil && c.keyKind == lifecycle.CallerKey && !e.FreesKey(c.arrived) { // any other can have been overridden, and done again
+			return e, err
+		}
+		return c.findEdited(r, e)
 	}
 	// A call that was once taken for an effect's retry stays that, however the effect is settled.
 	if c.retryOf != "" {
@@ -41,6 +46,26 @@ func (c *call) find(r ledger.Reader, runIsOpen bool) (*ledger.Effect, error) {
 		return c.earlierReset(r)
 	}
 	return unsent, err
+}
+
+// awaitingRetry reads the keyless effects and the approval requests that the call could be a retry of, under any version of its route.
+func (c *call) awaitingRetry(r ledger.Reader) ([]*ledger.Effect, error) {
+	effects, err := c.listedUnderKey(r)
+	for _, other := range c.otherReadings() {
+		if err != nil || other.keyKind != lifecycle.NoKey && c.Route.Approval == nil {
+			continue
+		}
+		var listed []*ledger.Effect
+		listed, err = other.listedUnderKey(r)
+		for _, e := range listed {
+			isOwn, failure := c.isUnderOwnKey(r, e)
+			err = cmp.Or(err, failure)
+			if isOwn && !slices.ContainsFunc(effects, hasID(e.ID)) {
+				effects = append(effects, e)
+			}
+		}
+	}
+	return effects, err
 }
 
 // isKeylessRetry reports whether a call with no key is a retry of this effect, which has the same fingerprint.
@@ -74,13 +99,13 @@ func (c *call) repeatable() bool { return c.resource != "" }
 // WithKey finds, with no scan, the effects that hold a caller's key or a business key of one value.
 // It cannot find those that have a tenant or a target header, since these are part of their identity.
 func (e *Engine) WithKey(r ledger.Reader, key string) (found []*ledger.Effect, err error) {
-	for _, route := range e.Policy().Routes {
+	for _, route := range slices.Concat(e.Policy().Routes, e.history.Load().routes) {
 		for _, keyKind := range []lifecycle.KeyKind{lifecycle.CallerKey, lifecycle.BusinessKey} {
 			effect, err := r.EffectByHash(e.Ledger.Hash(route.ID, "", string(keyKind), key))
 			if err != nil {
 				return nil, err
 			}
-			if effect != nil && !effect.Expired(r.Now) {
+			if effect != nil && !effect.Expired(r.Now) && !slices.ContainsFunc(found, hasID(effect.ID)) {
 				found = append(found, effect)
 			}
 		}

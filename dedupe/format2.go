@@ -40,8 +40,8 @@ func (c *call) effectByHash(r ledger.Reader, current, format2 ledger.Hash) (*led
 	return nil, nil
 }
 
-// awaitingRetry reads the keyless effects and the approval requests that the call could be a retry of, in any format. The oldest is first.
-func (c *call) awaitingRetry(r ledger.Reader) (effects []*ledger.Effect, err error) {
+// listedUnderKey reads the keyless effects and the approval requests that have the call's key, in any format. The oldest is first.
+func (c *call) listedUnderKey(r ledger.Reader) (effects []*ledger.Effect, err error) {
 	for _, hash := range slices.Compact([]ledger.Hash{c.format2.key, c.key}) {
 		ids, err := r.AwaitingRetry(hash)
 		if err != nil {

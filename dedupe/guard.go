@@ -37,7 +37,7 @@ func (c *call) applyGuards(r ledger.Reader, v verdict) (verdict, error) {
 	if !v.runIsOpen() {
 		return v, c.runClosed(v.run)
 	}
-	if err := cmp.Or(c.refusal, c.checkDenial(r), c.checkLimits(v)); err != nil {
+	if err := cmp.Or(c.refusal, c.checkDenial(r), c.checkLimits(r, v)); err != nil {
 		return v, err
 	}
 	stillApproved := v.equal && v.effect.KeepsApproval(r.Now)
@@ -94,7 +94,7 @@ func (c *call) waitedFor(e *ledger.Effect, now time.Time) bool {
 
 // liftedDenial gives the call's request if a person has approved it after all, and no run holds it any more.
 func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
-	e, err := c.effectByHash(r, c.denial, c.format2.denial)
+	e, err := c.deniedRequest(r)
 	if e == nil || e.State != lifecycle.Approved || len(e.Runs) > 0 {
 		return nil, err
 	}
@@ -105,8 +105,30 @@ func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
 	return e, nil
 }
 
-func (c *call) checkDenial(r ledger.Reader) error {
+// deniedRequest gives the last equal request that was denied, under any version of the route, or nil.
+func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
 	e, err := c.effectByHash(r, c.denial, c.format2.denial)
+	if e != nil || err != nil || c.Route.Approval == nil {
+		return e, err
+	}
+	for _, other := range c.otherReadings() {
+		e, err := other.effectByHash(r, other.denial, other.format2.denial)
+		var today *reassessment
+		if e != nil {
+			today, err = c.reassess(r, e)
+		}
+		if err != nil || today != nil && today.sameRoute && today.sameFingerprint {
+			return e, err
+		}
+	}
+	return nil, nil
+}
+
+func (c *call) checkDenial(r ledger.Reader) error {
+	e, err := c.deniedRequest(r)
+	if err != nil {
+		return err
+	}
 	if e == nil || !e.IsDenied(r.Now) || e.WasDeniedByTimeout() && !c.waitedFor(e, r.Now) || failpoint.On("forget-a-denial") {
 		return err
 	}
@@ -114,28 +136,4 @@ func (c *call) checkDenial(r ledger.Reader) error {
 		return problem.New(problem.ApprovalDenied, "Nothing was sent: its approval was denied. Do not send this request again.").AboutOtherTenant(e.ID)
 	}
 	return problem.New(problem.ApprovalDenied, "Nothing was sent: %s. Do not send this request again.", e.Reason).About(e.ID)
-}
-
-func (c *call) checkLimits(v verdict) error {
-	if v.run == nil || v.request != nil && v.request.Run == c.Run {
-		return nil
-	}
-	ofRoute, all := v.run.EffectCount(c.Route.ID)
-	for _, e := range v.competing { // of the requests under one key, only one can be sent
-		if e.Run == c.Run {
-			ofRoute, all = ofRoute-1, all-1
-		}
-	}
-	if failpoint.On("allow-one-past-the-limit") {
-		ofRoute--
-	} else if failpoint.On("refuse-one-short-of-the-limit") {
-		ofRoute++
-	}
-	if limit := c.Route.Limit; limit != nil && ofRoute >= *limit {
-		return problem.New(problem.LimitReached, "Nothing was sent: route %q allows %d effects in one run, and run %q has had them.", c.Route.Name, *limit, c.Run)
-	}
-	if limit := c.engine.Policy().Runs.MaxEffects; all >= limit {
-		return problem.New(problem.LimitReached, "Nothing was sent: runs.max_effects allows %d effects in one run, and run %q has had them.", limit, c.Run)
-	}
-	return nil
 }

@@ -30,7 +30,9 @@ type identity struct {
 	account ledger.Hash
 	tenant  string
 	// callerKey is "" unless the caller's key is the one that counts.
-	callerKey   string
+	callerKey string
+	// randomKey is the caller's key if an SDK may have made it up.
+	randomKey   string
 	receipt     ledger.Receipt
 	credentials policy.Credentials
 	retention   time.Duration
@@ -49,39 +51,84 @@ type hashes struct {
 // hasChosenKey reports whether the call's key is one that code chose, as opposed to a random one.
 func (id *identity) hasChosenKey() bool { return id.callerKey != "" && id.receipt.Key == "" }
 
-func (e *Engine) identify(call *policy.Call) (id identity, err error) {
-	route := call.Route
-	values, err := id.chooseKey(call)
+func (e *Engine) identify(call *policy.Call) (identity, error) {
+	id, err := e.keysOf(call, nil)
 	if err != nil {
 		return id, err
 	}
-	sum, err := call.Fingerprint()
-	if err != nil {
-		return id, err
-	}
-	place, principal := call.Step, call.Principal()
-	if route.KeyMode == policy.Auto {
-		place = call.Scope
-	}
-	id.hashes, err = e.hashesOf(call, id.keyKind, values, place, ledger.HashOf(sum), principal)
-	if err != nil {
-		return id, err
-	}
-	id.format2 = id.hashes
-	format2Sum, differs := call.Format2Fingerprint()
-	if format2Principal := call.Format2Principal(); differs || place != call.Step || !slices.Equal(format2Principal, principal) {
-		if differs {
-			sum = format2Sum
-		}
-		id.format2, err = e.hashesOf(call, id.keyKind, values, call.Step, ledger.HashOf(sum), format2Principal)
-	}
-	id.tenant, _ = tenantOf(call, id.principal) // hashesOf has reported its error
-	e.addTargets(&id, call)
+	id.credentials, id.receipt = call.Credentials(), ledger.NewReceipt(call.Run, call.Attempt, call.Invocation, id.randomKey)
+	id.context = e.narrow("-", slices.Concat(call.Headers().Context, serverOf(call)))
 	id.account = e.accountOf(call, id.tenant, id.principal)
 	if id.keyKind == lifecycle.NoKey && wire.IsRepeatable(call.Request.Method) {
-		id.resource = e.Ledger.Hash(route.Upstream.Name, id.tenant, "resource", call.Path.String())
+		id.resource = e.Ledger.Hash(call.Route.Upstream.Name, id.tenant, "resource", call.Path.String())
 	}
-	return id, err
+	return id, nil
+}
+
+// keysOf gives the part of an identity by which effects are found. same, unless nil, is the same request under another
+// route, whose hashes are used again where the two routes agree.
+func (e *Engine) keysOf(matched *policy.Call, same *call) (id identity, err error) {
+	values, err := id.chooseKey(matched)
+	if err != nil {
+		return id, err
+	}
+	if same != nil && matched.Route.FingerprintsLike(same.Route) {
+		id.fingerprint, id.format2.fingerprint = same.fingerprint, same.format2.fingerprint
+	} else {
+		id.fingerprint, id.format2.fingerprint, err = fingerprintsOf(matched)
+	}
+	if err != nil {
+		return id, err
+	}
+	if same != nil && matched.Route.AuthenticatesLike(same.Route) {
+		id.principal, id.format2.principal = same.principal, same.format2.principal
+	} else {
+		id.principal, id.format2.principal = e.principalsOf(matched)
+	}
+	id.tenant, err = tenantOf(matched, id.principal)
+	if err != nil {
+		return id, err
+	}
+	place := matched.Step
+	if matched.Route.KeyMode == policy.Auto {
+		place = matched.Scope
+	}
+	isAsInFormat2 := id.format2 == id.hashes && place == matched.Step
+	e.addKeys(&id.hashes, matched, id.keyKind, id.tenant, values, place)
+	if isAsInFormat2 {
+		id.format2 = id.hashes
+	} else {
+		tenant, _ := tenantOf(matched, id.format2.principal) // it had no error above
+		e.addKeys(&id.format2, matched, id.keyKind, tenant, values, matched.Step)
+	}
+	e.addTargets(&id, matched)
+	return id, nil
+}
+
+func fingerprintsOf(call *policy.Call) (current, format2 ledger.Hash, err error) {
+	sum, err := call.Fingerprint()
+	current = ledger.HashOf(sum)
+	if sum, differs := call.Format2Fingerprint(); differs {
+		return current, ledger.HashOf(sum), err
+	}
+	return current, current, err
+}
+
+func (e *Engine) principalsOf(call *policy.Call) (current, format2 ledger.Hash) {
+	texts, format2Texts := call.Principal(), call.Format2Principal()
+	current = e.principalOf(texts)
+	if slices.Equal(texts, format2Texts) {
+		return current, current
+	}
+	return current, e.principalOf(format2Texts)
+}
+
+// principalOf is "" for an anonymous call.
+func (e *Engine) principalOf(texts []string) ledger.Hash {
+	if texts == nil {
+		return ""
+	}
+	return e.Ledger.Hash(texts...)
 }
 
 // chooseKey sets the kind of the call's key. It gives the values of a caller's key or a business key, and otherwise nil.
@@ -91,11 +138,10 @@ func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	var randomKey string
 	if route.KeyMode == policy.Auto && key != "" && likeness.IsRandomKey(key) {
-		randomKey = key
+		id.randomKey = key
 	}
-	id.credentials, id.retention, id.receipt = call.Credentials(), route.TTL, ledger.NewReceipt(call.Run, call.Attempt, call.Invocation, randomKey)
+	id.retention = route.TTL
 	switch mode := route.KeyMode; {
 	case call.Repeat != "" && (mode == policy.Business || route.Read):
 		return nil, problem.New(problem.BadRequest, "Route %q has a business key or records reads, so the header %s cannot apply. Nothing was sent.", route.Name, wire.HeaderRepeat)
@@ -107,7 +153,7 @@ func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
 		}
 	case mode == policy.Required && key == "":
 		return nil, problem.New(problem.MissingKey, "Route %q needs the header %s. Send a key that is the same on every retry.", route.Name, route.KeyHeader)
-	case mode == policy.Required, mode == policy.Auto && key != "" && (randomKey == "" || !route.GeneratedKeys):
+	case mode == policy.Required, mode == policy.Auto && key != "" && (id.randomKey == "" || !route.GeneratedKeys):
 		id.keyKind, id.callerKey, values = lifecycle.CallerKey, key, []string{key}
 	case mode == policy.None, mode == policy.Auto && wire.IsRepeatable(call.Request.Method):
 		id.keyKind = lifecycle.NoKey
@@ -120,20 +166,14 @@ func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
 	return values, nil
 }
 
-// hashesOf takes the values of a caller's key or a business key, or nil for a key that is derived. place is the step or the scope.
-func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values []string, place string, fingerprint ledger.Hash, principal []string) (hashes, error) {
-	route, h := call.Route, hashes{fingerprint: fingerprint}
-	if principal != nil {
-		h.principal = e.Ledger.Hash(principal...)
-	}
-	tenant, err := tenantOf(call, h.principal)
-	if err != nil {
-		return h, err
-	}
+// addKeys takes hashes that have their fingerprint, and the values of a caller's key or a business key, or nil for a key that
+// is derived. place is the step or the scope.
+func (e *Engine) addKeys(h *hashes, call *policy.Call, keyKind lifecycle.KeyKind, tenant string, values []string, place string) {
+	route := call.Route
 	hash := func(keyKind lifecycle.KeyKind, parts ...string) ledger.Hash {
 		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keyKind)}, parts...)...)
 	}
-	derived := []string{call.Run, place, string(fingerprint)}
+	derived := []string{call.Run, place, string(h.fingerprint)}
 	if call.Repeat != "" {
 		derived = append(derived, call.Repeat)
 	}
@@ -145,9 +185,8 @@ func (e *Engine) hashesOf(call *policy.Call, keyKind lifecycle.KeyKind, values [
 		h.derived = hash(lifecycle.DerivedKey, derived...)
 	}
 	if route.Approval != nil {
-		h.denial = hash("denied", string(fingerprint))
+		h.denial = hash("denied", string(h.fingerprint))
 	}
-	return h, nil
 }
 
 // accountOf covers the credentials under `tenant: strict`, since one user's /notes/1 may not be another's.
@@ -161,10 +200,7 @@ func (e *Engine) accountOf(call *policy.Call, tenant string, principal ledger.Ha
 
 // accountOfCall is for a call that has no identity at hand.
 func (e *Engine) accountOfCall(call *policy.Call) ledger.Hash {
-	var principal ledger.Hash
-	if texts := call.Principal(); texts != nil {
-		principal = e.Ledger.Hash(texts...)
-	}
+	principal := e.principalOf(call.Principal())
 	tenant, _ := tenantOf(call, principal) // an effect whose tenant has no value shares an account with no call
 	return e.accountOf(call, tenant, principal)
 }
@@ -184,14 +220,8 @@ func (e *Engine) narrow(hash ledger.Hash, fields wire.Header) ledger.Hash {
 // addTargets narrows the hashes to what the call acts on. A call with no target keeps them as they are.
 func (e *Engine) addTargets(id *identity, call *policy.Call) {
 	sorted := call.Headers()
-	var server wire.Header
-	if call.Server() != "" {
-		server = wire.Header{{Name: wire.HeaderServer, Value: call.Server()}}
-	}
-	id.context = e.narrow("-", slices.Concat(sorted.Context, server))
-
 	// A key that someone chose means one effect on every server. Any other key is that server's own.
-	ofDerived := slices.Concat(sorted.Targets, server)
+	ofDerived := slices.Concat(sorted.Targets, serverOf(call))
 	ofKey := ofDerived
 	switch {
 	case call.Route.Read: // no difference can make a read a duplicate, so each gets its own answer
@@ -200,6 +230,13 @@ func (e *Engine) addTargets(id *identity, call *policy.Call) {
 		ofKey = sorted.Targets
 	}
 	id.key, id.derived, id.denial = e.narrow(id.key, ofKey), e.narrow(id.derived, ofDerived), e.narrow(id.denial, sorted.Targets)
+}
+
+func serverOf(call *policy.Call) wire.Header {
+	if call.Server() == "" {
+		return nil
+	}
+	return wire.Header{{Name: wire.HeaderServer, Value: call.Server()}}
 }
 
 // newSession gives the hashes that the call's retry will have if the answer, which may be nil, sets a session cookie.

@@ -61,37 +61,60 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	}
 	span, began := e.SpanOn("lookup", loaded.Effect, parent), e.Tasks.Now()
 	defer span.End()
-	f.absentFrom = loaded.Send.EndedAt.Add(route.Lookup.Settle)
-	answer, err := e.runLookup(span, route, loaded, credentials)
+	answer, age, err := e.runLookup(span, route, loaded, credentials)
+	f.absentFrom = absentFrom(loaded.Effect, route, routeAtClaim).Add(min(age, time.Second))
 	switch {
+	case answer != nil && began.Add(time.Second-age).Before(loaded.Send.FirstAt):
+		f.reason = "the lookup's answer came from a cache, and is older than the call"
 	case err != nil:
 		f.reason, f.found = err.Error(), errors.Is(err, policy.ErrNoResult)
 	case answer == nil && len(loaded.Send.Stragglers) > 0 && !failpoint.On("believe-an-absence-while-a-replica-may-still-send"):
 		f.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
 	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
 		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
+		if settled := loaded.Send.EndedAt.Add(route.Lookup.Settle); route.RetryUnknown && began.Before(settled) { // it will not wait for the timeout too
+			f.tooEarlyUntil = settled
+		}
+	case answer == nil && age > time.Second && began.Add(time.Second-age).Before(f.absentFrom):
+		f.reason = "the lookup does not find it, but that answer came from a cache, and is too old to show an absence"
+	case answer == nil && loaded.Send.Accepted:
+		f.reason = "the lookup does not find it, but the upstream had accepted the call"
+	case answer == nil && route.Lookup.UsesSentAt && e.Ledger.Skew() < loaded.Skew:
+		f.reason = "the lookup does not find it, but it searches by effect.sent_at, and the clock has been set back since"
 	default:
 		return finding{changed: true}, e.recordLookup(span, loaded, routeAtClaim, answer)
 	}
 	return f, nil
 }
 
-// runLookup gives the effect's answer, or nil if the effect is absent.
-func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (*wire.Response, error) {
+// absentFrom is when an absence begins to count. A crash or a broken connection does not stop the upstream's work.
+func absentFrom(effect *ledger.Effect, route, routeAtClaim *policy.Route) time.Time {
+	ended := effect.Send.EndedAt
+	timeoutEnds := effect.Send.UnansweredAt.Add(max(route.Timeout, routeAtClaim.Timeout))
+	if route.Lookup.AwaitsTimeout && timeoutEnds.After(ended) {
+		ended = timeoutEnds
+	}
+	return ended.Add(route.Lookup.Settle)
+}
+
+// runLookup gives the effect's answer, or nil if the effect is absent. age is that of its oldest page.
+func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (answer *wire.Response, age time.Duration, err error) {
 	bindings, err := e.Bindings(loaded, route)
 	if credentials != nil {
 		bindings, err = bindingsWith(loaded, route, *credentials)
 	}
 	if err != nil {
-		return nil, err
+		return nil, 0, err
 	}
-	return route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
-		page, err := e.Fetch(span, route, req)
+	answer, err = route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
+		page, pageAge, err := e.read(span, route, req)
 		if err != nil {
 			return nil, errors.New("the lookup failed: " + upstream.Describe(err))
 		}
+		age = max(age, pageAge)
 		return page, nil
 	})
+	return answer, age, err
 }
 
 // recordLookup records that the effect was found with this answer, or with nil, that it is absent.

@@ -17,7 +17,7 @@ func (c *call) decideByEarlierTurns(r ledger.Reader, v *verdict) (decided bool, 
 		if err != nil {
 			return false, err
 		}
-		if e == nil || e.Route != c.Route.ID || e.Account != c.account {
+		if e == nil || e.Account != c.account || c.engine.Observing && e.Route != c.Route.ID {
 			continue
 		}
 		if e.State.IsApprovalRequest() && v.request == nil && c.Route.Approval != nil {
@@ -30,14 +30,21 @@ func (c *call) decideByEarlierTurns(r ledger.Reader, v *verdict) (decided bool, 
 		if !e.State.Stands() {
 			continue
 		}
-		m := match{effect: e, equal: e.Fingerprint == c.fingerprint, treatment: treatAsDuplicate, why: "an earlier turn made the same call, and its answer was lost"}
+		today, err := c.reassess(r, e)
+		if err != nil {
+			return false, err
+		}
+		if today != nil && !today.sameRoute {
+			continue
+		}
+		m := match{effect: e, equal: c.hasFingerprintOf(e), treatment: treatAsDuplicate, why: "an earlier turn made the same call, and its answer was lost"}
 		alike := m.equal
 		if !alike && !e.IsLarge(ledger.RequestBlob) {
 			first, err := c.firstCallOf(r, e)
 			if err != nil {
 				return false, err
 			}
-			alike = first != nil && likeness.Compare(first.Likeness(e.SeenAt), c.Likeness(c.arrived)) != likeness.Different
+			alike = first != nil && likeness.Compare(first.Likeness(e.SeenAt), c.Likeness(c.seenAt)) != likeness.Different
 		}
 		if alike {
 			decided, err = c.decideOnMatch(r, v, m)

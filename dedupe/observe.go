@@ -66,7 +66,7 @@ func (e *Engine) Observe(matched *policy.Call) *Observation {
 		s.effect, d.Undoable, d.Credentials = d.ID, false, nil
 		tx.Attach(&d.Effect, e.Ledger.SealRequest(d.ID, compared))
 		tx.Join(&d.Effect, v.run, "")
-		return cmp.Or(linkRepeat(tx, v.repeats, &d.Effect), tx.Apply(&d.Effect, s.event()))
+		return cmp.Or(linkRepeat(tx, v.repeats, &d.Effect), c.countTowardsLimit(tx, &d.Effect), tx.Apply(&d.Effect, s.event()))
 	})
 	return &Observation{Explanation: c.explain(v, err), send: s, claimed: err == nil && v.isSent()}
 }
@@ -84,7 +84,7 @@ func (o *Observation) End(response *wire.Response, err error) Outcome {
 		result, end = o.send.classify(response)
 		response = &wire.Response{Status: response.Status, Header: response.Header, Body: append([]byte{}, response.Body...)}
 	} else {
-		end, response = endWithout(err), nil
+		end, response = endWithout(err, nil), nil
 		result.Outcome = Outcome(end.Outcome.Label())
 	}
 	if o.claimed {

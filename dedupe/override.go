@@ -64,7 +64,7 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 }
 
 func (c *call) mayAccumulate() bool {
-	_, accumulates := c.Likeness(c.arrived).PatchedFields()
+	_, accumulates := c.Likeness(c.seenAt).PatchedFields()
 	return accumulates && c.method() == http.MethodPatch
 }
 

@@ -20,7 +20,11 @@ func (c *call) decideByPredecessors(r ledger.Reader, v *verdict) (decided bool, 
 		for i := 0; err == nil && !decided && v.repeats == nil && i < len(hashes); i++ {
 			var e *ledger.Effect
 			e, err = r.EffectByHash(hashes[i])
-			if e != nil && e.State.Stands() && !e.Expired(r.Now) {
+			var today *reassessment
+			if e != nil {
+				today, err = c.reassess(r, e)
+			}
+			if err == nil && e != nil && e.State.Stands() && !e.Expired(r.Now) && (today == nil || today.sameRoute && today.sameFingerprint) {
 				m := match{effect: e, equal: true, treatment: treatAsDuplicate, why: "an earlier launch made the same call, and failed without undoing it"}
 				decided, err = c.decideOnMatch(r, v, m)
 			}
@@ -32,21 +36,27 @@ func (c *call) decideByPredecessors(r ledger.Reader, v *verdict) (decided bool, 
 	return false, nil
 }
 
-// hashesIn gives the derived key and the alias that the call would have had in another run.
+// hashesIn gives the derived key and the alias that the call would have had in another run, under each route version.
 func (c *call) hashesIn(run string) ([]ledger.Hash, error) {
 	if known := c.hashesByRun[run]; known != nil {
 		return known, nil
 	}
-	elsewhere := *c.Call
-	elsewhere.Run = run
-	id, err := c.engine.identify(&elsewhere)
-	hashes := []ledger.Hash{cmp.Or(id.derived, id.key)}
-	if c.Route.KeyMode == policy.Auto {
-		hashes = append(hashes, c.engine.aliasOf(&id))
+	var hashes []ledger.Hash
+	for _, reading := range append([]*call{c}, c.otherReadings()...) {
+		elsewhere := *reading.Call
+		elsewhere.Run = run
+		id, err := c.engine.keysOf(&elsewhere, reading)
+		if err != nil {
+			return nil, err
+		}
+		hashes = append(hashes, cmp.Or(id.derived, id.key))
+		if reading.Route.KeyMode == policy.Auto {
+			hashes = append(hashes, c.engine.aliasOf(&id))
+		}
 	}
 	if c.hashesByRun == nil {
 		c.hashesByRun = map[string][]ledger.Hash{}
 	}
 	c.hashesByRun[run] = hashes
-	return hashes, err
+	return hashes, nil
 }

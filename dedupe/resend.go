@@ -29,7 +29,7 @@ func (s *Settlement) resendForCaller(r resend) (stepTaken bool, err error) {
 	c, v := s.caller, s.verdict
 	// An upstream that deduplicates compares requests, so it gets the first one. A signature, though,
 	// fits only the request that it came with. An approval covers the context too.
-	same := r.Fingerprint == c.hashesFor(r.Effect).fingerprint && (v.equal || r.Approval.Status == "" && !v.settleOnly)
+	same := c.hasFingerprintOf(r.Effect) && (v.equal || r.Approval.Status == "" && !v.settleOnly)
 	if same && (r.why != lifecycle.Deduplicated || c.credentials.Signed() || r.Request.Body == nil) {
 		r.Request = c.Request
 	}

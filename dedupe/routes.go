@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"errors"
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -12,11 +13,11 @@ func (e *Engine) storeRouteVersions(p *policy.Policy) error {
 		return nil
 	}
 	for routes := range slices.Chunk(p.Routes, 64) {
-		err := e.Ledger.Update(func(tx *ledger.Tx) error {
+		err := e.Ledger.Update(func(tx *ledger.Tx) (err error) {
 			for _, r := range routes {
-				tx.PutRouteVersion(ledger.RouteVersion{ID: r.Version.ID, Route: r.ID, KeySettings: r.Version.KeySettings, Source: r.Version.Source})
+				err = errors.Join(err, tx.AddRouteVersion(r.Version.ID, r.ID, r.Version.Source))
 			}
-			return nil
+			return err
 		})
 		if err != nil {
 			return err
@@ -30,13 +31,12 @@ func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
 	if route := e.Policy().RouteByVersion(effect.RouteVersion); route != nil {
 		return route, nil
 	}
-	return ledger.Read(e.Ledger, func(v *ledger.View) (*policy.Route, error) { return e.routeIn(v.Reader, effect) })
+	return ledger.Read(e.Ledger, func(v *ledger.View) (*policy.Route, error) { return e.routeOfVersion(v.Reader, effect.RouteVersion) })
 }
 
-// routeIn is Route within a view or a transaction.
-func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route, error) {
+func (e *Engine) routeOfVersion(r ledger.Reader, id string) (*policy.Route, error) {
 	p := e.Policy()
-	if route := p.RouteByVersion(effect.RouteVersion); route != nil {
+	if route := p.RouteByVersion(id); route != nil {
 		return route, nil
 	}
 	e.mu.Lock()
@@ -44,21 +44,21 @@ func (e *Engine) routeIn(r ledger.Reader, effect *ledger.Effect) (*policy.Route,
 		e.storedRoutes, e.compiledFor = map[string]*policy.Route{}, p
 	}
 	compiled := e.storedRoutes
-	route := compiled[effect.RouteVersion]
+	route := compiled[id]
 	e.mu.Unlock()
 	if route != nil {
 		return route, nil
 	}
-	version, err := r.RouteVersion(effect.RouteVersion)
+	source, err := r.RouteSource(id)
 	if err == nil {
-		route, err = p.CompileStored(version.Source)
+		route, err = p.CompileStored(source)
 	}
 	if err != nil {
 		return nil, err
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	compiled[effect.RouteVersion] = route
+	compiled[id] = route
 	return route, nil
 }
 
@@ -84,6 +84,6 @@ func bindingsWith(w ledger.Loaded, route *policy.Route, credentials policy.Crede
 
 func bindingsOf(call *policy.Call, e *ledger.Effect) *policy.Bindings {
 	bindings := call.Bindings()
-	bindings.Effect = policy.Effect{ID: e.ID, Key: e.Key.Value, SentAt: e.Send.FirstAt}
+	bindings.Effect = policy.Effect{ID: e.ID, Key: e.Key.Value, SentAt: e.Send.FirstAt.Add(e.Skew)}
 	return bindings
 }

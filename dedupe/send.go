@@ -140,7 +140,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	endRequestSpan(span, response, err)
 	defer func(waited time.Duration) { result.Waited = waited }(s.engine.Tasks.Now().Sub(began))
 	if err != nil {
-		return s.recordLost(err)
+		return s.recordLost(err, response)
 	}
 	if whole {
 		response.Body = body
@@ -160,7 +160,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	result.Stream = replay.Capture(answer, body, limit, func(body []byte, err error) error {
 		if err != nil {
 			s.engine.Log.Warn("an answer was cut off while it was passed on", "route", route.ID, "effect", s.effect, "state", lifecycle.LabelUnknown)
-			return s.record(lifecycle.FinishSend{Outcome: lifecycle.Unknown, Status: answer.Status, Reason: upstream.Describe(err)}, nil)
+			return s.record(endWithout(err, response), nil)
 		}
 		return s.record(end, &wire.Response{Status: answer.Status, Header: answer.Header, Body: body})
 	})
@@ -193,13 +193,14 @@ func (s *send) classify(response *wire.Response) (Result, lifecycle.FinishSend) 
 			result.Outcome = Rejected
 		}
 	case policy.Unknown:
+		end.Accepted = wire.IsSuccess(response.Status) && !needsInput && !s.bindings.IsDeclaredUnknown()
 	}
 	return result, end
 }
 
-// recordLost ends a send that brought no whole answer.
-func (s *send) recordLost(cause error) Result {
-	end := endWithout(cause)
+// recordLost ends a send that brought no whole answer. head is nil if not even that came.
+func (s *send) recordLost(cause error, head *wire.Response) Result {
+	end := endWithout(cause, head)
 	if err := s.record(end, nil); err != nil {
 		return s.unrecorded(err)
 	}
@@ -218,8 +219,11 @@ func (s *send) recordLost(cause error) Result {
 	return Refusal(p)
 }
 
-// endWithout is the end of a send that failed with this error, and has no answer.
-func endWithout(cause error) lifecycle.FinishSend {
+// endWithout is the end of a send that failed with this error, and has no answer or only its head.
+func endWithout(cause error, head *wire.Response) lifecycle.FinishSend {
+	if head != nil {
+		return lifecycle.FinishSend{Outcome: lifecycle.Unknown, Status: head.Status, Accepted: wire.IsSuccess(head.Status), Reason: upstream.Describe(cause)}
+	}
 	if upstream.IsNotSent(cause) {
 		return lifecycle.FinishSend{Outcome: lifecycle.Rejected, Reason: upstream.Describe(cause)}
 	}

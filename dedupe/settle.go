@@ -124,7 +124,8 @@ func (e *Engine) deduplicatedUntil(route *policy.Route, w ledger.Loaded, retry *
 			until = w.Send.FirstAt.Add(safe.TTL)
 		}
 	}
-	return until.Add(-route.Timeout)
+	// A wall clock that has jumped ahead may be right, as after a virtual machine's pause.
+	return until.Add(-route.Timeout - max(e.Ledger.Skew()-w.Skew, 0))
 }
 
 // lookUpFor asks about the effect once, or waits until that is worth it.

@@ -63,7 +63,7 @@ func (c *call) similarityHashes() *similarity {
 	l := c.engine.Ledger
 	c.similarity.alias = c.engine.aliasOf(&c.identity)
 	if c.Run != "" || !c.hasChosenKey() { // outside a run, a client that chooses its keys retries under them
-		profile := c.Likeness(c.arrived)
+		profile := c.Likeness(c.seenAt)
 		group := l.Hash(c.Route.Upstream.Name, c.tenant, "group", c.Run, c.Scope, c.Server(), string(profile.Targets[:]))
 		c.similarity.group = c.engine.narrow(group, c.Headers().Targets)
 		c.similarity.values = l.Hash(string(c.similarity.group), string(profile.Values[:]))
@@ -110,6 +110,9 @@ func (c *call) candidates(r ledger.Reader, keyHolder *ledger.Effect) (found []*l
 	if c.Run != "" && c.keyKind == lifecycle.CallerKey {
 		add(c.effectByHash(r, c.derived, c.format2.derived))
 	}
+	for _, e := range c.equalUnderOtherKey {
+		add(e, nil)
+	}
 	if !isPlainClient {
 		add(r.EffectByHash(c.similarity.alias))
 	}
@@ -136,16 +139,23 @@ func hasID(id string) func(*ledger.Effect) bool {
 }
 
 // isComparable reports whether an effect is live, and outside a run, whether it is within the route's window.
+// A lost answer has a new window after an outage.
 func (c *call) isComparable(e *ledger.Effect) bool {
 	if c.Run != "" {
 		return !e.Expired(c.arrived) && (e.State.Stands() || e.State.IsApprovalRequest())
 	}
-	return e.State.Stands() && !e.Expired(c.arrived) && (e.State == lifecycle.Sending || c.arrived.Before(e.Send.EndedAt.Add(c.Route.Window)))
+	inWindow := e.State == lifecycle.Sending || c.arrived.Before(e.Send.EndedAt.Add(c.Route.Window)) ||
+		e.IsLost() && c.arrived.Before(c.engine.Ledger.ResumedAt().Add(c.Route.Window))
+	return e.State.Stands() && !e.Expired(c.arrived) && inWindow
 }
 
 // matchWith is the table of how alike the calls are against the sign of a retry.
 func (c *call) matchWith(r ledger.Reader, v *verdict, e *ledger.Effect) (m match, err error) {
-	m = match{effect: e, equal: e.Route == c.Route.ID && e.Fingerprint == c.hashesFor(e).fingerprint}
+	m.effect = e
+	m.equal, err = c.isSameRequest(r, e)
+	if err != nil {
+		return m, err
+	}
 	if e.State.IsApprovalRequest() {
 		return c.matchWithApprovalRequest(r, v, m)
 	}
@@ -248,7 +258,7 @@ func (c *call) isRewordingOf(r ledger.Reader, e *ledger.Effect) (bool, error) {
 		if err != nil {
 			return false, err
 		}
-		reworded = first != nil && likeness.Compare(first.Likeness(e.SeenAt), c.Likeness(c.arrived)) != likeness.Different
+		reworded = first != nil && likeness.Compare(first.Likeness(e.SeenAt), c.Likeness(c.seenAt)) != likeness.Different
 	}
 	if c.compared == nil {
 		c.compared = map[ledger.Hash]bool{}

@@ -20,7 +20,8 @@ import (
 //
 // "replayed:1" must be given the first call's effect. The options are run, step, scope, attempt, invocation, key, repeat
 // (the number of a call), any header, and `answer`: a status, "lost", or "missed" for a caller that hangs up.
-// Other lines are "wait 1h", "abort RUN", "turn RUN" to end one, "allow N" and "undone N".
+// Other lines are "wait 1h", "abort RUN", "turn RUN" to end one, "allow N", "undone N", "edit SETTINGS", "clock 1h" to set the
+// wall clock ahead, "stop", "start", and "restart 1h" for a crash and that long an outage.
 type story struct {
 	*sidecar
 	t       *testing.T
@@ -42,9 +43,20 @@ func (s *story) play(text string) {
 		person := lifecycle.Decision{By: "test"}
 		switch word {
 		case "wait":
-			pause, err := time.ParseDuration(rest)
-			s.Must(err)
-			time.Sleep(pause)
+			time.Sleep(s.duration(rest))
+		case "edit":
+			s.Reload(rest)
+		case "clock":
+			s.MoveWallClock(s.duration(rest))
+		case "restart":
+			s.Stop()
+			time.Sleep(s.duration(rest))
+			s.Start()
+		case "stop":
+			s.Stop()
+			s.Must(s.Engine.Ledger.EndLease(rest == "unneeded"))
+		case "start":
+			s.Start()
 		case "abort":
 			s.Must(s.Runs.Abort(rest, person))
 			synctest.Wait()
@@ -63,6 +75,12 @@ func (s *story) play(text string) {
 			s.call(word, strings.TrimSpace(rest))
 		}
 	}
+}
+
+func (s *story) duration(text string) time.Duration {
+	d, err := time.ParseDuration(text)
+	s.Must(err)
+	return d
 }
 
 func (s *story) effect(number string) string {

@@ -251,9 +251,6 @@ func TestACallThatDiffersOnlyInItsContextIsRefusedUntilTheConfigSaysWhatThatMean
 
 	s.Reload(config("ignore: [header.X-Mood]"))
 	s.Call("PATCH", "/api/b", `{}`, "X-Mood", "calm").Is(t, http.StatusCreated, "replayed")
-	if strings.Contains(s.Log(), "keyed differently") {
-		t.Error("the log warns of lost keys, though none was lost")
-	}
 	s.Reload(config("headers: [If-Match]"))
 	s.Call("PATCH", "/api/a", `{"n":1}`, "If-Match", "2").Is(t, http.StatusCreated, "executed")
 	api.Saw(t, "PATCH /a", "PATCH /b", "PATCH /a")

@@ -138,8 +138,8 @@ func TestALimitCountsAllButRejectedEffects(t *testing.T) {
 	post("mail", `1`).Is(t, http.StatusAccepted, "deferred")
 	reached(post("mail", `2`), "runs.max_effects")
 	post("held", `2`).Is(t, http.StatusCreated, "executed")
-	s.Call("POST", "/api/never", `1`).Is(t, http.StatusCreated, "executed") // outside a run there is nothing to count in
-	api.Saw(t, "POST /once", "POST /once", "POST /held", "POST /never")
+	reached(s.Call("POST", "/api/never", `1`), "never")
+	api.Saw(t, "POST /once", "POST /once", "POST /held")
 }
 
 func TestOneWorkersAbortStopsAndUndoesTheOthers(t *testing.T) {

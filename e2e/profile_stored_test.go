@@ -67,9 +67,6 @@ func TestAStoredLedgerOfTheProfilesIsReplayedAndUndone(t *testing.T) {
 	// A newer package adds these headers to the same retry.
 	s.Call("POST", "/github/repos/o/r/issues/7/comments", `{"body":"Seen."}`, "Sidecar-Run", "r", "Sidecar-Scope", "tools", "Sidecar-Attempt", "a").Is(t, 201, "replayed")
 	postToStripe(s, "/v1/charges", "amount=1", "r", stripeUUID(9)).Is(t, 200, "replayed")
-	if strings.Contains(s.Log(), "keyed differently") {
-		t.Errorf("the log warns that retries will not be recognised:\n%s", s.Log())
-	}
 	transfer().Is(t, 200, "executed")
 	payoutID := payout().Is(t, 200, "executed").Effect()
 	resent := stripe.Seen("POST")

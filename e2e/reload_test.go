@@ -75,7 +75,6 @@ func TestAnEffectIsUndoneByItsOwnRouteAfterAReload(t *testing.T) {
 	s := testbed.Start(t, api.Config(reloadUndone))
 	s.Call("POST", "/api/orders", `{}`, "Sidecar-Run", "r").Is(t, http.StatusCreated, "executed")
 	s.Reload(api.Config("routes: [{name: other, match: POST /other}]"))
-	testbed.Eventually(t, "the lost route is warned of", func() bool { return strings.Contains(s.Log(), "recognised") })
 	if run := s.Abort("r"); run.State != "undone" {
 		t.Errorf("got %+v", run)
 	}

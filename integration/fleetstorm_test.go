@@ -133,7 +133,7 @@ func (s *storm) call(replica int, c stormCall) stormAnswer {
 	got := testbed.Send(s.t.Context(), nil, "POST", "http://"+s.addresses[replica].Load().(string)+path, body, "Sidecar-Run", c.run)
 	var a stormAnswer
 	switch op.Return = int64(time.Since(s.began)); {
-	case got.Err != nil && strings.Contains(got.Err.Error(), "connection refused"), got.Code() == "in-flight", got.Code() == "not-sent":
+	case got.Err != nil && strings.Contains(got.Err.Error(), "connection refused"), got.Code() == "in-flight", got.Code() == "not-sent", got.Code() == "run-incomplete":
 		return a
 	case got.Err != nil, got.Code() == "ledger-unavailable", got.Code() == "outcome-unknown", got.Code() == "overloaded":
 		op.Return = math.MaxInt64

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -222,8 +223,7 @@ func contradiction(t *testing.T, db *postgres) {
 	fleet[0].Thaw()
 	first().IsProblem(t, 502, "outcome-unknown")
 	testbed.Eventually(t, "a person is told", func() bool {
-		seen := pager.Seen("")
-		return len(seen) > 0 && strings.Contains(seen[len(seen)-1].Body, `"event":"contradicted"`)
+		return slices.ContainsFunc(pager.Seen(""), func(notice testbed.Seen) bool { return strings.Contains(notice.Body, `"event":"contradicted"`) })
 	})
 	if shown := command(t, fleet[1], "effects", "show", effect); !strings.Contains(shown, "the upstream answered 201") {
 		t.Errorf("the late answer is not on record:\n%s", shown)

@@ -158,7 +158,15 @@ func (x *exchange) serve() error {
 			x.respond(result)
 			return nil
 		}
-		x.call, x.kind = nil, passed
+		if !x.call.Route.IsRetired() {
+			x.call, x.kind = nil, passed
+			break
+		}
+		x.call = nil // its effect has turned out not to have happened
+		if err := x.checkUnmatched(); err != nil {
+			return x.noteRefusal(x.namedRun(), err).Problem
+		}
+		x.noteUnguarded(x.namedRun(), x.method, x.request.Path())
 	case !wire.IsRead(x.method) && x.kind != passed:
 		x.noteUnguarded(x.namedRun(), x.method, x.request.Path())
 	}
@@ -185,6 +193,36 @@ func (x *exchange) match() error {
 		}
 		x.call = call
 	}
+	if x.call == nil {
+		if err := x.matchRetired(); err != nil {
+			return err
+		}
+	}
+	return x.checkUnmatched()
+}
+
+// matchRetired sets x.call if the request is the retry of an effect whose route no longer takes it.
+func (x *exchange) matchRetired() error {
+	if wire.IsRead(x.method) || x.policy.Observe {
+		return nil
+	}
+	candidates := x.server.engine.RetiredCandidates(x.upstreams, x.request)
+	if candidates == nil {
+		return nil
+	}
+	at, err := dedupe.PositionOf(x.header, x.user)
+	if err == nil && len(x.candidates) == 0 {
+		err = x.readBody()
+	}
+	if errors.Is(err, errCutOff) {
+		return err
+	} else if err == nil { // a call that is malformed or too large has made no effect, and passes through
+		x.call = x.server.engine.ChooseRetired(candidates, at)
+	}
+	return nil
+}
+
+func (x *exchange) checkUnmatched() error {
 	for _, u := range x.upstreams {
 		if x.call == nil && u.Deny && !wire.IsRead(x.method) {
 			return problem.New(problem.NoRoute, "No route matches this write, and upstream %q has `unmatched: deny`. Add a route for it.", u.Name)

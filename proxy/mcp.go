@@ -124,6 +124,14 @@ func (x *toolExchange) match(m *mcp.Message) (kind string, err error) {
 			return "", err
 		}
 	}
+	if x.call == nil && !x.policy.Observe {
+		x.matchRetiredTool(m, req)
+	}
+	return x.checkUnmatchedTool(m)
+}
+
+// checkUnmatchedTool applies the upstream's `unmatched`, which spares a tool that the server marks as read-only.
+func (x *toolExchange) checkUnmatchedTool(m *mcp.Message) (kind string, err error) {
 	if unmatched := x.call == nil || x.call.Route.IsUnmatched(); !unmatched || x.call == nil && !x.up.Deny {
 		return unguarded, nil
 	}
@@ -166,15 +174,41 @@ func (x *toolExchange) noteUnguardedTool(m *mcp.Message, kind string) {
 	}
 }
 
-// chooseToolRoute chooses the route, and gives the call its position and its key.
-func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
+func (x *toolExchange) positionOf(m *mcp.Message) (wire.Position, error) {
 	header, err := m.WithPosition(x.header)
 	if err != nil {
-		return err
+		return wire.Position{}, err
 	}
 	at, err := dedupe.PositionOfToolCall(header, x.user, mcp.ClientOf(x.header))
 	if err != nil {
-		return m.NameMetaIn(err)
+		return at, m.NameMetaIn(err)
+	}
+	return at, nil
+}
+
+// matchRetiredTool sets x.call if the call is the retry of an effect whose route no longer takes it. A malformed call has made no effect.
+func (x *toolExchange) matchRetiredTool(m *mcp.Message, req *wire.Request) {
+	candidates := x.server.engine.RetiredCandidates([]*policy.Upstream{x.up}, req)
+	if candidates == nil {
+		return
+	}
+	at, err := x.positionOf(m)
+	for _, call := range candidates {
+		if err == nil {
+			call.Request = new(*req)
+			call.Request.Header, err = m.WithKey(req.Header, call.Route.KeyHeader)
+		}
+	}
+	if err == nil {
+		x.call = x.server.engine.ChooseRetired(candidates, at)
+	}
+}
+
+// chooseToolRoute chooses the route, and gives the call its position and its key.
+func (x *toolExchange) chooseToolRoute(m *mcp.Message) error {
+	at, err := x.positionOf(m)
+	if err != nil {
+		return err
 	}
 	x.server.stats.addOwnRun(x.user, at)
 	call, err := policy.Choose(x.candidates, at)

@@ -20,6 +20,16 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 	}
 	caller := &mcp.Caller{Client: x.server.Tools, Message: m, Carrier: x.request, Bridge: x.header.Get(mcp.HeaderBridge), Relay: x.relay}
 	kind, err := x.match(m)
+	if err == nil && x.call != nil && !x.policy.Observe {
+		x.result = x.callEngine(dedupe.Caller{Sender: caller, Continues: m.Continues})
+		if x.result.Pass && !x.call.Route.IsRetired() {
+			return x.pass(passed)
+		}
+		if x.result.Pass { // its effect has turned out not to have happened
+			x.call = nil
+			kind, err = x.checkUnmatchedTool(m)
+		}
+	}
 	switch {
 	case err != nil && x.policy.Observe:
 		x.would = new(dedupe.ExplainRefusal(err))
@@ -31,11 +41,6 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 		return x.pass(kind)
 	case x.policy.Observe:
 		x.observe(caller)
-	default:
-		x.result = x.callEngine(dedupe.Caller{Sender: caller, Continues: m.Continues})
-		if x.result.Pass {
-			return x.pass(passed)
-		}
 	}
 	x.answer(x.answerTo(m, caller))
 	return nil

@@ -45,6 +45,8 @@ const (
 type Engine interface {
 	Policy() *policy.Policy
 	Handle(call *policy.Call, caller dedupe.Caller) dedupe.Result
+	RetiredCandidates(upstreams []*policy.Upstream, req *wire.Request) []*policy.Call
+	ChooseRetired(candidates []*policy.Call, at wire.Position) *policy.Call
 	NoteUnguardedDelete(call *policy.Call, status int) error
 	NoteRefusal(run, route string, result dedupe.Result) dedupe.Result
 	IsSending() bool

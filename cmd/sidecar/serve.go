@@ -60,6 +60,7 @@ func serveCommand() *cobra.Command {
 		}
 		sidecar.WatchConfig(source, reloadSignal)
 		if *onDemand {
+			sidecar.OnDemand = true
 			ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr)
 			if err != nil {
 				return errors.Join(err, sidecar.Stop())

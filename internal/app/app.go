@@ -17,7 +17,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
@@ -40,6 +39,8 @@ const drainGrace = 10 * time.Second
 type Sidecar struct {
 	// Addr and AdminAddr are the bound addresses of `listen` and `admin.listen`.
 	Addr, AdminAddr net.Addr
+	// OnDemand is to be set if the sidecar stops whenever it has no users.
+	OnDemand bool
 
 	startConfig *config.Config
 	engine      *dedupe.Engine
@@ -90,7 +91,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	if err != nil {
 		return nil, err
 	}
-	parts.Tasks = sched.NewGroup(ledger.SchedulerFor(parts.Ledger.Store()), log)
+	parts.Tasks = sched.NewGroup(parts.Ledger.Scheduler(), log)
 	if err := s.metrics.Watch(parts.Ledger); err != nil {
 		return nil, err
 	}

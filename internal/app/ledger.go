@@ -39,7 +39,7 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, temporary 
 	s.closers = append(s.closers, store.Close)
 	l, err := s.openWithSecret(store, location, cfg, log)
 	if err == nil {
-		s.onClose(func() { _ = l.EndLease() }) // if this fails, the lease expires by itself, and deadlines only come later
+		s.onClose(func() { _ = l.EndLease(s.OnDemand) }) // if this fails, the lease expires by itself, and deadlines only come later
 	}
 	return l, location, err
 }

@@ -61,7 +61,7 @@ func (f *filler) fill(v reflect.Value) {
 
 func everyRecord() []record {
 	return []record{
-		new(Effect), new(Run), new(Entry), new(RouteVersion), new(Notice), new(uptime), new(idList), new(raw),
+		new(Effect), new(Run), new(Entry), new(RouteVersion), new(Notice), new(uptimeCount), new(idList), new(raw),
 		new(storedRequest), new(storedResponse), new(storedFields),
 	}
 }

@@ -36,7 +36,7 @@ func (r Reader) checkUsable() error {
 
 // withoutKeys reaches a store's records that are not encrypted, whatever its marks.
 func withoutKeys(store Store) *Ledger {
-	return &Ledger{store: store, sched: SchedulerFor(store), uptime: &uptime{}, watchers: &watchers{}}
+	return &Ledger{store: store, sched: sched.NewSteady(SchedulerFor(store)), uptime: &uptime{}, watchers: &watchers{}}
 }
 
 // Export visits the records of one moment in order, without those that only concern the store's processes.

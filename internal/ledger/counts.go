@@ -83,7 +83,7 @@ func (tx *Tx) updateCounts(was, e *Effect) (err error) {
 			tx.PutRun(run)
 		}
 	}
-	if from, to := was.countedIn(), e.countedIn(); from != to {
+	if from, to := was.countedIn(), e.countedIn(); from != to || was.Route != e.Route {
 		amend(from, func(r *Run) { r.count(was.Route, -1) })
 		amend(to, func(r *Run) { r.count(e.Route, 1) })
 	}

@@ -36,12 +36,16 @@ type Effect struct {
 type Call struct {
 	// Route is the route's id. RouteVersion names the stored copy of that route, as it was at the claim.
 	Route, RouteVersion string
-	Method, Path        string
-	Run, Step           string
+	// FirstRouteVersion is set once a person has had the effect go on by another version.
+	FirstRouteVersion string
+	Method, Path      string
+	Run, Step         string
 	// Scope is "" if it is the step.
 	Scope string
-	// SeenAt is when the call arrived, by which a send time in its body is recognised.
+	// SeenAt is when the call arrived by the wall clock, by which a send time in its body is recognised.
 	SeenAt time.Time
+	// Skew is the ledger's when the effect got its upstream key.
+	Skew time.Duration
 	// Trace names the span of the call that sent or held the effect, if that was recorded.
 	Trace string
 }
@@ -66,6 +70,8 @@ type Hashes struct {
 	// These three are set under `key: auto`, and cover the run and the scope. Alias finds an effect with a caller's
 	// key by its fingerprint, Values finds an effect by its values in any spelling, and Group lists those with equal targets.
 	Alias, Values, Group Hash
+	// Quota is set outside a run on a route with `limit`. It lists the effects that count towards that limit.
+	Quota Hash
 	// NewSession is set if the answer gave its caller a session cookie, which the retry will bring.
 	NewSession Session
 }

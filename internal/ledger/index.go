@@ -92,11 +92,20 @@ func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	if from, to := was.listedIn(), e.listedIn(); from != to {
 		err = errors.Join(err, tx.unlist(from, e.ID), tx.list(to, e.ID, maxGroupSize))
 	}
+	if was.Quota != "" && was.hasKey() && !e.hasKey() {
+		err = errors.Join(err, tx.unlist(was.Quota, e.ID))
+	}
 	return err
 }
 
 // maxGroupSize is how many of the newest effects with equal targets a call is compared with.
 const maxGroupSize = 32
+
+// CountTowards comes with the claim of an effect that has a Quota. The effect leaves the list if it is rejected or expires.
+func (tx *Tx) CountTowards(e *Effect, limit int) error { return tx.list(e.Quota, e.ID, limit) }
+
+// IsRequeued reports whether the effect's place in a queue has moved since it was written.
+func (e *Effect) IsRequeued() bool { return e.queueKey() != e.stored.queueKey() }
 
 // list adds an effect to the end of a hash's list, and keeps the newest up to a limit. It does nothing for the hash "".
 func (tx *Tx) list(hash Hash, effect string, limit int) error {

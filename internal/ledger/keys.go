@@ -15,7 +15,7 @@ const (
 	effectPrefix       = "e/" // + id: an Effect
 	blobPrefix         = "b/" // + id + kind + piece: part of an encrypted request or answer
 	hashPrefix         = "k/" // + hash: the id of the effect that holds this key, alias or values, wrote this part or had this lock last, or was denied
-	listPrefix         = "o/" // + hash: the ids of the effects that a retry could mean, by their identity or their group
+	listPrefix         = "o/" // + hash: the ids of the effects that a retry could mean, by their identity or their group, or that count towards a limit
 	effectStatePrefix  = "s/" // + state + id: the effects that are not final
 	tombstonePrefix    = "d/" // + id: what is left of a deletion
 	runPrefix          = "r/" // + run: a Run
@@ -28,12 +28,13 @@ const (
 	memoPrefix         = "j/" // + name: a memo
 	observedPrefix     = "w/" // + any of these keys: the ledger of `mode: observe`
 
-	leasePrefix  = "_/replica/" // + owner: a lease
-	secretKey    = "_/secret"   // shows which secret the ledger was written with
-	uptimeKey    = "_/uptime"
-	probeKey     = "_/probe"
-	importingKey = "_/loading" // a copy into this store has not finished
-	movedKey     = "_/moved"   // the ledger has been migrated to another store
+	leasePrefix    = "_/replica/" // + owner: a lease
+	revisionPrefix = "_/routes/"  // + copy: the revision of the route versions that are in use
+	secretKey      = "_/secret"   // shows which secret the ledger was written with
+	uptimeKey      = "_/uptime"
+	probeKey       = "_/probe"
+	importingKey   = "_/loading" // a copy into this store has not finished
+	movedKey       = "_/moved"   // the ledger has been migrated to another store
 )
 
 // Hash is a digest. It is a string so that it can be compared, and be part of a key.

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // This file is the stored layout of effects and runs. Fields are stored by position, so a new one goes last.
@@ -53,7 +54,15 @@ func (e *Effect) fields(c *codec) {
 	list(c, &e.Receipts, (*Receipt).fields)
 	c.nested(e.Footprint.fields)
 	text(c, &e.Contradiction, (*string)(&e.Result.FoundBy))
+	text(c, &e.FirstRouteVersion, (*string)(&e.Quota))
+	number(c, &e.Skew)
+	c.time(&e.Send.UnansweredAt, &e.RetainUntil)
+	c.flag(&e.Send.Accepted)
 	if c.reading {
+		if e.IsFormat2() && label == lifecycle.LabelUnknown { // those formats have only the last status
+			e.Send.Accepted = e.Send.Accepted || wire.IsSuccess(e.Result.Status)
+			e.NoteUnanswered()
+		}
 		if e.Result.Recovered && e.Result.FoundBy == "" && e.History.Last("recovered").By == "" { // formats 1 and 2 have only the history
 			e.Result.FoundBy = lifecycle.FoundByLookup
 		}

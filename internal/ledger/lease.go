@@ -131,12 +131,12 @@ func (l *Ledger) renew() error {
 		if err := tx.checkUsable(); err != nil {
 			return err
 		}
+		count, err = tx.countUptime(last, r.maxRenewalGap())
 		next.Until = tx.Now.Add(r.Lease)
 		tx.put(leasePrefix+l.owner, &next)
 		if news {
 			tx.changed = append(tx.changed, replicasTopic)
 		}
-		count, err = tx.countUptime(last, r.maxRenewalGap())
 		return err
 	})
 	if err != nil {
@@ -188,10 +188,11 @@ func (l *Ledger) BeginDrain() {
 }
 
 // EndLease is the last use of a ledger, once no send is under way. If it fails, the process counts as crashed.
-func (l *Ledger) EndLease() error {
+// unneeded is true if the sidecar stops because it has no users left.
+func (l *Ledger) EndLease(unneeded bool) error {
 	r := l.replica
 	if r == nil {
-		return l.SaveUptime()
+		return l.Update(func(tx *Tx) error { return tx.saveLastUptime(unneeded) })
 	}
 	r.tasks.Stop()
 	r.tasks.Join()
@@ -201,6 +202,6 @@ func (l *Ledger) EndLease() error {
 	return l.Update(func(tx *Tx) error {
 		tx.txn.Delete(leasePrefix + l.owner)
 		tx.changed = append(tx.changed, replicasTopic)
-		return nil
+		return tx.saveLastUptime(unneeded)
 	})
 }

@@ -5,6 +5,8 @@ package ledger
 import (
 	"bytes"
 	"errors"
+	"hash/crc32"
+	"strconv"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
@@ -19,13 +21,15 @@ var ErrWrongSecret = errors.New("the secret does not fit the ledger")
 type Ledger struct {
 	store    Store
 	keys     *secret.Keyring
-	sched    sched.Scheduler
+	sched    *sched.Steady
 	notices  func() bool
 	owner    string
 	replica  *replica
 	watchers *watchers
 	uptime   *uptime
 	onWork   func(run string)
+	// revisionKey is the copy of the routes' revision that this process reads.
+	revisionKey string
 }
 
 // Options are what a ledger needs besides its store.
@@ -55,9 +59,11 @@ func hasNone(store Store, r Range) (none bool, err error) {
 // Open checks the secret against the store, or binds a new store to it. EndLease must follow.
 func Open(store Store, o Options) (*Ledger, error) {
 	l := &Ledger{
-		store: store, keys: o.Keys, sched: o.Scheduler, notices: o.Notices, owner: NewID(o.Scheduler),
+		store: store, keys: o.Keys, sched: sched.NewSteady(o.Scheduler), notices: o.Notices, owner: NewID(o.Scheduler),
 		watchers: &watchers{signals: map[string][]sched.Signal{}}, uptime: &uptime{},
 	}
+	l.revisionKey = revisionPrefix + strconv.Itoa(int(crc32.ChecksumIEEE([]byte(l.owner))%revisionCopies))
+	var count uptimeCount
 	err := l.Update(func(tx *Tx) error {
 		if err := tx.checkUsable(); err != nil {
 			return err
@@ -72,10 +78,10 @@ func Open(store Store, o Options) (*Ledger, error) {
 		case !bytes.Equal(check, o.Keys.Check()):
 			return ErrWrongSecret
 		}
-		_, err = tx.read(uptimeKey, &l.uptime.uptimeCount)
+		count, err = tx.resumeClock(o.Replica != nil)
 		return err
 	})
-	l.uptime.at = o.Scheduler.Now()
+	l.uptime.set(count)
 	if err == nil && o.Replica != nil {
 		err = l.registerReplica(*o.Replica)
 	}
@@ -84,6 +90,9 @@ func Open(store Store, o Options) (*Ledger, error) {
 	}
 	return l, nil
 }
+
+// Scheduler keeps the ledger's time. All that uses the ledger must run on it.
+func (l *Ledger) Scheduler() sched.Scheduler { return l.sched }
 
 // Hash is a keyed hash of a list of texts.
 func (l *Ledger) Hash(texts ...string) Hash { return HashOf(l.keys.Hash(texts...)) }

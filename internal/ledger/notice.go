@@ -26,7 +26,7 @@ func (n *Notice) fields(c *codec) {
 // Notify queues a notice about an effect in a run, if anyone is to be told.
 func (tx *Tx) Notify(event string, e *Effect, run, reason string) {
 	if wanted := tx.ledger.notices; wanted != nil && wanted() {
-		n := Notice{ID: NewID(tx.ledger.sched), At: tx.Now, Event: event, Effect: e.ID, Route: e.Route, Run: run, Reason: reason}
+		n := Notice{ID: NewID(tx.ledger.sched), At: tx.Now.Add(tx.ledger.Skew()), Event: event, Effect: e.ID, Route: e.Route, Run: run, Reason: reason}
 		tx.put(noticePrefix+n.ID, &n)
 		tx.changed = append(tx.changed, NoticesTopic)
 	}

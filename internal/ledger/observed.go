@@ -6,10 +6,14 @@ import "strings"
 // that was only watched can later be replayed or undone.
 func (l *Ledger) Observed() (*Ledger, error) {
 	observed, err := Open(section{l.store, observedPrefix}, Options{Keys: l.keys, Scheduler: l.sched})
-	if err == nil && l.replica != nil {
+	if err != nil {
+		return nil, err
+	}
+	observed.sched = l.sched
+	if l.replica != nil {
 		observed.owner, observed.replica, observed.uptime, observed.watchers = l.owner, l.replica, l.uptime, l.watchers
 	}
-	return observed, err
+	return observed, nil
 }
 
 // within leaves out the leases, which are the whole store's.

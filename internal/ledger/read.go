@@ -44,6 +44,9 @@ func (r Reader) Effect(id string) (*Effect, error) {
 		return nil, err
 	}
 	e.markStored()
+	if e.Result.Undelivered {
+		e.AwaitRetryAfter(r.ledger.ResumedAt(), e.Run != "")
+	}
 	return e, nil
 }
 
@@ -85,6 +88,9 @@ func (r Reader) AwaitingRetry(identity Hash) ([]string, error) { return r.listed
 
 // Group lists the newest effects that have this Group, and that a similar call could be a retry of. The oldest is first.
 func (r Reader) Group(group Hash) ([]string, error) { return r.listed(group) }
+
+// CountedIn lists the newest effects that have this Quota, and were sent and not rejected. The oldest is first.
+func (r Reader) CountedIn(quota Hash) ([]string, error) { return r.listed(quota) }
 
 func (r Reader) listed(hash Hash) ([]string, error) {
 	if hash == "" {

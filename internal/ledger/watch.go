@@ -12,6 +12,7 @@ import (
 const (
 	LookupsTopic = "lookups" // an effect is to be looked up
 	NoticesTopic = "notices"
+	RoutesTopic  = "routes" // a route version has come into use or gone out of it
 
 	replicasTopic = "replicas"
 )

@@ -11,6 +11,8 @@ import (
 // the ledger or sends.
 type Scheduler interface {
 	Now() time.Time
+	// Elapsed is the time since some fixed moment. Setting the clock does not change it, and it goes on while the machine sleeps.
+	Elapsed() time.Duration
 	Random(into []byte)
 	Go(task func())
 	// Wait blocks until s is raised, which lowers it again, or until d has passed. It reports

@@ -43,6 +43,8 @@ type Effect struct {
 	// Retention counts from RetainFrom, once the effect is final and no run holds it.
 	Retention  time.Duration
 	RetainFrom time.Time
+	// RetainUntil is set if an outage has given the effect more time.
+	RetainUntil time.Time
 }
 
 // Ownership says who relies on an effect, and so whether an abort may undo it.
@@ -114,11 +116,33 @@ func (e *Effect) ExpiresAt() time.Time {
 		return time.Time{}
 	}
 	at := e.RetainFrom.Add(e.Retention)
+	if e.RetainUntil.After(at) {
+		at = e.RetainUntil
+	}
 	// Only this record keeps the caller's key from going upstream again, where it would bring back the undone answer.
 	if forgotten := e.Key.Since.Add(e.Key.TTL); (e.State == Undone || e.Key.ReplacesCallers) && e.KeyKind == CallerKey && forgotten.After(at) {
 		return forgotten
 	}
 	return at
+}
+
+const (
+	// retryGrace is the time for a retry after an outage, unless the effect's retention is a route's `window`.
+	retryGrace = 10 * time.Minute
+	// longestOutage ends that grace for good. After so long, an equal call is more likely tomorrow's job than a retry.
+	longestOutage = 12 * time.Hour
+)
+
+// AwaitRetryAfter gives an answer that never reached its caller a new window from the end of an outage, in which no retry could come.
+func (e *Effect) AwaitRetryAfter(resumed time.Time, inRun bool) {
+	if e.State != Done || !resumed.After(e.RetainFrom) || resumed.Sub(e.RetainFrom) > e.Retention+longestOutage {
+		return
+	}
+	grace := e.Retention
+	if e.KeyKind != DerivedKey || inRun {
+		grace = min(grace, retryGrace)
+	}
+	e.RetainUntil = resumed.Add(grace)
 }
 
 // Expired reports whether the effect counts as forgotten, whether or not it has been removed yet.

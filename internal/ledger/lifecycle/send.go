@@ -1,6 +1,7 @@
 package lifecycle
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"time"
@@ -32,7 +33,11 @@ type SendProgress struct {
 	Count  int
 	// FirstAt is when the first send that may have happened began. EndedAt is when the latest ended.
 	FirstAt, EndedAt time.Time
-	WasUnknown       bool
+	// UnansweredAt is when the latest send began that the upstream has not answered, and may still be working on.
+	UnansweredAt time.Time
+	WasUnknown   bool
+	// Accepted is true once the upstream has answered a send with a success status. No lookup can then show that it is absent.
+	Accepted bool
 	// Abandoned counts the sends that may have happened, and were followed by a Blind one.
 	Abandoned  int
 	Stragglers []Straggler
@@ -152,6 +157,8 @@ type FinishSend struct {
 	Status     int
 	Reason     string
 	NeedsInput bool
+	// Accepted is true of an Unknown outcome whose status is a success, as when the body is cut off.
+	Accepted bool
 	// ReplayedByUpstream is true of a rejection that the upstream had stored under the key. It is the result of the earlier sends too.
 	ReplayedByUpstream bool
 	// Cancelled is true of a Continued send that gave the paused call up. Its rejection is that of the earlier sends too.
@@ -187,6 +194,8 @@ func (f FinishSend) apply(e *Effect, now time.Time) State {
 		}
 		e.becomeUnknown("a second send failed, which says nothing about the first: "+f.Reason, now)
 	default:
+		e.Send.Accepted = e.Send.Accepted || f.Accepted
+		e.NoteUnanswered()
 		e.becomeUnknown(f.Reason, now)
 	}
 	if next == Unknown && e.Result.NeedsInput { // a lookup that found its first half would keep it from being finished
@@ -197,6 +206,16 @@ func (f FinishSend) apply(e *Effect, now time.Time) State {
 	}
 	e.History.Note(now, next.String(), e.Reason)
 	return next
+}
+
+// statusOriginTimeout is Cloudflare's gateway time-out.
+const statusOriginTimeout = 524
+
+// NoteUnanswered takes an effect whose latest send has an unknown outcome. A gateway's time-out is no answer of the upstream's.
+func (e *Effect) NoteUnanswered() {
+	if status := e.Result.Status; status == 0 || status == http.StatusGatewayTimeout || status == statusOriginTimeout {
+		e.Send.UnansweredAt = cmp.Or(e.History.Last("sent").At, e.Send.EndedAt)
+	}
 }
 
 // Interrupt ends a send whose process will not record it: the process has stopped, or has lost its lease.

@@ -124,6 +124,7 @@ type ResolveAsRejected struct{ Decision }
 func (g ResolveAsRejected) apply(e *Effect, now time.Time) State {
 	e.finish(g.Reason, now)
 	e.Result.Status, e.Send.Abandoned, e.Send.Stragglers = 0, 0, slices.Clone(e.Send.Stragglers)
+	e.Send.Accepted, e.Send.UnansweredAt = false, time.Time{}
 	for i := range e.Send.Stragglers {
 		e.Send.Stragglers[i].Overruled = true
 	}

@@ -16,6 +16,10 @@ import (
 	"strings"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	jsonv1 "github.com/go-json-experiment/json/v1"
+
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -43,6 +47,7 @@ const (
 // Ledger is a read-only view of the ledger. The API writes only through Engine and Runs.
 type Ledger interface {
 	View(func(*ledger.View) error) error
+	Skew() time.Duration
 }
 
 // Engine is what the API needs of *dedupe.Engine: two decisions on an effect, and help to find and show it.
@@ -154,9 +159,21 @@ func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) htt
 		} else {
 			w.Header().Set("Content-Type", "application/json")
 			w.WriteHeader(status)
-			_ = json.NewEncoder(w).Encode(value) // it fails only if the client is gone
+			_ = a.encode(w, value) // it fails only if the client is gone
 		}
 	}
+}
+
+// encode gives each time by the wall clock, from which the ledger's time differs once that clock has jumped.
+func (a *api) encode(w io.Writer, value any) error {
+	skew := a.Ledger.Skew()
+	byWallClock := jsonv2.MarshalFunc(func(t time.Time) ([]byte, error) {
+		if t.IsZero() {
+			return t.MarshalJSON()
+		}
+		return t.Add(skew).MarshalJSON()
+	})
+	return jsonv2.MarshalEncode(jsontext.NewEncoder(w, jsonv1.DefaultOptionsV1()), value, jsonv2.WithMarshalers(byWallClock))
 }
 
 func (a *api) writeProblem(w http.ResponseWriter, err error) {

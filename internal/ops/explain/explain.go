@@ -96,14 +96,15 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		tool, upstreams, message = found, []*policy.Upstream{up}, found.Request(message)
 	}
 	candidates := policy.Candidates(upstreams, message)
-	if len(candidates) == 0 {
-		err := r.pass(upstreams, message.Method, "No route matches it")
-		r.Reason += nearMisses(engine.Policy(), upstreams)
-		return err
-	}
 	at, err := dedupe.PositionOf(header, "")
 	if tool != nil || wire.SameName(message.Method, wire.MethodTool) {
 		at, err = dedupe.PositionOfToolCall(header, "", mcp.ClientOf(header))
+	}
+	retired := engine.ChooseRetired(engine.RetiredCandidates(upstreams, message), at)
+	if len(candidates) == 0 && retired == nil {
+		err := r.pass(upstreams, message.Method, "No route matches it")
+		r.Reason += nearMisses(engine.Policy(), upstreams)
+		return err
 	}
 	if err != nil {
 		return err
@@ -111,10 +112,14 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	if limit := engine.Policy().Limits.RequestBody; int64(len(message.Body)) > int64(limit) {
 		return problem.New(problem.TooLarge, "The request's body is larger than %s. Send less, or raise limits.request_body.", limit)
 	}
-	call, err := policy.Choose(candidates, at)
+	var call *policy.Call
+	if len(candidates) > 0 {
+		call, err = policy.Choose(candidates, at)
+	}
 	if err != nil {
 		return err
 	}
+	call = cmp.Or(call, retired)
 	if call == nil {
 		var names []string
 		for _, c := range candidates {

@@ -17,6 +17,10 @@ import (
 type Lookup struct {
 	// Settle is how long after a send its effect may still appear.
 	Settle time.Duration
+	// AwaitsTimeout is true if the route has not said so. Settle then counts from the end of the timeout of a send that got no answer.
+	AwaitsTimeout bool
+	// UsesSentAt is true if it reads effect.sent_at, and so misses an effect that was sent while the clock was ahead.
+	UsesSentAt bool
 	// Owned is true if what it finds can only be the effect's own, and nothing that was there before.
 	Owned bool
 
@@ -28,25 +32,33 @@ type Lookup struct {
 	nextQuery   []namedTemplate
 }
 
+const defaultSettle = 30 * time.Second
+
 func (c *compiler) lookup(l *config.Lookup, visible variables) *Lookup {
 	answered := visible.with("lookup")
 	lookup := &Lookup{
-		Settle: l.Settle.Std(), status: l.Status, request: c.request(l.Request, visible),
+		Settle: defaultSettle, AwaitsTimeout: l.Settle == nil, status: l.Status, request: c.request(l.Request, visible),
 		found: c.condition(l.Found, answered), absent: c.condition(l.Absent, answered), result: c.expr(l.Result, answered),
 	}
-	lookup.Owned = l.Owned || namesEffect(l)
+	if l.Settle != nil {
+		lookup.Settle = l.Settle.Std()
+	}
+	lookup.Owned, lookup.UsesSentAt = l.Owned || mentions(effectName, l.Request, l.Found), mentions(sentAtName, l)
 	if next := l.NextPage; next != nil {
 		lookup.hasNextPage, lookup.nextQuery = c.condition(next.When, answered), c.named(next.Query, answered)
 	}
 	return lookup
 }
 
-var effectName = regexp.MustCompile(`\beffect\.(?:key|id)\b`)
+var (
+	effectName = regexp.MustCompile(`\beffect\.(?:key|id)\b`)
+	sentAtName = regexp.MustCompile(`\beffect\.sent_at\b`)
+)
 
-// namesEffect reports whether a lookup asks for the effect's key or id, or tests for one of them.
-func namesEffect(l *config.Lookup) bool {
-	source, _ := json.Marshal([]any{l.Request, l.Found}) // settings are plain data
-	return effectName.Match(source)
+// mentions reports whether an expression or a template in these settings has a name.
+func mentions(name *regexp.Regexp, settings ...any) bool {
+	source, _ := json.Marshal(settings) // settings are plain data
+	return name.Match(source)
 }
 
 // maxLookupPages bounds the requests of one lookup.

@@ -85,6 +85,12 @@ func (s *Bindings) Classify() (Class, string) {
 	return Done, ""
 }
 
+// IsDeclaredUnknown reports whether the route says that s.Response, whatever its status, leaves the outcome open.
+func (s *Bindings) IsDeclaredUnknown() bool {
+	holds, _ := s.Call.Route.outcome.unknown.evalBool(s) // a rule that fails has declared nothing
+	return holds
+}
+
 // StoresRejection reports whether a rejection with this status is stored and replayed. A transient rejection, or one
 // about the credentials, is never stored.
 func (r *Route) StoresRejection(status int) bool {

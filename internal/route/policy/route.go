@@ -110,6 +110,6 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 		route.Undo = c.undo(r.Undo, answered)
 	}
 	c.checkTransport(up, r)
-	route.Version, route.Summary = versionOf(r, up), summaryOf(r, route.pattern)
+	route.Version, route.Summary = versionOf(r, route), summaryOf(r, route.pattern)
 	return route
 }

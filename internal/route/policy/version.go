@@ -1,16 +1,13 @@
 package policy
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/idempotency-sidecar/sidecar/config"
-	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -20,10 +17,11 @@ type RouteVersion struct {
 	// ID is a hash of Source.
 	ID     string
 	Source []byte
-	// KeySettings changes when a retry would no longer get the key or the fingerprint of its first call.
-	KeySettings string
 
-	marksHash string // changes when the same call would look different to a lookup
+	// keyRules, fingerprintRules and headerRules change with the settings that a call's key, its fingerprint and the kinds of its headers rest on.
+	keyRules, fingerprintRules, headerRules string
+	when                                    string
+	marksHash                               string // changes when the same call would look different to a lookup
 }
 
 type versionSource struct {
@@ -31,37 +29,21 @@ type versionSource struct {
 	Upstream config.Upstream `json:"upstream"`
 }
 
-func versionOf(r *config.Route, up *Upstream) RouteVersion {
+func versionOf(r *config.Route, route *Route) RouteVersion {
+	up := route.Upstream
 	u := up.source
 	u.Headers = nil // they are credentials, and are always taken fresh
 	u.TLS, u.Proxy, u.Listen, u.Profile = config.TLS{}, config.Text{}, "", config.Text{}
 	var p RouteVersion
 	p.Source, p.ID = digest(versionSource{r, u})
-	tenant := u.Tenant.Value
-	if up.Tenancy == Strict || up.Tenancy == Single { // they differ in a check, not in the key
-		tenant = ""
-	}
-	var keyAt, otherKeyAt []config.Text
+	p.when = r.When.Value
+	var keyAt []config.Text
 	if k := r.UpstreamKey; k != nil {
 		keyAt = []config.Text{k.Header, k.Field}
-		if !wire.SameName(k.Header.Value, r.KeyHeader.Value) {
-			otherKeyAt = keyAt
-		}
 	}
-	keyed := r.Fingerprint
-	keyed.Ignore = nil
-	for _, t := range r.Fingerprint.Ignore { // a context header is compared with the stored request, and is in no key
-		l := parseLocation(t.Value)
-		listed := slices.ContainsFunc(keyed.Headers, func(h config.Text) bool { return wire.SameName(h.Value, l.name) })
-		if l.part != inHeader || listed || headers.IsTarget(l.name) {
-			keyed.Ignore = append(keyed.Ignore, t)
-		}
-	}
-	mode := cmp.Or(r.Key.Mode.Value, string(Auto))
-	if r.GeneratedKeys { // the calls that it applies to have derived keys
-		mode = string(Derived)
-	}
-	_, p.KeySettings = digest([]any{mode, r.Key.Parts, r.KeyHeader, otherKeyAt, keyed, tenant, u.Credentials})
+	_, p.headerRules = digest(route.headerRules)
+	_, p.fingerprintRules = digest([]any{route.rules.Headers, route.rules.IgnoreQuery, route.rules.IgnoreBody, route.rules.IgnoreInParts, up.URL(), r.Match, u.Credentials})
+	_, p.keyRules = digest([]any{r.ID, up.Name, route.KeyMode, r.Key.Parts, r.GeneratedKeys, r.Read, u.Tenant, p.headerRules, p.fingerprintRules})
 	_, p.marksHash = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }
@@ -75,12 +57,15 @@ func digest(v any) (source []byte, id string) {
 // RouteByVersion returns the configured route whose version has this ID, or nil.
 func (p *Policy) RouteByVersion(id string) *Route { return p.byVersion[id] }
 
+// ErrStoredRoute says that this release cannot use a route version.
+var ErrStoredRoute = errors.New("a stored route does not compile")
+
 // CompileStored compiles the Source of a route version from an earlier config. The route takes the `headers` and the
 // connection settings of a current upstream only if that has the same URL. No other server may get those headers.
 func (p *Policy) CompileStored(source []byte) (*Route, error) {
 	var version versionSource
 	if err := json.Unmarshal(source, &version); err != nil || version.Route == nil {
-		return nil, errors.Join(errors.New("a stored route cannot be read"), err)
+		return nil, errors.Join(ErrStoredRoute, err)
 	}
 	c := &compiler{env: p.env}
 	up := c.upstream(version.Route.Upstream.Value, version.Upstream)
@@ -94,7 +79,7 @@ func (p *Policy) CompileStored(source []byte) (*Route, error) {
 	}
 	route := c.route(p, up, version.Route)
 	if len(c.errs) > 0 {
-		return nil, fmt.Errorf("the stored route %q does not compile: %w", route.Name, errors.Join(c.errs...))
+		return nil, fmt.Errorf("%w: %q: %w", ErrStoredRoute, route.Name, errors.Join(c.errs...))
 	}
 	return route, nil
 }

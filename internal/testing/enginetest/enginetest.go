@@ -6,8 +6,10 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -28,9 +30,29 @@ type Sidecar struct {
 
 	t        *testing.T
 	settings string
+	jumped   atomic.Int64
 }
 
-// Run runs a test against an engine. settings is a config file without its one upstream.
+// clock is the test's, with a wall clock that can be set.
+type clock struct {
+	sched.System
+	began  time.Time
+	jumped *atomic.Int64
+}
+
+func (c clock) Now() time.Time         { return c.System.Now().Add(time.Duration(c.jumped.Load())) }
+func (c clock) Elapsed() time.Duration { return time.Since(c.began) }
+
+// MoveWallClock sets the wall clock ahead or back, while no time passes.
+func (s *Sidecar) MoveWallClock(by time.Duration) { s.jumped.Add(int64(by)) }
+
+// Reload puts other settings in force.
+func (s *Sidecar) Reload(settings string) {
+	s.settings = settings
+	s.Must(s.Engine.Reload(s.compile()))
+}
+
+// Run runs a test against an engine. settings is a config file, which may leave out its one upstream.
 func Run(t *testing.T, settings string, test func(*testing.T, *Sidecar)) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -49,18 +71,27 @@ func (s *Sidecar) Must(err error) {
 	}
 }
 
-// Start starts an engine on the store.
-func (s *Sidecar) Start() {
-	cfg, err := config.Parse("sidecar.yaml", []byte("upstreams: {api: {url: 'http://api.invalid'}}\n"+s.settings))
+func (s *Sidecar) compile() *policy.Policy {
+	text := s.settings
+	if !strings.Contains(text, "upstreams:") {
+		text = "upstreams: {api: {url: 'http://api.invalid'}}\n" + text
+	}
+	cfg, err := config.Parse("sidecar.yaml", []byte(text))
 	s.Must(err)
 	routes, err := policy.Compile(cfg, policy.Environment{})
 	s.Must(err)
+	return routes
+}
+
+// Start starts an engine on the store.
+func (s *Sidecar) Start() {
+	routes := s.compile()
 	keys, err := secret.NewKeyring("a secret of some length, for a test")
 	s.Must(err)
-	l, err := ledger.Open(s.Store, ledger.Options{Keys: keys, Scheduler: sched.System{}})
+	l, err := ledger.Open(s.Store, ledger.Options{Keys: keys, Scheduler: clock{began: time.Now(), jumped: &s.jumped}})
 	s.Must(err)
 	log := slog.New(slog.DiscardHandler)
-	s.Engine, err = dedupe.New(dedupe.Parts{Ledger: l, Current: routes.AsCurrent(), Sender: s.Upstream, Tasks: sched.NewGroup(sched.System{}, log), Log: log})
+	s.Engine, err = dedupe.New(dedupe.Parts{Ledger: l, Current: routes.AsCurrent(), Sender: s.Upstream, Tasks: sched.NewGroup(l.Scheduler(), log), Log: log})
 	s.Must(err)
 	s.Runs = compensation.New(s.Engine)
 	s.Engine.Start()

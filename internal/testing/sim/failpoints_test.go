@@ -72,6 +72,12 @@ var plantedFaults = []plantedFault{
 	{"repeat-an-effect-twice", "auto", []string{atMostOnce}},
 	{"replay-an-overridden-effect", "auto", []string{nothingSwallowed, atMostOnce}},
 	{"send-restarted-steps-again", "auto", []string{nothingSwallowed, atMostOnce}},
+	{"look-only-under-the-present-route", "", []string{atMostOnce}},
+	{"claim-with-an-old-list-of-routes", "plain,replicas", []string{atMostOnce}},
+	{"follow-a-jump-of-the-wall-clock", "", []string{atMostOnce, neverGuess, nothingLeftBehind}},
+	{"let-a-cache-answer-a-lookup", "looked", []string{atMostOnce, neverGuess}},
+	{"believe-a-cached-answer", "looked", []string{atMostOnce, neverGuess}},
+	{"ignore-the-limit-outside-a-run", "plain,limit", []string{withinLimit}},
 	{"leave-a-dead-replica-run", "", []string{nothingLeftBehind}},
 }
 

@@ -3,7 +3,6 @@ package sim
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"sync"
 	"time"
 
@@ -55,8 +54,8 @@ func (g guards) yaml() (lines string) {
 type routeSet struct {
 	routes []string
 	guards map[string]guards
-	// policy and edited are compiled when a seed first needs them.
-	policy, edited func() (*policy.Policy, error)
+	// versions are the config and its edits. Each is compiled when a seed first needs it.
+	versions []func() (*policy.Policy, error)
 }
 
 var routeName = regexp.MustCompile(`  - name: (\w+)\n`)
@@ -75,13 +74,7 @@ func newRouteSet(mixes []guards, first int) *routeSet {
 		}
 		return line + d.guards[name].yaml()
 	})
-	// The edit changes every route's version, and moves the steps of an undo by two places and by one.
-	d.policy, d.edited = compiled(content), compiled(strings.NewReplacer(
-		"wait: 900ms", "wait: 300ms",
-		"      steps:\n", "      steps:\n        - request: PUT /things/${response.body.id}/note\n        - request: PUT /things/${response.body.id}/note\n",
-		"      request: POST /things/${response.body.id}/refund\n",
-		"      steps:\n        - request: PUT /things/${response.body.id}/note\n        - request: POST /things/${response.body.id}/refund\n",
-	).Replace(content))
+	d.versions = editsOf(content, func(route string) bool { return d.guards[route].limit })
 	return d
 }
 

@@ -9,8 +9,8 @@ import (
 // checkLimit sees each new thing of a route with a limit.
 func (w *world) checkLimit(t *thing) {
 	n := w.effectsOf(func(other *thing) bool { return other.run == t.run && other.intent.route == t.intent.route })
-	if t.run != "" && n > runLimit {
-		w.broke(withinLimit, "%s has had %d effects of route %s", t.run, n, t.intent.route)
+	if n > runLimit { // the routes' window outlasts every call with no run
+		w.broke(withinLimit, "run %q has had %d effects of route %s", t.run, n, t.intent.route)
 	}
 }
 

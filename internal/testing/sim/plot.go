@@ -113,7 +113,7 @@ func (w *world) report(run string) (report *compensation.Report) {
 // outliveRetention has open runs go idle, and then lets every record expire.
 func (w *world) outliveRetention() {
 	for range 4 {
-		w.now = w.now.Add(3 * retention)
+		w.now = w.now.Add(14 * retention) // past the time that an outage can add
 		if w.shared() {
 			w.sleep(lease) // none leads until it has renewed its lease
 		}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
-	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/notify"
@@ -24,13 +23,14 @@ type process struct {
 	thaws, reconnects time.Time
 	heard             func([]string)
 	dead              bool
-	tasks             *sched.Group
 	// These are nil until it is ready.
 	engine *dedupe.Engine
 	runs   *compensation.Runs
 }
 
-func (p *process) Now() time.Time { return p.w.now }
+func (p *process) Now() time.Time { return p.w.now.Add(p.w.clockError) }
+
+func (p *process) Elapsed() time.Duration { return p.w.now.Sub(p.w.began) }
 
 func (p *process) Random(into []byte) {
 	for i := range into {
@@ -68,20 +68,17 @@ func (w *world) start(replica int, instanceID string, after time.Duration) {
 	if w.shared() {
 		p.name, options.Replica = fmt.Sprint("sidecar-", replica+1), &ledger.ReplicaOptions{Lease: lease, InstanceID: instanceID, Peers: p, Log: log}
 	}
-	p.tasks = sched.NewGroup(p, log)
-	compile := w.routeSet.policy
-	if w.chance(0.1) { // the config was edited, so earlier effects go by their stored routes
-		compile = w.routeSet.edited
+	version := w.routeSet.versions[0]
+	if w.chance(0.3) { // the config was edited, so earlier effects go by their stored routes
+		version = pick(&w.loop, w.routeSet.versions...)
 	}
-	routes, err := compile()
-	if err != nil {
-		w.broke(soundLedger, "the simulator's routes do not compile: %v", err)
+	limited := w.policyOf(version)
+	if limited == nil {
 		return
 	}
-	limited := *routes
-	limited.Runs, limited.TTL = config.Runs{Deadline: config.Duration(w.deadline), Idle: config.Duration(2 * retention), MaxEffects: 10_000}, retention
 	p.Go(func() {
 		var l *ledger.Ledger
+		var err error
 		for w.sleep(after); p.engine == nil; w.sleep(10 * time.Millisecond) {
 			if l == nil {
 				l, err = ledger.Open(w.disk, options)
@@ -89,7 +86,7 @@ func (w *world) start(replica int, instanceID string, after time.Duration) {
 					continue
 				}
 			}
-			parts := dedupe.Parts{Ledger: l, Current: limited.AsCurrent(), Sender: w, Tasks: p.tasks, Log: log}
+			parts := dedupe.Parts{Ledger: l, Current: limited.AsCurrent(), Sender: w, Tasks: sched.NewGroup(l.Scheduler(), log), Log: log}
 			engine, err := dedupe.New(parts)
 			if err != nil {
 				continue

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
@@ -142,6 +143,9 @@ func (w *world) checkResult(c *call, r dedupe.Result) {
 		w.note("%s: gets %s %s for %s", c.agent.name, r.Outcome, r.Problem.Code, c.intent.name)
 		w.checkError(r.Problem)
 		w.tally[string(r.Problem.Code)]++
+		if r.Problem.Code == problem.KeyReused && !w.hasOtherBody(c) {
+			w.broke(nothingSwallowed, "%s is refused with key-reused, and no other request has had its key", c.intent.name)
+		}
 		if r.Problem.Code == problem.LimitReached {
 			w.checkLimitReached(c)
 		}
@@ -161,6 +165,17 @@ func (w *world) checkResult(c *call, r dedupe.Result) {
 		}
 	case dedupe.Unknown, dedupe.Refused:
 	}
+}
+
+// hasOtherBody reports whether another request can have had the call's key.
+func (w *world) hasOtherBody(c *call) bool {
+	for line := range w.firstAsked {
+		_, hasKey := c.request.Header.Lookup(wire.HeaderKey)
+		if strings.Contains(line, c.request.Target) && !strings.Contains(line, string(c.request.Body)) && (hasKey || strings.Contains(line, strconv.Quote(c.intent.ref))) {
+			return true
+		}
+	}
+	return false
 }
 
 func (w *world) checkSuccess(c *call, r dedupe.Result) {

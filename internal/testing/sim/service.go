@@ -128,13 +128,7 @@ func (w *world) act(p packet, lag time.Duration) *wire.Response {
 	case isCreate(p.Request):
 		return reply(http.StatusCreated, w.create(p, lag).json())
 	case strings.HasPrefix(p.Target, "/things?key="):
-		var items []string
-		for _, t := range w.things {
-			if t.key == strings.TrimPrefix(p.Target, "/things?key=") && t.token == p.Header.Get("Authorization") && !w.now.Before(t.visibleAt) {
-				items = append(items, t.json())
-			}
-		}
-		return reply(http.StatusOK, `{"items":[`+strings.Join(items, ",")+`]}`)
+		return w.throughCache(p.Request, func() *wire.Response { return w.list(p.Request) })
 	case t == nil || t.token != p.Header.Get("Authorization"):
 		w.broke(nothingLeftBehind, "%s %s names nothing that its credentials may touch", p.Method, p.Target)
 	case p.Method == http.MethodGet:
@@ -150,6 +144,16 @@ func (w *world) act(p packet, lag time.Duration) *wire.Response {
 		w.reverse(t)
 	}
 	return reply(http.StatusOK, `{}`)
+}
+
+func (w *world) list(req *wire.Request) *wire.Response {
+	var items []string
+	for _, t := range w.things {
+		if t.key == strings.TrimPrefix(req.Target, "/things?key=") && t.token == req.Header.Get("Authorization") && !w.now.Before(t.visibleAt) {
+			items = append(items, t.json())
+		}
+	}
+	return reply(http.StatusOK, `{"items":[`+strings.Join(items, ",")+`]}`)
 }
 
 func (w *world) create(p packet, lag time.Duration) *thing {

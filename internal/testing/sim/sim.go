@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
@@ -43,7 +42,7 @@ type Simulator struct {
 // New prepares the simulator's routes.
 func New() (s *Simulator, err error) {
 	s = &Simulator{unguarded: newRouteSet(nil, 0)}
-	s.keyless = &routeSet{routes: []string{keylessRoutes}, policy: compiled(retryRoutesFile), edited: compiled(strings.Replace(retryRoutesFile, "wait: 900ms", "wait: 300ms", 1))}
+	s.keyless = &routeSet{routes: []string{keylessRoutes}, versions: editsOf(retryRoutesFile, func(string) bool { return false })}
 	for first := range mixes {
 		s.guarded = append(s.guarded, newRouteSet(mixes, first))
 	}
@@ -86,12 +85,13 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	w := &world{
 		loop: loop{rng: rand.New(rand.NewPCG(seed, 0)), now: time.Unix(1_800_000_000, 0)}, setup: s, tally: tally, verbose: history, faulty: true,
 		intents: map[string]*intent{}, kept: map[string]keptAnswer{}, owed: map[string]bool{}, noticed: map[string]bool{},
-		firstAsked: map[string]time.Time{}, givenUp: map[string]bool{}, occupied: map[string]*occupant{},
+		firstAsked: map[string]time.Time{}, givenUp: map[string]bool{}, occupied: map[string]*occupant{}, cached: map[string]cachedAnswer{},
 	}
 	w.began, w.disk = w.now, &disk{w: w, durable: durable{values: map[string][]byte{}}}
 	// Each seed has its own mix of faults and routes. A few kinds at a time go deeper than all at once.
 	w.crashRate, w.diskFaults = pick(&w.loop, 0, 0.002, 0.01, 0.02), pick(&w.loop, 0, 0, 0.02, 0.1)
 	w.networkFaults, w.serviceFaults = pick(&w.loop, 0, 0.2, 0.5), pick(&w.loop, 0, 0.2, 0.4)
+	w.editRate, w.jumpRate, w.cacheKind = pick(&w.loop, 0, 0.003, 0.01), pick(&w.loop, 0, 0, 0.005), pick(&w.loop, noCache, noCache, obedientCache, stubbornCache)
 	w.deadline = pick(&w.loop, 0, 0, 0, 0, 0, 3*time.Second)
 	w.routeSet, w.diligence = s.unguarded, pick(&w.loop, 0.1, 0.5, 1, 1)
 	if w.chance(0.6) {
@@ -126,13 +126,20 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 		w.direct()
 		over = true
 	})
-	for crashes, disturbed := 0, 0; !over && w.result.Broken == ""; w.turn() {
+	for crashes, disturbed, edits := 0, 0, 0; !over && w.result.Broken == ""; w.turn() {
 		if w.turns > maxTurns {
 			w.broke(nothingLeftBehind, "the sidecar does not come to rest")
 		}
-		if w.faulty && crashes < 5 && w.chance(w.crashRate) {
+		if w.faulty && crashes < 5 && w.chance(w.crashRate) && w.clockIsOnRecord() {
 			crashes++
 			w.crash(w.rng.IntN(replicas))
+		}
+		if w.faulty && edits < 5 && w.chance(w.editRate) {
+			edits++
+			w.edit(pick(&w.loop, w.processes...))
+		}
+		if w.faulty && w.chance(w.jumpRate) {
+			w.moveClock()
 		}
 		if w.faulty && disturbed < 5 && w.chance(w.disturbances) {
 			disturbed++

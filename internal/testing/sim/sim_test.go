@@ -25,7 +25,7 @@ var mustReach = map[uint64][]string{
 		"executed", "replayed", "recovered", "rejected", "unknown", "refused", "deferred", "reads replayed",
 		"approval-pending", "approval-denied", "approved", "denied", "judged too late", "sent on approval", "denied by default", "approvals lapsed",
 		"deferred sends", "dropped by an abort", "limit-reached", "sends under a lock", "undos under a lock",
-		"freezes", "cuts", "late answer", "runs taken over",
+		"edits", "clock jumps", "lookups from a cache", "freezes", "cuts", "late answer", "runs taken over",
 		"possible-duplicate", "repeats on purpose", "retries after a hang-up", "restarts", "steps replayed", "overridden steps sent again",
 	},
 	1000: {

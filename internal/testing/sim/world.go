@@ -20,7 +20,7 @@ type world struct {
 
 	faulty                                              bool
 	crashRate, diskFaults, networkFaults, serviceFaults float64
-	disturbances, stalls                                float64
+	disturbances, stalls, editRate, jumpRate            float64
 	deadline                                            time.Duration
 	routes                                              []string
 	routeSet                                            *routeSet
@@ -28,6 +28,12 @@ type world struct {
 	diligence float64
 	// slow is true if the upstream takes most of its timeout, so that calls queue for a lock.
 	slow bool
+	// clockError is how far the wall clock is ahead of the truth.
+	clockError time.Duration
+	// clockMoved is true until the last jump is on record.
+	clockMoved bool
+	cacheKind  cacheKind
+	cached     map[string]cachedAnswer
 
 	disk      *disk
 	processes []*process // one for each replica

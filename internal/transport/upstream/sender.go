@@ -109,9 +109,14 @@ func Describe(err error) string {
 		return "the connection was lost before the answer was complete"
 	case errors.Is(err, ErrNoResponse):
 		return ErrNoResponse.Error()
+	case errors.Is(err, ErrCached):
+		return ErrCached.Error()
 	}
 	return "the upstream's answer is not valid HTTP"
 }
+
+// ErrCached says that a read was answered by a cache, so it may not show the upstream as it is now.
+var ErrCached = errors.New("a cache gave an old answer, although the request said `Cache-Control: no-cache`")
 
 // ReadUpTo reads the whole body, or stops once it has more than limit bytes. The body that it returns is never nil.
 func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {

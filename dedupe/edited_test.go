@@ -1,0 +1,72 @@
+package dedupe_test
+
+import "testing"
+
+func TestTodaysConfigDecidesWhetherAnEarlierEffectIsTheCalls(t *testing.T) {
+	playStories(t, "routes: [{name: order, match: POST /orders, key: [request.body.id], fingerprint: {ignore: [body.note]}}]", map[string]string{
+		"a renamed route keeps its business keys": `
+			executed POST /orders {"id":1,"amount":5,"note":"a"}
+			edit routes: [{name: renamed, match: POST /orders, key: [request.body.id], fingerprint: {ignore: [body.note]}}]
+			replayed:1 POST /orders {"id":1,"amount":5,"note":"b"}
+			key-reused:1 POST /orders {"id":1,"amount":6}
+			credentials-changed POST /orders {"id":1,"amount":5} | Authorization=another`,
+		"what is no longer ignored is not swallowed": `
+			executed POST /orders {"id":1,"note":"a"}
+			edit routes: [{name: order, match: POST /orders, key: derived}]
+			executed POST /orders {"id":1,"note":"b"}
+			replayed:1 POST /orders {"id":1,"note":"a"}`,
+		"a key that now has the run": `
+			executed POST /orders {"id":1} | run=a
+			edit routes: [{name: order, match: POST /orders, key: [run, request.body.id]}]
+			executed POST /orders {"id":1} | run=b
+			replayed:1 POST /orders {"id":1} | run=a`,
+		"another tenant is given nothing": `
+			executed POST /orders {"id":1} | Authorization=first
+			edit {upstreams: {api: {url: 'http://api.invalid', tenant: credentials}}, routes: [{name: order, match: POST /orders, key: [request.body.id]}]}
+			executed POST /orders {"id":1} | Authorization=second
+			executed POST /orders {"id":1}
+			replayed:1 POST /orders {"id":1} | Authorization=first`,
+		"a header that has become a credential": `
+			executed POST /orders {"id":1} | X-Pin=1
+			edit {upstreams: {api: {url: 'http://api.invalid', credentials: [header.X-Pin]}}, routes: [{name: order, match: POST /orders, key: [request.body.id]}]}
+			credentials-changed POST /orders {"id":1} | X-Pin=2
+			replayed:1 POST /orders {"id":1} | X-Pin=1`,
+		"an unknown effect stays unknown": `
+			unknown POST /orders {"id":1} | answer=502
+			edit routes: [{name: renamed, match: POST /orders}]
+			outcome-unknown:1 POST /orders {"id":1}`,
+		"a version outlasts its review while it has an effect, and comes back into use": `
+			executed POST /orders {"id":1}
+			edit routes: [{name: brief, match: POST /orders}]
+			executed POST /orders {"id":2}
+			edit routes: [{name: third, match: POST /orders}]
+			wait 3h
+			replayed:1 POST /orders {"id":1}
+			edit routes: [{name: brief, match: POST /orders}]
+			executed POST /orders {"id":2}
+			edit routes: [{name: third, match: POST /orders}]
+			replayed:4 POST /orders {"id":2}`,
+	})
+}
+
+func TestARetryUnderANewRandomKeyIsStoppedAfterAnEdit(t *testing.T) {
+	const first = `executed POST /orders {"id":1,"note":"a"} | run=r attempt=a key=uuid`
+	const retry = `replayed:1 POST /orders {"id":1,"note":"a"} | run=r attempt=b key=uuid`
+	stories := map[string]string{}
+	for name, route := range map[string]string{
+		"renamed":      "{name: renamed, match: POST /orders}",
+		"business key": "{name: order, match: POST /orders, key: [request.body.id]}",
+		"ignore":       "{name: order, match: POST /orders, fingerprint: {ignore: [body.id]}}",
+	} {
+		stories[name] = first + "\nedit routes: [" + route + "]\n" + retry
+	}
+	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
+}
+
+func TestAnApprovalOutlastsARename(t *testing.T) {
+	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"it is used": `
+		approval-pending POST /orders {}
+		approve 1
+		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]
+		executed:1 POST /orders {}`})
+}

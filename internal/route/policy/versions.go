@@ -1,0 +1,72 @@
+package policy
+
+import (
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// This file reads one request by another version of a route, so that an edit of the config loses no effect.
+
+// IsRetired reports whether the route was compiled from a stored version, and is not in the config.
+func (r *Route) IsRetired() bool { return r.policy.byVersion[r.Version.ID] != r }
+
+// KeysLike reports whether the two routes match the same paths, and give a call the same key and fingerprint.
+func (r *Route) KeysLike(other *Route) bool { return r.Version.keyRules == other.Version.keyRules }
+
+// SelectsLike reports whether they have the same `when`, and are both retired or both not.
+func (r *Route) SelectsLike(other *Route) bool {
+	return r.Version.when == other.Version.when && r.IsRetired() == other.IsRetired()
+}
+
+// FingerprintsLike reports whether a call that both routes match has one fingerprint under them.
+func (r *Route) FingerprintsLike(other *Route) bool {
+	return r.Version.fingerprintRules == other.Version.fingerprintRules
+}
+
+// AuthenticatesLike reports whether such a call has the same credentials under both.
+func (r *Route) AuthenticatesLike(other *Route) bool {
+	return r.Version.headerRules == other.Version.headerRules && len(r.Upstream.credentials)+len(other.Upstream.credentials) == 0
+}
+
+// MayHaveServed reports whether the route can have taken calls that now go to this upstream. Two upstreams that the
+// config has at one url keep their effects apart.
+func (r *Route) MayHaveServed(up *Upstream) bool {
+	own := r.Upstream
+	isTwin := own.Name != up.Name && own.BasePath == up.BasePath && r.policy.Upstream(own.Name) != nil
+	return own.Origin == up.Origin && (own.Tools == nil) == (up.Tools == nil) && !isTwin
+}
+
+// Match gives the request as a call of this route, or nil if its `match` does not fit. It does not evaluate `when`.
+func (r *Route) Match(req *wire.Request) *Call {
+	if r.pattern.tool == nil && r.pattern.method != "*" && !wire.SameName(r.pattern.method, req.Method) {
+		return nil
+	}
+	return r.match(req, r.Upstream.pathsBelow(req.Path()))
+}
+
+// Under gives the call as another route would have read it, or nil if that route's `match` does not fit.
+func (c *Call) Under(other *Route) *Call {
+	var call *Call
+	if other.Upstream.BasePath == c.Route.Upstream.BasePath {
+		call = other.match(c.Request, []wire.Path{c.Path})
+	} else {
+		call = other.Match(c.Request)
+	}
+	if call == nil {
+		return nil
+	}
+	call.Position, call.body, call.bodyErr, call.parsed = c.Position, c.body, c.bodyErr, c.parsed
+	if other.Version.headerRules == c.Route.Version.headerRules {
+		call.sorted = c.Headers()
+	}
+	return call
+}
+
+// FitsRoute reports whether a request that was read by CallFromStored would be given to its route today.
+func (c *Call) FitsRoute() bool {
+	candidates := Candidates([]*Upstream{c.Route.Upstream}, c.Request)
+	if len(candidates) == 0 {
+		return c.Route.IsRetired() && c.Route.Match(c.Request) != nil
+	}
+	chosen, _ := Choose(candidates, c.Position) // a request that is refused goes to no route
+	return chosen != nil && chosen.Route == c.Route
+}

@@ -1,0 +1,5 @@
+package sched
+
+import "golang.org/x/sys/unix"
+
+const clockWithSleep = unix.CLOCK_MONOTONIC_RAW
