@@ -1,11 +1,13 @@
 package dedupe
 
 import (
+	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -42,41 +44,105 @@ func (q *lockQueues) leave(lock ledger.Hash, s sched.Signal) {
 	}
 }
 
-// readLock first frees a lock whose holder is an orphan.
-func (e *Engine) readLock(lock ledger.Hash) (ledger.LockState, error) {
+// lockGrace is how long after its `timeout` an upstream may still be at work on a send that it has not answered.
+const lockGrace = 30 * time.Second
+
+// lockStatus is a lock, and whether it may be taken.
+type lockStatus struct {
+	ledger.LockState
+	// keptUntil is set while the lock is kept for an unknown effect, whose send may still be at work.
+	keptUntil time.Time
+}
+
+func (s lockStatus) isOpen() bool { return s.Free() && s.keptUntil.IsZero() }
+
+// isKeptFor is true for the effect that may send again at once, since that can settle it.
+func (s lockStatus) isKeptFor(effect string) bool {
+	return !s.keptUntil.IsZero() && s.Last.ID == effect
+}
+
+// readLock first makes a holder that is an orphan unknown.
+func (e *Engine) readLock(lock ledger.Hash) (lockStatus, error) {
 	for {
 		state, err := ledger.Read(e.Ledger, func(v *ledger.View) (ledger.LockState, error) { return v.LockState(lock) })
-		if err != nil || state.Free() || !e.IsOrphan(state.Last) {
-			return state, err
+		status := lockStatus{LockState: state}
+		switch {
+		case err != nil, state.Last == nil, state.Last.Lock != lock:
+			return status, err
+		case state.Free():
+			status.keptUntil, err = e.mayBeAtWorkUntil(state.Last)
+			return status, err
+		case !e.IsOrphan(state.Last):
+			return status, nil
 		}
 		if err := e.InterruptOrphan(state.Last.ID); err != nil {
-			return state, err
+			return status, err
 		}
 	}
 }
 
+// mayBeAtWorkUntil is zero if the upstream is done with the effect. A 502 or a 504 comes from a gateway, and does not show that.
+func (e *Engine) mayBeAtWorkUntil(effect *ledger.Effect) (time.Time, error) {
+	if effect.State != lifecycle.Unknown || !slices.Contains([]int{0, http.StatusBadGateway, http.StatusGatewayTimeout}, effect.Result.Status) {
+		return time.Time{}, nil
+	}
+	route, err := e.Route(effect)
+	if err != nil {
+		return time.Time{}, err
+	}
+	until := slices.MaxFunc([]time.Time{effect.Send.EndedAt, effect.Send.FirstAt.Add(route.Timeout)}, time.Time.Compare).Add(lockGrace)
+	if !e.Tasks.Now().Before(until) {
+		return time.Time{}, nil
+	}
+	return until, nil
+}
+
+// lockKeptFor reports whether a lock is kept for this effect, which then need not queue behind those that wait for it.
+func (e *Engine) lockKeptFor(lock ledger.Hash, effect string) (ledger.LockState, bool) {
+	if effect == "" {
+		return ledger.LockState{}, false
+	}
+	status, err := e.readLock(lock)
+	return status.LockState, err == nil && status.isKeptFor(effect)
+}
+
 // awaitLock returns once the call may claim: the ledger has free space, the lock is free and the call is next in its queue.
 // After a wait it gives errChanged, since the call must decide again. The call then keeps its place.
-func (c *call) awaitLock(lock ledger.Hash) (state ledger.LockState, err error) {
+func (c *call) awaitLock(lock ledger.Hash) (ledger.LockState, error) { return c.awaitLockFor(lock, "") }
+
+// awaitLockFor is awaitLock for a call that sends this effect again.
+func (c *call) awaitLockFor(lock ledger.Hash, effect string) (_ ledger.LockState, err error) {
 	if lock != c.queuedFor {
 		c.leaveQueue()
 	}
 	if err := c.engine.Ledger.CheckSpace(); err != nil || lock == "" {
-		return state, err
+		return ledger.LockState{}, err
 	}
-	holder := ""
+	if state, kept := c.engine.lockKeptFor(lock, effect); kept {
+		return state, nil
+	}
+	var status lockStatus
+	holder, wakeAt := "", c.deadline
 	c.queuedFor = lock
 	if c.engine.queues.join(lock, c.wakeSignal()) {
-		state, err = c.engine.readLock(lock)
-		if err != nil || state.Free() {
-			return state, err
+		status, err = c.engine.readLock(lock)
+		if err != nil || status.isOpen() {
+			return status.LockState, err
 		}
-		holder = state.Last.ID
+		holder = status.Last.ID
 	}
-	if !c.sleep(holder, c.deadline) {
-		return state, problem.New(problem.Locked, "Nothing was sent, because another effect has the `lock` of route %q. Try again shortly.", c.Route.Name)
+	lapses := !status.keptUntil.IsZero() && status.keptUntil.Before(wakeAt)
+	if lapses {
+		wakeAt = status.keptUntil
 	}
-	return state, errChanged
+	switch {
+	case c.sleep(holder, wakeAt), lapses && !c.engine.Tasks.Now().Before(wakeAt):
+		return status.LockState, errChanged
+	case status.keptUntil.IsZero():
+		return status.LockState, problem.New(problem.Locked, "Nothing was sent, because another effect has the `lock` of route %q. Try again shortly.", c.Route.Name)
+	}
+	return status.LockState, problem.New(problem.Locked, "Nothing was sent, because the upstream may still be at work on an unanswered call under the `lock` of route %q. "+
+		"The lock is free once that call is settled, or in %s.", c.Route.Name, max(status.keptUntil.Sub(c.engine.Tasks.Now()), time.Second).Round(time.Second))
 }
 
 func (c *call) leaveQueue() {
@@ -89,8 +155,16 @@ func (c *call) leaveQueue() {
 // WhenLockIsFree runs claim once a lock is free and this is next, for work that no caller waits for. It
 // does nothing if the sidecar stops first. With no lock it runs claim at once.
 func (e *Engine) WhenLockIsFree(lock ledger.Hash, claim func(ledger.LockState) error) error {
+	return e.whenLockIsFreeFor(lock, "", claim)
+}
+
+// whenLockIsFreeFor is WhenLockIsFree for work that sends this effect again.
+func (e *Engine) whenLockIsFreeFor(lock ledger.Hash, effect string, claim func(ledger.LockState) error) error {
 	if lock == "" {
 		return claim(ledger.LockState{})
+	}
+	if state, kept := e.lockKeptFor(lock, effect); kept {
+		return claim(state)
 	}
 	wake, watched, stop := sched.NewSignal(), "", func() {}
 	defer func() {
@@ -103,8 +177,8 @@ func (e *Engine) WhenLockIsFree(lock ledger.Hash, claim func(ledger.LockState) e
 			switch {
 			case err != nil:
 				return err
-			case state.Free():
-				return claim(state)
+			case state.isOpen():
+				return claim(state.LockState)
 			case watched != state.Last.ID:
 				stop()
 				watched, stop = state.Last.ID, e.Ledger.Watch(wake, ledger.EffectTopic(state.Last.ID))

@@ -59,7 +59,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 	if r.why != lifecycle.Deduplicated && c.refusal != nil {
 		return Result{}, c.refusal
 	}
-	lock, err := c.awaitLock(r.Lock)
+	lock, err := c.awaitLockFor(r.Lock, r.ID)
 	if err != nil {
 		return Result{}, err
 	}
@@ -101,7 +101,7 @@ func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
 		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
 		return nil
 	}
-	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
+	return e.whenLockIsFreeFor(r.Lock, r.ID, func(lock ledger.LockState) error {
 		span := e.SpanOn("resend", r.Effect, parent)
 		defer span.End()
 		return e.newSend(span, r.ID, bindings, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {

@@ -61,7 +61,7 @@ func TestFiveWritersUnderOneLockNeverOverlap(t *testing.T) {
 	}
 }
 
-func TestALockIsHeldOnlyWhileSendingOrUndoing(t *testing.T) {
+func TestALockIsHeldWhileSendingOrUndoingAndOutlastsACrash(t *testing.T) {
 	t.Parallel()
 	gate := make(sagaGate)
 	api := sagaUpstream(t, sagaScript{"POST /notes": {sagaHang}, "PUT": {sagaHang, gate.then(testbed.Created)}})
@@ -76,7 +76,10 @@ func TestALockIsHeldOnlyWhileSendingOrUndoing(t *testing.T) {
 	refusalIs(t, hasty(`2`).IsProblem(t, http.StatusConflict, "locked"), "refused", true)
 	hasty(`1`).Is(t, http.StatusCreated, "replayed")
 	s.Call("PATCH", "/api/records/2", `{}`).Is(t, http.StatusCreated, "executed")
-	s.Crash() // the holder is unknown now
+	s.Crash() // the holder is unknown now, and may still be at work
+	hasty(`2`).IsProblem(t, http.StatusConflict, "locked")
+	holder := s.Call("POST", "/api/notes", `{"record":1}`).Effect()
+	backupCommand(t, s, false, "rejected", "effects", "resolve", holder, "--as", "rejected", "--reason", "not there")
 	hasty(`2`).Is(t, http.StatusCreated, "executed")
 
 	s.Call("PATCH", "/api/records/1", `{}`, sagaIn("r")...).Is(t, http.StatusCreated, "executed")
@@ -87,4 +90,26 @@ func TestALockIsHeldOnlyWhileSendingOrUndoing(t *testing.T) {
 	close(gate)
 	sagaIs(t, s.Abort("r"), "undone: undone")
 	hasty(`3`).Is(t, http.StatusCreated, "executed")
+}
+
+func TestALockIsKeptWhileAnUnansweredSendMayBeAtWork(t *testing.T) {
+	t.Parallel()
+	failed := func(w http.ResponseWriter, _ *http.Request, _ int) { w.WriteHeader(http.StatusInternalServerError) }
+	api := sagaUpstream(t, sagaScript{"POST /slow": {sagaHang, testbed.Created}, "PUT /slow": {sagaHang, testbed.Created}, "POST /notes": {failed}})
+	s := testbed.Start(t, api.Config(lockRoutes+`  - {name: slow, match: POST /slow, lock: record-1, timeout: 1s, upstream_key: {header: Idempotency-Key}}
+  - {name: put, match: PUT /slow, lock: record-1, timeout: 1s}
+`))
+	for _, method := range []string{"POST", "PUT"} {
+		hasty := func() testbed.Answer { return s.Call("POST", "/api/hasty", `{}`, "Idempotency-Key", "after-"+method) }
+		if a := s.Call(method, "/api/slow", `{}`); a.Code() != "outcome-unknown" {
+			t.Fatalf("got %+v", a)
+		}
+		hasty().IsProblem(t, http.StatusConflict, "locked")
+		s.Call(method, "/api/slow", `{}`).Is(t, http.StatusCreated, "executed")
+		hasty().Is(t, http.StatusCreated, "executed")
+	}
+
+	s.Call("POST", "/api/notes", `{"record":1}`).Is(t, http.StatusInternalServerError, "unknown") // the upstream is done with it
+	s.Call("POST", "/api/hasty", `3`).Is(t, http.StatusCreated, "executed")
+	api.Saw(t, "POST /slow", "POST /slow", "POST /hasty", "PUT /slow", "PUT /slow", "POST /hasty", "POST /notes", "POST /hasty")
 }

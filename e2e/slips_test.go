@@ -11,11 +11,10 @@ import (
 func TestANewcomersSlipsAreNamed(t *testing.T) {
 	t.Parallel()
 	const upstream = "upstreams: {a: {url: 'http://a.test/v3'}}\n"
-	s := testbed.New(t, upstream+"routes: [{name: r, match: POST /v3/x, key: [request.body.n]}]")
-	commandShows(t, s, []string{"check"}, "sidecar.yaml:2: this path repeats")
-	commandShows(t, s, []string{"explain", "POST", "http://a.test/v3/x"}, "routes match: POST /v3/x")
-	commandShows(t, s, []string{"explain", "POST", "https://a.test/v3/x"}, "are at: http://a.test:80")
-	commandShows(t, s, []string{"explain", "/a/v3/x", "--json", `{"n":7}`}, `Key .*"7"`, "executed")
+	s := testbed.New(t, upstream+"routes: [{name: r, match: POST /x, key: [request.body.n]}]")
+	commandShows(t, s, []string{"explain", "POST", "http://a.test/v3/v3/x"}, "routes match: POST /x")
+	commandShows(t, s, []string{"explain", "POST", "http://b.test/v3/x"}, "are at: http://a.test:80")
+	commandShows(t, s, []string{"explain", "/a/x", "--json", `{"n":7}`}, `Key .*"7"`, "executed")
 	for when, want := range map[string]string{"true and false": "write &&", "run = step": "compare with ==", "request.body.order-ref": "hyphen"} {
 		backupCommand(t, testbed.New(t, upstream+"routes: [{name: r, match: POST /x, when: "+when+"}]"), true, want, "check")
 	}

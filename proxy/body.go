@@ -32,7 +32,7 @@ var errCutOff = problem.New(problem.BadRequest, "The request's body was cut off,
 // readBody buffers the body in x.request, or on failure the part that was read. It reserves memory as bytes arrive,
 // not as they are announced.
 func (x *exchange) readBody() error {
-	if err := x.checkLength(); err != nil {
+	if err := x.checkLength(); err != nil || x.bodyRead {
 		return err
 	}
 	limit, size := int(x.policy.Limits.RequestBody), x.contentLength

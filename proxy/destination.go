@@ -2,6 +2,7 @@ package proxy
 
 import (
 	"encoding/base64"
+	"errors"
 	"net"
 	"slices"
 	"strings"
@@ -199,9 +200,29 @@ func (x *exchange) locateUnderUpstream(name, prefix, rest string) error {
 
 // setDirectDestination is for a client that addressed the upstream server, and not the sidecar.
 func (x *exchange) setDirectDestination(origin wire.Origin, host, target string) {
+	path, _, _ := strings.Cut(target, "?")
+	origin, host, x.upstreams = x.policy.ResolveByURL(origin, host, path)
 	x.buildRequest(origin, host, target)
-	x.upstreams = x.policy.UpstreamsAt(origin, x.request.Path())
 	x.candidates = policy.Candidates(x.upstreams, x.request)
+}
+
+// checkSpelling refuses a request that its server may take for a call of a route that it does not match.
+func (x *exchange) checkSpelling() error {
+	return x.policy.CheckSpelling(policy.Addressed{
+		Origin: x.origin, Request: x.request, Upstreams: x.upstreams, Candidates: x.candidates, LoadBody: x.readBodyUnlessLarge,
+	})
+}
+
+// readBodyUnlessLarge lets an upload that matches no route pass whatever its size. What was read of it is sent first.
+func (x *exchange) readBodyUnlessLarge() error {
+	if x.request.Body != nil {
+		return nil
+	}
+	err := x.readBody()
+	if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.TooLarge && len(x.candidates) == 0 {
+		return nil
+	}
+	return err
 }
 
 // buildRequest makes the request to forward. Its Host is the one that was matched, whatever the client sent. Otherwise

@@ -167,6 +167,9 @@ func (x *exchange) serve() error {
 
 // match sets x.call to the route's call, or to nil if no route matches.
 func (x *exchange) match() error {
+	if err := x.checkSpelling(); err != nil {
+		return err
+	}
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
 		at, err := dedupe.PositionOf(x.header, x.user)

@@ -32,6 +32,8 @@ func (x *exchange) connect() error {
 		inner.origin, inner.authority = origin, x.target
 	} else if own, ok := s.listenerAt(origin); ok {
 		inner.upstream = own.Upstream
+	} else if x.policy.Intercepts(origin) {
+		inner.origin, inner.authority = origin, x.target
 	} else if s.Tape != nil {
 		inner.origin, inner.authority = origin, x.target
 		if !s.Tape.Has(origin.Address) {
@@ -44,7 +46,7 @@ func (x *exchange) connect() error {
 			return x.forwardFailure(err)
 		}
 		x.kind = tunnelled
-		x.tunnelTo([]byte(established), peer)
+		x.tunnelTo([]byte(established), &unreadTunnel{Conn: peer, server: s, origin: origin, checked: x.policy})
 		return nil
 	}
 	x.kind = uncounted
@@ -54,6 +56,28 @@ func (x *exchange) connect() error {
 	})
 	return nil
 }
+
+// unreadTunnel is the far end of a tunnel that is relayed untouched. Once its host has joined the config it takes no
+// more bytes, so the client connects again and is guarded. An answer that is under way still arrives.
+type unreadTunnel struct {
+	net.Conn
+	server  *Server
+	origin  wire.Origin
+	checked *policy.Policy
+}
+
+func (t *unreadTunnel) Write(p []byte) (int, error) {
+	if now := t.server.engine.Policy(); now != t.checked {
+		if now.Intercepts(t.origin) {
+			t.server.Log.Info("a tunnel was closed, because its host is now an upstream", "host", t.origin.Address)
+			return 0, net.ErrClosed
+		}
+		t.checked = now
+	}
+	return t.Conn.Write(p)
+}
+
+func (t *unreadTunnel) CloseWrite() error { return wire.CloseWrite(t.Conn) }
 
 // tunnelTo writes head, and then copies bytes both ways. It passes each side's half-close on to the other.
 func (x *exchange) tunnelTo(head []byte, peer net.Conn) {
@@ -88,7 +112,7 @@ func (x *exchange) upgrade() string {
 		return ""
 	}
 	// After a switch to HTTP/2 or TLS, calls to an upstream could continue unguarded.
-	if !strings.EqualFold(asked, "websocket") && (strings.Contains(strings.ToLower(asked), "h2c") || x.isUpstream(x.origin)) {
+	if !strings.EqualFold(asked, "websocket") && (strings.Contains(strings.ToLower(asked), "h2c") || x.policy.Intercepts(x.origin)) {
 		return ""
 	}
 	return asked

@@ -41,6 +41,9 @@ func (c *capture) Read(p []byte) (int, error) {
 	}
 	if errors.Is(err, io.EOF) || c.seen == c.answer.Size {
 		err = nil
+		if c.kept != nil { // a body that is not kept is never replayed
+			err = c.answer.CheckWhole(c.kept, c.limit)
+		}
 	} else if err == nil {
 		return n, nil
 	}

@@ -70,9 +70,6 @@ func checkCommand() *cobra.Command {
 		for _, r := range compiled.Routes {
 			t.Add(r.Name, r.Upstream.Name, r.Summary.Match, r.Summary.Key, r.Summary.IfUnknown, r.Summary.Undo, r.Summary.Guards)
 		}
-		for _, warning := range app.Warnings(cfg, compiled) {
-			cmd.PrintErrln("sidecar: warning:", terminal.Safe(warning))
-		}
 		for _, missing := range app.MissingVariables(cfg) {
 			cmd.PrintErrln("sidecar: it would not start here:", terminal.Safe(missing))
 		}

@@ -71,9 +71,6 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	}
 	parts := dedupe.Parts{Current: compiled.AsCurrent(), Log: log}
 	warnOfWeakSecrets(log)
-	for _, warning := range Warnings(cfg, compiled) {
-		log.Warn(warning)
-	}
 	tracer, stopTracing, err := telemetry.Start(ctx, log)
 	if err != nil {
 		return nil, err

@@ -74,19 +74,3 @@ func adminTokenOrNew(dir string) (string, error) {
 	}
 	return token, err
 }
-
-// Warnings lists the paths that repeat the base path of their upstream's url. A path is relative to that url, so this is usually a mistake.
-func Warnings(cfg *config.Config, compiled *policy.Policy) (warnings []string) {
-	for _, r := range cfg.Routes {
-		base, lines := compiled.Upstream(r.Upstream.Value).BasePath, []config.Text{r.Match}
-		for _, request := range r.Requests() {
-			lines = append(lines, request.Request)
-		}
-		for _, line := range lines {
-			if _, path, _ := strings.Cut(line.Value, " "); base != "" && strings.HasPrefix(strings.TrimSpace(path), base+"/") {
-				warnings = append(warnings, line.Pos.Errorf("this path repeats that of its upstream's url; write only what comes below the url").Error())
-			}
-		}
-	}
-	return warnings
-}

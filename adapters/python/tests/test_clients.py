@@ -91,6 +91,24 @@ def test_an_intercepted_host_is_marked(shop, stranger, client):
     assert stranger.marks == [[], []]
 
 
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST.", "127.1", "0.0.0.0"])
+def test_no_name_of_loopback_goes_around_the_sidecar(shop, host):
+    around = shop.services.url.replace("127.0.0.1", host) + "/shop/orders"
+    assert call("requests", "install", around) == ["Unguarded"]
+    assert shop.count() == 0
+
+
+def test_a_tunnel_by_another_name_of_its_host_is_marked(shop, stranger):
+    upstream = f"{{url: '{stranger.https}', tls: {{ca: '{stranger.certificate}'}}, unmatched: guard}}"
+    with Sidecar(f"upstreams:\n  known: {upstream}\n", shop.services) as shop.sidecar:
+        authority = shop.sidecar.folder / "authority.pem"
+        authority.write_text(shop.sidecar.command("ca"))
+        env = {"https_proxy": shop.sidecar.url, "REQUESTS_CA_BUNDLE": str(authority)}
+        assert call("requests", "install", stranger.https.replace("127.0.0.1", "localhost"), env=env) == [200]
+        assert [e["step"] for e in shop.run("trip")["effects"]] == ["0"]
+    assert stranger.marks == [[]]
+
+
 @pytest.mark.parametrize("client", CLIENTS)
 def test_a_redirect_to_a_third_party_loses_the_headers(shop, stranger, client):
     with Sidecar(f"upstreams:\n  known: {{url: '{stranger.http}/away'}}\n", shop.services) as sidecar:

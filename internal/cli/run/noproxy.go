@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // Clients disagree on the case: curl reads only http_proxy, and others prefer HTTP_PROXY.
@@ -78,6 +79,14 @@ func SplitNoProxy(upstreams []client.Upstream) (kept []string, dropped []Bypass)
 // so covers uses the loosest reading: a bare suffix, with or without its dot.
 func covers(entry string, u client.Upstream) bool {
 	host := strings.ToLower(strings.Trim(u.Host, "[]"))
+	spellings := []string{host, "www." + strings.TrimPrefix(host, "www.")}
+	if IsLoopback(host) || net.ParseIP(host).IsUnspecified() {
+		spellings = []string{host, "localhost", "127.0.0.1", "::1", "0.0.0.0"}
+	}
+	return slices.ContainsFunc(spellings, func(spelling string) bool { return coversHost(entry, spelling, u.Port) })
+}
+
+func coversHost(entry, host string, upstreamPort int) bool {
 	address, _ := netip.ParseAddr(host)
 	entry = strings.ToLower(entry)
 	if _, rest, ok := strings.Cut(entry, "://"); ok {
@@ -90,12 +99,16 @@ func covers(entry string, u client.Upstream) bool {
 		return true
 	}
 	if name, port, err := net.SplitHostPort(entry); err == nil {
-		if port != "" && port != strconv.Itoa(u.Port) {
+		named := wire.Origin{Address: net.JoinHostPort(host, port)}
+		if port != "" && !named.IsAliasOf(wire.Origin{Address: net.JoinHostPort(host, strconv.Itoa(upstreamPort))}) {
 			return false
 		}
 		entry = name
 	}
 	entry = strings.Trim(entry, "[]")
+	if (wire.Origin{Address: net.JoinHostPort(entry, "80")}).Resembles(wire.Origin{Address: net.JoinHostPort(host, "80")}) {
+		return true
+	}
 	single, err := netip.ParseAddr(entry)
 	matches, _ := path.Match(entry, host)
 	return matches || err == nil && single.Unmap() == address || IsLoopback(entry) && IsLoopback(host) ||

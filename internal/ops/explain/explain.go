@@ -62,9 +62,8 @@ func explain(engine *dedupe.Engine, request Request, servers func(string) []stri
 	}
 	p := engine.Policy()
 	r := Report{Observing: p.Observe, Ledger: true}
-	message, upstreams, err := locate(p, request, header)
+	message, upstreams, err := locate(p, request, header, body)
 	if err == nil {
-		message.Body = body
 		err = r.decide(engine, upstreams, message, header, servers)
 	}
 	if err != nil {

@@ -47,10 +47,14 @@ func (r Request) parse() (header wire.Header, body []byte, err error) {
 }
 
 // locate returns the request as its upstream would get it, and the upstreams whose URL is a prefix of its own.
-func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*policy.Upstream, error) {
+func locate(p *policy.Policy, r Request, header wire.Header, body []byte) (*wire.Request, []*policy.Upstream, error) {
 	target, _, _ := strings.Cut(r.URL, "#") // no client sends a fragment
-	message := func(host, target string) *wire.Request {
-		return &wire.Request{Method: r.Method, Target: "/" + strings.TrimPrefix(target, "/"), Header: header.Forwardable().With("Host", host)}
+	checked := func(origin wire.Origin, host, target string, upstreams []*policy.Upstream) (*wire.Request, []*policy.Upstream, error) {
+		m := &wire.Request{Method: r.Method, Target: "/" + strings.TrimPrefix(target, "/"), Header: header.Forwardable().With("Host", host), Body: body}
+		if policy.ToolServerAmong(upstreams) != nil {
+			return m, upstreams, nil
+		}
+		return m, upstreams, p.CheckSpelling(policy.Addressed{Origin: origin, Request: m, Upstreams: upstreams, Candidates: policy.Candidates(upstreams, m)})
 	}
 	if !strings.HasPrefix(target, "/") {
 		scheme, authority, rest := wire.SplitURL(target)
@@ -58,8 +62,9 @@ func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*
 		if err != nil {
 			return nil, nil, problem.New(problem.BadRequest, "The request's target cannot be proxied: %v.", err)
 		}
-		m := message(authority, rest)
-		return m, p.UpstreamsAt(origin, m.Path()), nil
+		path, _, _ := strings.Cut(rest, "?")
+		origin, host, upstreams := p.ResolveByURL(origin, authority, path)
+		return checked(origin, host, rest, upstreams)
 	}
 
 	name, rest := wire.CutSegment(target[1:])
@@ -67,7 +72,7 @@ func locate(p *policy.Policy, r Request, header wire.Header) (*wire.Request, []*
 	if err != nil {
 		return nil, nil, err
 	}
-	return message(upstreams[0].Host, target), upstreams, nil
+	return checked(upstreams[0].Origin, upstreams[0].Host, target, upstreams)
 }
 
 // toolCallIn gives nil for a request to an MCP server that calls no tool.

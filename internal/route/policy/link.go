@@ -17,6 +17,11 @@ func (p *Policy) LinkTo(origin wire.Origin) *wire.Link {
 			return u.otherPathsLink
 		}
 	}
+	for _, u := range p.upstreams {
+		if u.Origin.TLS == origin.TLS && u.Origin.IsAliasOf(origin) {
+			return u.otherPathsLink
+		}
+	}
 	return p.Link
 }
 

@@ -69,8 +69,12 @@ func (c *compiler) pattern(up *Upstream, t config.Text) pattern {
 	return p
 }
 
+func (p pattern) takes(method string) bool {
+	return wire.SameName(p.method, method) || p.method == "*" && !wire.IsRead(method)
+}
+
 func (p pattern) match(method string, path wire.Path) (params map[string]string, ok bool) {
-	if !wire.SameName(p.method, method) && (p.method != "*" || wire.IsRead(method)) {
+	if !p.takes(method) {
 		return nil, false
 	}
 	for i, s := range p.segments {

@@ -74,7 +74,7 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 		p.upstreams = append(p.upstreams, up)
 	}
 	for _, r := range cfg.Routes {
-		p.add(c, r)
+		c.checkBasePath(p.add(c, r).Upstream, r)
 	}
 	for _, u := range cfg.Upstreams {
 		if u.Value.Unmatched.Value == "guard" {

@@ -64,6 +64,9 @@ func (c *compiler) request(r config.Request, visible variables) *requestTemplate
 	if method == "*" {
 		c.fail(r.Request.Pos, "a request needs one method, not *")
 	}
+	if rest, repeats := strings.CutPrefix(target, repeatPrefix); repeats {
+		target = "/" + rest
+	}
 	t := &requestTemplate{method: method, headers: c.headers(r.Headers, visible), form: c.named(r.Form, visible)}
 	t.splitTarget(c.template(config.Text{Value: target, Pos: r.Request.Pos}, visible))
 	if r.Body != nil {

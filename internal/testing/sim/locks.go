@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
 
 // accounts are the values that a lock can have.
@@ -48,6 +49,9 @@ func (w *world) occupy(p packet, checkLease func() error) (leave func()) {
 // checkLocksFree runs at rest. It asks for each lock, since a place in its queue can be left behind too.
 func (w *world) checkLocksFree() {
 	for _, account := range accounts {
+		if w.isKeptForUnknown(account) {
+			continue
+		}
 		free := false
 		w.ask(nil, 100*time.Millisecond, func(p *process) {
 			w.checkError(p.engine.WhenLockIsFree(w.ledger.Hash("lock", account), func(ledger.LockState) error {
@@ -59,4 +63,15 @@ func (w *world) checkLocksFree() {
 			w.broke(oneAtATime, "lock %s is held, and nothing is under way", account)
 		}
 	}
+}
+
+// isKeptForUnknown reports whether an unknown effect has had the lock so lately that its send may still be at work.
+func (w *world) isKeptForUnknown(account string) (kept bool) {
+	w.peek(func(v *ledger.View) error {
+		state, err := v.LockState(w.ledger.Hash("lock", account))
+		last := state.Last
+		kept = last != nil && last.State == lifecycle.Unknown && w.now.Sub(last.Send.EndedAt) < 3*time.Minute
+		return err
+	})
+	return kept
 }

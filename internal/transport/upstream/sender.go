@@ -7,16 +7,13 @@
 package upstream
 
 import (
-	"encoding/json"
 	"errors"
 	"io"
 	"net"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -126,16 +123,10 @@ func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
 	}
 	body, err = io.ReadAll(io.LimitReader(a.Body, limit+1))
 	whole = int64(len(body)) <= limit
-	if err == nil && whole && a.unframed && a.isBrokenJSON(body) {
-		err = io.ErrUnexpectedEOF
+	if err == nil && whole {
+		err = a.CheckWhole(body, limit)
 	}
 	return body, whole, err
-}
-
-func (a *Answer) isBrokenJSON(body []byte) bool {
-	media, _, _ := strings.Cut(strings.ToLower(a.Header.Get("Content-Type")), ";")
-	isJSON := strings.HasSuffix(media, "/json") || strings.HasSuffix(media, "+json")
-	return isJSON && a.Header.Get("Content-Encoding") == "" && len(body) > 0 && !json.Valid(bom.Trim(body))
 }
 
 // Fetch sends a request and reads the answer. The Body of one that is longer than limit is nil.

@@ -1,10 +1,13 @@
 """Finds the sidecar, and makes the calls under /_sidecar."""
 
+import contextlib
 import functools
 import http.client
+import ipaddress
 import json
 import os
 import re
+import socket
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +18,7 @@ from .errors import SidecarDown, SidecarError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 _TIMEOUT = 10.0
+_THIS_MACHINE = ("127.0.0.1", "::1", "0.0.0.0", "::")
 _PATH = re.compile(r"(/_sidecar/launch/[\w-]+)?/?")  # `sidecar run` names its launch there, if it has a run
 
 Address = tuple[str, int]
@@ -24,6 +28,17 @@ def address_of(url: str) -> Address:
     """Returns the host and port of a URL, or of a proxy setting that has no scheme."""
     parts = urlsplit(url if "://" in url else "http://" + url)
     return parts.hostname or "", parts.port or (443 if parts.scheme in ("https", "wss") else 80)
+
+
+def _server_at(address: Address) -> Address:
+    """Returns the same for all the spellings of an address that the sidecar takes for one upstream's."""
+    host, port = address[0].lower().rstrip("."), address[1]
+    with contextlib.suppress(OSError, ValueError):
+        host = socket.inet_ntoa(socket.inet_aton(host))  # reads short forms such as 127.1
+    with contextlib.suppress(ValueError):
+        ip = ipaddress.IPv6Address(host)
+        host = str(ip.ipv4_mapped or ip)
+    return "localhost" if host in _THIS_MACHINE else host.removeprefix("www."), 80 if port == 443 else port
 
 
 def run_path(run: str, action: str = "") -> str:
@@ -56,7 +71,6 @@ class Sidecar:
             raise SidecarError(f"SIDECAR_URL must be the sidecar's `listen` address, in the form {DEFAULT_URL}.")
         self.launch_path = parts.path.rstrip("/")
         self._upstreams: set[Address] | None = None
-        self._tunnelled: set[Address] = set()
 
     def is_at(self, address: Address) -> bool:
         hosts = {address[0], self.address[0]}
@@ -94,22 +108,20 @@ class Sidecar:
 
     def refresh(self) -> set[Address]:
         listed = self.ask("GET", "upstreams")["upstreams"]
-        self._upstreams = {(upstream["host"].lower(), upstream["port"]) for upstream in listed}
+        self._upstreams = {_server_at((upstream["host"], upstream["port"])) for upstream in listed}
         return self._upstreams
 
     def guards(self, address: Address) -> bool:
         """Reports whether the address is an upstream. The list is cached, so calls to other hosts survive an outage."""
-        return address in (self.refresh() if self._upstreams is None else self._upstreams)
+        return _server_at(address) in (self.refresh() if self._upstreams is None else self._upstreams)
 
     def intercepts(self, address: Address) -> bool:
         """Reports whether the sidecar intercepts a CONNECT tunnel to this address.
 
-        True is never cached, since the host can leave the config. False is cached forever, since a
-        tunnel in a client's pool is still not intercepted after the host has joined the config.
+        The answer is never cached, since the host can join or leave the config. When it joins, the
+        sidecar closes the tunnels that a client's pool still has.
         """
-        if address not in self._tunnelled and address not in self.refresh():
-            self._tunnelled.add(address)
-        return address not in self._tunnelled
+        return _server_at(address) in self.refresh()
 
     def _down(self, how: str) -> SidecarDown:
         host, port = self.address

@@ -1,0 +1,67 @@
+package policy
+
+import (
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
+)
+
+// methodField is the field or query parameter from which Rails, Laravel, Spring and others take a request's method.
+const methodField = "_method"
+
+// checkOverride takes a route that fits the request's path but not its method. It refuses the request if that asks its
+// server for the route's method, unless the routes that do match are sure to guard it as strictly.
+func (a Addressed) checkOverride(r *Route) error {
+	for _, c := range a.Candidates {
+		if !c.Route.covers(&r.Guards) || c.Route.resendsMoreThan(r) {
+			break
+		} else if c.Route.when == nil {
+			return nil
+		}
+	}
+	methods, err := a.overrides(int64(r.policy.Limits.RequestBody))
+	if err != nil {
+		return err
+	}
+	if slices.ContainsFunc(methods, func(method string) bool { return r.pattern.takes(strings.TrimSpace(method)) }) {
+		return problem.New(problem.BadRequest, "Nothing was sent. The call asks for another method by a header or by %s, which would take it past route %q, `%s`. "+
+			"Send it with that method, or add a route for the method that it has, with the same guards.", methodField, r.Name, r.Summary.Match)
+	}
+	return nil
+}
+
+// overrides lists the methods that the request asks for in place of its own.
+func (a Addressed) overrides(limit int64) (methods []string, err error) {
+	req := a.Request
+	for _, name := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"} {
+		methods = append(methods, req.Header.List(name)...)
+	}
+	addFrom := func(form string) {
+		for p := range payload.Params(form) {
+			if p.Name == methodField {
+				methods = append(methods, p.Value)
+			}
+		}
+	}
+	addFrom(req.Query())
+	declared, _ := payload.Of(req.Header, nil, limit)
+	if !wire.SameName(req.Method, http.MethodPost) || declared.Kind == payload.Opaque || payload.Encodings(req.Header) != nil {
+		return methods, nil
+	}
+	if a.LoadBody != nil {
+		if err := a.LoadBody(); err != nil {
+			return nil, err
+		}
+	}
+	body, _ := payload.Of(req.Header, req.Body, limit) // it is not compressed
+	if body.Kind == payload.Form {
+		addFrom(string(body.Content))
+	} else if method, found, _ := body.Get(methodField); found { // a malformed body names no method
+		methods = append(methods, method)
+	}
+	return methods, nil
+}
