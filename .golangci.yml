@@ -157,6 +157,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/route
             - github.com/idempotency-sidecar/sidecar/internal/transport/bom
+            - github.com/idempotency-sidecar/sidecar/internal/transport/coding
             - github.com/idempotency-sidecar/sidecar/internal/transport/problem
             - github.com/idempotency-sidecar/sidecar/internal/transport/wire
         transport:

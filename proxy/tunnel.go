@@ -28,18 +28,19 @@ func (x *exchange) connect() error {
 	}
 	x.origin = origin
 	inner := entrance{tunnel: true, user: x.user}
-	if slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin.Address == origin.Address }) {
-		inner.origin, inner.authority = origin, x.target
-	} else if own, ok := s.listenerAt(origin); ok {
+	var own Listener
+	var isOwn bool
+	if !slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin.Address == origin.Address }) {
+		own, isOwn = s.listenerAt(origin)
+	}
+	switch {
+	case isOwn:
 		inner.upstream = own.Upstream
-	} else if x.policy.Intercepts(origin) {
+	case x.policy.Intercepts(origin), s.Tape != nil && s.Tape.Has(origin.Address):
 		inner.origin, inner.authority = origin, x.target
-	} else if s.Tape != nil {
-		inner.origin, inner.authority = origin, x.target
-		if !s.Tape.Has(origin.Address) {
-			return problem.New(problem.NotOnTape, "The tape has no call to %s, and nothing is sent while it plays.", origin.Address)
-		}
-	} else {
+	case s.Tape != nil:
+		return problem.New(problem.NotOnTape, "The tape has no call to %s, and nothing is sent while it plays.", origin.Address)
+	default:
 		peer, err := s.Client.Tunnel(origin.Address, x.policy.Link, x.header.Values("Via"))
 		if err != nil {
 			x.framing.disableKeepAlive()
