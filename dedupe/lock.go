@@ -1,7 +1,6 @@
 package dedupe
 
 import (
-	"net/http"
 	"slices"
 	"sync"
 	"time"
@@ -81,16 +80,16 @@ func (e *Engine) readLock(lock ledger.Hash) (lockStatus, error) {
 	}
 }
 
-// mayBeAtWorkUntil is zero if the upstream is done with the effect. A 502 or a 504 comes from a gateway, and does not show that.
+// mayBeAtWorkUntil is zero if the upstream is done with the effect.
 func (e *Engine) mayBeAtWorkUntil(effect *ledger.Effect) (time.Time, error) {
-	if effect.State != lifecycle.Unknown || !slices.Contains([]int{0, http.StatusBadGateway, http.StatusGatewayTimeout}, effect.Result.Status) {
+	if effect.State != lifecycle.Unknown || effect.Send.UnansweredAt.IsZero() {
 		return time.Time{}, nil
 	}
 	route, err := e.Route(effect)
 	if err != nil {
 		return time.Time{}, err
 	}
-	until := slices.MaxFunc([]time.Time{effect.Send.EndedAt, effect.Send.FirstAt.Add(route.Timeout)}, time.Time.Compare).Add(lockGrace)
+	until := effect.Send.WaitEndsAt(route.Timeout).Add(lockGrace)
 	if !e.Tasks.Now().Before(until) {
 		return time.Time{}, nil
 	}

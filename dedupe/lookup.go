@@ -90,9 +90,8 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 // absentFrom is when an absence begins to count. A crash or a broken connection does not stop the upstream's work.
 func absentFrom(effect *ledger.Effect, route, routeAtClaim *policy.Route) time.Time {
 	ended := effect.Send.EndedAt
-	timeoutEnds := effect.Send.UnansweredAt.Add(max(route.Timeout, routeAtClaim.Timeout))
-	if route.Lookup.AwaitsTimeout && timeoutEnds.After(ended) {
-		ended = timeoutEnds
+	if route.Lookup.AwaitsTimeout {
+		ended = effect.Send.WaitEndsAt(max(route.Timeout, routeAtClaim.Timeout))
 	}
 	return ended.Add(route.Lookup.Settle)
 }

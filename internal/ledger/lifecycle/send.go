@@ -43,6 +43,14 @@ type SendProgress struct {
 	Stragglers []Straggler
 }
 
+// WaitEndsAt is when the last send ended, or if that is later, when the timeout of an unanswered one would have.
+func (s *SendProgress) WaitEndsAt(timeout time.Duration) time.Time {
+	if ends := s.UnansweredAt.Add(timeout); ends.After(s.EndedAt) {
+		return ends
+	}
+	return s.EndedAt
+}
+
 // Result describes an effect's latest answer.
 type Result struct {
 	Status int

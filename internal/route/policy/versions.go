@@ -37,7 +37,7 @@ func (r *Route) MayHaveServed(up *Upstream) bool {
 
 // Match gives the request as a call of this route, or nil if its `match` does not fit. It does not evaluate `when`.
 func (r *Route) Match(req *wire.Request) *Call {
-	if r.pattern.tool == nil && r.pattern.method != "*" && !wire.SameName(r.pattern.method, req.Method) {
+	if r.pattern.tool == nil && !r.pattern.takes(req.Method) {
 		return nil
 	}
 	return r.match(req, r.Upstream.pathsBelow(req.Path()))
