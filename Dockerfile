@@ -14,7 +14,8 @@ COPY --from=build /image/ /
 COPY --from=build --chown=65532:65532 /data /data
 USER 65532:65532
 ENV PATH=/bin SIDECAR_CONFIG=/etc/sidecar/sidecar.yaml SIDECAR_STORE_DIR=/data
-VOLUME /data
+# There is no VOLUME, which would give each container a new, empty ledger. The sidecar asks for a mount instead.
+ENV SIDECAR_REQUIRE_VOLUME=true
 HEALTHCHECK --interval=10s --timeout=15s CMD ["sidecar", "health"]
 ENTRYPOINT ["sidecar"]
 CMD ["serve"]

@@ -30,7 +30,7 @@ kind: StatefulSet
 metadata:
   name: agent
 spec:
-  # Each pod has a ledger of its own. For more than one, share a ledger: add SIDECAR_STORE_URL to the secret.
+  # A second pod starts only on a shared ledger. Migrate this one, and add SIDECAR_STORE_URL to the secret.
   replicas: 1
   serviceName: agent
   selector:
@@ -53,6 +53,9 @@ spec:
         - name: sidecar
           image: idempotency-sidecar:1
           restartPolicy: Always   # it starts before the agent, and stops after it
+          env:
+            - name: SIDECAR_POD_NAME   # only the first pod may have a ledger of its own
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
           envFrom:
             - secretRef: {name: sidecar}
           # It listens on the pod's loopback, which an httpGet probe cannot reach.

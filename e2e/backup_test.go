@@ -144,6 +144,7 @@ func TestARestoreRefusesWhatItCannotTrust(t *testing.T) {
 	heir.Env = []string{"SIDECAR_SECRET=another secret, as long as it should be"}
 	backupCommand(t, heir, true, "does not fit", "restore", file)
 	heir.Env = nil
+	startMust(t, os.Remove(file+".secret"))
 	backupCommand(t, heir, true, "needs the secret", "restore", file)
 	backupCommand(t, heir, true, "there is no ledger", "backup", file)
 	if _, err := os.Stat(heir.DataDir()); err == nil {

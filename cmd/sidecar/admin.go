@@ -47,12 +47,9 @@ func formatValue[T any](cmd *cobra.Command, value T, format func(T) string) (str
 
 // findSidecar returns a client of the admin API. The config file is optional, since another machine has only an address and a token.
 func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
-	setting := func(flag, variable, otherwise string) string {
-		return cmp.Or(cmd.Flag(flag).Value.String(), os.Getenv(variable), otherwise)
-	}
 	c.IsAdmin = true
-	c.Address = setting("admin-listen", "SIDECAR_ADMIN_LISTEN", "127.0.0.1:8788")
-	dir := setting("store-dir", "SIDECAR_STORE_DIR", "sidecar-data")
+	c.Address = cmp.Or(cmd.Flag("admin-listen").Value.String(), os.Getenv("SIDECAR_ADMIN_LISTEN"), "127.0.0.1:8788")
+	dir := dataDirWithoutConfig(cmd)
 	if _, err := os.Stat(cmd.Flag("config").Value.String()); !errors.Is(err, fs.ErrNotExist) || cmd.Flag("config").Changed {
 		cfg, err := loadConfig(cmd)
 		if err != nil {
@@ -65,6 +62,10 @@ func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 		return c, fmt.Errorf("the admin token is not at hand; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
 	}
 	return c, nil
+}
+
+func dataDirWithoutConfig(cmd *cobra.Command) string {
+	return cmp.Or(cmd.Flag("store-dir").Value.String(), os.Getenv("SIDECAR_STORE_DIR"), "sidecar-data")
 }
 
 // listFlags adds the flags of a list command. query returns the filters that were set.

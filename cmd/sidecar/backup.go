@@ -30,13 +30,17 @@ func configuredLocation(cmd *cobra.Command) (app.StoreLocation, error) {
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "backup FILE", Short: "Copy the ledger to a file, also while it is served", Args: cobra.ExactArgs(1),
-		Long:    "Copy the ledger as it is at one moment. A running sidecar is asked for it, and goes on serving.\nThe file does not hold the secret, and is of no use without it.",
+		Long:    "Copy the ledger as it is at one moment. A running sidecar is asked for it, and goes on serving.\nA restore needs the ledger's secret too. If that is a file, it is copied to FILE.secret.",
 		Example: "  sidecar backup ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
+		location, unconfigured := configuredLocation(cmd)
+		if unconfigured != nil { // a running sidecar can be asked with no config
+			location = app.DataDirectory(dataDirWithoutConfig(cmd))
+		}
 		c, unreached := findSidecar(cmd)
 		if unreached == nil {
-			message, err := job.Save(args[0], func(read func(io.Reader) error) error {
+			message, err := job.Save(args[0], location, func(read func(io.Reader) error) error {
 				return c.Download(cmd.Context(), client.Path("backup"), read)
 			})
 			if !errors.Is(err, client.ErrNoSidecar) {
@@ -44,9 +48,8 @@ func backupCommand() *cobra.Command {
 			}
 			unreached = err
 		}
-		location, err := configuredLocation(cmd)
-		if err != nil {
-			return "", errors.Join(unreached, err)
+		if unconfigured != nil {
+			return "", errors.Join(unreached, unconfigured)
 		}
 		return job.SaveFrom(args[0], location)
 	})
@@ -55,9 +58,9 @@ func backupCommand() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "restore FILE", Short: "Fill an empty ledger from a backup", Args: cobra.ExactArgs(1),
-		Long: "Fill the config's ledger, which must be empty, from a backup. It needs the secret that the ledger was written with.\n" +
+		Long: "Fill the config's ledger, which must be empty, from a backup. It needs the secret that the ledger was written with,\nand takes it from SIDECAR_SECRET, the data directory or FILE.secret.\n" +
 			"Runs that were unfinished are stuck afterwards, and what happened since the backup is not known.",
-		Example: "  SIDECAR_SECRET=$(cat saved/secret) sidecar restore ledger.backup",
+		Example: "  sidecar restore ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
 		location, err := configuredLocation(cmd)

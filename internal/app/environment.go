@@ -43,10 +43,15 @@ func Compile(cfg *config.Config) (*policy.Policy, error) {
 	return policy.Compile(cfg, env)
 }
 
-// warnOfWeakSecrets only warns, because a ledger cannot change the secret that it was written with.
+func isWeak(variable string) bool {
+	n := len(os.Getenv(variable))
+	return n > 0 && n < 16
+}
+
+// warnOfWeakSecrets only warns, because a ledger cannot change the secret that it was written with. A new one refuses a weak secret.
 func warnOfWeakSecrets(log *slog.Logger) {
 	for _, name := range secretVariables() {
-		if n := len(os.Getenv(name)); n > 0 && n < 16 {
+		if isWeak(name) {
 			log.Warn("this is short enough to be guessed; use 32 random characters", "variable", name)
 		}
 	}

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/gofrs/flock"
+
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
@@ -27,7 +29,7 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, temporary 
 		location.dir, err = os.MkdirTemp("", "sidecar-tape")
 		location.database, s.closers = nil, append(s.closers, func() error { return os.RemoveAll(location.dir) })
 	} else {
-		err = checkLocation(ctx, location, string(cfg.Store.Dir), log)
+		err = checkLocation(ctx, location, cfg, log)
 	}
 	if err != nil {
 		return nil, location, err
@@ -37,25 +39,36 @@ func (s *Sidecar) openLedger(ctx context.Context, cfg *config.Config, temporary 
 		return nil, location, err
 	}
 	s.closers = append(s.closers, store.Close)
-	l, err := s.openWithSecret(store, location, cfg, log)
-	if err == nil {
-		s.onClose(func() { _ = l.EndLease() }) // if this fails, the lease expires by itself, and deadlines only come later
+	l, err := s.openWithSecret(store, location, cfg, temporary, log)
+	if err != nil {
+		return nil, location, err
 	}
-	return l, location, err
+	s.onClose(func() { _ = l.EndLease() }) // if this fails, the lease expires by itself, and deadlines only come later
+	if local, ok := store.(*badger.Store); ok && location.SecretFile() != "" {
+		local.Require(location.SecretFile())
+	}
+	return l, location, location.bindIdentity(l)
 }
 
 // checkLocation refuses a start that would abandon the ledger which this data directory has used so far. It creates nothing.
-func checkLocation(ctx context.Context, location StoreLocation, dir string, log *slog.Logger) error {
+func checkLocation(ctx context.Context, location StoreLocation, cfg *config.Config, log *slog.Logger) error {
+	dir := location.dir
 	if !location.IsDatabase() {
 		if _, err := os.Stat(filepath.Join(dir, instanceFile)); err == nil && !badger.Exists(dir) {
 			return fmt.Errorf("%s is a replica's data directory, and a new ledger there would forget the shared one; set store.url again, or another store.dir", dir)
+		}
+		if err := checkPlacement(cfg); err != nil || badger.Exists(dir) {
+			return err
+		}
+		if _, err := os.Stat(location.identityFile()); err == nil {
+			return location.checkIdentity("")
 		}
 		return nil
 	}
 	if _, _, err := location.keyring(); err != nil || !badger.Exists(dir) {
 		return err
 	}
-	local, err := StoreLocation{dir: dir}.Open(ctx, log, nil)
+	local, err := DataDirectory(dir).Open(ctx, log, nil)
 	if err != nil {
 		return err
 	}
@@ -68,13 +81,23 @@ func checkLocation(ctx context.Context, location StoreLocation, dir string, log 
 	return errors.Join(err, local.Close())
 }
 
-func (s *Sidecar) openWithSecret(store ledger.Store, location StoreLocation, cfg *config.Config, log *slog.Logger) (_ *ledger.Ledger, err error) {
+func (s *Sidecar) openWithSecret(store ledger.Store, location StoreLocation, cfg *config.Config, temporary bool, log *slog.Logger) (_ *ledger.Ledger, err error) {
 	if err := ledger.CheckUsable(store); err != nil {
 		return nil, fmt.Errorf("%s: %w", location, err)
+	}
+	id, err := ledger.IdentityOf(store)
+	if err != nil {
+		return nil, err
+	}
+	if err := location.checkIdentity(id); err != nil {
+		return nil, err
 	}
 	isNew, err := ledger.IsNew(store)
 	if err != nil {
 		return nil, err
+	}
+	if isNew && !temporary && isWeak(secretVariable) {
+		return nil, fmt.Errorf("%s is short enough to be guessed, and a ledger keeps its secret for good; use 32 random characters", secretVariable)
 	}
 	o := ledger.Options{Scheduler: ledger.SchedulerFor(store), Notices: func() bool { return s.engine.Policy().NotifyURL != nil }}
 	if peers, shared := store.(ledger.Peers); shared {
@@ -84,7 +107,7 @@ func (s *Sidecar) openWithSecret(store ledger.Store, location StoreLocation, cfg
 			return nil, err
 		}
 	} else if isNew && os.Getenv(secretVariable) == "" { // a new secret cannot open an existing ledger
-		if _, err := readOrGenerate(location.secretFile()); err != nil {
+		if _, err := readOrGenerate(location.SecretFile()); err != nil {
 			return nil, err
 		}
 	}
@@ -108,10 +131,19 @@ func (s *Sidecar) lockInstance(dir string) (string, error) {
 		return "", err
 	}
 	s.closers = append(s.closers, release)
-	id, idErr := readOrGenerate(filepath.Join(dir, instanceFile))
+	id, err := readOrGenerate(filepath.Join(dir, instanceFile))
+	if err != nil {
+		return "", err
+	}
+	// The directory's lock file can be deleted. Whoever deletes this one gets a new id.
+	lock := flock.New(filepath.Join(dir, instanceFile))
+	if locked, err := lock.TryLock(); err != nil || !locked {
+		return "", errors.Join(fmt.Errorf("the data directory %s is in use by another sidecar; stop that one, or set another store.dir", dir), err)
+	}
+	s.closers = append(s.closers, lock.Unlock)
 	host, hostErr := os.Hostname()
 	path, pathErr := filepath.Abs(dir)
-	return fmt.Sprintf("%s:%s#%s", host, path, id), errors.Join(idErr, hostErr, pathErr)
+	return fmt.Sprintf("%s:%s#%s", host, path, id), errors.Join(hostErr, pathErr)
 }
 
 func readOrGenerate(path string) (string, error) {

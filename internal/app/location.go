@@ -20,6 +20,7 @@ import (
 
 // StoreLocation is where a ledger is kept: a data directory, or a database. It prints with no password.
 type StoreLocation struct {
+	// dir is the data directory. For a database it is that of the config, or "" if no config named the database.
 	dir      string
 	minFree  int64
 	database *postgres.Target
@@ -30,7 +31,9 @@ func StoreLocationOf(cfg *config.Config) (StoreLocation, error) {
 	if cfg.Store.URL.IsZero() {
 		return StoreLocation{dir: string(cfg.Store.Dir), minFree: int64(cfg.Store.MinFree)}, nil
 	}
-	return ParseStoreLocation(cfg.Store.URL.Value)
+	p, err := ParseStoreLocation(cfg.Store.URL.Value)
+	p.dir = string(cfg.Store.Dir)
+	return p, err
 }
 
 // mistypedURL matches text that must not be taken for a directory. A directory's name is printed, and this text may hold a password.
@@ -77,7 +80,16 @@ func (p StoreLocation) OpenExisting(ctx context.Context, log *slog.Logger) (ledg
 	return p.Open(ctx, log, nil)
 }
 
-func (p StoreLocation) secretFile() string { return filepath.Join(p.dir, "secret") }
+// SecretFile is where this location's secret is kept, or "" if that is not a file.
+func (p StoreLocation) SecretFile() string {
+	if p.IsDatabase() || os.Getenv(secretVariable) != "" {
+		return ""
+	}
+	return filepath.Join(p.dir, "secret")
+}
+
+// DataDirectory is the location of the ledger in a directory.
+func DataDirectory(dir string) StoreLocation { return StoreLocation{dir: dir} }
 
 // keyring derives the keys from this location's secret. source names the variable or the file that held the secret.
 func (p StoreLocation) keyring() (keyring *secret.Keyring, source string, err error) {
@@ -87,7 +99,7 @@ func (p StoreLocation) keyring() (keyring *secret.Keyring, source string, err er
 	case p.IsDatabase():
 		return nil, "", fmt.Errorf("a ledger in a database needs %s, the same for every replica: 32 random characters for a new one, or else the secret that it was written with", secretVariable)
 	default:
-		source = p.secretFile()
+		source = p.SecretFile()
 		value, err = secret.ReadFile(source)
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, "", fmt.Errorf("the ledger in %s needs the secret that it was written with; set %s, or put back the file %s", p.dir, secretVariable, source)

@@ -40,19 +40,25 @@ func describe(s backup.Sum) string {
 }
 
 // Save writes the backup that source provides to path. It overwrites only an earlier backup, and only with a complete one.
-func (j Job) Save(path string, source func(read func(io.Reader) error) error) (string, error) {
+// location is where to look for the ledger's secret.
+func (j Job) Save(path string, location app.StoreLocation, source func(read func(io.Reader) error) error) (string, error) {
 	defer j.bar.End()
 	if err := mayReplace(path); err != nil {
 		return "", err
 	}
 	var sum backup.Sum
+	var aboutSecret string
 	err := source(func(r io.Reader) error {
-		return durable.WriteFileWith(path, func(f *os.File) (err error) {
-			sum, _, err = backup.Check(io.TeeReader(r, io.MultiWriter(f, j.progress("copying", -1))))
+		return durable.WriteLargeFile(path, func(f *os.File) (err error) {
+			var check ledger.SecretCheck
+			sum, check, err = backup.Check(io.TeeReader(r, io.MultiWriter(f, j.progress("copying", -1))))
+			if err == nil {
+				aboutSecret, err = saveSecret(path, location, check)
+			}
 			return err
 		})
 	})
-	return fmt.Sprintf("Wrote %s to %s. A restore needs the ledger's secret too, so keep that, somewhere else.", describe(sum), path), err
+	return fmt.Sprintf("Wrote %s to %s.\n%s", describe(sum), path, aboutSecret), err
 }
 
 func mayReplace(path string) error {
@@ -82,7 +88,7 @@ func (j Job) SaveFrom(path string, location app.StoreLocation) (message string, 
 		return "", err
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
-	return j.Save(path, func(read func(io.Reader) error) error {
+	return j.Save(path, location, func(read func(io.Reader) error) error {
 		r, w := io.Pipe()
 		defer func() { _ = r.Close() }()
 		go func() { w.CloseWithError(backup.Write(w, store)) }()
@@ -108,7 +114,8 @@ func (j Job) Restore(path string, location app.StoreLocation) (message string, e
 	if err != nil {
 		return "", fmt.Errorf("%s: %w; nothing was changed", path, err)
 	}
-	if err := location.CheckSecret(file.SecretCheck); err != nil {
+	copiedSecret, err := findSecret(path, location, file.SecretCheck)
+	if err != nil {
 		return "", err
 	}
 	store, err := location.Open(j.ctx, j.log, nil)
@@ -117,7 +124,16 @@ func (j Job) Restore(path string, location app.StoreLocation) (message string, e
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	halted, err := file.Restore(store, j.progress)
+	if err == nil && copiedSecret != "" { // only now is it certain that the directory had no other ledger
+		err = writeSecret(location.SecretFile(), copiedSecret)
+	}
+	if err == nil {
+		err = location.AcceptCopy()
+	}
 	message = fmt.Sprintf("Restored and checked %s in %s.\nWhat happened since the backup is not known: a retry of a later call will be sent again.", describe(file.Sum), location)
+	if copiedSecret != "" {
+		message += fmt.Sprintf("\nThe secret was taken from %s.", secretBeside(path))
+	}
 	if halted > 0 {
 		message += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then: sidecar runs retry --force RUN", halted)
 	}
@@ -155,6 +171,9 @@ func (j Job) Migrate(from, to app.StoreLocation) (message string, err error) {
 	}
 	defer func() { err = errors.Join(err, target.Close()) }()
 	sum, err := backup.Migrate(source, target, j.progress)
+	if err == nil {
+		err = to.AcceptCopy()
+	}
 	storeStep, secretStep := "Set store.dir to it, with no store.url", "keep SIDECAR_SECRET as it is"
 	if to.IsDatabase() {
 		storeStep = "Set store.url to it"

@@ -124,6 +124,9 @@ func (s *Store) commit(b *batch) error {
 	}
 	b.snapshot = snapshot{store: s, layers: s.layers, writing: true} // only this goroutine changes them
 	free := s.disk.space(0)
+	if free.err != nil && s.checkPresent() != nil {
+		return s.failed()
+	}
 	for i := 0; i < len(b.updates); i++ {
 		b.updates[i].err = b.stage(b.updates[i].fn, &free)
 		if b.size < batchSize && len(s.updates) > 0 {
@@ -134,8 +137,15 @@ func (s *Store) commit(b *batch) error {
 	if err := s.failed(); err != nil || b.kept == 0 { // an update's read may have found damage
 		return err
 	}
+	if err := s.dir.checkHead(); err != nil {
+		s.fail(err)
+		return err
+	}
 	began := time.Now()
 	err := s.write(b)
+	if err == nil {
+		err = s.checkPresent()
+	}
 	if err == nil && s.synced != nil {
 		s.synced(len(b.updates), time.Since(began))
 	}

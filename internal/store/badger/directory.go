@@ -31,6 +31,8 @@ type directory struct {
 	path string
 	lock *flock.Flock
 	head *os.File
+	// lastHead is what this process last wrote to head, or nil if that is not known.
+	lastHead []byte
 }
 
 func (d *directory) file(name string) string { return filepath.Join(d.path, name) }
@@ -113,7 +115,7 @@ func (d *directory) prepare() (err error) {
 			}
 		}
 	}
-	d.head, err = os.OpenFile(d.file(headFile), os.O_WRONLY|os.O_CREATE, 0o600)
+	d.head, err = os.OpenFile(d.file(headFile), os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return err
 	}
@@ -143,7 +145,10 @@ func (d *directory) writeHead(h head) {
 	for _, n := range []uint64{h.generation, ^(h.generation + uint64(h.commit)), uint64(h.commit)} {
 		content = binary.BigEndian.AppendUint64(content, n)
 	}
-	_, _ = d.head.WriteAt(content, 0)
+	d.lastHead = content
+	if _, err := d.head.WriteAt(content, 0); err != nil {
+		d.lastHead = nil
+	}
 }
 
 // readHead reads the commit as zero in format 1, which had no commit log.

@@ -89,7 +89,7 @@ func emptyAfter(base uint64) layers {
 }
 
 // checkWritable fails if the store has stopped, or if the disk is too full for Badger to write.
-func (s *Store) checkWritable() error { return cmp.Or(s.failed(), s.disk.checkSpaceToWrite()) }
+func (s *Store) checkWritable() error { return cmp.Or(s.checkPresent(), s.disk.checkSpaceToWrite()) }
 
 // flush makes a generation durable in Badger.
 func (s *Store) flush(g *generation) error {

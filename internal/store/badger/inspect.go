@@ -29,7 +29,7 @@ import (
 const inspectionTime = 100 * time.Millisecond
 
 func damaged(format string, args ...any) error {
-	return fmt.Errorf("%w: %s; restore a copy of the data directory, or move it away to begin with no record of earlier effects",
+	return fmt.Errorf("%w: %s; move the data directory away, and then restore a backup or begin with no record of earlier effects",
 		ledger.ErrDamaged, fmt.Sprintf(format, args...))
 }
 

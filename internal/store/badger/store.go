@@ -47,6 +47,7 @@ type Store struct {
 	// failure stops the store for good. After a failed sync, or with damaged files, Badger's results cannot be trusted.
 	failure atomic.Pointer[error]
 
+	needed atomic.Pointer[[]neededFile]
 	misses missCache
 
 	// Only the committer uses these. flushed is the last generation in Badger, and belongs to a flush while one runs.
@@ -82,6 +83,7 @@ func Open(path string, o Options) (*Store, error) {
 		s.tasks.Go(s.gcLoop)
 		s.tasks.Go(s.scrubLoop)
 		s.tasks.Go(s.headroomLoop)
+		s.tasks.Go(s.presenceLoop)
 	}
 	return s, err
 }
@@ -102,6 +104,7 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 		updates: make(chan *update, maxWaiting), large: make(chan *update, 1024), stop: make(chan struct{}), readers: map[uint64]int{},
 	}
 	s.misses.seed = maphash.MakeSeed()
+	s.needed.Store(new([]neededFile))
 	if err := s.checkSpaceToStart(); err != nil {
 		return nil, err
 	}
@@ -118,6 +121,9 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 	}
 	if err := s.replayCommitLog(); err != nil {
 		return nil, errors.Join(err, s.closeBadger())
+	}
+	if err := s.noteNeededFiles(); err != nil {
+		return nil, errors.Join(err, s.commits.close(), s.closeBadger())
 	}
 	s.setUnverified(unverified)
 	s.tasks.Go(s.commitLoop)
@@ -229,12 +235,26 @@ func (s *Store) Close() error {
 }
 
 func (s *Store) closeBadger() error {
+	if err := s.findDisplaced(); err != nil { // Badger's Close could change the files of another ledger
+		return err
+	}
 	// Badger's Close writes a table, which on a full disk ends the process. All is durable without it.
 	if err := s.disk.checkSpaceToWrite(); err != nil {
 		s.log.Warn("the ledger is left as after a crash, which loses nothing", "reason", err)
 		return nil
 	}
-	return s.db.Close()
+	closed := make(chan error, 1)
+	go func() { closed <- s.db.Close() }()
+	for { // Badger tries for ever to write that table, also into a folder that has just been removed
+		select {
+		case err := <-closed:
+			return err
+		case <-time.After(presenceEvery):
+		}
+		if err := s.findDisplaced(); err != nil {
+			return err
+		}
+	}
 }
 
 // logger passes on Badger's warnings and errors.

@@ -31,7 +31,7 @@ func ownFiles() []string {
 		"LOCK", "HEAD", "ca.lock", "run/users.lock", "run/gate.lock", "run/launches.lock", "run/serve.lock", "run/serve.log", "run/serve.log.1",
 		temporaryFor(ignoreFile),
 	}
-	for _, name := range []string{"secret", "admin-token", "ca-key.pem", "ca.pem", "replica", formatFile, "DAMAGED", "run/serve.json", "run/bundle-*.pem", "run/launch-*"} {
+	for _, name := range []string{"secret", "admin-token", "ca-key.pem", "ca.pem", "replica", ".ledger-id", formatFile, "DAMAGED", "run/serve.json", "run/bundle-*.pem", "run/launch-*"} {
 		patterns = append(patterns, name, temporaryFor(name))
 	}
 	return patterns

@@ -26,8 +26,13 @@ func WritePublicFile(path string, content []byte) error {
 
 // WriteFileWith is WriteFile with what write puts in the new file. If that fails, the old file stays.
 func WriteFileWith(path string, write func(*os.File) error) error {
+	return writeThrough("."+filepath.Base(path)+".*", path, write)
+}
+
+// writeThrough writes a temporary file whose name has this pattern, and renames it.
+func writeThrough(pattern, path string, write func(*os.File) error) error {
 	dir := filepath.Dir(path)
-	f, err := os.CreateTemp(dir, "."+filepath.Base(path)+".*")
+	f, err := os.CreateTemp(dir, pattern)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
@@ -63,11 +65,18 @@ func (s *Store) commit(b *batch) (refused []*update, err error) {
 	st, version, began := b.statement(), 1+rand.Int64N(math.MaxInt64), time.Now()
 	var places, versions []int64
 	var values [][]byte
-	err = s.pool.QueryRow(ctx, "CALL sidecar_commit($1, $2, $3, $4, $5, $6, $7, $8, NULL, NULL, NULL)",
-		st.stripes, st.readGroups, st.readKeys, st.readVersions, st.writeGroups, st.writeKeys, st.writeValues, version,
-	).Scan(&places, &versions, &values)
+	var replaced bool
+	pinned := s.pinned.Load()
+	err = s.replicated(ctx, func(conn *pgx.Conn) error {
+		return conn.QueryRow(ctx, "CALL "+s.schema+".sidecar_commit($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, NULL, NULL, NULL, NULL)",
+			s.schema, pinned.key, pinned.version,
+			st.stripes, st.readGroups, st.readKeys, st.readVersions, st.writeGroups, st.writeKeys, st.writeValues, version,
+		).Scan(&replaced, &places, &versions, &values)
+	})
 	if err != nil {
 		return nil, err
+	} else if replaced {
+		return nil, errReplaced
 	}
 
 	now, failed := s.cache.tick(), map[int]bool{}

@@ -111,7 +111,10 @@ func (n *snapshot) read(round []*request) (err error) {
 	ctx, cancel := n.store.roundTripContext(len(round) << 16)
 	defer cancel()
 	var batch pgx.Batch
+	var keys [][]byte
+	var pinned pin // checked by the snapshot's first read
 	if n.conn == nil {
+		pinned = *n.store.pinned.Load()
 		n.began = n.store.cache.tick()
 		n.conn, err = n.store.pool.Acquire(ctx)
 		if err != nil {
@@ -119,22 +122,29 @@ func (n *snapshot) read(round []*request) (err error) {
 		}
 		batch.Queue("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 		batch.Queue("SET LOCAL idle_in_transaction_session_timeout = '2min'") // or a frozen replica would hold back vacuum
+		batch.Queue("SET LOCAL search_path = " + n.store.schema)
 	}
-	var keys [][]byte
+	if pinned.key != nil {
+		keys = append(keys, pinned.key)
+	}
 	for _, r := range round {
 		if r.limit == 0 {
 			keys = append(keys, []byte(r.key))
 			continue
 		}
 		r.page = nil
-		batch.Queue("SELECT * FROM sidecar_scan($1, $2, $3, $4)", append([]byte{}, r.low...), []byte(r.high), r.backwards, r.limit).
+		batch.Queue("SELECT * FROM "+n.store.schema+".sidecar_scan($1, $2, $3, $4)", append([]byte{}, r.low...), []byte(r.high), r.backwards, r.limit).
 			Query(eachEntry(func(e entry) { r.page = append(r.page, e) }))
 	}
 	found := make(map[string]row)
 	if len(keys) > 0 {
-		batch.Queue("SELECT * FROM sidecar_get($1)", keys).Query(eachEntry(func(e entry) { found[e.key] = e.row }))
+		batch.Queue("SELECT * FROM "+n.store.schema+".sidecar_get($1)", keys).Query(eachEntry(func(e entry) { found[e.key] = e.row }))
 	}
-	if err := n.conn.SendBatch(ctx, &batch).Close(); err != nil {
+	err = n.conn.SendBatch(ctx, &batch).Close()
+	if err == nil && pinned.key != nil && found[string(pinned.key)].version != pinned.version {
+		err = errReplaced
+	}
+	if err != nil {
 		n.conn.Release()
 		n.conn = nil
 		return err

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -33,6 +34,9 @@ var errClosed = errors.New("the ledger is closed")
 type Store struct {
 	target *Target
 	pool   *pgxpool.Pool
+	// schema is quoted. Every statement names it, so that no change to the search path leads to other tables.
+	schema string
+	pinned atomic.Pointer[pin]
 	synced func(int, time.Duration)
 	cache  cache
 	clock  clock
@@ -61,6 +65,7 @@ type Options struct {
 func Open(ctx context.Context, target *Target, o Options) (_ *Store, err error) {
 	s := &Store{target: target, synced: o.Synced, opening: make(chan *request, maxWaiting), updates: make(chan *update, maxWaiting)}
 	s.cache.seed, s.peers.senderID, s.peers.wake = maphash.MakeSeed(), rand.Text()[:8], sched.NewSignal()
+	s.pinned.Store(&pin{})
 	s.pool, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), target.config.Copy())
 	if err != nil {
 		return nil, err

@@ -49,6 +49,7 @@ func Parse(text string) (*Target, error) {
 	if c.ValidateConnect == nil { // a standby's snapshots lag
 		c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary
 	}
+	c.OnNotice = noteCancelledWait
 	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "idempotency-sidecar")
 	return &Target{config}, nil
 }

@@ -65,6 +65,33 @@ func StartPostgres(ctx context.Context, parent string) (_ *Postgres, err error) 
 	return p, p.Start(ctx)
 }
 
+// StartStandby copies the server, and has the copy stream from it under this name. Remove must follow.
+func (p *Postgres) StartStandby(ctx context.Context, name string) (_ *Postgres, err error) {
+	standby := &Postgres{bin: p.bin, Password: p.Password}
+	standby.Addr, err = FreeAddress()
+	if err != nil {
+		return nil, err
+	}
+	standby.dir, err = os.MkdirTemp(filepath.Dir(p.dir), "sidecar-postgres")
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			standby.Remove()
+		}
+	}()
+	source := p.URL(p.Addr, "postgres") + "&application_name=" + name
+	clone := exec.CommandContext(ctx, filepath.Join(p.bin, "pg_basebackup"), "-D", "data", "-d", source, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+	if err := Unprivileged(clone, standby.dir); err != nil {
+		return nil, err
+	}
+	if out, err := clone.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("pg_basebackup: %w\n%s", err, out)
+	}
+	return standby, standby.Start(ctx)
+}
+
 // FreeAddress is one on loopback that nothing listens on just now.
 func FreeAddress() (string, error) {
 	l, err := net.Listen("tcp", "127.0.0.1:0")

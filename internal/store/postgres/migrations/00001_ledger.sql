@@ -1,5 +1,3 @@
--- +goose Up
-
 -- The ledger is an ordered map. A row's version is new with each write, and 0 stands for no row.
 CREATE TABLE sidecar_ledger (
     key     bytea PRIMARY KEY,
@@ -12,7 +10,6 @@ ALTER TABLE sidecar_ledger ALTER COLUMN value SET STORAGE EXTERNAL;
 
 -- The functions keep their plans, which may have been made while the table was empty. So each is held to the index.
 
--- +goose StatementBegin
 CREATE FUNCTION sidecar_get(keys bytea[]) RETURNS SETOF sidecar_ledger
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -21,10 +18,8 @@ BEGIN
     RETURN QUERY SELECT * FROM sidecar_ledger l WHERE l.key = ANY (keys);
 END
 $$;
--- +goose StatementEnd
 
 -- A page of the keys from low up to but not including high. It ends early past 4 MiB.
--- +goose StatementBegin
 CREATE FUNCTION sidecar_scan(low bytea, high bytea, backwards boolean, most integer) RETURNS SETOF sidecar_ledger
 LANGUAGE plpgsql STABLE
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off SET plan_cache_mode = force_generic_plan
@@ -49,12 +44,10 @@ BEGIN
     CLOSE page;
 END
 $$;
--- +goose StatementEnd
 
 -- Makes the writes of each group whose reads still hold; a null value deletes. It gives the reads that do not, by
 -- their place in the arrays. stripes are the locks of all the keys, in ascending order. Only the first
 -- few short values come with them.
--- +goose StatementBegin
 CREATE FUNCTION sidecar_write(
     stripes integer[], read_groups integer[], read_keys bytea[], read_versions bigint[],
     write_groups integer[], write_keys bytea[], write_values bytea[], new_version bigint,
@@ -93,10 +86,8 @@ BEGIN
     ON CONFLICT (key) DO UPDATE SET version = excluded.version, value = excluded.value;
 END
 $$;
--- +goose StatementEnd
 
 -- Locks, writes and commits within one message from the client, so a connection that goes silent holds no lock.
--- +goose StatementBegin
 CREATE PROCEDURE sidecar_commit(
     stripes integer[], read_groups integer[], read_keys bytea[], read_versions bigint[],
     write_groups integer[], write_keys bytea[], write_values bytea[], new_version bigint,
@@ -116,4 +107,3 @@ BEGIN
     COMMIT;
 END
 $$;
--- +goose StatementEnd
