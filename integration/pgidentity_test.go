@@ -3,9 +3,12 @@
 package integration
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
@@ -65,6 +68,10 @@ func TestAReplicaRefusesADatabaseThatWasMadeAnew(t *testing.T) {
 			makeAnew := func() {
 				db.ask(t, "postgres", "DROP DATABASE "+database+" WITH (FORCE)")
 				db.ask(t, "postgres", "CREATE DATABASE "+database)
+				testbed.Eventually(t, "a pooler has found it again", func() bool {
+					conn, err := pgx.Connect(t.Context(), db.URL(addr, database))
+					return err == nil && errors.Join(conn.Ping(t.Context()), conn.Close(t.Context())) == nil
+				})
 			}
 			running, stopped, newcomer := replica(), replica(), replica()
 			refuses := func() {

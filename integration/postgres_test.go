@@ -90,7 +90,7 @@ func (p *postgres) startPooler(t *testing.T) (addr string) {
 	port := func(addr string) string { return addr[strings.LastIndex(addr, ":")+1:] }
 	check(t, os.WriteFile(filepath.Join(dir, "users"), fmt.Appendf(nil, "%q %q\n", "sidecar", p.Password), 0o644))
 	check(t, os.WriteFile(filepath.Join(dir, "pooler.ini"), fmt.Appendf(nil, "[databases]\n* = host=127.0.0.1 port=%s\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"+
-		"listen_port = %s\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\n", port(p.Addr), port(addr)), 0o644))
+		"listen_port = %s\nunix_socket_dir =\nauth_type = scram-sha-256\nauth_file = users\npool_mode = transaction\nserver_round_robin = 1\nserver_login_retry = 0.1\n", port(p.Addr), port(addr)), 0o644))
 	t.Setenv("PATH", os.Getenv("PATH")+":/usr/sbin")
 	cmd := exec.CommandContext(t.Context(), program(t, "pgbouncer"), "pooler.ini")
 	check(t, launch.Unprivileged(cmd, dir))

@@ -36,7 +36,11 @@ func StartPostgres(ctx context.Context, parent string) (_ *Postgres, err error) 
 	} else if found == nil {
 		return nil, ErrNoPostgres
 	}
-	p := &Postgres{bin: filepath.Dir(found[len(found)-1]), Password: rand.Text()}
+	server, err := filepath.EvalSymlinks(found[len(found)-1]) // its other programs lie beside the real file
+	if err != nil {
+		return nil, err
+	}
+	p := &Postgres{bin: filepath.Dir(server), Password: rand.Text()}
 	p.Addr, err = FreeAddress()
 	if err != nil {
 		return nil, err
