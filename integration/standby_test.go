@@ -84,7 +84,7 @@ func TestNoCallIsSentWhileARequiredStandbyIsAbsent(t *testing.T) {
 }
 
 func TestServiceReturnsWithTheStandby(t *testing.T) {
-	db, api := startPostgres(t), testbed.NewUpstream(t, testbed.Created)
+	db, api := startPostgres(t), newGate(t, "none")
 	standby, database := db.startSynchronousStandby(t), db.newDatabase(t)
 	url := db.URL(db.Addr, database)
 	s := db.replica(t, url+"&statement_timeout=1s", api.Config(strings.Replace(replicaRoutes, "lease: 2s", "lease: 5m", 1)))
@@ -96,7 +96,7 @@ func TestServiceReturnsWithTheStandby(t *testing.T) {
 	defer func() { check(t, store.Close()) }()
 
 	standby.Crash()
-	order(s, "/holds", "a").IsProblem(t, 503, "ledger-unavailable")
+	order(s, "/charges", "a").IsProblem(t, 503, "ledger-unavailable")
 	onlyReads := func(txn ledger.Txn) error {
 		_, err := txn.Get(ledger.IdentityKey)
 		return err
@@ -104,10 +104,12 @@ func TestServiceReturnsWithTheStandby(t *testing.T) {
 	if err := store.Update(onlyReads); err == nil || !strings.Contains(err.Error(), "standby did not confirm") {
 		t.Errorf("an update that may have read what the standby lacks gave %v", err)
 	}
-	api.Saw(t)
+	api.counts(t, "POST", 0)
 
 	check(t, standby.Start(t.Context()))
-	testbed.Eventually(t, "the call is sent", func() bool { return order(s, "/holds", "a").Status == 201 })
+	// The primary has kept the claim of the refused call, so the route's lookup settles it.
+	testbed.Eventually(t, "the call is sent", func() bool { return order(s, "/charges", "a").Status == 201 })
+	order(s, "/holds", "b").Is(t, 201, "executed")
 	check(t, store.Update(onlyReads))
-	api.Saw(t, "POST /holds")
+	api.counts(t, "POST", 2)
 }
