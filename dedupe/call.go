@@ -119,11 +119,7 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	}()
 	for ; ; roundBegan = e.Tasks.Now() {
 		c.history = e.history.Load()
-		result, err := c.advance()
-		if errors.Is(err, errStaleHistory) {
-			err = cmp.Or(e.loadHistory(), err)
-		}
-		switch {
+		switch result, err := c.advance(); {
 		case err == nil:
 			return c.noteFailure(c.withChangedPlaces(result))
 		case errors.Is(err, ledger.ErrBusy):
@@ -230,7 +226,7 @@ func (c *call) sleep(effect string, until time.Time) bool {
 func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) error {
 	defer c.span.Child("claim").End()
 	makesEffect := seen.action == sendCall || seen.action == deferCall || seen.action == requestApproval
-	err := c.engine.Ledger.Update(func(tx *ledger.Tx) error {
+	update := func(tx *ledger.Tx) error {
 		if failpoint.On("claim-without-comparing-again") && seen.action == sendCall {
 			c.similarity = new(similarity)
 		}
@@ -250,11 +246,17 @@ func (c *call) confirm(seen verdict, write func(*ledger.Tx, verdict) error) erro
 			tx.PutRun(v.run)
 		}
 		return write(tx, v)
-	})
-	if err == nil && makesEffect && !c.history.listed[c.Route.Version.ID] {
-		_ = c.engine.loadHistory() // it only spares the next claim a second round
 	}
-	return err
+	for {
+		err := c.engine.Ledger.Update(update)
+		if !errors.Is(err, errStaleHistory) {
+			return err
+		}
+		if err := c.engine.loadHistory(); err != nil {
+			return err
+		}
+		c.history = c.engine.history.Load()
+	}
 }
 
 // touchRun notes the call in its run, if it has one, and reports whether that is worth a write.

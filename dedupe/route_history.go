@@ -25,7 +25,7 @@ type routeHistory struct {
 }
 
 // errStaleHistory says that a claim was decided with an old routeHistory.
-var errStaleHistory = errors.Join(errChanged, errors.New("a route version has come into use or gone out of it"))
+var errStaleHistory = errors.New("a route version has come into use or gone out of it")
 
 // loadHistory reads the list anew, and compiles its routes for the policy in force.
 func (e *Engine) loadHistory() error {
