@@ -41,9 +41,10 @@ type call struct {
 	deadline time.Time // the end of its `wait`
 	seenAt   time.Time // arrived, by the wall clock
 
-	// history is as of this round. readings are the call under the other routes of readingsFor.
-	history, readingsFor *routeHistory
-	readings             []*call
+	// history is as of this round. readings and keysUnderOtherIDs were made for readingsFor and keysFor.
+	history, readingsFor, keysFor *routeHistory
+	keysUnderOtherIDs             []ledger.Hash
+	readings                      []*call
 	// equalUnderOtherKey are effects of those routes that are the same request in the same scope.
 	equalUnderOtherKey []*ledger.Effect
 	reassessed         map[firstCallID]*reassessment

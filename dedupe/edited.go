@@ -24,11 +24,7 @@ func (c *call) otherReadings() []*call {
 		return nil
 	}
 	for _, route := range c.history.routes {
-		// A route that has become `key: none` sends what it did not send before.
-		if route.KeysLike(c.Route) || !route.MayHaveServed(c.Route.Upstream) || c.Route.KeyMode == policy.None && route.KeyMode != policy.None {
-			continue
-		}
-		if slices.ContainsFunc(c.readings, func(known *call) bool { return known.Route.KeysLike(route) }) {
+		if !c.mayLookUnder(route) || slices.ContainsFunc(c.readings, func(known *call) bool { return known.Route.KeysLike(route) }) {
 			continue
 		}
 		if other := c.readBy(route); other != nil {
@@ -36,6 +32,36 @@ func (c *call) otherReadings() []*call {
 		}
 	}
 	return c.readings
+}
+
+// mayLookUnder is false for a route that has become `key: none`, which sends what it did not send before.
+func (c *call) mayLookUnder(route *policy.Route) bool {
+	return !route.KeysLike(c.Route) && route.MayHaveServed(c.Route.Upstream) && (c.Route.KeyMode != policy.None || route.KeyMode == policy.None)
+}
+
+// isNewUnderAnyID is a shortcut for the commonest call, which has a caller's key and no run. Under a route that takes keys as
+// the call's own does, only the route's id makes its hash another.
+func (c *call) isNewUnderAnyID(r ledger.Reader) bool {
+	if c.keyKind != lifecycle.CallerKey || c.Run != "" || c.key != c.format2.key || c.Route.Read {
+		return false
+	}
+	if c.keysUnderOtherIDs == nil || c.keysFor != c.history {
+		keys := []ledger.Hash{}
+		for _, route := range c.history.routes {
+			switch {
+			case !c.mayLookUnder(route) || !route.Fits(c.Call):
+			case !route.TakesKeysLike(c.Route):
+				return false
+			default:
+				keys = append(keys, c.engine.narrow(c.engine.keyHash(route, c.tenant, c.keyKind, c.callerKey), c.Headers().Targets))
+			}
+		}
+		c.keysUnderOtherIDs, c.keysFor = keys, c.history
+	}
+	return !slices.ContainsFunc(c.keysUnderOtherIDs, func(key ledger.Hash) bool {
+		e, err := r.EffectByHash(key)
+		return e != nil || err != nil
+	})
 }
 
 // readBy gives nil if the route would not have taken the call. The reading has only the hashes that find an effect.
@@ -54,6 +80,9 @@ func (c *call) readBy(route *policy.Route) *call {
 // findEdited gives the newest effect of another route version that holds the call's key. If none does, it gives the newest
 // that last had the key, which may be own: the one that the call's own hash leads to.
 func (c *call) findEdited(r ledger.Reader, own *ledger.Effect) (*ledger.Effect, error) {
+	if c.isNewUnderAnyID(r) {
+		return own, nil
+	}
 	best := own
 	c.equalUnderOtherKey = nil
 	for _, other := range c.otherReadings() {
@@ -91,8 +120,7 @@ func (c *call) foundBy(r ledger.Reader, other *call) (found []*ledger.Effect, er
 		add(other.effectByHash(r, other.key, other.format2.key))
 	}
 	// In a run, SDKs put a new key on each try. A call under `auto` has its group for that, unless the group has changed too.
-	hasSameGroup := c.Route.KeyMode == policy.Auto && other.Route.FingerprintsLike(c.Route)
-	if c.Run != "" && other.Route.KeyMode == policy.Auto && !hasSameGroup {
+	if c.Run != "" && other.Route.KeyMode == policy.Auto && (c.Route.KeyMode != policy.Auto || !other.HasFingerprintOf(c.Call)) {
 		add(other.effectByHash(r, other.derived, other.format2.derived))
 		add(r.EffectByHash(c.engine.aliasOf(&other.identity)))
 	}

@@ -31,6 +31,14 @@ func TestTodaysConfigDecidesWhetherAnEarlierEffectIsTheCalls(t *testing.T) {
 			edit {upstreams: {api: {url: 'http://api.invalid', credentials: [header.X-Pin]}}, routes: [{name: order, match: POST /orders, key: [request.body.id]}]}
 			credentials-changed POST /orders {"id":1} | X-Pin=2
 			replayed:1 POST /orders {"id":1} | X-Pin=1`,
+		"a caller's key, after two renames": `
+			edit routes: [{name: first, match: POST /orders}]
+			executed POST /orders {"id":1} | key=one
+			edit routes: [{name: second, match: POST /orders}]
+			executed POST /orders {"id":2} | key=two
+			edit routes: [{name: third, match: POST /orders}]
+			replayed:1 POST /orders {"id":1} | key=one
+			key-reused:2 POST /orders {"id":3} | key=two`,
 		"an unknown effect stays unknown": `
 			unknown POST /orders {"id":1} | answer=502
 			edit routes: [{name: renamed, match: POST /orders}]

@@ -72,7 +72,7 @@ func (e *Engine) keysOf(matched *policy.Call, same *call) (id identity, err erro
 	if err != nil {
 		return id, err
 	}
-	if same != nil && matched.Route.FingerprintsLike(same.Route) {
+	if same != nil && matched.HasFingerprintOf(same.Call) {
 		id.fingerprint, id.format2.fingerprint = same.fingerprint, same.format2.fingerprint
 	} else {
 		id.fingerprint, id.format2.fingerprint, err = fingerprintsOf(matched)
@@ -171,7 +171,7 @@ func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
 func (e *Engine) addKeys(h *hashes, call *policy.Call, keyKind lifecycle.KeyKind, tenant string, values []string, place string) {
 	route := call.Route
 	hash := func(keyKind lifecycle.KeyKind, parts ...string) ledger.Hash {
-		return e.Ledger.Hash(append([]string{route.ID, tenant, string(keyKind)}, parts...)...)
+		return e.keyHash(route, tenant, keyKind, parts...)
 	}
 	derived := []string{call.Run, place, string(h.fingerprint)}
 	if call.Repeat != "" {
@@ -187,6 +187,10 @@ func (e *Engine) addKeys(h *hashes, call *policy.Call, keyKind lifecycle.KeyKind
 	if route.Approval != nil {
 		h.denial = hash("denied", string(h.fingerprint))
 	}
+}
+
+func (e *Engine) keyHash(route *policy.Route, tenant string, keyKind lifecycle.KeyKind, values ...string) ledger.Hash {
+	return e.Ledger.Hash(append([]string{route.ID, tenant, string(keyKind)}, values...)...)
 }
 
 // accountOf covers the credentials under `tenant: strict`, since one user's /notes/1 may not be another's.

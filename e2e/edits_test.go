@@ -34,7 +34,7 @@ func TestAnExactRetryFindsItsEffectAfterAnyEdit(t *testing.T) {
 			t.Parallel()
 			api := testbed.NewUpstream(t, testbed.Created)
 			s := testbed.Start(t, api.Config(uneditedRoutes))
-			callers := [][]string{{"Authorization", "Bearer one"}, {"Idempotency-Key", "order-7", "Authorization", "Bearer one", "X-Org-Id", "2"}, {"Sidecar-Run", "r", "X-Org-Id", "3"}}
+			callers := [][]string{{"Authorization", "Bearer one"}, {"Idempotency-Key", "order-7", "X-Org-Id", "2"}, {"Sidecar-Run", "r", "X-Org-Id", "3"}}
 			call := func(want string) (bodies string) {
 				for _, headers := range callers {
 					bodies += s.Call("POST", "/api/orders", editedOrder, append(headers, "X-Warehouse", "north")...).Is(t, http.StatusCreated, want).Body

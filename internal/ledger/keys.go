@@ -37,6 +37,9 @@ const (
 	movedKey       = "_/moved"   // the ledger has been migrated to another store
 )
 
+// ProbedPrefixes begin the keys that each call looks for, and mostly does not find. A store can make that cheap.
+var ProbedPrefixes = [...]string{hashPrefix, listPrefix}
+
 // Hash is a digest. It is a string so that it can be compared, and be part of a key.
 type Hash string
 

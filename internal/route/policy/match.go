@@ -125,9 +125,10 @@ type Call struct {
 	Path wire.Path
 
 	// These are computed when they are first needed.
-	likeness  *likeness.Profile
-	sorted    *headers.Classified
-	shownPath string
+	likeness        *likeness.Profile
+	sorted          *headers.Classified
+	shownPath       string
+	nothingToIgnore *bool
 
 	params  map[string]string
 	body    payload.Body

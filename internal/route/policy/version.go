@@ -20,8 +20,12 @@ type RouteVersion struct {
 
 	// keyRules, fingerprintRules and headerRules change with the settings that a call's key, its fingerprint and the kinds of its headers rest on.
 	keyRules, fingerprintRules, headerRules string
-	when                                    string
-	marksHash                               string // changes when the same call would look different to a lookup
+	// subjectRules is fingerprintRules without the fields that are ignored.
+	subjectRules string
+	// callerKeyRules is the part of keyRules that the hash of a caller's key rests on, without the id.
+	callerKeyRules string
+	when           string
+	marksHash      string // changes when the same call would look different to a lookup
 }
 
 type versionSource struct {
@@ -42,8 +46,10 @@ func versionOf(r *config.Route, route *Route) RouteVersion {
 		keyAt = []config.Text{k.Header, k.Field}
 	}
 	_, p.headerRules = digest(route.headerRules)
-	_, p.fingerprintRules = digest([]any{route.rules.Headers, route.rules.IgnoreQuery, route.rules.IgnoreBody, route.rules.IgnoreInParts, up.URL(), r.Match, u.Credentials})
-	_, p.keyRules = digest([]any{r.ID, up.Name, route.KeyMode, r.Key.Parts, r.GeneratedKeys, r.Read, u.Tenant, p.headerRules, p.fingerprintRules})
+	_, p.subjectRules = digest([]any{route.rules.Headers, up.URL(), r.Match, u.Credentials})
+	_, p.fingerprintRules = digest([]any{p.subjectRules, route.rules.IgnoreQuery, route.rules.IgnoreBody, route.rules.IgnoreInParts})
+	_, p.callerKeyRules = digest([]any{route.KeyMode, r.GeneratedKeys, r.Read, keyAt, u.Tenant, p.headerRules, p.subjectRules})
+	_, p.keyRules = digest([]any{r.ID, up.Name, r.Key.Parts, p.callerKeyRules, p.fingerprintRules})
 	_, p.marksHash = digest([]any{up.Origin, up.BasePath, r.Match, r.Mark, r.Before, r.KeyHeader, keyAt, r.UpstreamKey != nil && r.UpstreamKey.Quoted})
 	return p
 }

@@ -1,6 +1,11 @@
 package policy
 
 import (
+	"bytes"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -17,9 +22,47 @@ func (r *Route) SelectsLike(other *Route) bool {
 	return r.Version.when == other.Version.when && r.IsRetired() == other.IsRetired()
 }
 
+// TakesKeysLike reports whether a call has the same tenant, targets and caller's key under both.
+func (r *Route) TakesKeysLike(other *Route) bool {
+	return r.Version.callerKeyRules == other.Version.callerKeyRules
+}
+
+// Fits is false if the route's `match` certainly does not fit the call.
+func (r *Route) Fits(c *Call) bool {
+	if r.pattern.tool != nil || r.Upstream.BasePath != c.Route.Upstream.BasePath {
+		return true
+	}
+	_, fits := r.pattern.match(c.Request.Method, c.Path)
+	return fits
+}
+
 // FingerprintsLike reports whether a call that both routes match has one fingerprint under them.
 func (r *Route) FingerprintsLike(other *Route) bool {
 	return r.Version.fingerprintRules == other.Version.fingerprintRules
+}
+
+// HasFingerprintOf reports, without hashing it, whether the call is certain to have the fingerprint of another reading of its request.
+func (c *Call) HasFingerprintOf(other *Call) bool {
+	if c.Route.FingerprintsLike(other.Route) {
+		return true
+	}
+	return c.Route.Version.subjectRules == other.Route.Version.subjectRules && c.hasNothingToIgnore() && other.hasNothingToIgnore()
+}
+
+// hasNothingToIgnore is false if it cannot tell at a glance.
+func (c *Call) hasNothingToIgnore() bool {
+	if c.nothingToIgnore == nil {
+		rules := &c.Route.rules
+		c.nothingToIgnore = new((len(rules.IgnoreQuery) == 0 || c.Request.Query() == "") && !slices.ContainsFunc(rules.IgnoreBody, c.mayHaveField))
+	}
+	return *c.nothingToIgnore
+}
+
+// mayHaveField looks for the first name of a dotted path. An escape could spell that name another way.
+func (c *Call) mayHaveField(path string) bool {
+	name, _, _ := strings.Cut(path, ".")
+	isIndex := name == "" || name == "*" || name[0] >= '0' && name[0] <= '9'
+	return c.body.Kind != payload.JSON || isIndex || bytes.IndexByte(c.body.Content, '\\') >= 0 || bytes.Contains(c.body.Content, []byte(name))
 }
 
 // AuthenticatesLike reports whether such a call has the same credentials under both.

@@ -122,7 +122,7 @@ func (s *Store) commit(b *batch) error {
 	if err := s.failed(); err != nil {
 		return err
 	}
-	b.snapshot = snapshot{store: s, layers: s.layers, writing: true} // only this goroutine changes them
+	b.snapshot = snapshot{store: s, layers: s.layers, filter: s.filter.Load(), writing: true} // only this goroutine changes them
 	free := s.disk.space(0)
 	if free.err != nil && s.checkPresent() != nil {
 		return s.failed()
@@ -142,6 +142,7 @@ func (s *Store) commit(b *batch) error {
 		return err
 	}
 	began := time.Now()
+	s.addToFilters(b.writes)
 	err := s.write(b)
 	if err == nil {
 		err = s.checkPresent()

@@ -14,6 +14,7 @@ import (
 type snapshot struct {
 	store *Store
 	layers
+	filter *keyFilter
 	// writing is true of the committer's snapshot, which is always current.
 	writing bool
 	txn     *badger.Txn // nil until Badger is read
@@ -40,29 +41,35 @@ func (w *write) read() ([]byte, error) {
 }
 
 func (s *snapshot) Get(key string) ([]byte, error) {
+	if s.filter.excludes(key) {
+		return nil, ledger.ErrNotFound
+	}
 	for _, l := range [...]layer{s.active, s.sealed} {
 		if v := l.find(key); v != nil {
 			return v.read()
 		}
 	}
-	if s.writing && s.store.misses.missingSince(key, s.base) { // any later write would be in a layer
-		return nil, ledger.ErrNotFound
+	if cached := s.store.reads.since(key, s.base); s.writing && cached != nil { // any later write would be in a layer
+		return cached.read()
 	}
 	if err := s.store.verifyRange(key, key); err != nil {
 		return nil, err
 	}
 	item, err := s.badger().Get([]byte(key))
 	if errors.Is(err, badger.ErrKeyNotFound) {
-		s.store.misses.add(key, s.active.number-1)
+		s.store.reads.add(write{key: key, deleted: true}, s.active.number-1)
 		return nil, ledger.ErrNotFound
 	} else if err != nil {
 		return nil, err
 	}
 	value, err := item.ValueCopy(nil)
-	if err != nil {
+	if err := cmp.Or(err, checkValue(item, value)); err != nil {
 		return nil, err
 	}
-	return value, checkValue(item, value)
+	if s.writing {
+		s.store.reads.add(write{key: key, value: value}, s.active.number-1)
+	}
+	return value, nil
 }
 
 // checkValue detects a value that the value log has lost, which Badger returns as an empty value.

@@ -48,12 +48,16 @@ type Store struct {
 	failure atomic.Pointer[error]
 
 	needed atomic.Pointer[[]neededFile]
-	misses missCache
+	reads  readCache
+	// filter is nil until it has been built.
+	filter atomic.Pointer[keyFilter]
 
 	// Only the committer uses these. flushed is the last generation in Badger, and belongs to a flush while one runs.
 	commits  *commitLog
 	flushing sync.WaitGroup
 	flushed  uint64
+	// nextFilter is set while it is being built.
+	nextFilter *keyFilter
 
 	updates chan *update
 	large   chan *update // those that must be first in a batch
@@ -84,6 +88,7 @@ func Open(path string, o Options) (*Store, error) {
 		s.tasks.Go(s.scrubLoop)
 		s.tasks.Go(s.headroomLoop)
 		s.tasks.Go(s.presenceLoop)
+		s.tasks.Go(s.filterLoop)
 	}
 	return s, err
 }
@@ -103,7 +108,7 @@ func open(path string, o Options, inspectFor time.Duration) (_ *Store, err error
 		dir: dir, disk: &disk{path: path, minFree: o.MinFree, measure: freeSpace}, log: o.Log, synced: o.Synced,
 		updates: make(chan *update, maxWaiting), large: make(chan *update, 1024), stop: make(chan struct{}), readers: map[uint64]int{},
 	}
-	s.misses.seed = maphash.MakeSeed()
+	s.reads.seed = maphash.MakeSeed()
 	s.needed.Store(new([]neededFile))
 	if err := s.checkSpaceToStart(); err != nil {
 		return nil, err
@@ -199,8 +204,9 @@ func (s *Store) View(fn func(ledger.Snapshot) error) error {
 		return err
 	}
 	defer s.users.Done()
+	filter := s.filter.Load() // a newer one could lack a key that the snapshot still has
 	s.mu.Lock()
-	view, at := &snapshot{store: s, layers: s.layers}, s.layers.base
+	view, at := &snapshot{store: s, layers: s.layers, filter: filter}, s.layers.base
 	s.readers[at]++
 	s.mu.Unlock()
 	defer func() {

@@ -46,7 +46,7 @@ func TestAnAbsenceEndsWithAWriteInTheSameBatch(t *testing.T) {
 	t.Parallel()
 	s := opened(t, t.TempDir())
 	_, err := get(s, "key/0")
-	if missing(t, err); !s.misses.missingSince("key/0", 0) {
+	if missing(t, err); s.reads.since("key/0", 0) == nil {
 		t.Error("the absence was not noted")
 	}
 	errs, _ := atOnce(s, needing("key/0"), putting("key", 1, 1), needing("key/0"))
@@ -58,6 +58,24 @@ func TestAnAbsenceSaysNothingOfAnotherKeyInItsSlot(t *testing.T) {
 	t.Parallel()
 	s := opened(t, t.TempDir())
 	must(t, put(s, "key", "v"))
-	s.misses.slots[s.misses.slot("key")].Store(&miss{"other", s.db.MaxVersion()})
+	s.reads.slots[s.reads.slot("key")].Store(&cachedRead{write{key: "other", deleted: true}, s.db.MaxVersion()})
 	must(t, s.Update(needing("key")))
+}
+
+func TestACachedValueEndsWithAWriteThatIsAlreadyInBadger(t *testing.T) {
+	t.Parallel()
+	s := opened(t, t.TempDir())
+	for _, want := range []string{"first", "second"} {
+		must(t, put(s, "key", want))
+		emptied(t, s)
+		for range 2 {
+			must(t, s.Update(func(txn ledger.Txn) error {
+				got, err := txn.Get("key")
+				if string(got) != want {
+					t.Errorf("read %q, want %q", got, want)
+				}
+				return err
+			}))
+		}
+	}
 }
