@@ -41,6 +41,7 @@ linters:
           deny:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: "a command reaches the engine only through app or the admin API"}
           allow:
+            - github.com/idempotency-sidecar/sidecar/adapters
             - github.com/idempotency-sidecar/sidecar/compensation
             - github.com/idempotency-sidecar/sidecar/config
             - github.com/idempotency-sidecar/sidecar/examples
@@ -220,6 +221,7 @@ linters:
             - "!${base-path}/internal/transport/**"
             - "!${base-path}/replay/**"
             - "!${base-path}/config/**"
+            - "!${base-path}/adapters/**"
             - "!${base-path}/bench/**"
             - "!${base-path}/internal/testing/**"
           list-mode: lax

@@ -54,7 +54,7 @@ func TestDoctorSaysWhatCameThroughAndWhatToChange(t *testing.T) {
 	runBegin(t, s, doctorCommand(), runCharge, runCharge, note).ends(runSuccess).
 		printed(`ok +Came through to the route charge: 1 sent, 1 replayed`, `warn +Writes to api.shop.test matched no route`)
 	runBegin(t, s, doctorCommand(), note).ends(doctorFailure).printed(`FAIL +No call matched a route`)
-	runBegin(t, s, doctorCommand(), "exit 2").ends(doctorFailure).printed(`warn +The program ended with status 2`, `FAIL +No call came through`, `trust_env`)
+	runBegin(t, s, doctorCommand(), "exit 2").ends(doctorFailure).printed(`warn +The program ended with status 2`, `FAIL +No call came through`, `HTTPS_PROXY`)
 	api.Saw(t, "POST /charges", "POST /notes", "POST /notes")
 }
 

@@ -70,5 +70,5 @@ func (s *Server) reportDistrust(c *requestConn) {
 	s.stats.add(c.user, callLabels{Kind: distrusted, Name: c.serverName}, false)
 	s.Log.Warn("a client broke off TLS, most likely because it does not trust the sidecar's CA", "host", c.serverName,
 		"fix", "Start it with `sidecar run`, or add the output of `sidecar ca` to the file in its variable: SSL_CERT_FILE (most clients), "+
-			"CURL_CA_BUNDLE (curl), REQUESTS_CA_BUNDLE (requests), NODE_EXTRA_CA_CERTS (Node) or AWS_CA_BUNDLE (AWS). stripe-python needs stripe.ca_bundle_path.")
+			"CURL_CA_BUNDLE (curl), REQUESTS_CA_BUNDLE (requests), NODE_EXTRA_CA_CERTS (Node) or AWS_CA_BUNDLE (AWS).")
 }

@@ -14,6 +14,7 @@ func runCommand() *cobra.Command {
 		Use:   "run [flags] -- PROGRAM [ARGUMENT...]",
 		Short: "Run a program with its calls going through the sidecar",
 		Long: "Run a program with its proxy and certificate variables set, and end with an account of its calls.\n" +
+			"Python and Node programs also load the sidecar's package, which guards their clients and names their frameworks' steps.\n" +
 			"It uses the config's sidecar if that is up, and otherwise starts one for as long as it is needed.\n" +
 			"With --undo-on-failure, it continues the last launch of the same command in this folder if that failed and left effects standing.\n" +
 			"It exits with the program's status, or with 125 if it failed itself or could not commit.",
@@ -25,6 +26,7 @@ func runCommand() *cobra.Command {
 	cmd.Flags().StringVar(&job.Run, "run", "", "the id of the run that the program's calls belong to")
 	cmd.Flags().BoolVar(&job.UndoOnFailure, "undo-on-failure", false, "abort the run if the program fails, and commit it if it succeeds")
 	cmd.Flags().BoolVar(&job.New, "new", false, "with --undo-on-failure, begin anew even if the last launch of this command failed")
+	instrumentFlag(cmd, &job)
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error { return run.Failed(err) })
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) == 0 {
@@ -50,6 +52,10 @@ func runCommand() *cobra.Command {
 	return cmd
 }
 
+func instrumentFlag(cmd *cobra.Command, job *run.Job) {
+	cmd.Flags().BoolVar(&job.NoInstrument, "no-instrument", false, "set only the proxy and certificate variables, and load nothing into Python or Node")
+}
+
 func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor [flags] [-- PROGRAM [ARGUMENT...]]",
@@ -60,13 +66,16 @@ func doctorCommand() *cobra.Command {
 		Example: "  sidecar doctor\n  sidecar doctor -- python agent.py",
 	}
 	configFlags(cmd)
+	var job run.Job
 	cmd.Flags().SetInterspersed(false) // the program's flags are its own
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		from, err := loadSource(cmd)
+	instrumentFlag(cmd, &job)
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		job.Command, job.Messages = args, cmd.ErrOrStderr()
+		job.Source, err = loadSource(cmd)
 		if err != nil {
 			return err
 		}
-		return doctor.Run(cmd.Context(), run.Job{Source: from, Command: args, Messages: cmd.ErrOrStderr()}, cmd.OutOrStdout())
+		return doctor.Run(cmd.Context(), job, cmd.OutOrStdout())
 	}
 	return cmd
 }

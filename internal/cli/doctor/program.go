@@ -3,13 +3,9 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"net"
-	"net/netip"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/run"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
@@ -17,22 +13,15 @@ import (
 )
 
 const (
-	lookupTimeout = 5 * time.Second
-
-	proxyAdvice = "aiohttp needs ClientSession(trust_env=True). Node needs version 24. Go uses no proxy for a loopback address,\n" +
-		"nor in a Transport without Proxy. Give any other client the proxy in $HTTPS_PROXY, or the base URL $SIDECAR_URL/<upstream>."
-	trustAdvice = "Give the client the file in $SSL_CERT_FILE as its CA bundle. For stripe-python:\n" +
-		`stripe.ca_bundle_path = os.environ["SSL_CERT_FILE"]`
+	proxyAdvice = "Go uses no proxy for a loopback address, nor in a Transport without Proxy. Python and Node need nothing, unless a script replaces\n" +
+		"PYTHONPATH or NODE_OPTIONS. Give any other client the proxy in $HTTPS_PROXY, or the base URL $SIDECAR_URL/<upstream>."
+	trustAdvice = "Give the client the file in $SSL_CERT_FILE as its CA bundle."
 )
 
 func (r *report) checkProgram(ctx context.Context, job run.Job) error {
 	r.add(note, "Running %s. Its calls are real.", terminal.Safe(job.Command[0]))
-	direct, stop := &bypasses{report: r, reported: map[string]bool{}}, func() {}
-	job.Quiet, job.Started = true, func(pid int, s *autostart.Sidecar) {
-		stop = watchConnections(pid, func(peer netip.AddrPort) { direct.check(ctx, peer, s.Upstreams) })
-	}
+	job.Quiet = true
 	result, err := run.Run(ctx, job)
-	stop()
 	if err != nil {
 		return err
 	}
@@ -43,49 +32,11 @@ func (r *report) checkProgram(ctx context.Context, job run.Job) error {
 		r.add(failure, "The sidecar stopped while the program ran.")
 		return nil
 	}
-	if len(direct.remote) > 0 { // a name can have many addresses, so one of these may be an upstream's
-		r.add(warning, "The program connected to %s around the sidecar.\n%s", run.JoinFirst(direct.remote), proxyAdvice)
-	}
-	r.checkCalls(result.Report, len(direct.reported) > 0)
+	r.checkCalls(result.Report)
 	return nil
 }
 
-// bypasses records the program's connections that do not go to the sidecar.
-type bypasses struct {
-	*report
-
-	reported map[string]bool // by upstream
-	remote   []string        // web servers that are not known to be upstreams
-}
-
-// check reports a direct connection to an upstream at once, so that the user can stop the program.
-func (b *bypasses) check(ctx context.Context, peer netip.AddrPort, upstreams []client.Upstream) {
-	for _, u := range upstreams {
-		if !resolvesTo(ctx, u, peer) {
-			continue
-		}
-		if !b.reported[u.Name] {
-			b.reported[u.Name] = true
-			b.add(failure, "The program connected to %s, the address of the upstream %s, around the sidecar.\n%s", peer, u.Name, proxyAdvice)
-		}
-		return
-	}
-	if !peer.Addr().IsLoopback() && (peer.Port() == 80 || peer.Port() == 443) && !slices.Contains(b.remote, peer.String()) {
-		b.remote = append(b.remote, peer.String())
-	}
-}
-
-func resolvesTo(ctx context.Context, u client.Upstream, peer netip.AddrPort) bool {
-	if int(peer.Port()) != u.Port {
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
-	defer cancel()
-	addresses, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", strings.Trim(u.Host, "[]")) // if the lookup fails, the program's fails too
-	return slices.ContainsFunc(addresses, func(a netip.Addr) bool { return a.Unmap() == peer.Addr() })
-}
-
-func (r *report) checkCalls(a run.CallReport, bypassReported bool) {
+func (r *report) checkCalls(a run.CallReport) {
 	all := slices.Concat(a.Calls, a.Unnamed)
 	for _, route := range a.Names(run.Guarded) {
 		r.add(passed, "Came through to the route %s: %s.", route, run.Summary(filterCounts(all, run.Guarded, route)))
@@ -117,7 +68,7 @@ func (r *report) checkCalls(a run.CallReport, bypassReported bool) {
 		r.add(failure, "A client broke off TLS with %s, most likely because it does not trust the local CA.\n%s", run.JoinFirst(distrusted), trustAdvice)
 	}
 	switch {
-	case bypassReported, len(distrusted) > 0, len(a.Names(run.Guarded))+a.InFlight > 0:
+	case len(distrusted) > 0, len(a.Names(run.Guarded))+a.InFlight > 0:
 	case len(all) == 0:
 		r.add(failure, "No call came through the sidecar. If the program made some, its client ignores the proxy variables.\n%s", proxyAdvice)
 	default:

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/idempotency-sidecar/sidecar/internal/store/durable"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
@@ -56,10 +55,7 @@ func writeBundle(dir string, ca []byte) (path string, notes []string, err error)
 	if err != nil {
 		return "", nil, err
 	}
-	if present, _ := os.ReadFile(path); !bytes.Equal(present, b.content.Bytes()) {
-		err = durable.WriteFile(path, b.content.Bytes())
-	}
-	return path, notes, err
+	return path, notes, writeUnlessPresent(path, b.content.Bytes())
 }
 
 // addPath reads a file, or the files in a folder.

@@ -73,7 +73,7 @@ func cannotRun(name string, err error) error {
 }
 
 // run starts the program, forwards signals to it until it ends, and returns its status.
-func (p *program) run(env []string, started func(pid int)) (Exit, error) {
+func (p *program) run(env []string) (Exit, error) {
 	// Linux sends the parent-death signal when the thread that started the child exits.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -88,7 +88,6 @@ func (p *program) run(env []string, started func(pid int)) (Exit, error) {
 	if err := p.cmd.Start(); err != nil {
 		return Exit{}, cannotRun(p.cmd.Args[0], err)
 	}
-	started(p.cmd.Process.Pid)
 	ended := make(chan error, 1)
 	go func() { ended <- p.cmd.Wait() }()
 	for {

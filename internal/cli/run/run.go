@@ -31,8 +31,8 @@ type Job struct {
 	Messages io.Writer
 	// Quiet suppresses the call report, for a caller that prints its own.
 	Quiet bool
-	// Started, if set, is called once the program runs. It must not block.
-	Started func(pid int, s *autostart.Sidecar)
+	// NoInstrument leaves Python and Node programs with the proxy variables alone.
+	NoInstrument bool
 }
 
 // Result is how a program ended, and what happened to its calls.
@@ -106,6 +106,11 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	if err != nil {
 		return before, err
 	}
+	if s.NoInstrument {
+		env.removeInstrumentation()
+	} else if err := env.instrument(autostart.Dir(s.Source.Config)); err != nil {
+		return before, err
+	}
 	before, err = s.tallies(ctx)
 	if err != nil {
 		return before, err
@@ -118,11 +123,7 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	}
 	s.readEarlier(ctx)
 	result.Report = CallReport{Bundle: env.Bundle, InRun: s.Run != "", earlier: s.earlier.Effects}
-	result.Exit, err = p.run(env.Variables, func(pid int) {
-		if s.Started != nil {
-			s.Started(pid, s.sidecar.Sidecar)
-		}
-	})
+	result.Exit, err = p.run(env.Variables)
 	return before, err
 }
 

@@ -28,7 +28,7 @@ const (
 // A file that is missing here would be committed from a directory that the user's files share.
 func ownFiles() []string {
 	patterns := []string{
-		"LOCK", "HEAD", "ca.lock", "run/users.lock", "run/gate.lock", "run/launches.lock", "run/serve.lock", "run/serve.log", "run/serve.log.1",
+		"LOCK", "HEAD", "ca.lock", "run/users.lock", "run/gate.lock", "run/launches.lock", "run/serve.lock", "run/serve.log", "run/serve.log.1", "run/instrumentation-*",
 		temporaryFor(ignoreFile),
 	}
 	for _, name := range []string{"secret", "admin-token", "ca-key.pem", "ca.pem", "replica", ".ledger-id", formatFile, "DAMAGED", "run/serve.json", "run/bundle-*.pem", "run/launch-*"} {
