@@ -1,18 +1,20 @@
 """Which run, step, scope and attempt the code that is running belongs to.
 
-It is all in context variables, which the frameworks copy into the threads and tasks that they start.
+It is all in context variables, which asyncio copies into tasks, and threads.py into threads and processes.
 """
 
 import asyncio
 import hashlib
 import os
 import sys
+import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
+from .errors import Unguarded
 from .frames import Frame
 from .notes import Notes
 from .turns import StoredTurn, Turn
@@ -52,6 +54,10 @@ class Block:
     blockers: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
     failures: dict[Hashable, Callable[[], str | None]] = field(default_factory=dict)
     writes: Writes = field(default_factory=Writes)
+    ended: threading.Event = field(default_factory=threading.Event)
+
+    def __reduce__(self) -> tuple[type["Block"], tuple[str]]:
+        return Block, (self.run,)  # only the process that entered the block ends it
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,80 @@ blocks: ContextVar[tuple[Block, ...]] = ContextVar("sidecar_blocks", default=())
 tool_call: ContextVar[ToolCall | None] = ContextVar("sidecar_tool_call", default=None)
 _names: ContextVar[tuple[str, ...]] = ContextVar("sidecar_steps", default=())
 frame: ContextVar[Frame] = ContextVar("sidecar_frame", default=Frame())  # noqa: B039 (a frame is frozen)
+
+_Node = tuple[str | None, tuple[str | None, ...]]  # LangGraph's thread, and the parts of its step
+_node: ContextVar[_Node] = ContextVar("sidecar_node", default=(None, ()))
+_from_starter: ContextVar["Position | None"] = ContextVar("sidecar_from_starter", default=None)
+
+
+@dataclass(frozen=True)
+class Position:
+    """The values of all the context variables. `from_starter` is what the thread or the process was started with."""
+
+    blocks: tuple[Block, ...]
+    tool_call: ToolCall | None
+    names: tuple[str, ...]
+    frame: Frame
+    node: _Node
+    from_starter: "Position | None"
+
+    def inherited(self) -> "Position":
+        return replace(self, from_starter=replace(self, from_starter=None))
+
+    def portable(self) -> "Position":
+        """Leaves out what only this process can use."""
+        return replace(self, frame=replace(self.frame, notes=None), from_starter=None)
+
+    def enter(self) -> None:
+        blocks.set(self.blocks)
+        tool_call.set(self.tool_call)
+        _names.set(self.names)
+        frame.set(self.frame)
+        _node.set(self.node)
+        _from_starter.set(self.from_starter)
+
+
+NOWHERE = Position((), None, (), frame.get(), (None, ()), None)
+
+
+def position() -> Position:
+    """Returns what another thread needs to continue from here."""
+    return replace(variables(), node=_in_langgraph())
+
+
+def variables() -> Position:
+    return Position(blocks.get(), tool_call.get(), _names.get(), frame.get(), _node.get(), _from_starter.get())
+
+
+@contextmanager
+def at(inner: Position) -> Iterator[None]:
+    outer = variables()
+    inner.enter()
+    try:
+        yield
+    finally:
+        outer.enter()
+
+
+def is_inside(run: str) -> bool:
+    return any(block.run == run and not block.ended.is_set() for block in blocks.get())
+
+
+def leave_the_starter(run: str) -> None:
+    """Lets a worker begin a run of its own. Its scopes must not depend on where the worker happened to be started."""
+    starter = _from_starter.get()
+    if starter and starter.frame is frame.get() and not is_inside(run):
+        NOWHERE.enter()
+
+
+def check_the_starter() -> None:
+    """Refuses a write of a thread that has outlived its block. It may by now be working for another run."""
+    starter, around = _from_starter.get(), blocks.get()
+    if starter and around and starter.blocks is around and not is_inside(around[-1].run):
+        raise Unguarded(
+            f"This write was not sent: its thread was started in run {around[-1].run!r}, whose block has ended. "
+            "Join the thread inside the block, hand the work to a ThreadPoolExecutor, or use run() in the thread."
+        )
 
 
 def current() -> Place:
@@ -232,13 +312,15 @@ def reached_the_program(error: BaseException) -> None:
         block.writes.reached_the_program(error)
 
 
-def _in_langgraph() -> tuple[str | None, tuple[str | None, ...]]:
+def _in_langgraph() -> _Node:
     # A program that has not imported LangGraph is not in a node, and should not pay for the import.
     get_config = getattr(sys.modules.get("langgraph.config"), "get_config", None)
     try:
         config = get_config() if get_config else {}
     except RuntimeError:
-        return None, ()
+        config = {}
+    if not config:
+        return _node.get()
     thread, metadata = config.get("configurable", {}).get("thread_id"), config.get("metadata", {})
     steps = metadata.get("langgraph_checkpoint_ns"), metadata.get("lc_tool_call_id")
     return None if thread is None else str(thread), steps

@@ -3,7 +3,7 @@
 A scope is made of names and counts that come out the same when the work is tried again. An attempt is random.
 """
 
-import secrets
+import os
 import threading
 from collections import Counter
 from collections.abc import Hashable
@@ -14,7 +14,7 @@ from .turns import Turn
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    return os.urandom(8).hex()
 
 
 class Counts:
@@ -23,6 +23,9 @@ class Counts:
     def __init__(self) -> None:
         self._counts: Counter[Hashable] = Counter()
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type["Counts"], tuple[()]]:
+        return Counts, ()  # a lock cannot go to another process
 
     def next(self, key: Hashable) -> int:
         with self._lock:

@@ -9,7 +9,7 @@ from http import HTTPStatus
 from types import TracebackType
 from typing import Any
 
-from . import context, control, frameworks
+from . import clients, context, control
 from .errors import (
     ApprovalPending,
     Call,
@@ -100,7 +100,7 @@ class Run:
 
     def _prepare(self) -> None:
         control.find().refresh()
-        if self._restart and not any(outer.run == self.id for outer in context.blocks.get()):
+        if self._restart and not context.is_inside(self.id):
             try:
                 self._ask("restart")
             except RunClosed:
@@ -110,25 +110,25 @@ class Run:
     def _open(self) -> "Run":
         if self._block:
             raise RuntimeError("This Run is in use. Call run() for each block.")
-        frameworks.watch()
+        clients.install_unless_attached()
         self.state, self.left_open = "open", None
-        self._block, self._outer, self._tool = context.Block(self.id), context.blocks.get(), context.tool_call.get()
-        context.blocks.set((*self._outer, self._block))
-        self._frame = context.frame.get()
-        context.frame.set(replace(self._frame, attempt=new_id()))
+        self._block, self._outer = context.Block(self.id), context.variables()
+        self._is_inner = context.is_inside(self.id)
+        context.leave_the_starter(self.id)
+        context.blocks.set((*context.blocks.get(), self._block))
+        context.frame.set(replace(context.frame.get(), attempt=new_id()))
         return self
 
     def _close(self, error: BaseException | None) -> context.Block | None:
         """Leaves the block, and returns it unless the run's end is up to other code."""
         block, self._block = self._block, None
         assert block
+        block.ended.set()
         if context.blocks.get()[-1:] and context.blocks.get()[-1] is block:  # a generator can be closed from elsewhere
-            context.blocks.set(self._outer)
-            context.tool_call.set(self._tool)
-            context.frame.set(self._frame)
+            self._outer.enter()
         if error is None and block.writes.run_closed:
             return block
-        if self.state != "open" or any(outer.run == self.id for outer in self._outer):
+        if self.state != "open" or self._is_inner:
             return None
         reason = _interruption(error) or _first_reason(block.blockers.values()) or self._why_not_abort(block, error)
         if reason:

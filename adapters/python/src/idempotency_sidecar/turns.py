@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import logging
 import os
-import secrets
 import threading
 
 from . import control
@@ -16,7 +15,7 @@ from .errors import RunIncomplete, SidecarError
 _log = logging.getLogger(__package__)
 _WAIT = 30  # seconds, for the lookups and the deferred sends at a turn's end
 _lock = threading.Lock()
-_started = secrets.token_hex(6)
+_started = os.urandom(6).hex()
 _counted: dict[str | None, int] = {}  # for a run, or for no run: how many turns this process has ended
 _unreported: dict[str, int] = {}  # for a run: a turn that ended while the sidecar was down
 

@@ -24,6 +24,8 @@ class Hop:
         self._inspected = self._is_inspected(method.upper(), url, proxy, also)
         self._notes = context.frame.get().notes if self._inspected and method.upper() not in _READS else None
         if self._inspected:
+            if method.upper() not in _READS:
+                context.check_the_starter()
             here = _place(headers, proxy)
             self.headers = here.headers() | ({} if proxy else control.token_header())
             self._run, self._request = here.run, (method, url)
