@@ -6,7 +6,7 @@ from bank import CONFIG as BANK_CONFIG
 from bank import Bank
 
 from examples.stage import Services, Sidecar
-from idempotency_sidecar import install
+from idempotency_sidecar import control, install
 
 CONFIG = """
 upstreams:
@@ -50,6 +50,12 @@ class Shop:
 
     def run(self, id):
         return requests.get(f"{self.sidecar.url}/_sidecar/runs/{id}", timeout=60).json()
+
+
+@pytest.fixture(autouse=True)
+def little_patience(monkeypatch):
+    """A sidecar that a test kills does not come back."""
+    monkeypatch.setattr(control, "PATIENCE", 0.3)
 
 
 @pytest.fixture

@@ -2,22 +2,24 @@
 
 import contextlib
 import functools
-import http.client
 import ipaddress
 import json
 import os
 import re
 import socket
 import sys
+import time
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from . import refusals
+from . import launch, refusals
 from .errors import SidecarDown, SidecarError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 _TIMEOUT = 10.0
+PATIENCE = 30.0  # seconds for which a sidecar that has gone away is waited for
+_PAUSE = 0.1
 _THIS_MACHINE = ("127.0.0.1", "::1", "0.0.0.0", "::")
 _PATH = re.compile(r"(/_sidecar/launch/[\w-]+)?/?")  # `sidecar run` names its launch there, if it has a run
 
@@ -58,6 +60,14 @@ def _trace_headers() -> dict[str, str]:
     return headers
 
 
+@functools.cache
+def connection_class() -> Any:
+    """Returns a connection that ignores the proxy variables, and that install() leaves alone."""
+    import http.client  # not at the top, since its import patches it, and the patch imports this module
+
+    return type("ControlConnection", (http.client.HTTPConnection,), {})
+
+
 class Sidecar:
     """One sidecar, and what this process knows of the hosts that it guards."""
 
@@ -71,6 +81,37 @@ class Sidecar:
             raise SidecarError(f"SIDECAR_URL must be the sidecar's `listen` address, in the form {DEFAULT_URL}.")
         self.launch_path = parts.path.rstrip("/")
         self._upstreams: set[Address] | None = None
+        self._authority: str | None = None
+        self._was_up = False
+        self._away_since: float | None = None
+
+    @property
+    def launch_proxy(self) -> str | None:
+        """The proxy that `sidecar run` gave this program, if it is this sidecar."""
+        return launch.proxy if launch.proxy and self.is_at(address_of(launch.proxy)) else None
+
+    def detour(self, address: Address) -> str | None:
+        """Returns the proxy to use for a call that is about to go straight to the address, if it needs one."""
+        proxy = self.launch_proxy
+        return proxy if proxy and not self.is_at(address) and self.guards(address) else None
+
+    def new_tls_context(self) -> Any:
+        """Returns a context that trusts only this sidecar. Clients change a context, so they cannot share one."""
+        import ssl
+
+        self._authority = self._authority or self.fetch("GET", "ca").decode()
+        return ssl.create_default_context(cadata=self._authority)
+
+    def wait(self) -> None:
+        """Returns once the sidecar answers, or raises SidecarDown."""
+        self.ask("GET", "healthz")
+
+    def check(self) -> None:
+        """Raises SidecarDown at once if the sidecar does not answer."""
+        self.fetch("GET", "healthz", patient=False)
+
+    def answered(self) -> None:
+        self._was_up, self._away_since = True, None
 
     def is_at(self, address: Address) -> bool:
         hosts = {address[0], self.address[0]}
@@ -84,24 +125,37 @@ class Sidecar:
             raise self._down("is some other server") from error
 
     def fetch(
-        self, method: str, path: str, wait: float = 0, body: object = None, headers: Mapping[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        wait: float = 0,
+        body: object = None,
+        headers: Mapping[str, str] | None = None,
+        *,
+        patient: bool = True,
     ) -> bytes:
-        """Uses http.client, which ignores the proxy variables and is not patched by install()."""
-        connection = http.client.HTTPConnection(*self.address, timeout=wait + _TIMEOUT)
-        try:
-            content = None if body is None else json.dumps(body).encode()
-            connection.request(
-                method,
-                f"{self.launch_path}/_sidecar/{path}",
-                content,
-                {**(headers or {}), **token_header(), **_trace_headers()},
-            )
-            response = connection.getresponse()
-            answer = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise self._down(f"does not answer ({error})") from error
-        finally:
-            connection.close()
+        """Waits for a sidecar that is restarting, unless a request that changes something may have reached it."""
+        import http.client
+
+        content = None if body is None else json.dumps(body).encode()
+        headers = {**(headers or {}), **token_header(), **_trace_headers()}
+        while True:
+            connection, connected = connection_class()(*self.address, timeout=wait + _TIMEOUT), False
+            try:
+                connection.connect()
+                connected = True
+                connection.request(method, f"{self.launch_path}/_sidecar/{path}", content, headers)
+                response = connection.getresponse()
+                answer: bytes = response.read()
+                break
+            except (OSError, http.client.HTTPException) as error:
+                can_repeat = not connected or method == "GET" and isinstance(error, ConnectionError)
+                if not (patient and can_repeat and self._may_come_back()):
+                    raise self._down(f"does not answer ({error})") from error
+            finally:
+                connection.close()
+            time.sleep(_PAUSE)
+        self.answered()
         if response.status >= 300:
             raise refusals.parse(response.status, response.headers, answer) or self._down(f"gave {response.status}")
         return answer
@@ -122,6 +176,11 @@ class Sidecar:
         sidecar closes the tunnels that a client's pool still has.
         """
         return _server_at(address) in self.refresh()
+
+    def _may_come_back(self) -> bool:
+        """All calls share one wait, so a queue of them does not wait once each."""
+        since = self._away_since = self._away_since or time.monotonic()
+        return bool(self._was_up or self.launch_proxy) and time.monotonic() - since < PATIENCE
 
     def _down(self, how: str) -> SidecarDown:
         host, port = self.address

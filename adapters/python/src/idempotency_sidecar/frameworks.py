@@ -4,10 +4,7 @@ import functools
 import importlib
 import re
 import sys
-from importlib import metadata
-from pathlib import Path
 
-from . import langchain_tools
 from .errors import SidecarError
 from .patching import when_imported
 
@@ -25,10 +22,17 @@ def watch() -> None:
     """Raises, here or from the framework's import, if a hook cannot be set. Without it, a paused run would commit."""
     for module in _FRAMEWORKS:
         when_imported(module, functools.partial(_hook, module))
-    when_imported("langchain_core.tools.base", langchain_tools.hook)  # a program can run these with no graph
+    when_imported("langchain_core.tools.base", _hook_tools)  # a program can run these with no graph
+
+
+def _hook_tools() -> None:
+    importlib.import_module(f"{__package__}.langchain_tools").hook()
 
 
 def _hook(module: str) -> None:
+    from importlib import metadata  # not at the top, since every program under `sidecar run` would wait for these
+    from pathlib import Path
+
     adapter, name, minimum = _FRAMEWORKS[module]
     # Look only where the module came from, because a program can have a package of its own with the same name.
     file = getattr(sys.modules[module], "__file__", None) or ""

@@ -2,10 +2,8 @@
 
 import functools
 import importlib.util
-import inspect
 import sys
 from collections.abc import Callable, Sequence
-from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -13,6 +11,8 @@ from typing import Any
 
 def wrap_method(cls: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a method with `wrapper`, which is given the bound original, the instance, and the call's arguments."""
+    import inspect  # not at the top, since every program under `sidecar run` would wait for it
+
     original = getattr(cls, name)
 
     def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -38,7 +38,7 @@ def when_imported(name: str, then: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _Watcher(name, then))
 
 
-class _Watcher(MetaPathFinder):
+class _Watcher:
     def __init__(self, name: str, then: Callable[[], None]) -> None:
         self._name, self._then, self._searching = name, then, False
 

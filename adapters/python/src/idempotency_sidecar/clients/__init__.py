@@ -1,19 +1,32 @@
-"""Puts the run and the step on the calls of requests, httpx, aiohttp, urllib and the MCP SDK."""
+"""Puts the run and the step on the calls of each HTTP and MCP client. A library is patched when it is imported."""
 
 import functools
 import importlib
 from collections.abc import Iterable
 from typing import TypeVar
 
-from .. import frameworks, threads
-from ..control import Address, address_of
+from .. import frameworks
+from ..errors import SidecarError
 from ..patching import when_imported
-from . import mcp
 
 _Client = TypeVar("_Client")
+_Address = tuple[str, int]
 
-# A library, the class of its clients, and the module here that patches it.
-_LIBRARIES = {
+# For a library's module: the module here that patches it, and the function.
+_PATCHES = {
+    "http.client": ("http_client", "patch"),  # urllib and urllib3 send through it
+    "urllib3": ("http_client", "patch_urllib3"),
+    "requests": ("requests", "patch"),
+    "httpx": ("httpx", "patch"),
+    "httpx2": ("httpx", "patch"),
+    "aiohttp": ("aiohttp", "patch"),
+    "mcp.client.session": ("mcp", "patch"),
+    "crewai.mcp.session": ("mcp", "patch_crewai"),
+}
+_REFUSALS = {"socket": ("sockets", "patch"), "ssl": ("sockets", "patch_ssl"), "pycurl": ("pycurl", "patch")}
+
+# A library, the class of its clients, and the module here that attaches to one.
+_CLIENTS = {
     "requests": ("Session", "requests"),
     "httpx": ("BaseClient", "httpx"),
     "httpx2": ("BaseClient", "httpx"),
@@ -21,7 +34,7 @@ _LIBRARIES = {
     "urllib.request": ("OpenerDirector", "urllib"),
 }
 
-_also: set[Address] = set()
+_also: set[_Address] = set()
 _chosen: set[str] = set()  # which of install() and attach() the program has called
 
 
@@ -32,11 +45,28 @@ def install(*, also: Iterable[str] = ()) -> None:
     host whose connections the network redirects.
     """
     _also.update(_addresses(also))
-    _install_once()
+    for library, patch in _PATCHES.items():
+        _watch(library, *patch)
+    _chosen.add("install")
+    _watch_the_program()
+
+
+def attach(client: _Client, *, also: Iterable[str] = ()) -> _Client:
+    """Covers one requests Session, httpx Client, aiohttp ClientSession or urllib opener, and returns it."""
+    for kind in type(client).__mro__:
+        for library, (name, module) in _CLIENTS.items():
+            if kind.__name__ == name and f"{kind.__module__}.".startswith(f"{library}."):
+                importlib.import_module(f"{__name__}.{module}").attach(client, _addresses(also))
+                _chosen.add("attach")
+                _watch_the_program()
+                return client
+    raise TypeError(f"attach() takes a client of requests, httpx, aiohttp or urllib, not {type(client).__name__}.")
 
 
 def install_unless_attached() -> None:
-    if "attach" not in _chosen:
+    if "attach" in _chosen:
+        _watch_the_program()
+    else:
         install()
 
 
@@ -47,32 +77,37 @@ def installed() -> list[str] | None:
     return [f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in _also]
 
 
-def attach(client: _Client, *, also: Iterable[str] = ()) -> _Client:
-    """Covers one requests Session, httpx Client, aiohttp ClientSession or urllib opener, and returns it."""
-    for kind in type(client).__mro__:
-        for library, (name, module) in _LIBRARIES.items():
-            if kind.__name__ == name and f"{kind.__module__}.".startswith(f"{library}."):
-                importlib.import_module(f"{__name__}.{module}").attach(client, _addresses(also))
-                _chosen.add("attach")
-                threads.watch()
-                frameworks.watch()
-                return client
-    raise TypeError(f"attach() takes a client of requests, httpx, aiohttp or urllib, not {type(client).__name__}.")
+def refuse_the_rest() -> None:
+    """Refuses the writes of clients that cannot be led to the sidecar."""
+    for library, patch in _REFUSALS.items():
+        _watch(library, *patch)
 
 
 @functools.cache
-def _install_once() -> None:
-    _chosen.add("install")
-    for library, (_, module) in _LIBRARIES.items():
-        when_imported(library, functools.partial(_patch, library, module, _also))
-    when_imported("mcp.client.session", lambda: mcp.patch(importlib.import_module("mcp.client.session")))
-    threads.watch()
+def _watch_the_program() -> None:
     frameworks.watch()
+    package = __name__.rpartition(".")[0]
+    # Until that module is imported, there is no run or step to take along to a thread.
+    when_imported(f"{package}.context", lambda: importlib.import_module(f"{package}.threads").watch())
 
 
-def _patch(library: str, module: str, also: set[Address]) -> None:
-    importlib.import_module(f"{__name__}.{module}").patch(importlib.import_module(library), also)
+@functools.cache
+def _watch(library: str, module: str, function: str) -> None:
+    def patch() -> None:
+        try:
+            getattr(importlib.import_module(f"{__name__}.{module}"), function)(importlib.import_module(library), _also)
+        except (AttributeError, ImportError) as error:
+            raise SidecarError(
+                f"This version of {library} cannot be instrumented: {error}. "
+                "Upgrade it, or use attach() and `sidecar run --no-instrument`."
+            ) from error
+
+    when_imported(library, patch)
 
 
-def _addresses(urls: Iterable[str]) -> set[Address]:
+def _addresses(urls: Iterable[str]) -> set[_Address]:
+    if not urls:
+        return set()
+    from ..control import address_of
+
     return {address_of(url) for url in ([urls] if isinstance(urls, str) else urls)}

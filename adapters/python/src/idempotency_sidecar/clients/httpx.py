@@ -6,14 +6,20 @@ from collections.abc import Callable, Collection
 from contextlib import aclosing, closing
 from typing import Any
 
+from .. import control
 from ..control import Address
+from ..errors import SidecarError
 from ..patching import wrap_method
-from .hop import Hop
+from .hop import Hop, is_taken
 
 
 def patch(httpx: Any, also: Collection[Address]) -> None:
     wrap_method(httpx.HTTPTransport, "handle_request", functools.partial(_send, also))
     wrap_method(httpx.AsyncHTTPTransport, "handle_async_request", functools.partial(_asend, also))
+    for name in ("close", "__exit__"):
+        wrap_method(httpx.HTTPTransport, name, _close)
+    for name in ("aclose", "__aexit__"):
+        wrap_method(httpx.AsyncHTTPTransport, name, _aclose)
 
 
 def attach(client: Any, also: Collection[Address]) -> None:
@@ -28,11 +34,22 @@ def attach(client: Any, also: Collection[Address]) -> None:
 
 
 def _send(also: Collection[Address], send: Callable[[Any], Any], transport: Any, request: Any) -> Any:
-    if getattr(transport._pool, "_uds", None):
+    if getattr(transport._pool, "_uds", None) or is_taken(request.method, _url(request)):
         return send(request)
     hop = _hop(transport, also, request)
+    if hop.detour or hop.needs_authority:
+        send = _stand_in(transport, _library(request).HTTPTransport, request).handle_request
+    marked = _with_headers(request, hop)
     try:
-        response = send(_with_headers(request, hop))
+        with hop.sending():
+            try:
+                response = send(marked)
+            except _library(request).ConnectError:
+                if not hop.wait():
+                    raise
+                response = send(marked)
+    except SidecarError:
+        raise
     except Exception:
         hop.failed()
         raise
@@ -46,11 +63,23 @@ def _send(also: Collection[Address], send: Callable[[Any], Any], transport: Any,
 async def _asend(also: Collection[Address], send: Callable[[Any], Any], transport: Any, request: Any) -> Any:
     from anyio import to_thread  # httpx brings it, and also runs on Trio
 
-    if getattr(transport._pool, "_uds", None):
+    if getattr(transport._pool, "_uds", None) or is_taken(request.method, _url(request)):
         return await send(request)
     hop = await to_thread.run_sync(_hop, transport, also, request)
+    if hop.detour or hop.needs_authority:
+        stand_in = await to_thread.run_sync(_stand_in, transport, _library(request).AsyncHTTPTransport, request)
+        send = stand_in.handle_async_request
+    marked = _with_headers(request, hop)
     try:
-        response = await send(_with_headers(request, hop))
+        with hop.sending():
+            try:
+                response = await send(marked)
+            except _library(request).ConnectError:
+                if not await to_thread.run_sync(hop.wait):
+                    raise
+                response = await send(marked)
+    except SidecarError:
+        raise
     except Exception:
         await to_thread.run_sync(hop.failed)
         raise
@@ -61,19 +90,53 @@ async def _asend(also: Collection[Address], send: Callable[[Any], Any], transpor
     return response
 
 
+def _stand_in(transport: Any, kind: Any, request: Any) -> Any:
+    """Returns the transport that takes another's calls to upstreams. A transport has one proxy and one trust for all."""
+    if "_sidecar_stand_in" not in vars(transport):
+        sidecar = control.find()
+        own = getattr(transport._pool, "_proxy_headers", None)  # then its proxy is the sidecar, and these name a run
+        url = sidecar.launch_proxy if own is None else _proxy(transport)
+        proxy = _library(request).Proxy(url, headers=own)
+        vars(transport).setdefault("_sidecar_stand_in", kind(verify=sidecar.new_tls_context(), proxy=proxy))
+    return transport._sidecar_stand_in
+
+
+def _close(close: Callable[..., Any], transport: Any, *args: Any, **kwargs: Any) -> Any:
+    if stand_in := vars(transport).pop("_sidecar_stand_in", None):
+        stand_in.close()
+    return close(*args, **kwargs)
+
+
+async def _aclose(close: Callable[..., Any], transport: Any, *args: Any, **kwargs: Any) -> Any:
+    if stand_in := vars(transport).pop("_sidecar_stand_in", None):
+        await stand_in.aclose()
+    return await close(*args, **kwargs)
+
+
+def _library(message: Any) -> Any:
+    """Returns httpx or httpx2, whichever a request or a response is of."""
+    return sys.modules[type(message).__mro__[-2].__module__.partition(".")[0]]
+
+
 def _put_back(hop: Hop, response: Any, body: bytes) -> None:
-    library = sys.modules[type(response).__module__.partition(".")[0]]
-    response.stream = library.ByteStream(body)
+    response.stream = _library(response).ByteStream(body)
     hop.read(response.status_code, response.headers, body)
 
 
 def _hop(transport: Any, also: Collection[Address], request: Any) -> Hop:
-    proxy = None
-    if url := getattr(transport._pool, "_proxy_url", None):
-        host = url.host.decode()
-        proxy = f"{url.scheme.decode()}://{f'[{host}]' if ':' in host else host}:{url.port or ''}"
-    target = f"{request.url.scheme}://{request.url.netloc.decode()}{request.url.raw_path.decode()}"
-    return Hop(request.method, target, request.headers.items(), proxy, also)
+    return Hop(request.method, _url(request), request.headers.items(), _proxy(transport), also)
+
+
+def _url(request: Any) -> str:
+    return f"{request.url.scheme}://{request.url.netloc.decode()}{request.url.raw_path.decode()}"
+
+
+def _proxy(transport: Any) -> str | None:
+    url = getattr(transport._pool, "_proxy_url", None)
+    if not url:
+        return None
+    host = url.host.decode()
+    return f"{url.scheme.decode()}://{f'[{host}]' if ':' in host else host}:{url.port or ''}"
 
 
 def _with_headers(request: Any, hop: Hop) -> Any:

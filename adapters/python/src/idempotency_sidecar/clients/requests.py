@@ -6,7 +6,7 @@ from typing import Any
 
 from ..control import Address
 from ..patching import wrap_method
-from .hop import Hop
+from .hop import Hop, is_taken
 
 
 def patch(requests: Any, also: Collection[Address]) -> None:
@@ -34,13 +34,23 @@ class _Adapter:
 def _send(send: Callable[..., Any], also: Collection[Address], request: Any, *args: Any, **kwargs: Any) -> Any:
     from requests.utils import select_proxy
 
+    if is_taken(request.method, request.url):
+        return send(request, *args, **kwargs)
     proxies = args[4] if len(args) > 4 else kwargs.get("proxies")
     hop = Hop(request.method, request.url, request.headers.items(), select_proxy(request.url, proxies), also)
+    if hop.detour:
+        args, kwargs = args[:4], {**kwargs, "proxies": {"all": hop.detour}}
     marked = request.copy()  # redirects are built from the original, so it must not get the headers
     for name, value in hop.headers.items():
         marked.headers.setdefault(name, value)
     try:
-        response = send(marked, *args, **kwargs)
+        with hop.sending():
+            try:
+                response = send(marked, *args, **kwargs)
+            except OSError as error:
+                if not (_never_connected(error) and hop.wait()):
+                    raise
+                response = send(marked, *args, **kwargs)
     except OSError:
         hop.failed()
         raise
@@ -49,6 +59,13 @@ def _send(send: Callable[..., Any], also: Collection[Address], request: Any, *ar
         hop.read(response.status_code, response.headers, _peek(response))
     response.request = request
     return response
+
+
+def _never_connected(error: OSError) -> bool:
+    from urllib3.exceptions import NewConnectionError
+
+    reason = getattr(error.args[0], "reason", None) if error.args else None
+    return isinstance(getattr(reason, "original_error", reason), NewConnectionError)  # a ProxyError wraps it
 
 
 def _peek(response: Any) -> bytes:

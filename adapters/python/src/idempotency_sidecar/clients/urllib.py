@@ -1,18 +1,13 @@
-"""urllib, where its handlers open a connection."""
+"""One opener of urllib, where its handlers open a connection. install() covers urllib through http.client."""
 
 import copy
 import functools
-import io
 from collections.abc import Callable, Collection
 from typing import Any
 
 from ..control import Address
-from ..patching import wrap_method
 from .hop import Hop
-
-
-def patch(module: Any, also: Collection[Address]) -> None:
-    wrap_method(module.AbstractHTTPHandler, "do_open", lambda send, _, *a, **kw: _open(send, also, *a, **kw))
+from .http_client import note_response
 
 
 def attach(opener: Any, also: Collection[Address]) -> None:
@@ -30,13 +25,15 @@ def _open(send: Callable[..., Any], also: Collection[Address], http_class: Any, 
         if not req.has_header(name.capitalize()):
             marked.add_unredirected_header(name, value)
     try:
-        response = send(http_class, marked, **kwargs)
+        with hop.sending():
+            try:
+                response = send(http_class, marked, **kwargs)
+            except OSError as error:
+                if not (isinstance(getattr(error, "reason", None), ConnectionRefusedError) and hop.wait()):
+                    raise
+                response = send(http_class, marked, **kwargs)
     except OSError:
         hop.failed()
         raise
-    hop.answered(response.status, response.headers)
-    if hop.wants_body(response.headers):
-        body = response.read()
-        response.fp, response.length, response.chunked = io.BufferedReader(io.BytesIO(body)), len(body), False
-        hop.read(response.status, response.headers, body)
+    note_response(hop, response)
     return response
