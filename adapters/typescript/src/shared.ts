@@ -1,0 +1,22 @@
+// A process can load several copies of the package. All of them use the first, so there is one state and one set of patches.
+
+import { current, repeat, step } from "./context.js";
+import { SidecarError } from "./errors.js";
+import { install, patch } from "./install.js";
+import { RunHandle } from "./runs.js";
+
+const KEY = Symbol.for("idempotency-sidecar");
+
+// Raise `contract` when the copies of two versions can no longer stand in for each other.
+const own = { contract: 1, current, repeat, step, install, patch, RunHandle };
+
+export function shared(): typeof own {
+  if (!(KEY in globalThis)) {
+    Object.defineProperty(globalThis, KEY, { value: own });
+  }
+  const first = Reflect.get(globalThis, KEY) as typeof own;
+  if (first.contract !== own.contract) {
+    throw new SidecarError("Two versions of idempotency-sidecar are loaded that do not fit. Install the one that comes with this `sidecar`.");
+  }
+  return first;
+}
