@@ -11,6 +11,7 @@ const UNKNOWN =
   "The outcome of this call is unknown, and it may have taken effect. Do not send it another way, or with other " +
   "values. It is safe to try the same call again.";
 const DUPLICATE = "Refused as possible-duplicate. Nothing was sent, because an earlier call has done this.";
+const BODY_TIMEOUT_MS = 2000;
 
 /** Some sentences of a note. They are left out if the tool's result has `gist`. */
 interface Part {
@@ -31,6 +32,7 @@ export class Notes {
   readonly #unknown = new Map<string | undefined, Part[]>();
   /** The effects that this tool call made, and its requests that got no answer. */
   readonly #own = new Set<string | undefined>();
+  readonly #bodies: Promise<void>[] = [];
 
   answered(answer: Answer, request: string, differences: string[] = []): void {
     this.refused = answer.code === PossibleDuplicate.code || answer.code === OutcomeUnknown.code;
@@ -39,7 +41,7 @@ export class Notes {
     if (answer.outcome && answer.failed) {
       this.failed.push(answer);
     }
-    // A tool can return before the refusal's body has come.
+    // This stands if the refusal's body never comes.
     if (answer.code === PossibleDuplicate.code) {
       this.#byEffect.set(answer.effect, [partOf(DUPLICATE)]);
     }
@@ -53,6 +55,24 @@ export class Notes {
     } else if (answer.outcome !== "refused") {
       this.#own.add(answer.effect); // a refusal can name an effect that another call made
     }
+  }
+
+  /** Makes `complete` wait for a refusal's body, which a tool need not read. It gives the function that ends the wait. */
+  expectBody(): () => void {
+    let arrive = (): void => undefined;
+    const arrival = new Promise<void>((resolve) => {
+      const timer = setTimeout(resolve, BODY_TIMEOUT_MS);
+      arrive = () => {
+        clearTimeout(timer);
+        resolve();
+      };
+    });
+    this.#bodies.push(arrival);
+    return arrive;
+  }
+
+  async complete(): Promise<void> {
+    await Promise.all(this.#bodies);
   }
 
   lost(request: string): void {

@@ -27,10 +27,11 @@ export class Route {
     this.key = `${authorityOf(sidecar.address)}${sidecar.launchPath} ${origin.origin}`;
   }
 
-  /** Waits for a sidecar that is away, since nothing has been sent yet. */
-  async connect(): Promise<net.Socket> {
+  /** Waits for a sidecar that is away, since nothing has been sent yet, unless the caller has given up. */
+  async connect(isWanted: () => boolean): Promise<net.Socket> {
     const target = addressOf(this.origin);
-    const socket = await this.sidecar.patiently(() => (this.isTunnel ? this.#tunnel(target) : this.sidecar.connect(target)));
+    const open = (): Promise<net.Socket> => (this.isTunnel ? this.#tunnel(target) : this.sidecar.connect(target));
+    const socket = await this.sidecar.patiently(open, isWanted);
     routed.add(socket);
     return socket;
   }

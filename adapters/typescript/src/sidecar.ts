@@ -113,12 +113,12 @@ export class Sidecar {
   }
 
   /** Tries again while the sidecar is away. All callers share one wait, so an SDK's retries do not multiply it. */
-  async patiently<T>(attempt: () => Promise<T>): Promise<T> {
+  async patiently<T>(attempt: () => Promise<T>, isWanted = (): boolean => true): Promise<T> {
     for (;;) {
       try {
         return await this.#once(attempt);
       } catch (error) {
-        if (!(error instanceof SidecarDown) || !this.#isWorthWaiting()) {
+        if (!(error instanceof SidecarDown) || !isWanted() || !this.#isWorthWaiting()) {
           throw error;
         }
       }

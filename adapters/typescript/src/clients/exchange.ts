@@ -133,6 +133,8 @@ function noteStopped(frame: Frame, run: string | undefined, request: Outgoing, e
 export class Exchange {
   /** The headers to add. */
   readonly headers: Record<string, string>;
+  /** Whether it has been answered or has failed. */
+  isOver = false;
   readonly #run: string | undefined;
   readonly #call: string;
   readonly #isMcp: boolean;
@@ -160,6 +162,7 @@ export class Exchange {
 
   /** `headers` has its names in lower case. It gives a reader if the body says more. */
   answered(status: number, headers: object): BodyReader | undefined {
+    this.isOver = true;
     if (isRead(this.request.method) && !headerOf(headers, "sidecar-outcome")) {
       return undefined;
     }
@@ -176,9 +179,13 @@ export class Exchange {
     notes?.answered(answer, this.#call, differences.map((place) => unescape(place.trim())));
     if (notes?.refused && type === "application/problem+json") {
       const chunks: Uint8Array[] = [];
+      const arrive = notes.expectBody();
       return {
         write: (chunk) => chunks.push(Buffer.from(chunk)),
-        end: () => notes.explain(parseRefusal(status, headers, Buffer.concat(chunks).toString())),
+        end: () => {
+          notes.explain(parseRefusal(status, headers, Buffer.concat(chunks).toString()));
+          arrive();
+        },
       };
     }
     return undefined;
@@ -186,6 +193,7 @@ export class Exchange {
 
   /** Gives the error for the caller: SidecarDown, if that is why the request failed. */
   async failed(error: Error): Promise<Error> {
+    this.isOver = true;
     this.frame.notes?.lost(this.#call);
     let cause = error;
     if (!(error instanceof SidecarError)) {

@@ -13,7 +13,7 @@ interface Agent {
   addRequest(request: Request, options: Options): void;
 }
 
-type Options = http.ClientRequestArgs;
+type Options = http.ClientRequestArgs & { isWanted?: () => boolean };
 
 /** Node keeps a head that is complete in `_header`, and queues it in `outputData` until the request has a socket. */
 interface Request extends http.ClientRequest {
@@ -88,7 +88,7 @@ function send(request: Request, exchange: Exchange): void {
   rewriteHead(request, exchange);
   watch(request, exchange);
   request.agent = agentFor(exchange.route);
-  request.agent.addRequest(request, { host: exchange.route.origin.hostname });
+  request.agent.addRequest(request, { host: exchange.route.origin.hostname, isWanted: () => !request.destroyed });
 }
 
 /** Adds the headers, and takes out what was meant for the client's own proxy. */
@@ -152,8 +152,8 @@ function observe(response: http.IncomingMessage, exchange: Exchange): void {
 const agents = new Map<string, Agent>();
 
 function agentFor(route: Route): Agent {
-  const createConnection = (_: unknown, done: (error: unknown, socket?: net.Socket) => void): void => {
-    route.connect().then((socket) => done(null, socket), done);
+  const createConnection = ({ isWanted = () => true }: Options, done: (error: unknown, socket?: net.Socket) => void): void => {
+    route.connect(isWanted).then((socket) => done(null, socket), done);
   };
   const agent = agents.get(route.key) ?? (Object.assign(new http.Agent({ keepAlive: true }), { createConnection }) as unknown as Agent);
   agents.set(route.key, agent);

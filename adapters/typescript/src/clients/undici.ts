@@ -20,7 +20,7 @@ interface Options {
   method: string;
   path: string;
   headers?: unknown;
-  [DECIDED]?: { route: Route | undefined };
+  [DECIDED]?: { exchange: Exchange | undefined };
 }
 
 type Dispatch = (...args: unknown[]) => unknown;
@@ -95,7 +95,7 @@ function stateOf(owner: object, description: string): unknown {
 function intercept(dispatch: Dispatch, dispatcher: object, options: Options, handler: Fields): unknown {
   const decided = options[DECIDED];
   if (decided) {
-    steer(dispatcher, decided.route);
+    steer(dispatcher, decided.exchange);
     return dispatch(options, handler);
   }
   const url = field(stateOf(dispatcher, "url"), "origin");
@@ -110,8 +110,8 @@ function intercept(dispatch: Dispatch, dispatcher: object, options: Options, han
     (exchange) => {
       const sent = exchange ? [...headers.filter(([name]) => !/^proxy-authorization$/i.test(name)), ...Object.entries(exchange.headers)] : headers;
       const changes = exchange ? { path, headers: sent.flat() } : isIterable(options.headers) && { headers: sent.flat() };
-      steer(dispatcher, exchange?.route);
-      result = dispatch({ ...options, ...changes, [DECIDED]: { route: exchange?.route } }, watched(handler, exchange));
+      steer(dispatcher, exchange);
+      result = dispatch({ ...options, ...changes, [DECIDED]: { exchange } }, watched(handler, exchange));
     },
     (error) => {
       const [name, ...args] = handler.onResponseError ? ["onResponseError", null, error] : ["onError", error];
@@ -136,18 +136,20 @@ function entriesOf(headers: unknown): [string, unknown][] {
   return isIterable(headers) ? [...headers] : Object.entries(headers ?? {});
 }
 
-const steered = new WeakMap<object, { route: Route | undefined }>();
+const steered = new WeakMap<object, { route: Route | undefined; exchanges: Exchange[] }>();
 
 /** Makes a client's next connection by the route, and drops an idle one that leads elsewhere. */
-function steer(client: object, route: Route | undefined): void {
+function steer(client: object, exchange: Exchange | undefined): void {
+  const route = exchange?.route;
   const known = steered.get(client);
   const connector = route && !known ? symbolOf(client, "connector") : undefined;
-  const state = known ?? { route: undefined };
+  const state = known ?? { route: undefined, exchanges: [] };
   if (connector) {
     steered.set(client, state);
     wrap(client, connector, (connect, args) => {
       const done = args[1] as Connected;
-      return state.route ? void state.route.connect().then((socket) => done(null, socket), done) : connect(...args);
+      const isWanted = (): boolean => state.exchanges.some(({ isOver }) => !isOver);
+      return state.route ? void state.route.connect(isWanted).then((socket) => done(null, socket), done) : connect(...args);
     });
   }
   if (state.route?.key !== route?.key && !stateOf(client, "running")) {
@@ -155,6 +157,7 @@ function steer(client: object, route: Route | undefined): void {
     connection?.destroy(Object.assign(new Error("reset"), { code: "UND_ERR_INFO" }), () => undefined);
   }
   state.route = route;
+  state.exchanges = [...state.exchanges.filter(({ isOver }) => !isOver), ...(exchange ? [exchange] : [])];
 }
 
 /**

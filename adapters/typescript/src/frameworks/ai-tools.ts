@@ -51,14 +51,16 @@ export function hookTool(tools: Fields, name: string): void {
     const input = field(args[0], "input");
     const notes = isObject(input) ? notesByInput.get(input) : undefined;
     const output = (await convert(...args)) as Output;
+    await notes?.complete();
     return notes ? withNotes(output, notes) : output;
   });
 }
 
 /** A tool gives a value, a promise, or a stream of values. The SDK gives its error's message to the model. */
 function executeIn(frame: Frame & { notes: Notes }, execute: () => unknown): unknown {
-  const fail = (error: unknown): never => {
+  const fail = async (error: unknown): Promise<never> => {
     const { notes } = frame;
+    await notes.complete();
     toolThrew(frame, error);
     const message = error instanceof Error ? error.message : String(error);
     throw notes.text(message) ? new Error(notes.refused ? notes.afterFailure(error) : notes.addedTo(message), { cause: error }) : error;

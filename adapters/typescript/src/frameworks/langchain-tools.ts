@@ -25,7 +25,7 @@ export function hookTools({ StructuredTool, ToolMessage }: Fields): void {
     const frame = (isRetry ? outer.responding() : outer).with({ position: [...outer.position, id ?? ""] }).callingTool();
     let output: unknown;
     try {
-      output = await enter(frame, () => call(...args));
+      output = await Promise.resolve(enter(frame, () => call(...args))).finally(() => frame.notes.complete());
     } catch (error) {
       const isPause = field(error, "is_bubble_up") === true;
       if (!isPause) {
@@ -78,6 +78,7 @@ function awaitsAnswer(messages: unknown[]): boolean {
 export async function dispatching(frame: Frame, work: () => Promise<unknown>, writes: [string, unknown][]): Promise<unknown> {
   const inner = frame.callingTool();
   const result = await enter(inner.with({ response: frame.response }), work);
+  await inner.notes.complete();
   if (inner.notes.text()) {
     addNotes(inner.notes, writes.map(([, value]) => value));
   }
