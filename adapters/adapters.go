@@ -5,5 +5,5 @@ import "embed"
 
 // Source has no build products, so the binary builds with Go alone.
 //
-//go:embed python/bootstrap/*.py python/src/idempotency_sidecar/*.py python/src/idempotency_sidecar/*/*.py
+//go:embed python/bootstrap/*.py python/src/idempotency_sidecar/*.py python/src/idempotency_sidecar/*/*.py typescript/src
 var Source embed.FS

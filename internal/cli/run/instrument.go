@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ import (
 const (
 	instrumentationPrefix = "instrumentation-"
 	pythonPathVariable    = "PYTHONPATH"
+	nodeOptionsVariable   = "NODE_OPTIONS"
+	preloadFile           = "preload.cjs"
 )
 
 // instrument keeps the user's own entries, which then come after the sidecar's.
@@ -33,12 +36,21 @@ func (e *Environment) instrument(dir string) error {
 	}
 	paths := append([]string{filepath.Join(folder, "python")}, ownPythonPath()...)
 	e.set(strings.Join(paths, string(filepath.ListSeparator)), pythonPathVariable)
+	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(filepath.Join(folder, preloadFile))
+	e.set(strings.TrimSpace(`--require "`+quoted+`" `+ownNodeOptions()), nodeOptionsVariable)
 	return nil
 }
 
 // removeInstrumentation takes out what a surrounding `sidecar run` has added.
 func (e *Environment) removeInstrumentation() {
 	e.set(strings.Join(ownPythonPath(), string(filepath.ListSeparator)), pythonPathVariable)
+	e.set(ownNodeOptions(), nodeOptionsVariable)
+}
+
+var preloadOption = regexp.MustCompile(`--require "(?:[^"\\]|\\.)*` + instrumentationPrefix + `\w+[/\\]+preload\.cjs" ?`)
+
+func ownNodeOptions() string {
+	return preloadOption.ReplaceAllString(os.Getenv(nodeOptionsVariable), "")
 }
 
 func ownPythonPath() []string {
@@ -72,7 +84,11 @@ func unpack(dir string) (folder string, err error) {
 			}
 		}
 	}
-	return folder, err
+	preload, bundleErr := bundlePreload()
+	if err := errors.Join(err, bundleErr); err != nil {
+		return "", err
+	}
+	return folder, writeUnlessPresent(filepath.Join(folder, preloadFile), preload)
 }
 
 func writeUnlessPresent(path string, content []byte) error {
