@@ -97,7 +97,7 @@ func (c *call) findEdited(r ledger.Reader, own *ledger.Effect) (*ledger.Effect, 
 			}
 			if isOwn && (best == nil || c.precedes(e, best)) {
 				best = e
-			} else if !isOwn && e.Run == c.Run && c.positionOf(e).Scope == c.Scope && c.hasFingerprintOf(e) {
+			} else if !isOwn && e.Run == c.Run && c.positionOf(e).Scope == c.Scope && c.reassessed[firstCallIDOf(e)].isSameRequest() {
 				c.equalUnderOtherKey = append(c.equalUnderOtherKey, e)
 			}
 		}
@@ -143,7 +143,12 @@ func (c *call) isUnderOwnKey(r ledger.Reader, e *ledger.Effect) (bool, error) {
 }
 
 // reassessment is how an effect's first call compares with this call under today's config.
-type reassessment struct{ sameRoute, sameKey, sameFingerprint, sameCredentials bool }
+type reassessment struct {
+	// sameRoute also requires the same tenant and targets.
+	sameRoute, sameKey, sameFingerprint, sameCredentials bool
+}
+
+func (a *reassessment) isSameRequest() bool { return a != nil && a.sameRoute && a.sameFingerprint }
 
 // firstCallID tells the first calls of effects apart, since a record can pass on to another request.
 type firstCallID struct {
@@ -194,7 +199,7 @@ func (c *call) compareBy(r ledger.Reader, then *call, e *ledger.Effect) (today r
 		return today, err
 	}
 	if stored.Body == nil { // it was not kept, so only a call that was equal then is known to be equal
-		equal := e.Fingerprint == then.hashesFor(e).fingerprint && today.sameCredentials
+		equal := e.Fingerprint == then.hashesFor(e).fingerprint && today.sameCredentials && then.Route.MayHaveServed(c.Route.Upstream)
 		return reassessment{equal, equal, equal, today.sameCredentials}, nil
 	}
 	var credentials policy.Credentials // the stored request has none
@@ -206,13 +211,14 @@ func (c *call) compareBy(r ledger.Reader, then *call, e *ledger.Effect) (today r
 		return today, err
 	}
 	first.Position = c.positionOf(e)
-	today.sameRoute = first.FitsRoute()
 	id, err := c.engine.keysOf(first, nil)
 	if err != nil { // today it would be refused, so it is another request
 		return today, nil
 	}
 	inOwnTenant := today.sameCredentials || c.Route.Upstream.Tenancy != policy.ByCredentials
-	today.sameKey = today.sameRoute && id.key == c.key && inOwnTenant
+	atOwnUpstream := e.Route == c.Route.ID || then.Route.MayHaveServed(c.Route.Upstream) // a new id disowns what went to another url
+	today.sameRoute = inOwnTenant && id.tenant == c.tenant && atOwnUpstream && c.HasTargetsOf(stored) && first.FitsRoute()
+	today.sameKey = today.sameRoute && id.key == c.key
 	today.sameFingerprint, today.sameCredentials = id.fingerprint == c.fingerprint, today.sameCredentials && id.principal == c.principal
 	return today, nil
 }
@@ -244,5 +250,5 @@ func (c *call) isSameRequest(r ledger.Reader, e *ledger.Effect) (bool, error) {
 		return sameFingerprint, nil
 	}
 	today, err := c.reassess(r, e)
-	return today != nil && today.sameRoute && today.sameFingerprint, err
+	return today.isSameRequest(), err
 }

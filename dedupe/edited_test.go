@@ -71,6 +71,24 @@ func TestARetryUnderANewRandomKeyIsStoppedAfterAnEdit(t *testing.T) {
 	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
 }
 
+func TestAnEditThatTellsCallersApartReplaysNothingAcrossThem(t *testing.T) {
+	stories := map[string]string{}
+	for name, upstream := range map[string]string{"credentials": "tenant: credentials", "expression": `tenant: '${request.headers["x-customer"]}'`} {
+		for _, run := range []string{"", " run=r"} {
+			stories[name+run] = `executed POST /orders {} | Authorization=alice X-Customer=alice` + run + `
+				edit {upstreams: {api: {url: 'http://api.invalid', ` + upstream + `}}, routes: [{name: order, match: POST /orders}]}
+				executed POST /orders {} | Authorization=bob X-Customer=bob` + run + `
+				replayed:1 POST /orders {} | Authorization=alice X-Customer=alice` + run
+		}
+	}
+	stories["another url, and then a new id"] = `executed POST /orders {} | run=r
+		edit {upstreams: {api: {url: 'http://other.invalid'}}, routes: [{name: order, match: POST /orders}]}
+		possible-duplicate POST /orders {} | run=r
+		edit {upstreams: {api: {url: 'http://other.invalid'}}, routes: [{name: order, id: new, match: POST /orders}]}
+		executed POST /orders {} | run=r`
+	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
+}
+
 func TestAnApprovalOutlastsARename(t *testing.T) {
 	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"it is used": `
 		approval-pending POST /orders {}

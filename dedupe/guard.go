@@ -117,7 +117,7 @@ func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
 		if e != nil {
 			today, err = c.reassess(r, e)
 		}
-		if err != nil || today != nil && today.sameRoute && today.sameFingerprint {
+		if err != nil || today.isSameRequest() {
 			return e, err
 		}
 	}

@@ -58,7 +58,7 @@ func (c *call) checkWindowLimit(r ledger.Reader) error {
 	if err != nil || len(ids) < limit {
 		return err
 	}
-	p := problem.New(problem.LimitReached, "Nothing was sent: outside a run, route %q allows %d effects in %s, and has had them.", c.Route.Name, limit, c.Route.Window)
+	p := problem.New(problem.LimitReached, "Nothing was sent: outside a run, route %q has a limit of %d in %s, and has reached it.", c.Route.Name, limit, c.Route.Window)
 	if limit == 0 {
 		return p
 	}

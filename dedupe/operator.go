@@ -2,10 +2,12 @@ package dedupe
 
 import (
 	"cmp"
+	"errors"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -79,7 +81,10 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 	}
 	var changes *footprint
 	if r.As == lifecycle.LabelDone && loaded.State != lifecycle.New {
-		changes, _ = e.footprintOfStored(loaded, r.Answer) // a person must be able to resolve an effect whose route no longer compiles
+		changes, err = e.footprintOfStored(loaded, r.Answer)
+	}
+	if err != nil && !errors.Is(err, policy.ErrStoredRoute) { // a person must be able to resolve an effect whose route no longer compiles
+		return err
 	}
 	err = e.changeAsSeen(id, r.Version, func(tx *ledger.Tx, effect *ledger.Effect) error {
 		restored, err := tx.IsOnlyInRestoredRuns(effect)

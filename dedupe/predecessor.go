@@ -24,7 +24,7 @@ func (c *call) decideByPredecessors(r ledger.Reader, v *verdict) (decided bool, 
 			if e != nil {
 				today, err = c.reassess(r, e)
 			}
-			if err == nil && e != nil && e.State.Stands() && !e.Expired(r.Now) && (today == nil || today.sameRoute && today.sameFingerprint) {
+			if err == nil && e != nil && e.State.Stands() && !e.Expired(r.Now) && (today == nil || today.isSameRequest()) {
 				m := match{effect: e, equal: true, treatment: treatAsDuplicate, why: "an earlier launch made the same call, and failed without undoing it"}
 				decided, err = c.decideOnMatch(r, v, m)
 			}

@@ -55,7 +55,7 @@ func (c *call) isExactRetry(r ledger.Reader, e *ledger.Effect) (bool, error) {
 		return false, nil
 	}
 	m, err := c.compare(r, e)
-	if choseNotToWrite(err) {
+	if choseNotToWrite(err) && c.keyKind != lifecycle.CallerKey { // under the same key, other credentials are more likely a refreshed token
 		return false, nil
 	}
 	return m.sameFingerprint && (m.context == nil || c.hasKeyOf(e)), err
