@@ -89,8 +89,14 @@ func TestAnEditThatTellsCallersApartReplaysNothingAcrossThem(t *testing.T) {
 	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
 }
 
-func TestAnApprovalOutlastsARename(t *testing.T) {
-	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"it is used": `
+func TestADecisionOutlastsARename(t *testing.T) {
+	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"a denial, and the time-out of an equal request": `
+		approval-pending POST /orders {} | run=a
+		approval-pending POST /orders {} | run=b
+		deny 1
+		wait 25h
+		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]
+		approval-denied:1 POST /orders {} | run=c`, "an approval": `
 		approval-pending POST /orders {}
 		approve 1
 		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]

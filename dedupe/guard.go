@@ -105,11 +105,11 @@ func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
 	return e, nil
 }
 
-// deniedRequest gives the last equal request that was denied, under any version of the route, or nil.
+// deniedRequest gives an equal request that was denied, under any version of the route, or nil. A person's denial comes first.
 func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
-	e, err := c.effectByHash(r, c.denial, c.format2.denial)
-	if e != nil || err != nil || c.Route.Approval == nil {
-		return e, err
+	last, err := c.effectByHash(r, c.denial, c.format2.denial)
+	if err != nil || c.Route.Approval == nil {
+		return last, err
 	}
 	for _, other := range c.otherReadings() {
 		e, err := other.effectByHash(r, other.denial, other.format2.denial)
@@ -117,11 +117,14 @@ func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
 		if e != nil {
 			today, err = c.reassess(r, e)
 		}
-		if err != nil || today.isSameRequest() {
-			return e, err
+		if err != nil {
+			return nil, err
+		}
+		if today.isSameRequest() && (last == nil || e.IsDenied(r.Now) && !last.IsDeniedByPerson(r.Now)) {
+			last = e
 		}
 	}
-	return nil, nil
+	return last, nil
 }
 
 func (c *call) checkDenial(r ledger.Reader) error {

@@ -69,6 +69,8 @@ func (s *story) play(text string) {
 			s.Must(s.Engine.AllowRepeat(s.effect(rest), "", 0, person))
 		case "approve":
 			s.Must(s.Engine.DecideApproval(s.effect(rest), dedupe.ApprovalDecision{Decision: person, Approve: true}))
+		case "deny":
+			s.Must(s.Engine.DecideApproval(s.effect(rest), dedupe.ApprovalDecision{Decision: person}))
 		case "undone":
 			s.Must(s.Engine.Resolve(s.effect(rest), dedupe.Resolution{Decision: person, As: lifecycle.LabelUndone}))
 		default:

@@ -41,13 +41,22 @@ func (tx *Tx) repointEffect(was, e *Effect) (err error) {
 		tx.point(e.Values, e.ID)
 	}
 	if e.Approval.Status == lifecycle.ApprovalDenied && was.Approval.Status != lifecycle.ApprovalDenied {
-		tx.point(e.Denial, e.ID)
+		err = errors.Join(err, tx.pointDenial(e))
 	}
 	if e.Send.Count != was.Send.Count {
 		tx.point(e.Resource, e.ID)
 	}
 	if !was.Deferral.On {
 		tx.point(e.DeferredResource(), e.ID)
+	}
+	return err
+}
+
+// pointDenial leaves a person's denial of an equal request in place, since a time-out denies less.
+func (tx *Tx) pointDenial(e *Effect) error {
+	earlier, err := tx.EffectByHash(e.Denial)
+	if earlier == nil || !e.WasDeniedByTimeout() || !earlier.IsDeniedByPerson(tx.Now) {
+		tx.point(e.Denial, e.ID)
 	}
 	return err
 }
