@@ -71,8 +71,32 @@ func TestARetryUnderANewRandomKeyIsStoppedAfterAnEdit(t *testing.T) {
 	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
 }
 
-func TestAnApprovalOutlastsARename(t *testing.T) {
-	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"it is used": `
+func TestAnEditThatTellsCallersApartReplaysNothingAcrossThem(t *testing.T) {
+	stories := map[string]string{}
+	for name, upstream := range map[string]string{"credentials": "tenant: credentials", "expression": `tenant: '${request.headers["x-customer"]}'`} {
+		for _, run := range []string{"", " run=r"} {
+			stories[name+run] = `executed POST /orders {} | Authorization=alice X-Customer=alice` + run + `
+				edit {upstreams: {api: {url: 'http://api.invalid', ` + upstream + `}}, routes: [{name: order, match: POST /orders}]}
+				executed POST /orders {} | Authorization=bob X-Customer=bob` + run + `
+				replayed:1 POST /orders {} | Authorization=alice X-Customer=alice` + run
+		}
+	}
+	stories["another url, and then a new id"] = `executed POST /orders {} | run=r
+		edit {upstreams: {api: {url: 'http://other.invalid'}}, routes: [{name: order, match: POST /orders}]}
+		possible-duplicate POST /orders {} | run=r
+		edit {upstreams: {api: {url: 'http://other.invalid'}}, routes: [{name: order, id: new, match: POST /orders}]}
+		executed POST /orders {} | run=r`
+	playStories(t, "routes: [{name: order, match: POST /orders}]", stories)
+}
+
+func TestADecisionOutlastsARename(t *testing.T) {
+	playStories(t, "routes: [{name: order, match: POST /orders, approval: true, wait: 1ms}]", map[string]string{"a denial, and the time-out of an equal request": `
+		approval-pending POST /orders {} | run=a
+		approval-pending POST /orders {} | run=b
+		deny 1
+		wait 25h
+		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]
+		approval-denied:1 POST /orders {} | run=c`, "an approval": `
 		approval-pending POST /orders {}
 		approve 1
 		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]
