@@ -68,6 +68,7 @@ The hotel has no room: given up, with 0 freeze, 0 booking, 0 mail
 		{"agents", "travel langgraph", travelled},
 		{"crewai", "travel crewai", travelled},
 		{"agents", "travel adk", travelled},
+		{"agents", "travel typescript", travelled},
 		{"crewai", "tickets", "Without the sidecar: notes 6, tickets 2\nWith the sidecar: notes 1, tickets 1\n"},
 		{"agents", "orders", "First try, executed: 1 freeze, 1 order\nAgain, with a new client and server, replayed: 1 freeze, 1 order\nAfter the abort: 0 freeze, 0 order\n"},
 		{"agents", "coupon", "Asked for 500: the run is open, with 1 note, 0 coupon\n" +

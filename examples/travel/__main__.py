@@ -1,6 +1,6 @@
-"""The travel saga on three frameworks, with one config: check the policy, freeze a budget, book a hotel, send a mail.
+"""The travel saga on four frameworks, with one config: check the policy, freeze a budget, book a hotel, send a mail.
 
-Run it with: examples/run travel langgraph (or crewai, or adk)
+Run it with: examples/run travel langgraph (or crewai, adk or typescript)
 """
 
 import argparse
@@ -19,7 +19,7 @@ from idempotency_sidecar import RunIncomplete, install, run
 from .steps import Refused
 
 parser = argparse.ArgumentParser(prog="examples/run travel")
-parser.add_argument("framework", choices=["langgraph", "crewai", "adk"])
+parser.add_argument("framework", choices=["langgraph", "crewai", "adk", "typescript"])
 agent = importlib.import_module(f"examples.travel.on_{parser.parse_args().framework}")
 logging.getLogger("google_adk").setLevel(logging.ERROR)  # it warns that the scripted model counts no tokens
 warnings.filterwarnings("ignore", r"\[EXPERIMENTAL\]")

@@ -14,7 +14,7 @@ import { wrap } from "./patching.js";
 import { settings } from "./settings.js";
 import { CountedTurn, StoredTurn, type Turn } from "./turns.js";
 
-const HANDOVER = "SIDECAR_NODE_CONTEXT";
+const HANDOVER = "IDEMPOTENCY_SIDECAR_CONTEXT";
 const ADDRESS_VARIABLES = ["SIDECAR_URL", "SIDECAR_RUN", "SIDECAR_PROXY_TOKEN"];
 
 type Environment = NodeJS.ProcessEnv;
@@ -83,7 +83,7 @@ export function patchChildren(preload: string | undefined): void {
     });
   }
   const construct = (Worker: typeof workerThreads.Worker, [file, options]: unknown[], target: unknown): object =>
-    startWorker(options ?? {}, preload, (changed) => Reflect.construct(Worker, [file, changed], target as typeof Worker));
+    startWorker(options ?? {}, preload, (changed) => Reflect.construct(Worker, [file, changed], target as typeof Worker) as object);
   workerThreads.Worker = new Proxy(workerThreads.Worker, { construct });
   syncBuiltinESMExports();
 }

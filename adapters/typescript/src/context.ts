@@ -29,7 +29,7 @@ export interface Place extends Position {
   headers(): Record<string, string>;
 }
 
-const storage = new AsyncLocalStorage<Frame>();
+export const storage = new AsyncLocalStorage<Frame>();
 let outermost = new Frame();
 
 export function currentFrame(): Frame {

@@ -39,6 +39,8 @@ export class Frame {
   /** It is set inside a model's tool call. */
   readonly notes?: Notes;
   readonly repeat?: string;
+  /** Why no write may be sent from here, if a framework hides what the package must know. */
+  readonly unseen?: string;
   readonly inGraph: boolean = false;
   /** Numbers the things that one execution of some code starts. Its retry begins at one again. */
   readonly counts = new Map<string, number>();

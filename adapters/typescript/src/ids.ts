@@ -1,7 +1,7 @@
-// These use the global `crypto`, which Node loads on first use.
+import { randomBytes } from "node:crypto";
 
 export function newId(): string {
-  return Buffer.from(crypto.getRandomValues(new Uint8Array(8))).toString("hex");
+  return randomBytes(8).toString("hex");
 }
 
 let started: string | undefined;

@@ -1,7 +1,11 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
 import { testAgent } from "./agents.mjs";
-import { load, nodeMajor, Stage } from "./stage.mjs";
+import { load, nodeMajor, Stage, unique } from "./stage.mjs";
 
 const stage = await Stage.start();
+const { run, RunIncomplete } = await load("idempotency-sidecar");
 const usage = { inputTokens: { total: 1 }, outputTokens: { total: 1 } };
 
 function scriptedModel(script) {
@@ -44,7 +48,23 @@ for (const name of nodeMajor >= 22 ? ["ai", "ai7"] : ["ai"]) {
   };
   if (name === "ai7") {
     loops["generateText with its own integrations"] = (settings) => generateText({ ...settings, telemetry: { integrations: [{}] } });
-    loops["streamText with its own integrations"] = (settings) => loops.streamText({ ...settings, telemetry: { integrations: [{}] } });
+    test("a call whose telemetry settings hide its tools or its end sends no write, and is not committed", async () => {
+      for (const [loop, telemetry] of [
+        [generateText, { recordInputs: false }],
+        [generateText, { recordOutputs: false }],
+        [loops.streamText, { integrations: [{}] }],
+      ]) {
+        const order = unique();
+        const model = scriptedModel([[{ order }]]);
+        const tools = { refund: tool({ inputSchema: jsonSchema({ type: "object" }), execute: (input) => stage.post(input) }) };
+        await run(order, () => loop({ model, tools, telemetry, prompt: "Refund me.", stopWhen: stepCountIs(2) })).catch((error) => {
+          assert.ok(error instanceof RunIncomplete, error);
+        });
+        assert.match(model.read, /telemetry settings/);
+        assert.equal(stage.sent(order), 0);
+        assert.notEqual((await stage.report(order)).state, "committed");
+      }
+    });
   }
   for (const [loopName, loop] of Object.entries(loops)) {
     const agent = (script, execute, { approval } = {}) => {

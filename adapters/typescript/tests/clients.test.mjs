@@ -169,6 +169,22 @@ test("a refusal is thrown as its class from each client's response, and repeat()
   assert.equal(stage.count(word), 2);
 });
 
+test("a request whose body was written before the sidecar was asked arrives whole, with the caller's own step", async () => {
+  const word = unique();
+  await run(word, async () => {
+    for (const headers of [{}, { Expect: "100-continue" }]) {
+      await sleep(1100); // the list of upstreams is asked for again
+      const request = https.request(charges, { method: "POST", headers });
+      if (!request.headersSent) {
+        request.setHeader("Sidecar-Step", "own");
+      }
+      request.write(Buffer.from(`${word} é`));
+      await text((await once(request.end("!"), "response"))[0]);
+    }
+  });
+  assert.equal(stage.count(`${word} é!`), 2);
+});
+
 test("a mistaken option is refused", async () => {
   await assert.rejects(run("a", () => 1, { abort_on: Failure }), /no option "abort_on"/);
   await assert.rejects(run("", () => 1), /1 to 255/);

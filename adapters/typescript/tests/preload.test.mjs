@@ -59,8 +59,7 @@ describe("a preloaded program", { concurrency: 2 }, () => {
   });
 
   test("that makes no call needs no sidecar, and says nothing", async () => {
-    await stage.execute("npm", ["--version"]).then(async (plain) => {
-      assert.deepEqual(await stage.execute("npm", ["--version"], { ...preloaded, SIDECAR_URL: "not a URL" }), { ...plain, status: 0 });
-    });
+    const plain = await stage.execute("npm", ["--version"]);
+    assert.deepEqual(await stage.execute("npm", ["--version"], { ...preloaded, SIDECAR_URL: "not a URL" }), { ...plain, status: 0 });
   });
 });

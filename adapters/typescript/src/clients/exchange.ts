@@ -7,8 +7,7 @@ import { addressOf, isRead, parseUrl, serverAt, type Address } from "../address.
 import { currentFrame, givenRun, headersOf, positionOf, record, type Position } from "../context.js";
 import { SidecarDown, SidecarError, Unguarded } from "../errors.js";
 import type { Frame } from "../frames.js";
-import { checkGraphIsWatched } from "../frameworks/langchain.js";
-import { checkVersions } from "../frameworks/versions.js";
+import { checkFrameworks } from "../frameworks/check.js";
 import { processId } from "../ids.js";
 import { headerOf, parseRefusal } from "../refusals.js";
 import { Route } from "../routes.js";
@@ -106,8 +105,7 @@ function exchangeFor(request: Outgoing, frame: Frame): Exchange | undefined {
     return undefined;
   }
   if (!isRead(request.method)) {
-    checkVersions();
-    checkGraphIsWatched(frame);
+    checkFrameworks(frame);
   }
   return new Exchange(request, frame, new Route(sidecar, request.origin, !own));
 }

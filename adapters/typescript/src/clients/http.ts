@@ -92,16 +92,18 @@ function send(request: Request, exchange: Exchange): void {
 }
 
 /** Adds the headers, and takes out what was meant for the client's own proxy. */
-function rewriteHead(request: Request, { headers, request: { path } }: Exchange): void {
+function rewriteHead(request: Request, exchange: Exchange): void {
+  const { path } = exchange.request;
   const head = request._header;
+  const headers = Object.entries(exchange.headers).filter(([name]) => !request.hasHeader(name)); // the caller may have set one since
   if (!head) {
     request.path = path;
     request.removeHeader("Proxy-Authorization");
-    Object.entries(headers).forEach(([name, value]) => request.setHeader(name, value));
+    headers.forEach(([name, value]) => request.setHeader(name, value));
     return;
   }
   const kept = head.split("\r\n").slice(1).filter((line) => !/^proxy-authorization:/i.test(line));
-  const added = Object.entries(headers).map(([name, value]) => `${name}: ${value}`);
+  const added = headers.map(([name, value]) => `${name}: ${value}`);
   request._header = [`${request.method} ${path} HTTP/1.1`, ...added, ...kept].join("\r\n");
   const [queued] = request.outputData;
   if (queued) {

@@ -7,8 +7,7 @@ import { StringDecoder } from "node:string_decoder";
 import { currentFrame, positionOf, record, type Position } from "../context.js";
 import { OutcomeUnknown, PossibleDuplicate } from "../errors.js";
 import type { Frame } from "../frames.js";
-import { checkGraphIsWatched } from "../frameworks/langchain.js";
-import { checkVersions } from "../frameworks/versions.js";
+import { checkFrameworks } from "../frameworks/check.js";
 import { newId } from "../ids.js";
 import { field, isObject, parseJson, textField } from "../json.js";
 import { wrap } from "../patching.js";
@@ -95,8 +94,7 @@ export function watchStdio({ stdin, stdout }: ChildProcess): void {
       return write(line, ...others);
     }
     const frame = currentFrame();
-    checkVersions();
-    checkGraphIsWatched(frame);
+    checkFrameworks(frame);
     const own: Position = fieldsOf(params._meta);
     const position = positionOf(frame, own);
     const meta = Object.entries(position).map(([name, value]): [string, unknown] => [PREFIX + name, value]);

@@ -1,18 +1,23 @@
 // The Vercel AI SDK's scopes, attempts and pauses. One call of generateText or streamText has one scope for all its tools.
 // It reports to its global telemetry integrations, and from version 7 also to a diagnostics channel.
 
-import { subscribe } from "node:diagnostics_channel";
+import { channel, subscribe } from "node:diagnostics_channel";
 
-import { invocation } from "../context.js";
+import { currentFrame, invocation, storage } from "../context.js";
 import type { Frame } from "../frames.js";
 import { field, isObject, textField, type Fields } from "../json.js";
 import type { Turn } from "../turns.js";
 import { announceToolCalls, hookTool } from "./ai-tools.js";
 
 const INTEGRATIONS = "AI_SDK_TELEMETRY_INTEGRATIONS";
+const UNSEEN =
+  "The telemetry settings of this call of the package `ai` hide its tools or its end, so a tool's call was not sent. " +
+  "Leave recordInputs and recordOutputs on, and give streamText its integrations with registerTelemetry().";
 
 /** One call of generateText or streamText that has tools. */
 class Generation {
+  /** Whether the SDK will say how it ended. The channel does not say that of a stream. */
+  isReported: boolean;
   readonly #frame: Frame;
   readonly #turn: Turn | undefined;
   /** A later call with the same tools takes the place of one that failed. */
@@ -26,6 +31,7 @@ class Generation {
     this.#turn = turn;
     this.#key = `ai ${JSON.stringify(Object.keys(tools))}`;
     this.#isStream = event.operationId === "ai.streamText";
+    this.isReported = !this.#isStream;
     Object.keys(tools).forEach((name) => hookTool(tools, name));
     const answered = partsOf([event.messages, event.prompt].flat(), "tool-approval-response");
     for (const block of frame.blocks) {
@@ -43,7 +49,7 @@ class Generation {
   }
 
   toolCalled(event: Fields): void {
-    announceToolCalls(event.messages, this.#frame);
+    announceToolCalls(event.messages, this.#frame.with({ unseen: currentFrame().unseen }));
   }
 
   /** A stream that has failed ends too, with a step that it never finished. */
@@ -111,6 +117,10 @@ function integration(): Fields {
   return {
     onStart: (event: Fields): void => {
       own = event.callId ? undefined : begin(event);
+      const generation = generationOf(event);
+      if (generation) {
+        generation.isReported = true;
+      }
     },
     onStepStart: (event: Fields) => generationOf(event)?.stepStarted(),
     onToolCallStart: (event: Fields) => generationOf(event)?.toolCalled(event),
@@ -141,6 +151,11 @@ export function watchAiSdk(): void {
       calls.get(event.callId)?.toolCalled(event);
     }
   });
+  channel("tracing:ai:telemetry:start").bindStore(storage, (message): Frame => {
+    const { type, event } = message as Span;
+    const isHidden = event.recordInputs === false || event.recordOutputs === false || calls.get(event.callId)?.isReported === false;
+    return type === "executeTool" && isHidden ? currentFrame().with({ unseen: UNSEEN }) : currentFrame();
+  });
   subscribe("tracing:ai:telemetry:asyncEnd", (message) => {
     const { type, event, result, error } = message as Span;
     if (type === "generateText" && error !== undefined) {
@@ -150,6 +165,8 @@ export function watchAiSdk(): void {
       if (result) {
         generation?.ended(result);
       }
+    } else if (type === "streamText" && !calls.get(event.callId)?.isReported) {
+      finish(event);
     }
   });
 }

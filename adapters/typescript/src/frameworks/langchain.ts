@@ -16,6 +16,9 @@ import { checkVersion } from "./versions.js";
 const STORAGE = Symbol.for("ls:tracing_async_local_storage");
 const CONFIG = Symbol.for("lc:child_config");
 const MODULE = /^(.*[/\\]@langchain[/\\](core|langgraph))[/\\]dist[/\\].*\.(c?js)$/;
+const UNSEEN =
+  "The package cannot see this graph of @langchain/langgraph, so its call was not sent. " +
+  "Call install() before the graph starts, and keep the @langchain packages out of the program's bundle.";
 
 type Storage = AsyncLocalStorage<{ extra?: Record<symbol, unknown> } | undefined>;
 
@@ -35,15 +38,10 @@ export function watchLangChain(): void {
   Object.defineProperty(globalThis, STORAGE, { configurable: true, get: () => storage, set });
 }
 
-/** Refuses a write from a graph that has got past the hooks. Its scope would be wrong, and its pause would be missed. */
-export function checkGraphIsWatched(frame: Frame): void {
+/** Says what to do if the running code is a node of a graph that has got past the hooks. */
+export function unseenGraph(frame: Frame): string | undefined {
   const config = frame.inGraph ? undefined : storage?.getStore()?.extra?.[CONFIG];
-  if (field(field(config, "metadata"), "langgraph_node")) {
-    throw new SidecarError(
-      "idempotency-sidecar cannot see this graph of @langchain/langgraph, so its call was not sent. " +
-        "Call install() before the graph starts, and keep the @langchain packages out of the program's bundle.",
-    );
-  }
+  return field(field(config, "metadata"), "langgraph_node") ? UNSEEN : undefined;
 }
 
 function watch(watched: Storage): void {
