@@ -43,6 +43,7 @@ class Frame:
     response: str | None = None  # the attempt of the model response whose tool calls are being dispatched
     notes: Notes | None = None  # set inside a model's tool call
     repeat: str | None = None
+    loop: Hashable = None  # tells an agent that it is a part of a team, a workflow or an agent of its own framework
     counts: Counts = field(default_factory=Counts)
 
     def named(self, name: str) -> "Frame":

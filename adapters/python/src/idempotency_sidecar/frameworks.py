@@ -17,6 +17,11 @@ _FRAMEWORKS = {
     "crewai": ("crewai", "crewai", "1.15.44"),
     "google.adk.runners": ("adk", "google-adk", "2.17.1"),
     "agents.run": ("openai_agents", "openai-agents", "0.28.0"),
+    "autogen_agentchat": ("autogen", "autogen-agentchat", "0.7.5"),
+    "ag2": ("ag2", "ag2", "1.2.1"),
+    "agent_framework": ("agent_framework", "agent-framework-core", "1.26.0"),
+    "pydantic_ai": ("pydantic_ai", "pydantic-ai-slim", "2.85.0"),
+    "temporalio.worker": ("temporal", "temporalio", "1.38.0"),
 }
 
 

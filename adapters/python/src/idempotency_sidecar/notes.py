@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .errors import ApprovalPending, OutcomeUnknown, PossibleDuplicate
 from .writes import Answer
@@ -109,6 +109,13 @@ class Notes:
         if isinstance(value, list):
             return f'{{"result": {result}, {member}}}'
         return f"{result}\n\n{FIELD}: {note}"
+
+    def added_to_value(self, result: dict[Any, Any] | list[Any]) -> dict[Any, Any] | list[Any]:
+        """Does the same for a result that the framework has yet to encode."""
+        note = self.text(result)
+        if not note:
+            return result
+        return {**result, FIELD: note} if isinstance(result, dict) else {"result": result, FIELD: note}
 
     def paragraph(self, result: object) -> str:
         """Returns the note as a content block's text, or nothing."""

@@ -29,7 +29,7 @@ _log = logging.getLogger(__package__)
 _MAX_ID_LENGTH = 255
 
 # Exception classes, by name so that no framework is imported. LangGraph's pauses all derive from the first.
-_FRAMEWORK_PAUSES = {"GraphBubbleUp", "NodeCancelledError", "HumanFeedbackPending"}
+_FRAMEWORK_PAUSES = {"GraphBubbleUp", "NodeCancelledError", "HumanFeedbackPending", "RunCancelled"}
 _NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown)
 
 _Exceptions = type[BaseException] | tuple[type[BaseException], ...]

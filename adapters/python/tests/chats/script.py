@@ -1,3 +1,4 @@
+import inspect
 import uuid
 from typing import NamedTuple
 
@@ -19,10 +20,20 @@ class Chat:
 
         A response is a tool's name and arguments, a list of those, or a function to run in the model's place.
         """
-        self._script, self.read = list(responses), []
+        self.expect(*responses)
         self.submit()
         assert not self._script, "the agent stopped before its model did"
         return self.read
+
+    def expect(self, *responses):
+        """Sets the script, for a test that runs the agent itself."""
+        self._script, self.read = list(responses), []
+
+    async def arespond(self, results):
+        """Also awaits an async function that is next in the script."""
+        while self._script and inspect.iscoroutinefunction(self._script[0]):
+            await self._script.pop(0)()
+        return self.respond(results)
 
     def respond(self, results):
         """Returns the model's next tool calls. None are left for its final answer."""
