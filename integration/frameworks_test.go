@@ -46,7 +46,7 @@ func withFrameworks(t *testing.T, environment string, env []string, args ...stri
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests"
-	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*"))
+	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*", "--ignore", tests+"/test_loops.py", "--ignore", tests+"/test_temporal.py"))
 }
 
 // CrewAI has an environment of its own. The chat tests use the frameworks that they find.
@@ -54,6 +54,13 @@ func TestPythonPackageWithCrewAI(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests/"
 	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
+}
+
+// AutoGen needs an older protobuf. AG2, Agent Framework and Pydantic AI share its environment.
+func TestPythonPackageWithAutoGen(t *testing.T) {
+	t.Parallel()
+	const tests = "adapters/python/tests/"
+	t.Log(withFrameworks(t, "autogen", nil, "-m", "pytest", "-q", tests+"test_loops.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
 }
 
 // The examples print what their services counted.

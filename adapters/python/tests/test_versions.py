@@ -16,6 +16,11 @@ MODULES = {
     "crewai": "crewai",
     "google-adk": "google.adk.runners",
     "openai-agents": "agents.run",
+    "autogen-agentchat": "autogen_agentchat",
+    "ag2": "ag2",
+    "agent-framework-core": "agent_framework",
+    "pydantic-ai-slim": "pydantic_ai",
+    "temporalio": "temporalio.worker",
 }
 
 
@@ -42,9 +47,17 @@ def stderr_of(program: str, *folders: Path) -> str:
 @pytest.mark.parametrize("program", ["install(); import {}", "import {}; install()"])
 def test_an_old_framework_is_refused_by_name(tmp_path: Path, name: str, program: str) -> None:
     write_module(tmp_path, MODULES[name])
-    write_metadata(tmp_path, name, "0.9.1")
-    want = f"SidecarError: {name} 0.9.1 is not supported. Upgrade it to {MINIMUM[name]} or later.\n"
+    write_metadata(tmp_path, name, "0.4.1")
+    want = f"SidecarError: {name} 0.4.1 is not supported. Upgrade it to {MINIMUM[name]} or later.\n"
     assert stderr_of(program.format(MODULES[name]), tmp_path).endswith(want)
+
+
+@pytest.mark.parametrize("name", [name for name in MODULES if name != "openai-agents"])
+def test_a_version_whose_hooks_have_moved_is_refused_by_name(tmp_path: Path, name: str) -> None:
+    write_module(tmp_path, MODULES[name])
+    write_metadata(tmp_path, name, "99.0.0")
+    last_line = stderr_of(f"install(); import {MODULES[name]}", tmp_path).splitlines()[-1]
+    assert f"SidecarError: {name} 99.0.0 is not supported, because a part of it" in last_line
 
 
 @pytest.mark.parametrize("version", [MINIMUM["openai-agents"], "0.100.0", "10.0.0rc1"])

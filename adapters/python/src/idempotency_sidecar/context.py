@@ -15,7 +15,7 @@ from urllib.parse import quote, unquote
 
 from .frames import Frame
 from .notes import Notes
-from .turns import StoredTurn, Turn
+from .turns import GivenTurn, StoredTurn, Turn
 from .writes import Answer, Writes
 
 _MAX_STEP_LENGTH = 1024
@@ -79,13 +79,14 @@ def place_beside(own: Collection[str], own_run: str | None = None) -> Place:
     thread, parts = _in_langgraph()
     tool, here = tool_call.get(), frame.get()
     run = given_run() or thread or (tool.run if tool else None) or here.run
-    path = _join(*parts, tool.step if tool else None, *_names.get())
+    in_turn = not blocks.get() and own_run in (None, run)
+    activity = here.turn.label() if isinstance(here.turn, GivenTurn) and in_turn else None
+    path = _join(activity, *parts, tool.step if tool else None, *_names.get())
     scope = None
     if here.invocation and "step" not in own:
-        in_turn = not blocks.get() and own_run in (None, run)
         scope = _join(f"turn {here.turn.label()}" if here.turn and in_turn else None, *here.scope) or (path and "/")
     invocation = here.invocation if here.notes and "attempt" not in own else None
-    is_chat = isinstance(here.turn, StoredTurn) and not given_run() and (own_run or run) == here.turn.run
+    is_chat = isinstance(here.turn, StoredTurn | GivenTurn) and not given_run() and (own_run or run) == here.turn.run
     turn = here.turn.label() if here.turn and is_chat else None
     return Place(run, path, None if scope == path else scope, here.attempt, invocation, here.repeat, turn)
 

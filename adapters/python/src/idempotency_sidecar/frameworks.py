@@ -37,10 +37,18 @@ def _hook(module: str) -> None:
     adapter, name, minimum = _FRAMEWORKS[module]
     # Look only where the module came from, because a program can have a package of its own with the same name.
     file = getattr(sys.modules[module], "__file__", None) or ""
+    installed = f"This version of {name}"
     for found in metadata.distributions(name=name, path=[str(folder) for folder in Path(file).parents]):
+        installed = f"{name} {found.version}"
         if _version_numbers(found.version) < _version_numbers(minimum):
-            raise SidecarError(f"{name} {found.version} is not supported. Upgrade it to {minimum} or later.")
-    importlib.import_module(f"{__package__}.{adapter}").hook()
+            raise SidecarError(f"{installed} is not supported. Upgrade it to {minimum} or later.")
+    try:
+        importlib.import_module(f"{__package__}.{adapter}").hook()
+    except (AttributeError, ImportError) as moved:
+        raise SidecarError(
+            f"{installed} is not supported, because a part of it that this package hooks has moved: {moved}. "
+            f"Use {name} {minimum}, or upgrade idempotency-sidecar."
+        ) from moved
 
 
 def _version_numbers(version: str) -> list[int]:

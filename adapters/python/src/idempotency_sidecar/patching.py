@@ -10,6 +10,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# Each says whether this thread is importing a sandbox's own copy of a module, which makes no calls.
+sandboxes: list[Callable[[], object]] = []
+
 
 def wrap_method(cls: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a method with `wrapper`, which is given the bound original, the instance, and the call's arguments."""
@@ -43,7 +46,7 @@ class _Watcher(MetaPathFinder):
         self._name, self._then, self._searching = name, then, False
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name != self._name or self._searching:
+        if name != self._name or self._searching or any(is_inside() for is_inside in sandboxes):
             return None
         self._searching = True
         try:

@@ -63,6 +63,19 @@ class Turn:
         self.end()
 
 
+class GivenTurn(Turn):
+    """A turn that a workflow engine names, and tries again under that name. No agent in it ends it."""
+
+    def __init__(self, run: str, label: str) -> None:
+        self.run, self._label = run, label
+
+    def bookmark(self) -> None:
+        return None
+
+    def resume(self, bookmark: str | None) -> None:
+        pass
+
+
 class StoredTurn(Turn):
     """A turn of a run that only a framework named. The sidecar counts these, since such a run outlives any process."""
 
