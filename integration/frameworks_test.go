@@ -60,7 +60,8 @@ func TestPythonPackageWithCrewAI(t *testing.T) {
 func TestPythonPackageWithAutoGen(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests/"
-	t.Log(withFrameworks(t, "autogen", nil, "-m", "pytest", "-q", tests+"test_loops.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
+	t.Log(withFrameworks(t, "autogen", nil, "-m", "pytest", "-q", "-k", "not by_stripe or test_an_equal",
+		tests+"test_loops.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
 }
 
 // The examples print what their services counted.

@@ -1,4 +1,4 @@
-"""An ordinary Temporal worker, in one file with its workflow. Its arguments are the server's address and a task queue."""
+"""An ordinary Temporal worker, in one file with its workflow. It takes the server's address and a task queue."""
 
 import asyncio
 import importlib

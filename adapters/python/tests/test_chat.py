@@ -40,8 +40,8 @@ def test_an_equal_and_a_reworded_call_are_stopped_and_another_amount_is_sent(ban
     with run("job") if named else nullcontext():
         read = chat(name, pay).turn(refunding(), refunding(), refunding(note=REWORDED), refunding(30))
     assert list(map(int, bank.values("amount"))) == [5, 30]
-    # CrewAI shows the model Stripe's exception. Outside a run, that has all that a note would say.
-    noted = named or pay is by_requests or "crewai" not in name
+    # These frameworks show the model Stripe's exception. Outside a run, that has all that a note would say.
+    noted = named or pay is by_requests or not name.startswith(("on_crewai", "on_autogen", "on_ag2"))
     assert ["sidecar_note" in result for result in read] == [False, noted, noted, False]
     assert "already" in read[1]
     assert "possible-duplicate" in read[2]

@@ -122,12 +122,12 @@ async def pydantic_ai_approval(streamed=False):
     chat.expect(ON, OFF, UNLOCKING)
     if streamed:
         async with chat.agent.run_stream("Please.") as result:
-            requests = await result.get_output()
+            requests, saved = await result.get_output(), result.all_messages_json()
     else:
         result = await chat.agent.run("Please.")
-        requests = result.output
+        requests, saved = result.output, result.all_messages_json()
     yield
-    history = ModelMessagesTypeAdapter.validate_json(result.all_messages_json())
+    history = ModelMessagesTypeAdapter.validate_json(saved)
     await chat.agent.run(message_history=history, deferred_tool_results=requests.build_results(approve_all=True))
     yield
 
@@ -188,9 +188,8 @@ async def ag2_client_tool():
     reply = await chat.agent.ask("Please.")
     [call] = reply.response.tool_calls.calls
     yield
-    await chat.agent.resume(
-        *await reply.history.get_events(), ToolResultsEvent([ToolResultEvent.from_call(call, "Yes.")])
-    )
+    history = [type(event).from_dict(event.to_dict()) for event in await reply.history.get_events()]
+    await chat.agent.resume(*history, ToolResultsEvent([ToolResultEvent.from_call(call, "Yes.")]))
     yield
 
 
@@ -230,6 +229,17 @@ def test_a_pause_that_is_answered_in_its_block_commits(bank, pausing):
 
     asyncio.run(main())
     assert (bank.state("job"), bank.values("on")) == ("committed", [True, False, True])
+
+
+def test_a_pause_inside_another_agents_stream_leaves_the_run_open(bank):
+    async def main():
+        async with chats.load("on_pydantic_ai.Agent")().agent.run_stream("Please.") as stream:
+            await stream.get_output()
+            await anext(pydantic_ai_approval())
+
+    with run("job"):
+        asyncio.run(main())
+    assert (bank.state("job"), bank.values("on")) == ("open", [True, False])
 
 
 def test_pydantic_ais_own_cancellation_leaves_the_run_open(shop):

@@ -27,12 +27,15 @@ async def _turn_scope(scope: Any, agent: Any, /, event: Any, *, context: Any, **
 
 
 async def _drive(drive: Any, agent: Any, trigger: Any, stream: Any) -> Any:
-    from ag2.events import ToolResultsEvent
+    from ag2.events import ModelRequest, ToolResultsEvent
     from ag2.events.alert import HaltEvent
 
     invocation, halts = Invocation("AG2", agent.name), []
-    if isinstance(trigger, ToolResultsEvent):
-        invocation.resume(result.parent_id for result in trigger.results)
+    answered = [result.parent_id for result in trigger.results] if isinstance(trigger, ToolResultsEvent) else []
+    # A history has no room for a bookmark. The time of the user's request names the invocation across a pause.
+    events = [*await stream.history.get_events()] if answered else [trigger]
+    request = next((event for event in reversed(events) if type(event) is ModelRequest), trigger)
+    invocation.resume(answered, {"invocation": f"request-{request.created_at}", "turn": None})
 
     async def halted(event: HaltEvent) -> None:
         halts.append(event)

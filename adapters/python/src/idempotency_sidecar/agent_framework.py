@@ -1,11 +1,12 @@
 """Microsoft Agent Framework. A call of an agent or a workflow has one scope. A request for input keeps the run open."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from . import context
-from .invocations import BOOKMARK, Invocation, calling_tool
+from .invocations import BOOKMARK, Invocation, bookmark_of, calling_tool
 from .notes import Notes
 from .patching import wrap_function, wrap_method
 
@@ -26,7 +27,7 @@ def hook() -> None:
 def _run_agent(run: Any, agent: Any, /, messages: Any = None, **kwargs: Any) -> Any:
     from agent_framework import normalize_messages
 
-    invocation, session = Invocation(_NAME, agent.name), kwargs.get("session")
+    invocation, session = Invocation(_NAME, agent.name or agent.id), kwargs.get("session")
     saved = session.state if session and not invocation.is_inner else {}
     background = f"the background response of {agent.id}"
     answered = [background] if (kwargs.get("options") or {}).get("continuation_token") else []
@@ -36,7 +37,7 @@ def _run_agent(run: Any, agent: Any, /, messages: Any = None, **kwargs: Any) -> 
 
     def end(response: Any) -> None:
         if response is not None and (response.user_input_requests or response.continuation_token):
-            saved[BOOKMARK] = invocation.bookmark()
+            saved[BOOKMARK] = bookmark_of(invocation.frame)
             requests = [_call_id(request) for request in response.user_input_requests]
             invocation.pause(requests or [background], "an agent waits for approval, input or a background response")
         else:
@@ -57,7 +58,8 @@ def _call_id(content: Any) -> str:
 def _run_workflow(run: Any, workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
     from agent_framework import WorkflowRunState
 
-    invocation, name = Invocation(_NAME, workflow.name), str(workflow.name)
+    name = workflow.graph_signature_hash  # unlike its name and its id, this is the same when it is built again
+    invocation = Invocation(_NAME, name)
     if responses := kwargs.get("responses"):
         invocation.resume([name, *(f"{name}/{id}" for id in responses)], getattr(workflow, BOOKMARK, None))
 
@@ -66,7 +68,7 @@ def _run_workflow(run: Any, workflow: Any, /, *args: Any, **kwargs: Any) -> Any:
         if state == WorkflowRunState.IDLE:
             invocation.succeed()
         elif state == WorkflowRunState.IDLE_WITH_PENDING_REQUESTS:
-            setattr(workflow, BOOKMARK, invocation.bookmark())
+            setattr(workflow, BOOKMARK, bookmark_of(invocation.frame))
             # The name stands for the requests that an earlier call made, which this result does not list.
             requests = [name, *(f"{name}/{event.request_id}" for event in result.get_request_info_events())]
             invocation.pause(requests, "a workflow waits for a response")
@@ -83,7 +85,8 @@ def _follow(invocation: Invocation, start: Callable[[], Any], end: Callable[[Any
     with invocation.running():
         work = start()
     if isinstance(work, ResponseStream):
-        return work.with_pull_context_manager(invocation.running).with_result_hook(end)
+        reading = _Reading(invocation, end)
+        return work.with_pull_context_manager(reading.pull).with_result_hook(reading.finalize)
 
     async def wait() -> Any:
         with invocation.running():
@@ -92,6 +95,26 @@ def _follow(invocation: Invocation, start: Callable[[], Any], end: Callable[[Any
         return result
 
     return wait()
+
+
+class _Reading:
+    """A stream that was closed early or has failed can still be given a final result, which says nothing."""
+
+    def __init__(self, invocation: Invocation, end: Callable[[Any], None]) -> None:
+        self._invocation, self._end, self._is_read = invocation, end, False
+
+    @contextmanager
+    def pull(self) -> Iterator[None]:
+        try:
+            with self._invocation.running():
+                yield
+        except StopAsyncIteration:
+            self._is_read = True
+            raise
+
+    def finalize(self, result: Any) -> None:
+        if self._is_read:
+            self._end(result)
 
 
 async def _execute_calls(execute: Any, /, **kwargs: Any) -> Any:

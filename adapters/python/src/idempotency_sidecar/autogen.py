@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from . import context, streams
-from .invocations import BOOKMARK, Invocation, calling_tool, response_id
+from .invocations import BOOKMARK, Invocation, bookmark_of, calling_tool, response_id
 from .patching import wrap_function, wrap_method
 
 # The attribute that gives a team's member the run of its team's caller.
@@ -43,14 +43,17 @@ async def _read(runner: Any, stream: Any) -> AsyncGenerator[Any, None]:
     members = getattr(runner, "_participants", ())
     for member in members:
         setattr(member, _CALLER, (context.blocks.get(), invocation.frame))
-    with invocation.watching():
-        async with aclosing(streams.within(invocation.frame, stream)) as items:
-            async for item in items:
-                if isinstance(item, Response):  # it is usual to stop reading at the result
-                    _end(invocation, runner, item.chat_message, None)
-                elif isinstance(item, TaskResult):
-                    _end(invocation, runner, item.messages[-1] if item.messages else None, item.stop_reason)
-                yield item
+    async with aclosing(streams.within(invocation.frame, stream)) as items:
+        while True:
+            with invocation.watching():
+                item = await anext(items, None)
+            if item is None:
+                return
+            if isinstance(item, Response):  # it is usual to stop reading at the result
+                _end(invocation, runner, item.chat_message, None)
+            elif isinstance(item, TaskResult):
+                _end(invocation, runner, item.messages[-1] if item.messages else None, item.stop_reason)
+            yield item
 
 
 def _end(invocation: Invocation, runner: Any, last: Any, stop_reason: str | None) -> None:
@@ -58,7 +61,7 @@ def _end(invocation: Invocation, runner: Any, last: Any, stop_reason: str | None
 
     members = [member.name for member in getattr(runner, "_participants", ())]
     if isinstance(last, HandoffMessage) and last.target not in members and not invocation.is_inner:
-        setattr(runner, BOOKMARK, invocation.bookmark())
+        setattr(runner, BOOKMARK, bookmark_of(invocation.frame))
         invocation.pause([str(invocation.frame.invocation)], f"an agent has handed off to {last.target!r}")
     elif any(reason in (stop_reason or "") for reason in _CUT_SHORT):
         invocation.stop(f"was cut short ({stop_reason})")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from . import context, streams
-from .frames import new_id
+from .frames import Frame, new_id
 from .notes import Notes
 from .turns import Turn
 
@@ -42,22 +42,16 @@ class Invocation:
             return
         for request in answered:
             context.remove_blocker((self._framework, request))
-        if bookmark:
+        if bookmark and not self.frame.notes:  # an agent in a tool continues that model's invocation
             self.frame = replace(self.frame, invocation=bookmark["invocation"])
             if self._turn:
                 self._turn.resume(bookmark["turn"])
 
-    def bookmark(self) -> dict[str, str | None]:
-        return {"invocation": self.frame.invocation, "turn": self._turn.bookmark() if self._turn else None}
-
-    def begin(self) -> None:
-        if self._program_sees_end and not self._has_ended:
-            context.add_blocker(self, lambda: None if self._has_ended else streams.UNREAD)
-
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Sees a failure or a cancellation. What to make of a failure is up to the program, which gets the error."""
-        self.begin()
+        if self._program_sees_end and not self._has_ended:
+            context.add_blocker(self, lambda: None if self._has_ended else streams.UNREAD)
         try:
             yield
         except asyncio.CancelledError:
@@ -92,6 +86,10 @@ class Invocation:
     def _end(self) -> None:
         self._has_ended = True
         context.remove_blocker(self)
+
+
+def bookmark_of(frame: Frame) -> dict[str, str | None]:
+    return {"invocation": frame.invocation, "turn": frame.turn.bookmark() if frame.turn else None}
 
 
 def response_id(shared: object) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any
 
 from . import context
-from .invocations import BOOKMARK, Invocation, calling_tool, response_id
+from .frames import Frame
+from .invocations import BOOKMARK, Invocation, bookmark_of, calling_tool, response_id
 from .notes import Notes, failure
 from .patching import wrap_method
 
@@ -18,6 +20,7 @@ def hook() -> None:
 
     wrap_method(_PreparedAgentRun, "open", _open)
     wrap_method(_ToolCallProcessor, "_call_tool", _call_tool)
+    wrap_method(_ToolCallProcessor, "_present_requests", _present_requests)
     wrap_method(ToolManager, "_raw_execute", _execute)
 
 
@@ -28,8 +31,10 @@ async def _open(open_run: Any, prepared: Any) -> AsyncIterator[Any]:
     from pydantic_ai.output import PendingModelResponse
 
     invocation = Invocation("Pydantic AI", prepared.agent_name)
-    last = _last_response(prepared.state.message_history)
-    if last and (bookmark := (last.metadata or {}).get(BOOKMARK)):
+    # The program's own code runs inside `iter` and `run_stream`, and an agent that it calls there ends by itself.
+    invocation.frame = replace(invocation.frame, loop=None)
+    request = _paused_request(prepared.state.message_history)
+    if request and (bookmark := (request.metadata or {}).get(BOOKMARK)):
         invocation.resume([bookmark["invocation"]], bookmark)
     try:
         with invocation.running():
@@ -44,14 +49,35 @@ async def _open(open_run: Any, prepared: Any) -> AsyncIterator[Any]:
     if not isinstance(result.output, DeferredToolRequests | PendingModelResponse):
         invocation.succeed()
         return
-    last = _last_response(result.all_messages())
-    if last and not invocation.is_inner:
-        last.metadata = {**(last.metadata or {}), BOOKMARK: invocation.bookmark()}
+    _mark(_paused_request(result.all_messages()), invocation.frame)
     invocation.pause([str(invocation.frame.invocation)], "an agent waits for approval or for a deferred result")
 
 
-def _last_response(messages: list[Any]) -> Any:
-    return next((message for message in reversed(messages) if message.kind == "response"), None)
+async def _present_requests(present: Any, processor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The reader of a stream can save the messages before it leaves the run."""
+    messages = processor.ctx.state.message_history  # a response that is being streamed is not among them
+    _mark(_paused_request(messages) or messages[-1], context.frame.get())
+    return await present(*args, **kwargs)
+
+
+def _mark(request: Any, frame: Frame) -> None:
+    """Marks a request, since a stream hands out its own copy of the response."""
+    if request:
+        request.metadata = {**(request.metadata or {}), BOOKMARK: bookmark_of(frame)}
+
+
+def _paused_request(messages: list[Any]) -> Any:
+    """Returns the request that the last response answers, if that response is pending or has a call with no result."""
+    answered: set[str | None] = set()
+    for position in range(len(messages) - 1, 0, -1):
+        message = messages[position]
+        if message.kind == "response":
+            waits = message.state == "suspended" or any(
+                call.tool_call_id not in answered for call in message.tool_calls
+            )
+            return messages[position - 1] if waits else None
+        answered.update(getattr(part, "tool_call_id", None) for part in message.parts)
+    return None
 
 
 async def _call_tool(execute: Any, processor: Any, /, tool_call: Any, **kwargs: Any) -> Any:
