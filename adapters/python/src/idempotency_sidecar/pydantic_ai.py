@@ -20,7 +20,7 @@ def hook() -> None:
 
     wrap_method(_PreparedAgentRun, "open", _open)
     wrap_method(_ToolCallProcessor, "_call_tool", _call_tool)
-    wrap_method(_ToolCallProcessor, "_present_requests", _present_requests)
+    wrap_method(_ToolCallProcessor, "_finalize_deferred", _finalize_deferred)
     wrap_method(ToolManager, "_raw_execute", _execute)
 
 
@@ -53,11 +53,13 @@ async def _open(open_run: Any, prepared: Any) -> AsyncIterator[Any]:
     invocation.pause([str(invocation.frame.invocation)], "an agent waits for approval or for a deferred result")
 
 
-async def _present_requests(present: Any, processor: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """The reader of a stream can save the messages before it leaves the run."""
-    messages = processor.ctx.state.message_history  # a response that is being streamed is not among them
-    _mark(_paused_request(messages) or messages[-1], context.frame.get())
-    return await present(*args, **kwargs)
+def _finalize_deferred(finalize: Any, processor: Any) -> Any:
+    """The reader of a stream can save the messages before it leaves the run. Its response is not yet among these."""
+    from pydantic_ai import DeferredToolRequests
+
+    if processor.final_result and isinstance(processor.final_result.output, DeferredToolRequests):
+        _mark(processor.ctx.state.message_history[-1], context.frame.get())
+    return finalize()
 
 
 def _mark(request: Any, frame: Frame) -> None:
