@@ -3,6 +3,7 @@
 package integration
 
 import (
+	"net/http"
 	"os"
 	"slices"
 	"strings"
@@ -11,7 +12,15 @@ import (
 
 func TestBoto3QueuesARetriedMessageOnce(t *testing.T) {
 	t.Parallel()
-	s := behindVendorNames(t, forwardTo(t, servePython(t, "serve_moto.py")),
+	moto := forwardTo(t, servePython(t, "serve_moto.py"))
+	// The sidecar removes its headers, so a signature that covered one would not verify.
+	signed := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if signature := r.Header.Get("Authorization"); !strings.Contains(signature, "SignedHeaders=") || strings.Contains(signature, "sidecar-") {
+			t.Errorf("the request is signed as %q", signature)
+		}
+		moto.ServeHTTP(w, r)
+	})
+	s := behindVendorNames(t, signed,
 		vendorHost{"sqs", "profile: aws, url: 'https://sqs.eu-west-1.amazonaws.com'"},
 		vendorHost{"sns", "profile: aws, url: 'https://sns.eu-west-1.amazonaws.com'"})
 	s.Env = []string{
@@ -24,4 +33,5 @@ func TestBoto3QueuesARetriedMessageOnce(t *testing.T) {
 	if slices.Sort(end.printed); end.status != 0 || !slices.Equal(end.printed, want) {
 		t.Errorf("the agent ended as %+v, want the queue to hold %q", end, want)
 	}
+	agentPrinted(t, runPython(t, s, "", vendorScript(t, "aws_runs.py")), "run run run step step step")
 }

@@ -126,11 +126,12 @@ func TestTheBundleKeepsEveryRootOfTheSystem(t *testing.T) {
 	}
 }
 
+// With -E, Python ignores PYTHONPATH and is not instrumented.
 func TestDoctorNamesTheCureForAClientWithItsOwnRoots(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.New(t, testbed.NewFront(t, api, clientsHost).Config(clientsHost, clientsRoutes))
-	printed, said, err := clientsRun(t, s, []string{"doctor", "--", python(t), clientsScript(t, "post.py"), "httpx-with-own-roots", clientsCharge})
+	printed, said, err := clientsRun(t, s, []string{"doctor", "--", python(t), "-E", clientsScript(t, "post.py"), "httpx-with-own-roots", clientsCharge})
 	if err == nil || !strings.Contains(said, "CERTIFICATE_VERIFY_FAILED") || !strings.Contains(printed, "FAIL  A client broke off TLS with "+clientsHost) {
 		t.Errorf("got %s (error: %v)\n%s", printed, err, said)
 	}

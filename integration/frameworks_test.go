@@ -15,8 +15,8 @@ import (
 )
 
 const published = `Without the sidecar: 2 published
-Under ` + "`sidecar run`" + `, with install(): 1 published
-Under ` + "`sidecar run`" + `, with no adapter: 1 published
+Under ` + "`sidecar run`" + `: 1 published
+Under ` + "`sidecar run --no-instrument`" + `: 1 published
 `
 
 // inCheckout runs a command at the checkout's root with the built binary on PATH, and gives its standard output.

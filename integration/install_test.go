@@ -47,10 +47,43 @@ func TestGoInstallsFromAGitURLAsTheManualSays(t *testing.T) {
 	_, lines, _ := strings.Cut(string(page), "```sh\nREPOSITORY=")
 	_, lines, _ = strings.Cut(lines, "\n")
 	lines, _, _ = strings.Cut(lines, "```")
-	repository, bin := t.TempDir(), t.TempDir()
-	shell(t, "..", `git init -q -b main "$TO"; git ls-files -z | xargs -0 cp --parents -t "$TO"; cd "$TO"
-git add -A; git -c user.name=test -c user.email=test@example.invalid commit -qm test`, "TO="+repository)
+	repository, bin := gitRepository(t, "."), t.TempDir()
 	says(t, shell(t, bin, lines+"./sidecar version; ./sidecar demo", "REPOSITORY=file://"+repository, "GOBIN="+bin), "sidecar v0.0.0-")
+}
+
+// gitRepository makes a new repository of a part of the checkout.
+func gitRepository(t *testing.T, part string) string {
+	t.Helper()
+	repository := t.TempDir()
+	shell(t, "..", `git init -q -b main "$TO"; git ls-files -z "$PART" | xargs -0 cp --parents -t "$TO"; cd "$TO"
+git add -A; git -c user.name=test -c user.email=test@example.invalid commit -qm test`, "TO="+repository, "PART="+part)
+	return repository
+}
+
+// Under `sidecar serve` the installed package is the only one. The program is the manual's first example, with urllib.
+func TestThePythonPackageInstallsFromAWheelAndFromAGitURL(t *testing.T) {
+	t.Parallel()
+	repository := gitRepository(t, "adapters/python")
+	const example = `import os, urllib.request
+from idempotency_sidecar import run, step
+with run("trip-42"):
+    for night in (0, 1, 1):
+        with step(f"night {night}"):
+            urllib.request.urlopen(os.environ["SIDECAR_URL"] + "/api/charges", b"{}")`
+	for name, install := range map[string]string{
+		"wheel": `pip wheel -q "$REPOSITORY/adapters/python"; pip install -q ./*.whl`,
+		"git":   `pip install -q "git+file://$REPOSITORY#subdirectory=adapters/python"`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			api := testbed.NewUpstream(t, testbed.Created)
+			s := testbed.Start(t, api.Config(clientsRoutes))
+			shell(t, t.TempDir(), `"$PYTHON" -m venv venv; . venv/bin/activate; `+install+`; python -c "$EXAMPLE"`,
+				"PYTHON="+python(t), "REPOSITORY="+repository, "EXAMPLE="+example, "SIDECAR_URL=http://"+s.Listen,
+				"PIP_NO_INDEX=1", "PIP_FIND_LINKS="+installed("wheels"), "PYTHONPATH=")
+			api.Saw(t, "POST /charges", "POST /charges")
+		})
+	}
 }
 
 func TestBashCompletesCommandsAndValues(t *testing.T) {

@@ -5,10 +5,7 @@ package integration
 import (
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -26,7 +23,8 @@ func TestStripeSDK(t *testing.T) {
 	t.Run("AnAbortRefundsAChargeOnce", func(t *testing.T) { l.paysOnce(t, "charge", "1", 1) })
 	t.Run("AnAbortRefundsAPaymentIntentOnce", func(t *testing.T) { l.paysOnce(t, "intent", "1", 1) })
 	t.Run("AChargeThatAnswered500IsFound", l.foundAfter500)
-	t.Run("ItNeedsTheDocumentedLine", l.needsTheLine)
+	t.Run("AnAbortRefundsAnAsyncChargeOnce", func(t *testing.T) { l.paysOnce(t, "async", "1", 1) })
+	t.Run("WithNoInstrumentationItDistrustsTheCA", l.uninstrumented)
 }
 
 func (l localstripe) call(t *testing.T, method, path, form string, into any) {
@@ -111,19 +109,9 @@ func (l localstripe) foundAfter500(t *testing.T) {
 	onePayment(t, end, charges, 1)
 }
 
-func (l localstripe) needsTheLine(t *testing.T) {
-	const line = `stripe.ca_bundle_path = os.environ["SSL_CERT_FILE"]`
-	docs, err := os.ReadFile("../docs/profiles.md")
-	check(t, err)
-	agent, err := os.ReadFile(vendorScript(t, "stripe_agent.py"))
-	check(t, err)
-	if !strings.Contains(string(docs), line) || !strings.Contains(string(agent), line) {
-		t.Fatalf("the docs and the agent must both have %s", line)
-	}
-	without := filepath.Join(t.TempDir(), "agent.py")
-	check(t, os.WriteFile(without, []byte(strings.Replace(string(agent), line, "stripe.max_network_retries = 0", 1)), 0o600))
-	end, charges := l.pay(t, withStripeProfile(t, forwardTo(t, l.url)), without, "charge", "0")
-	if len(charges) != 0 || !strings.Contains(end.messages, "CERTIFICATE_VERIFY_FAILED") {
-		t.Errorf("after %+v there are the charges %+v, want a refused certificate and none", end, charges)
-	}
+// The SDK has its own roots, so the other tests pass only because it is instrumented.
+func (l localstripe) uninstrumented(t *testing.T) {
+	end := runPython(t, withStripeProfile(t, forwardTo(t, l.url)), "--no-instrument", "-c",
+		"import stripe; stripe.max_network_retries = 0; stripe.Charge.create(api_key='sk_test_12345')")
+	says(t, end.messages, "CERTIFICATE_VERIFY_FAILED")
 }

@@ -10,11 +10,6 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
-if "--adapter" in sys.argv:
-    import idempotency_sidecar
-
-    idempotency_sidecar.install()  # from here on, each call names its thread, its turn and its node
-
 model = FakeListChatModel(responses=["Agents retry."])
 first_start = not os.path.exists("checkpoints.db")
 

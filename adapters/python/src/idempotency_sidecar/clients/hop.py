@@ -13,6 +13,7 @@ from ..errors import OutcomeUnknown, PossibleDuplicate, Unguarded
 from ..writes import Answer
 
 READS = ("GET", "HEAD", "OPTIONS")
+_NAME_THEIR_RUN = {"sidecar-run", "mcp-protocol-version"}  # an MCP tool call has its run in its body
 
 # The request that a Hop is sending. Clients are built on each other, and only the outermost may mark a request.
 taken: ContextVar[tuple[str, Address] | None] = ContextVar("sidecar_taken", default=None)
@@ -61,7 +62,8 @@ class Hop:
         self._by_sidecar = self._inspected or bool(proxy and self._sidecar.is_at(control.address_of(proxy)))
         self._notes = context.frame.get().notes if self._inspected and method.upper() not in READS else None
         if self._inspected:
-            if method.upper() not in READS:
+            headers = [(text(name).lower(), value) for name, value in headers]
+            if method.upper() not in READS and _NAME_THEIR_RUN.isdisjoint(name for name, _ in headers):
                 context.check_the_starter()
             here = _place(headers, proxy)
             self.headers = here.headers() | ({} if proxy else control.token_header())
@@ -128,8 +130,7 @@ class Hop:
 
 
 def _place(headers: Iterable[tuple[Any, Any]], proxy: str | None) -> context.Place:
-    named = ((text(name).lower(), value) for name, value in headers)
-    own = {name.removeprefix("sidecar-"): unquote(text(value)) for name, value in named if name.startswith("sidecar-")}
+    own = {name.removeprefix("sidecar-"): unquote(text(value)) for name, value in headers if name.startswith("sidecar-")}
     here = context.place_beside(own, own.get("run"))
     if here.run and not here.attempt and not proxy and context.given_run():
         return replace(here, attempt=turns.process_id())  # `sidecar run` names its launch only in the proxy's address
