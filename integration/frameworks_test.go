@@ -53,7 +53,7 @@ func TestPythonPackage(t *testing.T) {
 func TestPythonPackageWithCrewAI(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests/"
-	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
+	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_mcp.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
 }
 
 // The examples print what their services counted.

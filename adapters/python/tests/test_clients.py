@@ -1,5 +1,6 @@
 """Each client runs in a process of its own, since install() cannot be taken back."""
 
+import http.client
 import json
 import os
 import ssl
@@ -14,6 +15,7 @@ import pytest
 import trustme
 
 from examples.stage import Sidecar
+from idempotency_sidecar import errors
 
 CALLER = Path(__file__).with_name("caller.py")
 CLIENTS = ["requests", "httpx", "httpx-async", "httpx2", "aiohttp", "urllib"]
@@ -133,3 +135,25 @@ with sidecar.run("trip"):
     env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=120)
     assert shop.count() == 1
+
+
+def test_run_patches_no_client_of_a_program_that_chose_attach(shop):
+    program = f"""
+import requests, idempotency_sidecar as sidecar
+session = sidecar.attach(requests.Session())
+with sidecar.run("trip") as trip:
+    session.post("{shop.url}/orders", json={{"item": "attached"}})
+    requests.post("{shop.url}/orders", json={{"item": "other"}})
+    trip.abort()
+"""
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=120)
+    assert [order["item"] for order in shop.services.find("/shop/orders")] == ["other"]
+
+
+def test_a_connection_can_be_used_again_after_a_refused_write(shop):
+    connection = http.client.HTTPConnection(shop.services.url.removeprefix("http://"))
+    with pytest.raises(errors.Unguarded):
+        connection.request("POST", "/shop/orders", "{}")
+    connection.request("GET", "/shop/orders")
+    assert json.load(connection.getresponse()) == {"items": []}

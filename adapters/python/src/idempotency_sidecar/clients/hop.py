@@ -70,7 +70,9 @@ class Hop:
             self._run, self._request = here.run, (method, url)
             self._call = (here.run, here.step, method, url)
 
-    def _is_inspected(self, method: str, target: Address, tunnelled: bool, proxy: str | None, also: Collection[Address]) -> bool:
+    def _is_inspected(
+        self, method: str, target: Address, tunnelled: bool, proxy: str | None, also: Collection[Address]
+    ) -> bool:
         sidecar = self._sidecar
         if proxy and sidecar.is_at(control.address_of(proxy)):
             return not tunnelled or sidecar.intercepts(target)
@@ -96,7 +98,7 @@ class Hop:
             taken.set(outer)
 
     def wait(self) -> bool:
-        """Follows a failure to connect. It waits for the sidecar, and reports whether the request should be sent again."""
+        """Follows a failure to connect. It waits for the sidecar, and reports whether to send again."""
         if self._by_sidecar:
             self._sidecar.wait()
         return self._by_sidecar
@@ -130,7 +132,9 @@ class Hop:
 
 
 def _place(headers: Iterable[tuple[Any, Any]], proxy: str | None) -> context.Place:
-    own = {name.removeprefix("sidecar-"): unquote(text(value)) for name, value in headers if name.startswith("sidecar-")}
+    own = {
+        name.removeprefix("sidecar-"): unquote(text(value)) for name, value in headers if name.startswith("sidecar-")
+    }
     here = context.place_beside(own, own.get("run"))
     if here.run and not here.attempt and not proxy and context.given_run():
         return replace(here, attempt=turns.process_id())  # `sidecar run` names its launch only in the proxy's address

@@ -91,7 +91,9 @@ def _replaced(connection: Any, settings: dict[str, Any]) -> Iterator[None]:
         vars(connection).update(before)
 
 
-def _end_headers(also: Collection[Address], end: Callable[..., None], connection: Any, /, *args: Any, **kw: Any) -> None:
+def _end_headers(
+    also: Collection[Address], end: Callable[..., None], connection: Any, /, *args: Any, **kw: Any
+) -> None:
     connection._sidecar_hop = None
     if isinstance(connection, control.connection_class()) or not connection._buffer:
         return end(*args, **kw)

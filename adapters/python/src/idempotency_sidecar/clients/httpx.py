@@ -91,7 +91,7 @@ async def _asend(also: Collection[Address], send: Callable[[Any], Any], transpor
 
 
 def _stand_in(transport: Any, kind: Any, request: Any) -> Any:
-    """Returns the transport that takes another's calls to upstreams. A transport has one proxy and one trust for all."""
+    """Returns the transport that takes another's calls to upstreams. Each has one proxy and one trust."""
     if "_sidecar_stand_in" not in vars(transport):
         sidecar = control.find()
         own = getattr(transport._pool, "_proxy_headers", None)  # then its proxy is the sidecar, and these name a run
