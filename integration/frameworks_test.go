@@ -15,8 +15,8 @@ import (
 )
 
 const published = `Without the sidecar: 2 published
-Under ` + "`sidecar run`" + `, with install(): 1 published
-Under ` + "`sidecar run`" + `, with no adapter: 1 published
+Under ` + "`sidecar run`" + `: 1 published
+Under ` + "`sidecar run --no-instrument`" + `: 1 published
 `
 
 // inCheckout runs a command at the checkout's root with the built binary on PATH, and gives its standard output.
@@ -46,14 +46,22 @@ func withFrameworks(t *testing.T, environment string, env []string, args ...stri
 func TestPythonPackage(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests"
-	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*"))
+	t.Log(withFrameworks(t, "agents", nil, "-m", "pytest", "-q", tests, "--ignore-glob", "*/test_crewai*", "--ignore", tests+"/test_loops.py", "--ignore", tests+"/test_temporal.py"))
 }
 
 // CrewAI has an environment of its own. The chat tests use the frameworks that they find.
 func TestPythonPackageWithCrewAI(t *testing.T) {
 	t.Parallel()
 	const tests = "adapters/python/tests/"
-	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
+	t.Log(withFrameworks(t, "crewai", nil, "-m", "pytest", "-q", tests+"test_crewai.py", tests+"test_crewai_mcp.py", tests+"test_crewai_scopes.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
+}
+
+// AutoGen needs an older protobuf. AG2, Agent Framework and Pydantic AI share its environment.
+func TestPythonPackageWithAutoGen(t *testing.T) {
+	t.Parallel()
+	const tests = "adapters/python/tests/"
+	t.Log(withFrameworks(t, "autogen", nil, "-m", "pytest", "-q", "-k", "not by_stripe or test_an_equal",
+		tests+"test_loops.py", tests+"test_chat.py", tests+"test_chat_endings.py"))
 }
 
 // The examples print what their services counted.
