@@ -24,11 +24,13 @@ func (e *Engine) expire(due []ledger.Item) error {
 	err := e.Ledger.Update(func(tx *ledger.Tx) error {
 		for _, item := range due {
 			effect, err := tx.Effect(item.ID)
-			if err == nil && effect == nil {
+			switch {
+			case err != nil:
+			case effect == nil:
 				err = tx.ExpireTombstone(item.ID)
-			} else if err == nil && effect.Expired(tx.Now) {
+			case effect.Expired(tx.Now):
 				err = tx.DeleteEffect(effect)
-			} else if err == nil && effect.IsRequeued() {
+			case effect.IsRequeued():
 				err = tx.PutEffect(effect)
 			}
 			if err != nil {
