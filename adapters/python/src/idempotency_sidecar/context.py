@@ -95,7 +95,8 @@ class Position:
 
     def portable(self) -> "Position":
         """Leaves out what only this process can use."""
-        return replace(self, frame=replace(self.frame, notes=None), from_starter=None)
+        portable = replace(self, frame=replace(self.frame, notes=None), from_starter=None)
+        return portable.inherited() if self.from_starter and self.from_starter.frame is self.frame else portable
 
     def enter(self) -> None:
         blocks.set(self.blocks)

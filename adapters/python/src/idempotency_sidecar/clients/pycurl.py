@@ -19,7 +19,7 @@ def patch(pycurl: Any, _: object) -> None:
     class Curl(pycurl.Curl):  # type: ignore[misc]
         def __init__(self) -> None:
             super().__init__()
-            vars(self)["_options"] = {}
+            self._options: dict[int | str, Any] = {}
 
         def setopt(self, option: int, value: Any) -> None:
             super().setopt(option, value)
