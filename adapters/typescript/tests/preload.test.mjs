@@ -58,6 +58,19 @@ describe("a preloaded program", { concurrency: 2 }, () => {
     assert.match(stderr, /ai 5\.0\.9 is not supported\. Upgrade it to 6/);
   });
 
+  test("fails before its first write if LangGraph's loop has changed", async () => {
+    const word = unique();
+    const copy = stage.file("moved/node_modules/@langchain/langgraph");
+    const installed = fileURLToPath(new URL("../../../node_modules/", import.meta.url));
+    fs.cpSync(`${installed}@langchain/langgraph`, copy, { recursive: true, filter: (file) => !/\.(map|c?ts|cjs)$/.test(file) });
+    fs.symlinkSync(installed, stage.file("node_modules"));
+    fs.writeFileSync(`${copy}/dist/pregel/index.js`, fs.readFileSync(`${copy}/dist/pregel/index.js`, "utf8").replaceAll("_runLoop", "_moved"));
+    fs.copyFileSync(program("graph.mjs"), stage.file("moved/graph.mjs"));
+    const { status, stderr } = await launch([], stage.file("moved/graph.mjs"), word);
+    assert.deepEqual([status, stage.sent(word)], [1, 0]);
+    assert.match(stderr, /@langchain\/langgraph is not supported: its hooks have moved/);
+  });
+
   test("that makes no call needs no sidecar, and says nothing", async () => {
     const plain = await stage.execute("npm", ["--version"]);
     assert.deepEqual(await stage.execute("npm", ["--version"], { ...preloaded, SIDECAR_URL: "not a URL" }), { ...plain, status: 0 });
