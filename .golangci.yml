@@ -227,6 +227,8 @@ linters:
           list-mode: lax
           deny:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: "this package lies at the bottom"}
+          allow:
+            - github.com/idempotency-sidecar/sidecar/internal/failpoint
         wire:
           files: ["${base-path}/internal/transport/wire/**", "!$test"]
           list-mode: lax

@@ -146,8 +146,7 @@ func (tx *Tx) countUptime(renewed time.Time, recent time.Duration) (count uptime
 		return count, err
 	}
 	clock := tx.ledger.sched
-	if clock.IsBehind(count.at) { // its machine was paused, and it took that for a jump of the database's clock
-		clock.Resume(count.at, count.skew)
+	if clock.CatchUp(count.at, count.skew, recent) {
 		tx.Now = clock.Now()
 	}
 	passed := max(tx.Now.Sub(count.at), 0)

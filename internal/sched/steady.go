@@ -42,17 +42,23 @@ func (s *Steady) Now() time.Time {
 // Skew is how far the wall clock is ahead.
 func (s *Steady) Skew() time.Duration { return s.read().skew }
 
-// read consults Elapsed only when the wall clock has moved far enough to have jumped.
+// since is how far the wall clock has jumped between two readings.
+func (r *reading) since(last *reading) time.Duration {
+	return r.wall.Sub(last.wall) - (r.elapsed - last.elapsed)
+}
+
+// read takes the lock only after a jump, and once a second so that a slow drift never adds up to one.
 func (s *Steady) read() reading {
-	last, wall := s.last.Load(), s.Scheduler.Now()
-	if moved := wall.Sub(last.wall); moved >= 0 && moved < smallestJump {
-		return reading{wall: wall, skew: last.skew}
+	last := s.last.Load()
+	quick := reading{wall: s.Scheduler.Now(), elapsed: s.Elapsed(), skew: last.skew}
+	if quick.elapsed-last.elapsed < time.Second && quick.since(last).Abs() < smallestJump {
+		return quick
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	last = s.last.Load()
 	now := reading{wall: s.Scheduler.Now(), elapsed: s.Elapsed(), skew: last.skew}
-	if jump := now.wall.Sub(last.wall) - (now.elapsed - last.elapsed); jump.Abs() >= smallestJump && !failpoint.On("follow-a-jump-of-the-wall-clock") {
+	if jump := now.since(last); jump.Abs() >= smallestJump && !failpoint.On("follow-a-jump-of-the-wall-clock") {
 		now.skew += jump
 		if now.skew.Abs() < negligibleSkew {
 			now.skew = 0
@@ -73,5 +79,16 @@ func (s *Steady) Resume(reached time.Time, skew time.Duration) {
 	s.last.Store(&now)
 }
 
-// IsBehind reports whether a moment that another process has reached is still to come here.
-func (s *Steady) IsBehind(reached time.Time) bool { return reached.Sub(s.Now()) > negligibleSkew }
+// CatchUp is for a process whose machine was paused, and that took this for a jump. Another has reached a moment under some skew,
+// at most lag ago. That skew is not used if the wall clock has jumped again since. CatchUp reports whether this clock was behind.
+func (s *Steady) CatchUp(reached time.Time, skew, lag time.Duration) bool {
+	now := s.read()
+	if reached.Sub(now.wall.Add(-now.skew)) <= negligibleSkew {
+		return false
+	}
+	if now.wall.Add(-skew).Sub(reached) > lag {
+		skew = now.skew
+	}
+	s.Resume(reached, skew)
+	return true
+}
