@@ -5,6 +5,7 @@ package integration
 import (
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
@@ -53,5 +54,41 @@ func TestTheLauncherKeepsTheUsersNodeOptionsAndCanBeLeftOut(t *testing.T) {
 		if printed, said, err := clientsRun(t, s, c.command, report); err != nil || printed != c.want {
 			t.Errorf("%q ended with %v, and printed %q, want %q\n%s", c.command, err, printed, c.want, said)
 		}
+	}
+}
+
+// Each program charges and then pauses. With RESUME set it charges again, as a resumed node does, and ends.
+func TestAnUnchangedProgramThatPausesIsNotCommitted(t *testing.T) {
+	t.Parallel()
+	const url = "https://" + clientsHost + "/charges"
+	for name, command := range map[string][]string{
+		"Python": {program(t, installed("agents", "bin", "python")), "-c", `
+import os, requests
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import StateGraph
+from langgraph.types import interrupt
+def charge(state):
+    requests.post("` + url + `", json={}).raise_for_status()
+    return state if os.environ.get("RESUME") else interrupt("Go on?")
+StateGraph(dict).add_node(charge).set_entry_point("charge").compile(InMemorySaver()).invoke({}, {"configurable": {"thread_id": "t"}})`},
+		"Node": {program(t, "node"), "-e", `
+const { Annotation, MemorySaver, StateGraph, interrupt } = require("@langchain/langgraph");
+const charge = async () => (await fetch("` + url + `", { method: "POST", body: "{}" }), process.env.RESUME ? {} : interrupt("Go on?"));
+new StateGraph(Annotation.Root({ n: Annotation() })).addNode("charge", charge).addEdge("__start__", "charge")
+  .compile({ checkpointer: new MemorySaver() }).invoke({ n: 1 }, { configurable: { thread_id: "t" } }).then(() => process.exit(0));`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			api := testbed.NewUpstream(t, testbed.Created)
+			s := testbed.New(t, testbed.NewFront(t, api, clientsHost).Config(clientsHost, clientsRoutes))
+			check(t, os.Symlink(installed("typescript", "node_modules"), filepath.Join(s.Dir, "node_modules")))
+			for _, launch := range []struct{ resume, want string }{{"", "not committed, because a graph is paused"}, {"yes", "is committed"}} {
+				s.Env = []string{"RESUME=" + launch.resume, "PYTHONPYCACHEPREFIX=" + installed("pycache")}
+				if _, said, err := clientsRun(t, s, []string{"run", "--undo-on-failure", "--"}, command); err != nil || !strings.Contains(said, launch.want) {
+					t.Errorf("the launch ended with %v, and said\n%s\nwant %q", err, said, launch.want)
+				}
+			}
+			api.Saw(t, "POST /charges")
+		})
 	}
 }

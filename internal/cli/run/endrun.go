@@ -33,6 +33,11 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	if s.Run == "" {
 		return nil
 	}
+	if pause := s.takePause(); pause != "" && status == 0 {
+		s.awaitAndReport(ctx, waitCtx, s.Run)
+		s.printf("The run was not committed, because %s. To go on in it, launch the program again with --run %s --undo-on-failure.", pause, s.quotedRun())
+		return nil
+	}
 	var err error
 	verb := "commit"
 	if s.UndoOnFailure && status == 0 {

@@ -62,6 +62,8 @@ type session struct {
 	Job
 	sidecar *autostart.Lease
 	user    string
+	// pauseFile is "" unless the launch ends its run.
+	pauseFile string
 	// launch is nil unless a later launch may continue this one.
 	launch *launchRecord
 	// earlier is the run as it was before the program started.
@@ -109,6 +111,9 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	if s.NoInstrument {
 		env.removeInstrumentation()
 	} else if err := env.instrument(autostart.Dir(s.Source.Config)); err != nil {
+		return before, err
+	}
+	if err := s.watchForPause(env); err != nil {
 		return before, err
 	}
 	before, err = s.tallies(ctx)

@@ -44,7 +44,9 @@ const byTimeout = "approval.on_timeout"
 // WasDeniedByTimeout reports whether nobody decided on a request that is denied.
 func (e *Effect) WasDeniedByTimeout() bool { return e.History.Last("denied").By == byTimeout }
 
-func (e *Effect) IsDeniedByPerson(now time.Time) bool { return e.IsDenied(now) && !e.WasDeniedByTimeout() }
+func (e *Effect) IsDeniedByPerson(now time.Time) bool {
+	return e.IsDenied(now) && !e.WasDeniedByTimeout()
+}
 
 // ApprovalTimeout gives the event that ends a question or an approval which has run out, or nil.
 func (e *Effect) ApprovalTimeout(now time.Time) Event {

@@ -14,6 +14,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote, unquote
 
+from . import pauses
 from .errors import Unguarded
 from .frames import Frame
 from .notes import Notes
@@ -258,15 +259,21 @@ def in_tool(step: str) -> Iterator[None]:
         leave_tool(step)
 
 
+def all_blockers() -> list[pauses.Blockers]:
+    """Returns the blockers of the surrounding blocks. Outside a block, they are those of the launch."""
+    of_launch = pauses.blockers()
+    return [block.blockers for block in blocks.get()] or ([] if of_launch is None else [of_launch])
+
+
 def add_blocker(key: Hashable, why: Callable[[], str | None]) -> None:
     """Keeps the surrounding runs from ending for as long as `why` gives a reason."""
-    for block in blocks.get():
-        block.blockers[key] = why
+    for blockers in all_blockers():
+        blockers[key] = why
 
 
 def remove_blocker(key: Hashable) -> None:
-    for block in blocks.get():
-        block.blockers.pop(key, None)
+    for blockers in all_blockers():
+        blockers.pop(key, None)
 
 
 def add_failure(key: Hashable, why: Callable[[], str | None]) -> None:
@@ -291,7 +298,7 @@ def cancellable(key: Hashable, what: str) -> Iterator[None]:
 def record(answer: Answer) -> None:
     """Tells the surrounding blocks what a write got. An SDK raises a refusal like any other error, or hides it."""
     call = (answer.run, answer.request, answer.effect)  # calls to one URL can be different effects
-    if answer.waits:
+    if answer.waits and blocks.get():  # `sidecar run` waits for an approval by itself
         add_blocker(call, lambda: "a call waits for approval, or for another that is under way")
     else:
         remove_blocker(call)

@@ -7,7 +7,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from . import openai_agents_scopes
-from .context import add_blocker, add_failure, blocks, cancellable, frame, in_tool, remove_blocker, tool_raised
+from .context import (
+    add_blocker,
+    add_failure,
+    all_blockers,
+    blocks,
+    cancellable,
+    frame,
+    in_tool,
+    remove_blocker,
+    tool_raised,
+)
 from .patching import wrap_function, wrap_method
 
 if TYPE_CHECKING:
@@ -106,7 +116,7 @@ def _resume(state: Any) -> None:
     if not hasattr(state, "get_interruptions"):
         return
     resumed = {item.call_id for item in state.get_interruptions()}
-    for block in blocks.get():
-        for key in [*block.blockers]:
+    for blockers in all_blockers():
+        for key in [*blockers]:
             if isinstance(key, _Outcome) and any(item.call_id in resumed for item in key.result.interruptions):
                 remove_blocker(key)

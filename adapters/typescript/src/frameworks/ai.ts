@@ -6,6 +6,7 @@ import { channel, subscribe } from "node:diagnostics_channel";
 import { currentFrame, invocation, storage } from "../context.js";
 import type { Frame } from "../frames.js";
 import { field, isObject, textField, type Fields } from "../json.js";
+import { pausedBy } from "../launch.js";
 import type { Turn } from "../turns.js";
 import { announceToolCalls, hookTool } from "./ai-tools.js";
 
@@ -34,7 +35,7 @@ class Generation {
     this.isReported = !this.#isStream;
     Object.keys(tools).forEach((name) => hookTool(tools, name));
     const answered = partsOf([event.messages, event.prompt].flat(), "tool-approval-response");
-    for (const block of frame.blocks) {
+    for (const block of pausedBy(frame)) {
       answered.forEach((part) => block.blockers.delete(approvalKey(part)));
     }
     // The end of an agent that is used as a tool goes to the model.
@@ -62,7 +63,7 @@ class Generation {
     }
     const decided = new Set(partsOf(last, "tool-approval-response").map(approvalKey));
     const waiting = partsOf(last, "tool-approval-request").map(approvalKey).filter((key) => !decided.has(key));
-    for (const block of this.#frame.blocks) {
+    for (const block of pausedBy(this.#frame)) {
       waiting.forEach((key) => block.blockers.set(key, "a tool call waits for approval"));
       // Version 6 does not report a call that throws. So an earlier one with these tools is taken for such.
       for (const other of block.unfinished.keys()) {

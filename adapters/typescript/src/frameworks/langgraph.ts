@@ -6,6 +6,7 @@ import { currentFrame, enter, invocation } from "../context.js";
 import type { Frame } from "../frames.js";
 import { newId } from "../ids.js";
 import { field, isObject, textField, type Fields } from "../json.js";
+import { pausedBy } from "../launch.js";
 import { wrap } from "../patching.js";
 import type { Turn } from "../turns.js";
 import { dispatching, hasToolCalls } from "./langchain-tools.js";
@@ -80,7 +81,7 @@ class Graph {
 
   async run(runLoop: () => unknown): Promise<void> {
     const { loop } = this;
-    const blocks = loop.isNested ? [] : this.#frame.blocks; // a subgraph's pause becomes its parent's
+    const blocks = loop.isNested ? [] : pausedBy(this.#frame); // a subgraph's pause becomes its parent's
     blocks.forEach((block) => block.blockers.set(this.#key, "a graph is paused, or was not run to its end"));
     // The turn is read before any work, so that two submissions at once are one turn. A graph may need no sidecar.
     await this.#turn?.read({ once: true }).catch(() => undefined);
