@@ -23,11 +23,17 @@ func (tx *Tx) reindex(from, to string) {
 	}
 }
 
+// pointers are the hashes that may lead to the effect for as long as its record is kept.
+func (e *Effect) pointers() [8]Hash {
+	return [...]Hash{e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity, e.Alias, e.Values}
+}
+
 // repointEffect updates the hashes that lead to an effect.
 func (tx *Tx) repointEffect(was, e *Effect) (err error) {
-	for _, hash := range [][2]Hash{{was.Lock, e.Lock}, {was.Identity, e.Identity}, {was.Resource, e.Resource}, {was.NewSession.Identity, e.NewSession.Identity}, {was.Alias, e.Alias}, {was.Values, e.Values}} {
-		if hash[0] != hash[1] {
-			err = errors.Join(err, tx.unpoint(e.ID, hash[0]))
+	now := e.pointers()
+	for i, hash := range was.pointers() {
+		if hash != now[i] {
+			err = errors.Join(err, tx.unpoint(e.ID, hash))
 		}
 	}
 	moved := was.Identity != "" && was.Identity != e.Identity
@@ -46,7 +52,7 @@ func (tx *Tx) repointEffect(was, e *Effect) (err error) {
 	if e.Send.Count != was.Send.Count {
 		tx.point(e.Resource, e.ID)
 	}
-	if !was.Deferral.On {
+	if was.DeferredResource() != e.DeferredResource() {
 		tx.point(e.DeferredResource(), e.ID)
 	}
 	return err

@@ -96,7 +96,8 @@ func (tx *Tx) DeleteEffect(e *Effect) error {
 	}
 	tx.txn.Delete(effectPrefix + e.ID)
 	tx.deleteIfPresent(memoPrefix + e.ID)
-	err := tx.unpoint(e.ID, e.Identity, e.Resource, e.DeferredResource(), e.Lock, e.Denial, e.NewSession.Identity, e.Alias, e.Values)
+	pointers := e.pointers()
+	err := tx.unpoint(e.ID, pointers[:]...)
 	err = errors.Join(err, tx.reindexEffect(e.stored, &Effect{ID: e.ID}))
 	if e.RetainFrom.Add(e.RememberFor).After(tx.Now) {
 		tx.PutTombstone(e, e.RetainFrom)
