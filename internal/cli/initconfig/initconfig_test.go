@@ -225,6 +225,22 @@ func TestAnyTextInADescriptionStaysText(t *testing.T) {
 	})
 }
 
+func TestAnAPIMayHaveTheEndOfItsURLTwice(t *testing.T) {
+	d := must(from(t, `
+swagger: "2.0"
+schemes: [https]
+host: a.example
+basePath: /orders
+paths:
+  /orders: {post: {responses: {201: {schema: {properties: {id: {}}}}}}}
+  /orders/{id}: {delete: {}}
+`, Options{}))
+	lines := summarize(acceptUndos(d.YAML))
+	if len(lines) != 2 || !strings.Contains(lines[0], "| POST /./orders | hold | DELETE /./orders/${response.body.id}") {
+		t.Errorf("got %q from\n%s", lines, d.YAML)
+	}
+}
+
 func TestAServerCannotReadTheEnvironment(t *testing.T) {
 	const rest = "\npaths: {/a: {post: {}}}"
 	for _, text := range []string{"openapi: 3.0.0\nservers: [url: 'https://a.example/${env.HOME}']", "swagger: '2.0'\nhost: ${env.HOME}.example"} {

@@ -19,7 +19,9 @@ import (
 type apiProposal struct {
 	*openapi.Document
 	name, url string
-	routes    []*route
+	// base is the path of the description's server.
+	base   wire.Path
+	routes []*route
 }
 
 func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
@@ -42,6 +44,9 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	d.url, err = chooseURL(server, givenURL)
 	if err != nil {
 		return nil, err
+	}
+	if parsed, err := url.Parse(server); err == nil {
+		d.base, _ = wire.CleanPath(parsed.EscapedPath())
 	}
 	d.routes = slices.DeleteFunc(propose(writes, server), func(r *route) bool {
 		return o.Only != nil && !slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })
@@ -115,7 +120,7 @@ func (d *apiProposal) writeRoutes(p *yamlWriter) {
 	}
 	p.line("routes:")
 	for _, r := range d.routes {
-		p.route(r, d.name)
+		p.route(r, d.name, d.base)
 	}
 }
 

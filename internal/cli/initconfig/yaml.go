@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // yamlWriter writes YAML line by line, since half of it is comments that the user turns into settings.
@@ -39,7 +41,7 @@ func commentText(text string) string {
 	return terminal.Safe(terminal.Truncate(strings.Join(strings.Fields(text), " "), 120))
 }
 
-func (p *yamlWriter) route(r *route, upstream string) {
+func (p *yamlWriter) route(r *route, upstream string, base wire.Path) {
 	p.line("")
 	if r.Summary != "" {
 		p.line("  # %s", commentText(r.Summary))
@@ -51,7 +53,7 @@ func (p *yamlWriter) route(r *route, upstream string) {
 	}
 	p.line("%s- name: %s", indent, scalar(r.name))
 	p.line("%s  upstream: %s", indent, scalar(upstream))
-	p.line("%s  match: %s", indent, scalar(r.Method+" "+r.path.String()))
+	p.line("%s  match: %s", indent, scalar(r.Method+" "+policy.WriteBelow(base, r.path.String())))
 	if r.when != nil {
 		p.line("%s  when: %s", indent, scalar(strings.Join(r.when, " && ")))
 	}
@@ -61,6 +63,7 @@ func (p *yamlWriter) route(r *route, upstream string) {
 	if r.undo != nil {
 		p.line("    # REVIEW: %s.", commentText(r.undo.warning))
 		p.line("    # undo:")
-		p.line("    #   request: %s", scalar(r.undo.request))
+		method, path, _ := strings.Cut(r.undo.request, " ")
+		p.line("    #   request: %s", scalar(method+" "+policy.WriteBelow(base, path)))
 	}
 }

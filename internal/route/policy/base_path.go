@@ -20,17 +20,31 @@ func (c *compiler) checkBasePath(up *Upstream, r *config.Route) {
 	}
 	for _, line := range lines {
 		words := strings.Fields(line.Value)
-		if up.Tools != nil || len(words) < 2 || strings.HasPrefix(words[1], repeatPrefix) {
-			continue
-		}
-		written, _, _ := strings.Cut(words[1], "?")
-		path, _ := wire.CleanPath(written)
-		for n := min(len(path), len(up.base)); n > 0; n-- {
-			if slices.EqualFunc(path[:n], up.base[len(up.base)-n:], strings.EqualFold) {
-				c.fail(line.Pos, "this path repeats the end of the url of upstream %q; write only what comes below the url, "+
-					"or begin the path with %s if the API really has that part twice", up.Name, repeatPrefix)
-				break
-			}
+		if up.Tools == nil && len(words) > 1 && repeatsBase(words[1], up.base) {
+			c.fail(line.Pos, "this path repeats the end of the url of upstream %q; write only what comes below the url, "+
+				"or begin the path with %s if the API really has that part twice", up.Name, repeatPrefix)
 		}
 	}
+}
+
+// WriteBelow gives a path in the form that a config needs, for a path that is known to come below base.
+func WriteBelow(base wire.Path, path string) string {
+	if repeatsBase(path, base) {
+		return repeatPrefix + strings.TrimPrefix(path, "/")
+	}
+	return path
+}
+
+func repeatsBase(target string, base wire.Path) bool {
+	if strings.HasPrefix(target, repeatPrefix) {
+		return false
+	}
+	written, _, _ := strings.Cut(target, "?")
+	path, _ := wire.CleanPath(written)
+	for n := min(len(path), len(base)); n > 0; n-- {
+		if slices.EqualFunc(path[:n], base[len(base)-n:], strings.EqualFold) {
+			return true
+		}
+	}
+	return false
 }
