@@ -8,6 +8,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"strconv"
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
@@ -52,5 +53,5 @@ func NewFront(t testing.TB, u *Upstream, host string) Front {
 
 // Config is a config with this server as the upstream "api" at https://host. Routes and the like follow in rest.
 func (f Front) Config(host, rest string) string {
-	return "upstreams:\n  api:\n    url: https://" + host + "\n    dial: " + f.Address + "\n    tls: {ca: " + f.Root + "}\n" + rest
+	return "upstreams:\n  api:\n    url: https://" + host + "\n    dial: " + f.Address + "\n    tls: {ca: " + strconv.Quote(f.Root) + "}\n" + rest
 }
