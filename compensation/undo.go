@@ -214,7 +214,7 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 
 func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailUndo {
 	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.bindings, answer)
-	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)}}
+	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer, a.Ledger.WallClock())}}
 }
 
 // send claims a step, and sends it.
@@ -248,7 +248,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 	answer := a.bindings.Undo
 	if class, again, reason := step.Classify(a.bindings); class != policy.Done {
 		return a.failure(lifecycle.FailUndo{
-			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer)},
+			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer, a.Ledger.WallClock())},
 			Rejected: policy.IsFinalRejection(answer), ReplayedByUpstream: a.route.IsStoredResponse(answer),
 		})
 	}

@@ -85,7 +85,7 @@ func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
 	}
 	attempts := r.Deferral.Attempts
 	backoff := func(temporary bool, answer *wire.Response) lifecycle.Backoff {
-		pause := max(policy.RetryAfter(answer), sched.Backoff(policy.MinBackoff, attempts, policy.MaxBackoff))
+		pause := max(policy.RetryAfter(answer, e.Ledger.WallClock()), sched.Backoff(policy.MinBackoff, attempts, policy.MaxBackoff))
 		return lifecycle.Backoff{Again: temporary && attempts+1 < routeAtClaim.Defer.Attempts, Pause: pause}
 	}
 	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {

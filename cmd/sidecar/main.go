@@ -9,6 +9,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"strings"
+	_ "time/tzdata" // for the time zones of expressions, which a bare image lacks
 
 	"github.com/spf13/cobra"
 

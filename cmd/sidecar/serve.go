@@ -52,11 +52,16 @@ func serveCommand() *cobra.Command {
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
 		context.AfterFunc(ctx, restore) // a second signal ends the process at once
-		log := app.NewLogWriter(cmd.ErrOrStderr())
+		queue := app.NewLogQueue(cmd.ErrOrStderr())
+		defer queue.Drain()
+		log := app.NewLogWriter(queue)
 		defer log.Flush()
 		sidecar, err := app.Start(ctx, cfg, playback, slog.New(slog.NewJSONHandler(log, nil)))
 		if err != nil {
 			return err
+		}
+		if err := sidecar.WatchLog(queue); err != nil {
+			return errors.Join(err, sidecar.Stop())
 		}
 		sidecar.WatchConfig(source, reloadSignal)
 		if *onDemand {

@@ -174,6 +174,9 @@ func (s *Sidecar) startObserver() error {
 	return nil
 }
 
+// WatchLog has the metrics count the lines that the log drops.
+func (s *Sidecar) WatchLog(q *LogQueue) error { return s.metrics.WatchLog(q.Dropped) }
+
 // Run serves until ctx ends or a listener fails, and then stops.
 func (s *Sidecar) Run(ctx context.Context) error {
 	select {

@@ -71,6 +71,9 @@ func (tx *Tx) resumeClock(isReplica bool) (count uptimeCount, err error) {
 // Skew is how far the wall clock is ahead of the ledger's time. It is zero unless the wall clock has jumped.
 func (l *Ledger) Skew() time.Duration { return l.sched.Skew() }
 
+// WallClock is the time of day, to compare with what other machines say.
+func (l *Ledger) WallClock() time.Time { return l.sched.Scheduler.Now() }
+
 // tick brings the count up to now.
 func (l *Ledger) tick() uptimeCount {
 	u := l.uptime

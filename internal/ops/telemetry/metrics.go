@@ -50,7 +50,8 @@ func NewMetrics() (*Metrics, error) {
 	if err != nil {
 		return nil, err
 	}
-	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter))
+	// The config bounds the labels. The default limit would merge those of a large one.
+	provider := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader), sdkmetric.WithExemplarFilter(exemplar.AlwaysOffFilter), sdkmetric.WithCardinalityLimit(0))
 	m := &Metrics{
 		Handler: promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4}),
 		meter:   provider.Meter(scope), labels: map[Call]labels{},
@@ -107,6 +108,16 @@ func (m *Metrics) labelsOf(call Call) labels {
 func (m *Metrics) Synced(writes int, took time.Duration) {
 	m.syncs.Record(context.Background(), took.Seconds())
 	m.batches.Record(context.Background(), int64(writes))
+}
+
+// WatchLog exports a count of dropped lines.
+func (m *Metrics) WatchLog(dropped func() int64) error {
+	_, err := m.meter.Int64ObservableCounter("sidecar.log.dropped_lines", metric.WithDescription("Log lines that were dropped, because standard error was not read fast enough."),
+		metric.WithInt64Callback(func(_ context.Context, o metric.Int64Observer) error {
+			o.Observe(dropped())
+			return nil
+		}))
+	return err
 }
 
 // Watch exports gauges of the ledger's backlog, read at each scrape. While it is unreadable they are absent, not zero.

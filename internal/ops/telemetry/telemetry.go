@@ -4,7 +4,6 @@ package telemetry
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -31,7 +30,7 @@ const flushTimeout = time.Second
 
 // Start gives a tracer, which is nil unless the variables ask for one, and a function that flushes it.
 func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop func(), err error) {
-	exporter, err := newExporter(ctx)
+	exporter, err := newExporter(ctx, log)
 	if exporter == nil || err != nil {
 		return nil, func() {}, err
 	}
@@ -39,7 +38,7 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 	identity, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "idempotency-sidecar")), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)
+		log.Warn("a part of OTEL_RESOURCE_ATTRIBUTES is left out", "error", err)
 	}
 	var batching []sdktrace.BatchSpanProcessorOption
 	if os.Getenv("OTEL_BSP_MAX_QUEUE_SIZE") == "" { // the default holds a few hundredths of a second's spans
@@ -57,24 +56,26 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 
 // newExporter takes no proxy from the environment, where that is likely to be the sidecar itself.
 // It makes no retries, which every stop would wait for while the collector is gone.
-func newExporter(ctx context.Context) (sdktrace.SpanExporter, error) {
+// A value that it cannot follow only gets a warning, as OpenTelemetry specifies, since a whole machine often shares these variables.
+func newExporter(ctx context.Context, log *slog.Logger) (sdktrace.SpanExporter, error) {
 	setting := func(name string) string {
 		return cmp.Or(os.Getenv("OTEL_EXPORTER_OTLP_TRACES_"+name), os.Getenv("OTEL_EXPORTER_OTLP_"+name))
 	}
-	kind := os.Getenv("OTEL_TRACES_EXPORTER")
+	kind := strings.ToLower(os.Getenv("OTEL_TRACES_EXPORTER"))
 	switch {
 	case strings.EqualFold(os.Getenv("OTEL_SDK_DISABLED"), "true"), kind == "none", kind == "" && setting("ENDPOINT") == "":
 		return nil, nil
 	case kind != "" && !slices.Contains(strings.Split(strings.ReplaceAll(kind, " ", ""), ","), "otlp"):
-		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q, and the sidecar has only otlp and none", kind)
+		log.Warn("tracing is off, because OTEL_TRACES_EXPORTER can only be otlp or none", "value", kind)
+		return nil, nil
 	}
-	switch protocol := setting("PROTOCOL"); protocol {
-	case "", "http/protobuf":
-		return otlptracehttp.New(ctx, otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}),
-			otlptracehttp.WithProxy(func(*http.Request) (*url.URL, error) { return nil, nil }))
+	switch protocol := strings.ToLower(setting("PROTOCOL")); protocol {
 	case "grpc":
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig{}), otlptracegrpc.WithDialOption(grpc.WithNoProxy()))
+	case "", "http/protobuf":
 	default:
-		return nil, fmt.Errorf("OTEL_EXPORTER_OTLP_PROTOCOL is %q, and the sidecar has only http/protobuf and grpc", protocol)
+		log.Warn("spans are sent as http/protobuf, because OTEL_EXPORTER_OTLP_PROTOCOL can only be that or grpc", "value", protocol)
 	}
+	return otlptracehttp.New(ctx, otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}), otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf),
+		otlptracehttp.WithProxy(func(*http.Request) (*url.URL, error) { return nil, nil }))
 }

@@ -103,24 +103,22 @@ const (
 	MaxBackoff = time.Minute
 )
 
-// RetryAfter is the pause that an answer asks for, within bounds. The answer may be nil.
-func RetryAfter(answer *wire.Response) time.Duration {
+// RetryAfter is the pause that an answer asks for, within bounds. The answer may be nil. A moment that it names is compared
+// with the upstream's own clock, or with now if the answer has no Date.
+func RetryAfter(answer *wire.Response, now time.Time) time.Duration {
 	if answer == nil {
 		return 0
 	}
-	seconds, _ := strconv.Atoi(answer.Header.Get("Retry-After"))
-	if seconds == 0 && answer.Header.Get("X-RateLimit-Remaining") == "0" {
-		seconds = secondsUntilReset(answer.Header)
+	header := answer.Header
+	if date, err := http.ParseTime(header.Get("Date")); err == nil {
+		now = date
 	}
-	return time.Duration(min(max(seconds, 0), int(MaxBackoff.Seconds()))) * time.Second
-}
-
-// secondsUntilReset reads X-RateLimit-Reset as a Unix time, and compares it with the upstream's own clock.
-func secondsUntilReset(header wire.Header) int {
-	now, err := http.ParseTime(header.Get("Date"))
-	if err != nil {
-		return 0
+	seconds, _ := strconv.ParseInt(header.Get("Retry-After"), 10, 64)
+	if at, err := http.ParseTime(header.Get("Retry-After")); err == nil {
+		seconds = at.Unix() - now.Unix()
+	} else if seconds == 0 && header.Get("X-RateLimit-Remaining") == "0" {
+		reset, _ := strconv.ParseInt(header.Get("X-RateLimit-Reset"), 10, 64)
+		seconds = reset - now.Unix()
 	}
-	reset, _ := strconv.Atoi(header.Get("X-RateLimit-Reset"))
-	return reset - int(now.Unix())
+	return time.Duration(min(max(seconds, 0), int64(MaxBackoff.Seconds()))) * time.Second
 }
