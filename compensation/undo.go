@@ -304,11 +304,23 @@ func (a *attempt) apply(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) 
 	return tx.Apply(e, event)
 }
 
+const unfinishedLate = "the replica that had lost its lease reports that the undo is not finished. " +
+	"Retry the run, or resolve the effect as undone if someone has undone it by hand"
+
 // recordLate takes the result of a step whose replica had lost its lease, unless the undo has gone on since or a person has decided.
 func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event, mayHaveActed bool) error {
 	e.History.Note(tx.Now, "late answer", "to its undo")
 	if accept := (lifecycle.AcceptLateUndo{Claimed: a.Undo}); e.Allows(accept) && e.Undo.AttemptID == a.Undo.AttemptID {
-		return cmp.Or(tx.Apply(e, accept), a.apply(tx, e, event))
+		if err := cmp.Or(tx.Apply(e, accept), a.apply(tx, e, event)); err != nil || e.State != lifecycle.Undoing {
+			return err
+		}
+		// The undo was reported as stuck, so a person may be finishing it by hand.
+		for _, step := range a.route.Undo.Steps[e.Undo.Step:] {
+			if !step.Repeatable {
+				return tx.Apply(e, lifecycle.FailUndo{Reason: unfinishedLate})
+			}
+		}
+		return nil
 	}
 	if mayHaveActed && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
 		tx.NotifyContradiction(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
