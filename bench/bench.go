@@ -40,6 +40,7 @@ func scenarios() []scenario {
 		{"download", "the memory that a large pass-through takes", (*bench).download, time.Second, false},
 		{"similar", "the comparison of `key: auto`, in a long run and with a large body", (*bench).similar, time.Second, false},
 		{"edits", "first calls before and after ten edits of their route", (*bench).edits, 3 * time.Second, false},
+		{"outage", "2,000 aborts while connections are refused, with kill -9, and against a rate limit", (*bench).outage, time.Minute, false},
 		{"tracing", "first calls without and with every call traced", (*bench).tracing, 5 * time.Second, false},
 		{"postgres", "one replica and three on a PostgreSQL that it starts, beside Badger", (*bench).postgres, 5 * time.Second, false},
 	}
@@ -50,7 +51,7 @@ const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 // ignoredFlags lists, by scenario, the flags that it ignores.
 var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "download": "--rate, " + shapeFlags,
-	"similar": "--rate, " + shapeFlags, "edits": shapeFlags,
+	"similar": "--rate, " + shapeFlags, "edits": shapeFlags, "outage": "--rate, " + shapeFlags,
 }
 
 // defaultScenarios is how many of them run when none is named.

@@ -28,9 +28,14 @@ type sidecarConfig struct {
 	ca  string
 	ttl time.Duration
 	env []string
+	// text, if set, is the whole config.
+	text string
 }
 
 func (s sidecarConfig) config() []byte {
+	if s.text != "" {
+		return []byte(s.text)
+	}
 	var out bytes.Buffer
 	_ = template.Must(template.New("").Parse(routes)).Execute(&out, map[string]string{ // a Buffer takes every write
 		"URL": s.url, "CA": s.ca, "TTL": fmt.Sprintf("%dms", cmp.Or(s.ttl, longTTL).Milliseconds()), "HotelTimeout": hotelTimeout.String(),

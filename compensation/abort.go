@@ -20,6 +20,8 @@ type undoItem struct {
 	entry             ledger.Entry
 	anyOrder, hasLock bool
 	progress          progress
+	// parkedAt is when the item last had to give up waiting.
+	parkedAt time.Time
 }
 
 // undoPass is one walk over an aborted run, whose entries can no longer change.
@@ -28,10 +30,10 @@ type undoPass struct {
 	run       string
 	itemEnded sched.Signal
 
-	mu      sync.Mutex
-	items   []*undoItem // from the last effect to the first, without those at the front that are finished
-	running int
-	err     error
+	mu              sync.Mutex
+	items           []*undoItem // from the last effect to the first, without those at the front that are finished
+	running, parked int
+	err             error
 }
 
 // undoRun drops what is held, undoes every effect that it can, and then closes the run or makes it stuck.
@@ -52,7 +54,11 @@ func (r *Runs) undoRun(id string) error {
 		}
 	})
 	for i := 0; err == nil && i < len(heldBack); i++ {
-		_, err = r.process(id, heldBack[i], (*effectWorker).abortStep)
+		var result progress
+		result, err = r.process(id, heldBack[i], (*effectWorker).abortStep)
+		if result == parked {
+			return errParked
+		}
 	}
 	if err != nil {
 		return err
@@ -61,10 +67,13 @@ func (r *Runs) undoRun(id string) error {
 		slices.Reverse(p.items)
 	}
 	for p.advance(lockHolders) { // they go first, or the undos that wait for their locks could use up maxParallelUndos
-		r.Tasks.Wait(p.itemEnded, time.Hour)
+		r.Tasks.Wait(p.itemEnded, p.patience())
 	}
 	if p.err != nil {
 		return p.err
+	}
+	if p.hasParked() {
+		return errParked
 	}
 	var blockers []string
 	for _, item := range p.items {
@@ -89,19 +98,37 @@ func (p *undoPass) advance(urgent []*undoItem) bool {
 		p.items = p.items[1:]
 	}
 	for i, item := range p.items {
-		if p.err != nil || i > 0 && p.running > maxParallelUndos {
+		if p.err != nil || i > 0 && p.running > maxParallelUndos && p.parked == 0 {
 			break
 		}
-		if i == 0 || item.anyOrder {
+		if i == 0 || item.progress == parked || item.anyOrder && p.running+p.parked <= maxParallelUndos {
 			p.start(item)
 		}
 	}
 	return p.running > 0
 }
 
-// start does nothing for an item that has been started before.
+// parkedPause is how often a parked item is tried while another keeps the pass going. That one may be waiting for its lock.
+const parkedPause = time.Second
+
+func (p *undoPass) patience() time.Duration {
+	if p.hasParked() {
+		return parkedPause
+	}
+	return time.Hour
+}
+
+func (p *undoPass) hasParked() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.parked > 0
+}
+
+// start does nothing for an item that has been started before, unless that was parked a while ago.
 func (p *undoPass) start(item *undoItem) {
-	if item.progress != pending {
+	if item.progress == parked && p.running > 0 && p.runs.Tasks.Now().Sub(item.parkedAt) >= parkedPause {
+		p.parked--
+	} else if item.progress != pending {
 		return
 	}
 	item.progress = running
@@ -113,6 +140,10 @@ func (p *undoPass) start(item *undoItem) {
 			defer p.mu.Unlock()
 			item.progress, p.err = result, cmp.Or(p.err, err)
 			p.running--
+			if result == parked {
+				item.parkedAt = p.runs.Tasks.Now()
+				p.parked++
+			}
 			p.itemEnded.Raise()
 		}()
 		result, err = p.undo(item)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
 )
@@ -168,5 +169,22 @@ func TestAnAbortGoesOnAfterARestart(t *testing.T) {
 		time.Sleep(time.Minute)
 		s.WantRun("r", "undone: undone")
 		s.WantReceived(book, "DELETE /bookings/1")
+	})
+}
+
+// The test makes the writes of the replica that takes over, while the first one is still connecting.
+func TestAStuckRefundStaysStuckWhenAFrozenReplicaReportsThatItSentNothing(t *testing.T) {
+	enginetest.Run(t, "routes: [{name: book, match: POST /bookings, undo: {request: POST /refunds}}]", func(t *testing.T, s *sidecar) {
+		effect := s.Call(book, `{}`, run, "r").Effect
+		s.Upstream.Script("POST /refunds", reply{Err: enginetest.Unreachable.Err, Delay: time.Minute})
+		s.Must(s.Runs.Abort("r", byTest))
+		synctest.Wait()
+		s.Must(s.Engine.Ledger.Change(effect, func(tx *ledger.Tx, e *ledger.Effect) error {
+			e.AddStraggler(e.Undo.Claim)
+			return tx.Apply(e, lifecycle.FailUndo{Reason: "a replica lost its lease", InDoubt: true})
+		}))
+		time.Sleep(time.Hour)
+		s.WantRun("r", "stuck: stuck")
+		s.WantReceived(book)
 	})
 }

@@ -23,7 +23,9 @@ func (r *Runs) sendDeferred(id string) error {
 	for i := 0; err == nil && blockers == nil && i < len(deferred); i++ {
 		var result progress
 		result, err = r.process(id, deferred[i], (*effectWorker).commitStep)
-		if result == blocked {
+		if result == parked {
+			return errParked
+		} else if result == blocked {
 			blockers = []string{deferred[i].Effect}
 		}
 	}

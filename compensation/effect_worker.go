@@ -1,6 +1,7 @@
 package compensation
 
 import (
+	"errors"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
@@ -19,6 +20,7 @@ const (
 	running                  // a task is on it
 	finished                 // the run can go past it
 	blocked                  // it needs a person
+	parked                   // it has to wait, and its run is taken up again later
 	failed                   // the ledger has failed, and the whole pass starts again
 )
 
@@ -29,13 +31,24 @@ type effectWorker struct {
 	entry   ledger.Entry
 	changed sched.Signal
 	// settlement's Trace is the span of the run's abort or commit.
-	settlement dedupe.Settlement
+	settlement *dedupe.Settlement
+	// isParked is true once the pool has refused to let it wait.
+	isParked bool
 }
 
 // process repeats step until an effect is finished or blocked.
 func (r *Runs) process(id string, entry ledger.Entry, step func(*effectWorker, *ledger.Run, *ledger.Effect) (progress, error)) (progress, error) {
 	w := &effectWorker{Runs: r, run: id, entry: entry, changed: sched.NewSignal()}
-	w.settlement.Sleep = w.sleepUntil
+	w.settlement = r.pool.takeSettlement(id, entry.Effect)
+	w.settlement.Sleep, w.settlement.Worker = w.sleepUntil, w
+	defer func() {
+		if w.isParked {
+			w.settlement.Sleep, w.settlement.Worker = nil, nil
+			r.pool.keepSettlement(id, entry.Effect, w.settlement)
+		} else {
+			r.Queues.Leave(w.Item().Name)
+		}
+	}()
 	defer r.Ledger.Watch(w.changed, ledger.EffectTopic(entry.Effect))()
 	for !r.Tasks.Stopping() && !r.paused() {
 		var run *ledger.Run
@@ -51,18 +64,41 @@ func (r *Runs) process(id string, entry ledger.Entry, step func(*effectWorker, *
 			w.settlement.Trace = tracing.Ref(run.Trace)
 			result, err = step(w, run, e)
 		}
-		if err != nil {
+		switch {
+		case errors.Is(err, dedupe.ErrQueued):
+			w.Sleep(w.changed, policy.MaxBackoff)
+		case errors.Is(err, dedupe.ErrPutOff):
+		case err != nil:
 			return failed, err
-		} else if result != pending {
+		case result != pending:
 			return result, nil
+		}
+		if w.isParked {
+			return parked, nil
 		}
 	}
 	return failed, errStopping
 }
 
+// Item implements dedupe.Worker.
+func (w *effectWorker) Item() sched.Item {
+	workers, run, changed := w.pool, w.run, w.changed
+	return sched.Item{Name: w.entry.Effect + " " + run, Wake: func() {
+		changed.Raise()
+		workers.start(run)
+	}}
+}
+
+// Sleep implements dedupe.Worker.
+func (w *effectWorker) Sleep(s sched.Signal, d time.Duration) bool {
+	slept := w.pool.sleep(w.run, s, d)
+	w.isParked = !slept
+	return slept
+}
+
 // sleepUntil ends early if the effect changes.
 func (w *effectWorker) sleepUntil(t time.Time) {
-	w.Tasks.Sleep(w.changed, min(t.Sub(w.Tasks.Now()), policy.MaxBackoff))
+	w.Sleep(w.changed, min(t.Sub(w.Tasks.Now()), policy.MaxBackoff))
 }
 
 // awaitSend waits a while for a send to end, or makes its effect unknown if nobody is left to record it.
@@ -70,13 +106,13 @@ func (w *effectWorker) awaitSend(e *ledger.Effect) (progress, error) {
 	if w.engine.IsOrphan(e) {
 		return pending, w.engine.InterruptOrphan(e.ID)
 	}
-	w.Tasks.Sleep(w.changed, time.Second)
+	w.Sleep(w.changed, time.Second)
 	return pending, nil
 }
 
 func (w *effectWorker) settle(by lifecycle.Settler, e *ledger.Effect) (progress, error) {
 	w.settlement.By = by
-	stepTaken, err := w.engine.Settle(&w.settlement, e)
+	stepTaken, err := w.engine.Settle(w.settlement, e)
 	if !stepTaken {
 		return blocked, err
 	}
@@ -96,7 +132,7 @@ func (w *effectWorker) commitStep(_ *ledger.Run, e *ledger.Effect) (progress, er
 		w.sleepUntil(e.Deferral.NotBefore)
 		return pending, nil
 	case e.State == lifecycle.Deferred:
-		return pending, w.engine.SendDeferred(e, w.settlement.Trace)
+		return pending, w.engine.SendDeferred(w.settlement, e)
 	}
 	return w.settle(lifecycle.ByCommit, e)
 }
@@ -116,10 +152,35 @@ func (w *effectWorker) abortStep(run *ledger.Run, e *ledger.Effect) (progress, e
 		return w.settle(lifecycle.ByAbort, e)
 	case e.State != lifecycle.Undoing:
 		return pending, w.undoOrLeave(run, e)
-	case e.Lock != "" && !e.Locked && !failpoint.On("undo-without-the-lock"):
-		return pending, w.takeLock(e)
+	case e.Undo.NotBefore.After(w.Tasks.Now()):
+		w.sleepUntil(e.Undo.NotBefore)
+		return pending, nil
 	}
-	return pending, w.attemptUndo(e.ID)
+	return pending, w.undoInTurn(e)
+}
+
+// undoInTurn makes one attempt, once it has the effect's lock and a turn at the upstream.
+func (w *effectWorker) undoInTurn(e *ledger.Effect) error {
+	route, err := w.engine.Route(e)
+	if err != nil {
+		return err
+	}
+	if e.Undo.Claim != (lifecycle.Claim{}) {
+		return (&attempt{effectWorker: w, Loaded: ledger.Loaded{Effect: e}, route: route}).recoverInterrupted()
+	}
+	lock := e.Lock
+	if e.Locked || failpoint.On("undo-without-the-lock") {
+		lock = ""
+	}
+	return w.engine.WhenLockIsFree(w, lock, func(free ledger.LockState) error {
+		return w.engine.InTurn(w, route, e.Undo.Attempts > 0, func(turn dedupe.Turn) error {
+			version, err := w.takeLock(e, lock, free)
+			if err != nil {
+				return err
+			}
+			return w.attemptUndo(turn, route, e.ID, version)
+		})
+	})
 }
 
 // undoOrLeave either begins the undo, or passes the effect by because someone else relies on it. A replay that
@@ -143,18 +204,24 @@ func (w *effectWorker) undoOrLeave(seenRun *ledger.Run, seen *ledger.Effect) err
 	})
 }
 
-func (w *effectWorker) takeLock(seen *ledger.Effect) error {
-	return w.engine.WhenLockIsFree(seen.Lock, func(free ledger.LockState) error {
-		return w.changeInRun(w.run, seen.ID, func(tx *ledger.Tx, _ *ledger.Run, e *ledger.Effect) error {
-			if e.State != lifecycle.Undoing {
-				return nil
-			}
-			if taken, err := tx.TakeLock(e, free); !taken {
-				return err
-			}
-			return tx.PutEffect(e)
-		})
+// takeLock gives the version of the effect that holds the lock, or zero if the effect has changed or another was first.
+func (w *effectWorker) takeLock(seen *ledger.Effect, lock ledger.Hash, free ledger.LockState) (version int, err error) {
+	if lock == "" {
+		return seen.Version, nil
+	}
+	err = w.changeInRun(w.run, seen.ID, func(tx *ledger.Tx, _ *ledger.Run, e *ledger.Effect) error {
+		version = 0
+		if e.Version != seen.Version {
+			return nil
+		}
+		if taken, err := tx.TakeLock(e, free); !taken {
+			return err
+		}
+		err := tx.PutEffect(e)
+		version = e.Version
+		return err
 	})
+	return version, err
 }
 
 // changeInRun changes an effect, if this process still owns the run.

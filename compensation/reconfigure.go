@@ -3,10 +3,12 @@ package compensation
 import (
 	"slices"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
 // This file says when the present config may take over an undo or a deferred send that began under an earlier one.
@@ -18,7 +20,10 @@ type switchover struct {
 	// movedURL names the earlier URL of the upstream, if the undo is to go to another one.
 	movedURL string
 	// owned is true if a person vouches that what a lookup found is the effect's own.
-	owned bool
+	owned  bool
+	forced bool
+	// queue is the one in which the effect goes on.
+	queue string
 }
 
 // present is the effect's route in the present config if that has an undo, and else its own.
@@ -41,11 +46,11 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	refuse := func(why string) (switchover, error) {
 		return switchover{}, problem.New(problem.WrongState, "The undo of effect %s cannot go on: %s", e.ID, why).About(e.ID)
 	}
-	s := switchover{seen: e, routeVersion: route.Version.ID, owned: force && e.Reason == mayBeAnothersReason}
+	s := switchover{seen: e, routeVersion: route.Version.ID, owned: force && e.Reason == mayBeAnothersReason, forced: force, queue: dedupe.QueueOf(route)}
 	if route.Upstream.URL() != original.Upstream.URL() {
 		// Another server would get the first call's credentials, and its 404 would count as undone.
 		s.movedURL = string(r.Ledger.Hash(original.Upstream.URL()))
-		if !force && !u.Unreached {
+		if !force && !r.isUnreached(u.Tries, original) {
 			return refuse("its upstream has another url now. Retry with force if that is the same service, or put the earlier url back.")
 		}
 	}
@@ -53,6 +58,8 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	switch {
 	case e.Reason == mayBeAnothersReason && !force && mayBeAnothers(e, route):
 		return refuse(mayBeAnothersReason + ".")
+	case !force && r.keyMayBeForgotten(e, route):
+		return refuse(keyForgottenReason + ".")
 	case u.Begun && !route.Undo.BeginsLike(original.Undo, u.Step):
 		return refuse("the steps that it has done are no longer the first in the config. Put them back, or finish by hand and resolve it as undone.")
 	case u.InDoubt && !force && (!route.Undo.BeginsLike(original.Undo, u.Step+1) || !route.Undo.Steps[u.Step].Repeatable):
@@ -67,13 +74,18 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 func (r *Runs) switchoverOfSend(e *ledger.Effect, original *policy.Route, force bool) (switchover, error) {
 	route := r.Policy().Route(original.ID)
 	if route == nil || route.Defer == nil || e.State == lifecycle.Unknown || route.Upstream.BasePath != original.Upstream.BasePath {
-		return switchover{seen: e, routeVersion: e.RouteVersion}, nil
+		return switchover{seen: e, routeVersion: e.RouteVersion, queue: dedupe.QueueOf(original)}, nil
 	}
-	if route.Upstream.Origin != original.Upstream.Origin && !force && !e.Deferral.Unreached {
+	if route.Upstream.Origin != original.Upstream.Origin && !force && !r.isUnreached(e.Deferral.Tries, original) {
 		return switchover{}, problem.New(problem.WrongState,
 			"The upstream of deferred effect %s has another url now. Retry with force if that is the same service, or put the earlier url back.", e.ID).About(e.ID)
 	}
-	return switchover{seen: e, routeVersion: route.Version.ID}, nil
+	return switchover{seen: e, routeVersion: route.Version.ID, queue: dedupe.QueueOf(route)}, nil
+}
+
+// isUnreached reports whether the last attempt could not connect. Work that is still queued goes by its queue's last attempt.
+func (r *Runs) isUnreached(tries lifecycle.Tries, route *policy.Route) bool {
+	return tries.Unreached || tries.Attempts == 0 && upstream.IsNotSent(r.Queues.Status(dedupe.QueueOf(route)).Failure)
 }
 
 // routeVersionFor is the route version by which to begin an undo. Once a person has retried the run that is the

@@ -16,6 +16,8 @@ type Report struct {
 	ID     string          `json:"id"`
 	State  lifecycle.Label `json:"state"`
 	Reason string          `json:"reason,omitempty"`
+	// Waiting says what a commit or an abort that has not ended waits for.
+	Waiting string `json:"waiting,omitempty"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted   bool         `json:"aborted,omitempty"`
 	Effects   []EffectLine `json:"effects"`
@@ -99,6 +101,9 @@ func (r *Runs) Report(id string) (*Report, error) {
 		report, _, err := Describe(v, id, func(*ledger.Effect) {})
 		return report, err
 	})
+	if err == nil && report.Pending() {
+		report.Waiting, err = r.Waiting(id)
+	}
 	if err == nil && r.Observing {
 		r.sayWhatWouldBeUndone(report)
 	}

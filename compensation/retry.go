@@ -8,7 +8,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
-// Retry has a stuck run go on, with the present config. It takes force to repeat an undo or a deferred
+// Retry has a run go on that is stuck or waits for an upstream, with the present config. It takes force to repeat an undo or a deferred
 // send that may already have taken effect and is not repeatable, or to send one to another server.
 func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 	stuck, err := r.stuckEffects(id, force)
@@ -23,7 +23,7 @@ func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 		}
 		switch {
 		case run.State.Label() != lifecycle.LabelStuck && (!run.State.IsWorking() || len(stuck) == 0):
-			return problem.New(problem.WrongState, "Run %q is %s. Only a stuck run can be retried.", id, run.State)
+			return problem.New(problem.WrongState, "Run %q is %s. Only a run that is stuck, or that waits for an upstream, can be retried.", id, run.State)
 		case run.State.IsRestored() && !force:
 			return problem.New(problem.WrongState, "Run %q cannot go on: %s.", id, run.Reason)
 		case run.State.IsRestored():
@@ -46,6 +46,10 @@ func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 		err = r.Ledger.Update(func(tx *ledger.Tx) error { return retryEffect(tx, stuck[i], d) })
 	}
 	if err == nil {
+		for _, s := range stuck {
+			r.Queues.EndBackoff(s.queue)
+		}
+		r.pool.start(id)
 		r.Log.Info("retry", "run", id, "by", d.By, "reason", d.Reason, "force", force)
 	}
 	return err
@@ -53,7 +57,7 @@ func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 
 // stuckEffects fails if any one of them may not go on.
 func (r *Runs) stuckEffects(id string, force bool) ([]switchover, error) {
-	var effects []*ledger.Effect
+	var effects, waiting []*ledger.Effect
 	err := r.Ledger.View(func(v *ledger.View) error {
 		run, err := existing(v.Reader, id)
 		if err != nil {
@@ -63,15 +67,24 @@ func (r *Runs) stuckEffects(id string, force bool) ([]switchover, error) {
 			failedSend := e.State == lifecycle.SendFailed || force && e.Deferral.On && e.State == lifecycle.Unknown
 			if aborted := run.State.IsAborted(); !entry.Left && (aborted && e.State == lifecycle.UndoFailed || !aborted && failedSend) {
 				effects = append(effects, e)
+			} else if !entry.Left && awaitsAttempt(run, e) {
+				waiting = append(waiting, e)
 			}
 			return nil
 		})
 	})
+	effects = append(effects, slices.DeleteFunc(waiting, func(e *ledger.Effect) bool { return r.lastFailure(e) == "" })...)
 	stuck := make([]switchover, len(effects))
 	for i := 0; err == nil && i < len(effects); i++ {
 		stuck[i], err = r.switchoverOf(effects[i], force)
 	}
 	return stuck, err
+}
+
+// awaitsAttempt reports whether a run's work on an effect is between two attempts, or before the first.
+func awaitsAttempt(run *ledger.Run, e *ledger.Effect) bool {
+	return run.State == lifecycle.RunUndoing && e.State == lifecycle.Undoing && e.Undo.Claim == lifecycle.Claim{} ||
+		run.State == lifecycle.RunCommitting && e.State == lifecycle.Deferred
 }
 
 // retryEffect leaves an effect that someone else has decided on meanwhile.
@@ -84,5 +97,5 @@ func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 	if e.Deferral.On {
 		return tx.Apply(e, lifecycle.RetrySend{Decision: d})
 	}
-	return tx.Apply(e, lifecycle.RetryUndo{Decision: d, Owned: s.owned})
+	return tx.Apply(e, lifecycle.RetryUndo{Decision: d, Owned: s.owned, Forced: s.forced})
 }

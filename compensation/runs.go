@@ -5,7 +5,6 @@ package compensation
 import (
 	"math"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
@@ -20,24 +19,25 @@ type Runs struct {
 	dedupe.Parts
 	engine *dedupe.Engine
 	rescan sched.Signal
-
-	mu sync.Mutex
-	// workers has the runs that a task is working on, each with whether it must then look again.
-	workers  map[string]bool
-	overflow bool
+	pool   *pool
 }
 
 // New must be called before the engine takes calls.
 func New(engine *dedupe.Engine) *Runs {
-	r := &Runs{Parts: engine.Parts, engine: engine, rescan: sched.NewSignal(), workers: map[string]bool{}}
-	r.Ledger.OnWork(r.startWorker)
+	r := &Runs{Parts: engine.Parts, engine: engine, rescan: sched.NewSignal()}
+	r.pool = newPool(r.Tasks, r.work)
+	r.Ledger.OnWork(r.pool.start)
 	return r
 }
+
+// LimitSleepers lowers the number of workers that may wait, so that a test with a few runs has them parked. It must come before Start.
+func (r *Runs) LimitSleepers(n int) { r.pool.maxSleepers = n }
 
 // Start resumes unfinished runs, and begins to watch deadlines and retention.
 func (r *Runs) Start() {
 	r.Ledger.WatchReplicas(r.rescan)
 	r.Tasks.Loop(r.rescan, r.scanForWork)
+	r.Tasks.Loop(r.pool.parkedChanged, r.pool.startDue)
 	r.startTimeouts()
 }
 

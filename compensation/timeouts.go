@@ -14,11 +14,12 @@ import (
 // pageSize bounds the runs or the entries that are handled at once.
 const pageSize = 32
 
-// startTimeouts does what falls due to runs with time: the deadline, idleness, and being forgotten.
+// startTimeouts does what falls due to runs with time: the deadline, idleness, the notice of a delay, and being forgotten.
 func (r *Runs) startTimeouts() {
 	idle, forget := r.Ledger.Sweeper(ledger.IdleQueue), r.Ledger.Sweeper(ledger.ForgetQueue)
 	unattended := r.Ledger.Sweeper(ledger.IdleQueue)
 	unattended.Revisit = 24 * time.Hour // each visit reads all of a run's effects
+	overdue := r.Ledger.Sweeper(ledger.OverdueQueue)
 	skew := r.Ledger.Skew()
 	r.Tasks.Loop(sched.NewSignal(), func() time.Duration {
 		saveEvery, tick := time.Minute, time.Second
@@ -43,6 +44,7 @@ func (r *Runs) startTimeouts() {
 				return err
 			})),
 			idle.Sweep(r.expiredSince(now), r.Tasks.Stopping, r.eachRun(r.expireIdle)),
+			overdue.Sweep(now, r.Tasks.Stopping, r.eachRun(r.reportDelay)),
 			forget.Sweep(now, r.Tasks.Stopping, r.eachRun(r.forget)))
 		if err != nil {
 			r.Log.Error("old runs cannot be closed or forgotten", "error", err)

@@ -26,6 +26,7 @@ type attempt struct {
 	*effectWorker
 	ledger.Loaded
 	route    *policy.Route
+	turn     dedupe.Turn
 	bindings *policy.Bindings
 	span     *tracing.Span
 	claim    dedupe.UndoClaim
@@ -33,23 +34,13 @@ type attempt struct {
 	err error
 }
 
-func (w *effectWorker) attemptUndo(id string) error {
+// attemptUndo does nothing if the effect no longer has this version.
+func (w *effectWorker) attemptUndo(turn dedupe.Turn, route *policy.Route, id string, version int) error {
 	loaded, err := w.Ledger.Load(id)
-	if err != nil || loaded.State != lifecycle.Undoing {
+	if err != nil || loaded.State != lifecycle.Undoing || loaded.Version != version {
 		return err
 	}
-	if loaded.Undo.NotBefore.After(w.Tasks.Now()) {
-		w.sleepUntil(loaded.Undo.NotBefore)
-		return nil
-	}
-	a := &attempt{effectWorker: w, Loaded: loaded}
-	a.route, err = w.engine.Route(loaded.Effect)
-	if err != nil {
-		return err
-	}
-	if loaded.Undo.Claim != (lifecycle.Claim{}) {
-		return a.recoverInterrupted()
-	}
+	a := &attempt{effectWorker: w, Loaded: loaded, route: route, turn: turn}
 	a.span = w.engine.SpanOn("undo", loaded.Effect, w.settlement.Trace)
 	defer a.span.End()
 	a.claim = w.engine.NewUndoClaim()
@@ -103,6 +94,15 @@ func mayBeAnothers(e *ledger.Effect, route *policy.Route) bool {
 const mayBeAnothersReason = "its answer was lost, and what its lookup found may have existed before the call. " +
 	"Check the upstream. If the call made it, retry the run with force; if not, resolve the effect as undone. " +
 	"If the lookup can find nothing else, set its `owned: true`"
+
+// keyMayBeForgotten reports whether it is too late to repeat a step that may have taken effect.
+func (r *Runs) keyMayBeForgotten(e *ledger.Effect, route *policy.Route) bool {
+	safeFor, isLimited := route.RepeatableFor(e.Undo.Step)
+	return isLimited && !e.Undo.InDoubtSince.IsZero() && r.Tasks.Now().After(e.Undo.InDoubtSince.Add(safeFor))
+}
+
+const keyForgottenReason = "an earlier attempt may have taken effect, and the upstream may have forgotten its key since (upstream_key.ttl). " +
+	"Check the upstream. Then resolve the effect as undone, or retry the run with force to send it again"
 
 const alreadyDeleted = "a later DELETE has already removed what it made"
 
@@ -161,7 +161,7 @@ func (a *attempt) recoverInterrupted() error {
 	if changed != nil {
 		a.log(changed)
 	} else if err == nil {
-		a.Tasks.Sleep(a.changed, time.Second)
+		a.Sleep(a.changed, time.Second)
 	}
 	return err
 }
@@ -205,7 +205,7 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 	} else if req == nil {
 		return nil, nil
 	}
-	answer, err := a.engine.FetchCurrent(a.span, a.route, req)
+	answer, err := a.engine.FetchCurrent(a.turn, a.span, a.route, req)
 	if err != nil {
 		return nil, &lifecycle.FailUndo{Reason: name + "failed: " + upstream.Describe(err), Backoff: lifecycle.Backoff{Again: true}, Unreached: upstream.IsNotSent(err)}
 	}
@@ -219,6 +219,9 @@ func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailU
 
 // send claims a step, and sends it.
 func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, mayHaveActed bool) {
+	if a.keyMayBeForgotten(a.Effect, a.route) {
+		return a.failure(lifecycle.FailUndo{Reason: keyForgottenReason})
+	}
 	var current *ledger.Blob
 	if a.bindings.Current != a.Current {
 		current = a.Ledger.SealResponse(a.ID, ledger.CurrentBlob, replay.Storable(a.bindings.Current))
@@ -238,7 +241,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		return nil, false
 	}
 	a.Effect = claimed
-	a.bindings.Undo, err = a.claim.Fetch(a.span, a.route, req)
+	a.bindings.Undo, err = a.claim.Fetch(a.turn, a.span, a.route, req)
 	if err != nil {
 		sent := !upstream.IsNotSent(err)
 		return a.failure(lifecycle.FailUndo{
@@ -300,6 +303,9 @@ func (a *attempt) apply(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) 
 		if err := a.engine.MarkDeletedByUndo(tx, e, a.bindings, a.Undo.Step); err != nil {
 			return err
 		}
+	}
+	if failure, failed := event.(lifecycle.FailUndo); failed && !failure.InDoubt && !e.Undo.Begun {
+		e.Locked = false // nothing has been changed yet, so other effects need not wait through the retries
 	}
 	return tx.Apply(e, event)
 }

@@ -12,56 +12,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-// maxWorkers bounds the runs that are worked on at once. The others wait in the ledger.
-const maxWorkers = 1024
-
 var (
 	errStopping  = errors.New("the sidecar is stopping")
+	errParked    = errors.New("the run has given up its worker, and is taken up again later")
 	errTakenOver = fmt.Errorf("%w its work on the run, which another replica has taken over", errStopping)
 )
-
-// startWorker has one task, and never two, work on a run until nothing is left to do.
-func (r *Runs) startWorker(id string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	_, hasWorker := r.workers[id]
-	switch {
-	case hasWorker:
-		r.workers[id] = true
-	case len(r.workers) >= maxWorkers:
-		r.overflow = true
-	case !r.Tasks.Stopping():
-		r.workers[id] = false
-		r.Tasks.Go(func() {
-			stopped := false
-			defer func() {
-				if !stopped { // after a panic, the next scan takes the run up again
-					r.stopWorker(id, true)
-				}
-			}()
-			for !stopped {
-				r.work(id)
-				stopped = r.stopWorker(id, false)
-			}
-		})
-	}
-}
-
-// stopWorker reports false if the run has changed meanwhile, so that its worker must look again.
-func (r *Runs) stopWorker(id string, anyway bool) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.workers[id] && !anyway {
-		r.workers[id] = false
-		return false
-	}
-	delete(r.workers, id)
-	if r.overflow && len(r.workers) <= maxWorkers/2 {
-		r.overflow = false
-		r.rescan.Raise()
-	}
-	return true
-}
 
 func (r *Runs) work(id string) {
 	for failures := 0; !r.Tasks.Stopping(); {
@@ -86,9 +41,14 @@ func (r *Runs) work(id string) {
 			}
 			err = r.undoRun(id)
 		}
+		if errors.Is(err, errParked) {
+			return
+		}
 		if err != nil && !errors.Is(err, errStopping) {
 			r.Log.Error("work on a run is held up", "run", id, "error", err)
-			r.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, time.Minute))
+			if !r.pool.sleep(id, sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, time.Minute)) {
+				return
+			}
 			failures++
 		}
 	}
@@ -185,29 +145,53 @@ func (r *Runs) conclude(id string, state lifecycle.RunState, logMessage string, 
 
 // scanForWork finds the runs that need work in the ledger itself.
 func (r *Runs) scanForWork() time.Duration {
-	var due []string
-	err := r.Ledger.View(func(v *ledger.View) error {
-		working, err := v.Runs([]lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting}, false, "", 2*maxWorkers)
-		if err != nil {
-			return err
-		}
-		unreleased, err := v.Queued(ledger.ReleaseQueue, "", v.Now.Add(time.Hour), 2*maxWorkers)
-		for _, item := range append(working, unreleased...) {
-			if run, err := v.NeedRun(item.ID); err == nil && !r.Ledger.OwnsRun(run) {
-				if free, err := v.HasNoOwner(run); err == nil && !free {
-					continue
-				}
-			}
-			due = append(due, item.ID) // its task reports what cannot be read
-		}
-		return err
-	})
+	err := errors.Join(
+		r.startEach(func(v *ledger.View, cursor string) ([]ledger.Item, error) {
+			return v.Runs([]lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting}, false, cursor, scanPageSize)
+		}),
+		r.startEach(func(v *ledger.View, cursor string) ([]ledger.Item, error) {
+			return v.Queued(ledger.ReleaseQueue, cursor, v.Now.Add(time.Hour), scanPageSize)
+		}))
 	if err != nil {
 		r.Log.Error("unfinished runs cannot be listed", "error", err)
 		return time.Second
 	}
-	for _, id := range due {
-		r.startWorker(id)
-	}
 	return r.Ledger.PollInterval(time.Minute)
+}
+
+const scanPageSize = 1024
+
+// startEach starts the listed runs that are neither parked nor another replica's.
+func (r *Runs) startEach(list func(v *ledger.View, cursor string) ([]ledger.Item, error)) error {
+	for cursor, more := "", true; more && !r.Tasks.Stopping(); {
+		var due []string
+		err := r.Ledger.View(func(v *ledger.View) error {
+			page, err := list(v, cursor)
+			more = len(page) == scanPageSize
+			for _, item := range page {
+				cursor = item.Cursor()
+				if !r.pool.isParked(item.ID) && !r.isAnothers(v, item.ID) {
+					due = append(due, item.ID)
+				}
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for _, id := range due {
+			r.pool.start(id)
+		}
+	}
+	return nil
+}
+
+// isAnothers is false of a run that cannot be read. Its worker reports that.
+func (r *Runs) isAnothers(v *ledger.View, id string) bool {
+	run, err := v.NeedRun(id)
+	if err != nil || r.Ledger.OwnsRun(run) {
+		return false
+	}
+	free, err := v.HasNoOwner(run)
+	return err == nil && !free
 }

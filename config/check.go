@@ -181,7 +181,13 @@ func (d *decoder) checkUndo(u *Undo, n *Node) {
 		d.fail(n.posOf("not_found"), "undo.not_found needs read, which is an HTTP request's line, and gone")
 	}
 	d.oneOf("order", u.Order, "reverse", "any")
-	checkRange(d, n.posOf("attempts"), "attempts", u.Attempts, 1, 1000)
+	d.checkAttempts(n.posOf("attempts"), u.Attempts)
+}
+
+func (d *decoder) checkAttempts(pos Pos, attempts *int) {
+	if attempts != nil {
+		checkRange(d, pos, "attempts", *attempts, 1, 1000)
+	}
 }
 
 // posOf returns the position of the setting at path, or else of its nearest parent that the file has.

@@ -217,7 +217,7 @@ type Undo struct {
 	Read     Read    `json:"read,omitzero"`
 	Require  Text    `json:"require,omitzero"`
 	Order    Text    `json:"order,omitzero"`
-	Attempts int     `json:"attempts"`
+	Attempts *int    `json:"attempts,omitzero"`
 
 	Skip     Text      `json:"skip,omitzero"`
 	NotFound *NotFound `json:"not_found,omitzero"`
@@ -228,8 +228,6 @@ type NotFound struct {
 	Read Read `json:"read"`
 	Gone Text `json:"gone"`
 }
-
-func (u *Undo) setDefaults() { u.Attempts = 10 }
 
 // Schema is the file's JSON Schema, for editors. A test checks it against the types in this package.
 //

@@ -18,10 +18,10 @@ func (a *Approval) setDefaults() { a.Timeout = Duration(24 * time.Hour) }
 type Defer struct {
 	Status   int   `json:"status"`
 	Body     *Node `json:"body,omitzero"`
-	Attempts int   `json:"attempts"`
+	Attempts *int  `json:"attempts,omitzero"`
 }
 
-func (d *Defer) setDefaults() { d.Status, d.Attempts = 202, 10 }
+func (d *Defer) setDefaults() { d.Status = 202 }
 
 // toggle decodes a guard that may be true (on, with its defaults), false (off), or a map of settings.
 func (d *decoder) toggle(v reflect.Value, n *Node, name string) {
@@ -48,7 +48,7 @@ func (d *decoder) checkGuards(r *Route, n *Node) {
 	}
 	if later := r.Defer; later != nil {
 		checkRange(d, n.posOf("defer", "status"), "status", later.Status, 200, 299)
-		checkRange(d, n.posOf("defer", "attempts"), "attempts", later.Attempts, 1, 1000)
+		d.checkAttempts(n.posOf("defer", "attempts"), later.Attempts)
 	}
 	set := map[string]bool{"approval": r.Approval != nil, "defer": r.Defer != nil, "lock": !r.Lock.IsZero(), "undo": r.Undo != nil, "lookup": r.Lookup != nil}
 	for _, name := range []string{"approval", "defer", "lock", "undo", "lookup"} {

@@ -27,7 +27,7 @@ func (c *call) send(v verdict) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	bindings.Before, err = c.engine.readBefore(c.span, bindings)
+	bindings.Before, err = c.engine.readBefore(c.engine.Sender, c.span, bindings)
 	if err != nil {
 		return Result{}, problem.New(problem.NotSent, "Nothing was sent, because the `before` of route %q failed: %v.", c.Route.Name, err)
 	}
@@ -172,12 +172,12 @@ func (c *call) ownKey(fresh string) string {
 	return hex.EncodeToString([]byte(c.engine.Ledger.Hash("forwarded key", string(c.key), c.ForwardedKey())))
 }
 
-func (e *Engine) readBefore(span *tracing.Span, bindings *policy.Bindings) (*wire.Response, error) {
+func (e *Engine) readBefore(sender upstream.Sender, span *tracing.Span, bindings *policy.Bindings) (*wire.Response, error) {
 	req, err := bindings.BeforeRequest()
 	if req == nil {
 		return nil, err
 	}
-	before, err := e.FetchCurrent(span, bindings.Call.Route, req)
+	before, err := e.FetchCurrent(sender, span, bindings.Call.Route, req)
 	switch {
 	case err != nil:
 		return nil, errors.New(upstream.Describe(err))

@@ -66,7 +66,7 @@ func (c *call) mayAwaitCommit(v verdict) error {
 }
 
 // SendDeferred makes one attempt at a deferred effect whose run is committing. If the effect is no longer as it was seen, nothing is done.
-func (e *Engine) SendDeferred(seen *ledger.Effect, parent tracing.Ref) error {
+func (e *Engine) SendDeferred(s *Settlement, seen *ledger.Effect) error {
 	loaded, err := e.Ledger.Load(seen.ID)
 	if err != nil || loaded.Version != seen.Version {
 		return err
@@ -75,49 +75,52 @@ func (e *Engine) SendDeferred(seen *ledger.Effect, parent tracing.Ref) error {
 	if err != nil {
 		return err
 	}
-	return e.sendDeferred(resend{Loaded: loaded, route: route}, parent)
+	return e.sendDeferred(s, resend{Loaded: loaded, route: route})
 }
 
-func (e *Engine) sendDeferred(r resend, parent tracing.Ref) error {
+func (e *Engine) sendDeferred(s *Settlement, r resend) error {
+	return e.WhenLockIsFree(s.Worker, r.Lock, func(lock ledger.LockState) error {
+		return e.InTurn(s.Worker, r.route, r.Deferral.Attempts > 0, func(turn Turn) error { return e.attemptDeferred(turn, r, lock, s.Trace) })
+	})
+}
+
+func (e *Engine) attemptDeferred(turn Turn, r resend, lock ledger.LockState, parent tracing.Ref) error {
 	routeAtClaim, err := e.Route(r.Effect)
 	if err != nil {
 		return err
 	}
-	attempts := r.Deferral.Attempts
+	freshKey, now := ledger.NewID(e.Tasks), e.Tasks.Now()
+	r.PrepareDeferredSend(freshKey, now)
 	backoff := func(temporary bool, answer *wire.Response) lifecycle.Backoff {
-		pause := max(policy.RetryAfter(answer, e.Ledger.WallClock()), sched.Backoff(policy.MinBackoff, attempts, policy.MaxBackoff))
-		return lifecycle.Backoff{Again: temporary && attempts+1 < routeAtClaim.Defer.Attempts, Pause: pause}
+		pause := max(policy.RetryAfter(answer, e.Ledger.WallClock()), sched.Backoff(policy.MinBackoff, r.Deferral.Attempts-1, policy.MaxBackoff))
+		return lifecycle.Backoff{Again: temporary && r.Deferral.MayTryAgain(routeAtClaim.Defer.Attempts, e.Tasks.Now()), Pause: pause}
 	}
-	return e.WhenLockIsFree(r.Lock, func(lock ledger.LockState) error {
-		freshKey, now := ledger.NewID(e.Tasks), e.Tasks.Now()
-		r.PrepareDeferredSend(freshKey, now)
-		span := e.SpanOn("deferred send", r.Effect, parent)
-		defer span.End()
-		bindings, outgoing, failure := e.rebuildDeferred(span, r)
-		if failure != nil {
-			e.Log.Warn("a deferred effect cannot be sent", "effect", r.ID, "error", failure)
-			return e.Ledger.Change(r.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
-				if effect.Version != r.Version {
-					return nil
-				}
-				return tx.Apply(effect, lifecycle.FailToPrepare{Reason: failure.Error(), Backoff: backoff(upstream.IsNotSent(failure), nil)})
-			})
-		}
-		before := e.Ledger.SealResponse(r.ID, ledger.BeforeBlob, bindings.Before)
-		s := e.newSend(span, r.ID, bindings, r.why)
-		s.backoff = backoff
-		return s.sendInBackground("deferred send", outgoing, lock, func(tx *ledger.Tx, effect *ledger.Effect) bool {
-			if effect.Version != r.Version || r.isTooLate(tx.Now) {
-				return false
+	span := e.SpanOn("deferred send", r.Effect, parent)
+	defer span.End()
+	bindings, outgoing, failure := e.rebuildDeferred(turn, span, r)
+	if failure != nil {
+		e.Log.Warn("a deferred effect cannot be sent", "effect", r.ID, "error", failure)
+		return e.Ledger.Change(r.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
+			if effect.Version != r.Version {
+				return nil
 			}
-			effect.PrepareDeferredSend(freshKey, now)
-			tx.Attach(effect, before)
-			return true
+			return tx.Apply(effect, lifecycle.FailToPrepare{Reason: failure.Error(), Backoff: backoff(upstream.IsNotSent(failure), nil)})
 		})
+	}
+	before := e.Ledger.SealResponse(r.ID, ledger.BeforeBlob, bindings.Before)
+	s := e.newSend(turn, span, r.ID, bindings, r.why)
+	s.backoff = backoff
+	return s.sendInBackground("deferred send", outgoing, lock, func(tx *ledger.Tx, effect *ledger.Effect) bool {
+		if effect.Version != r.Version || r.isTooLate(tx.Now) {
+			return false
+		}
+		effect.PrepareDeferredSend(freshKey, now)
+		tx.Attach(effect, before)
+		return true
 	})
 }
 
-func (e *Engine) rebuildDeferred(span *tracing.Span, r resend) (*policy.Bindings, *wire.Request, error) {
+func (e *Engine) rebuildDeferred(turn Turn, span *tracing.Span, r resend) (*policy.Bindings, *wire.Request, error) {
 	up := r.route.Upstream
 	if origin, err := wire.ParseOrigin(up.Origin.Scheme(), r.Request.Header.Get("Host")); err != nil || origin != up.Origin {
 		r.Request.Header = r.Request.Header.With("Host", up.Host) // a person has sent it to another url
@@ -127,7 +130,7 @@ func (e *Engine) rebuildDeferred(span *tracing.Span, r resend) (*policy.Bindings
 		return nil, nil, fmt.Errorf("the deferred request cannot be built: %w", err)
 	}
 	if r.why == lifecycle.NoResend {
-		bindings.Before, err = e.readBefore(span, bindings)
+		bindings.Before, err = e.readBefore(turn, span, bindings)
 	}
 	if err != nil {
 		return nil, nil, &upstream.NotSentError{Err: fmt.Errorf("its `before` failed: %w", err)}

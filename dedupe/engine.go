@@ -28,6 +28,8 @@ type Parts struct {
 	Tracer *tracing.Tracer
 	// Observing is true for the parts of an Observer.
 	Observing bool
+	// Queues has the sidecar's own work take turns at each upstream. If it is nil, New makes it with DefaultConcurrency.
+	Queues *sched.Queues
 }
 
 // Policy is the one in force now.
@@ -50,6 +52,9 @@ type Engine struct {
 
 // New makes an engine, and stores the routes under which it will claim effects.
 func New(parts Parts) (*Engine, error) {
+	if parts.Queues == nil {
+		parts.Queues = sched.NewQueues(parts.Tasks, DefaultConcurrency)
+	}
 	e := &Engine{Parts: parts, queues: lockQueues{waiting: map[ledger.Hash][]sched.Signal{}}}
 	e.callers.byEffect = map[string]*waitingCaller{}
 	e.claims = claims{owner: parts.Ledger.Owner(), live: map[int64]claimState{}, dropped: sched.NewSignal()}

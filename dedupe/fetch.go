@@ -13,11 +13,11 @@ import (
 )
 
 // read makes a read of the sidecar's own, past any cache that allows that. age is how long a cache had kept the answer all the same.
-func (e *Engine) read(parent *tracing.Span, route *policy.Route, req *wire.Request) (_ *wire.Response, age time.Duration, err error) {
+func (e *Engine) read(sender upstream.Sender, parent *tracing.Span, route *policy.Route, req *wire.Request) (_ *wire.Response, age time.Duration, err error) {
 	if _, chosen := req.Header.Lookup("Cache-Control"); !chosen && route.Upstream.Tools == nil && !failpoint.On("let-a-cache-answer-a-lookup") {
 		req = &wire.Request{Method: req.Method, Target: req.Target, Header: req.Header.With("Cache-Control", "no-cache").With("Pragma", "no-cache"), Body: req.Body}
 	}
-	response, err := UndoClaim{engine: e}.Fetch(parent, route, req)
+	response, err := UndoClaim{engine: e}.Fetch(sender, parent, route, req)
 	if err != nil || failpoint.On("believe-a-cached-answer") {
 		return response, 0, err
 	}
@@ -36,8 +36,8 @@ func ageOf(response *wire.Response) (age time.Duration) {
 }
 
 // FetchCurrent reads what the upstream has now.
-func (e *Engine) FetchCurrent(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
-	response, age, err := e.read(parent, route, req)
+func (e *Engine) FetchCurrent(sender upstream.Sender, parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
+	response, age, err := e.read(sender, parent, route, req)
 	if age > time.Second {
 		return nil, upstream.ErrCached
 	}
@@ -45,9 +45,9 @@ func (e *Engine) FetchCurrent(parent *tracing.Span, route *policy.Route, req *wi
 }
 
 // Fetch sends the claimed request, unless this replica has lost its lease since the claim.
-func (c UndoClaim) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
+func (c UndoClaim) Fetch(sender upstream.Sender, parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
 	out, span := upstreamRequest(parent, route, req, c.checkLease)
-	response, err := upstream.Fetch(c.engine.Sender, out, c.engine.responseLimit())
+	response, err := upstream.Fetch(sender, out, c.engine.responseLimit())
 	endRequestSpan(span, response, err)
 	return response, err
 }

@@ -152,13 +152,13 @@ func (c *call) leaveQueue() {
 }
 
 // WhenLockIsFree runs claim once a lock is free and this is next, for work that no caller waits for. It
-// does nothing if the sidecar stops first. With no lock it runs claim at once.
-func (e *Engine) WhenLockIsFree(lock ledger.Hash, claim func(ledger.LockState) error) error {
-	return e.whenLockIsFreeFor(lock, "", claim)
+// gives ErrPutOff if the worker cannot wait. With no lock it runs claim at once.
+func (e *Engine) WhenLockIsFree(w Worker, lock ledger.Hash, claim func(ledger.LockState) error) error {
+	return e.whenLockIsFreeFor(w, lock, "", claim)
 }
 
 // whenLockIsFreeFor is WhenLockIsFree for work that sends this effect again.
-func (e *Engine) whenLockIsFreeFor(lock ledger.Hash, effect string, claim func(ledger.LockState) error) error {
+func (e *Engine) whenLockIsFreeFor(w Worker, lock ledger.Hash, effect string, claim func(ledger.LockState) error) error {
 	if lock == "" {
 		return claim(ledger.LockState{})
 	}
@@ -184,8 +184,8 @@ func (e *Engine) whenLockIsFreeFor(lock ledger.Hash, effect string, claim func(l
 				continue
 			}
 		}
-		if !e.Tasks.Sleep(wake, time.Second) {
-			return nil
+		if !w.Sleep(wake, time.Second) {
+			return ErrPutOff
 		}
 	}
 }

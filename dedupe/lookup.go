@@ -29,6 +29,9 @@ type finding struct {
 	sends int
 }
 
+// showsNothing is true if the effect is as it was, and a later lookup has no better chance.
+func (f finding) showsNothing() bool { return !f.changed && f.tooEarlyUntil.IsZero() }
+
 // lacksCredentials is true if the route had no lookup at the claim, so that they were not kept. Without them the effect could look absent.
 func lacksCredentials(e *ledger.Effect) bool { return e.Principal != "" && len(e.Credentials) == 0 }
 
@@ -39,7 +42,7 @@ func (e *Engine) CanLookUp(effect *ledger.Effect) bool {
 }
 
 // lookUp asks the upstream about an unknown effect, and records what that shows. With nil credentials it uses the first call's.
-func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent tracing.Ref) (finding, error) {
+func (e *Engine) lookUp(sender upstream.Sender, id string, credentials *policy.Credentials, parent tracing.Ref) (finding, error) {
 	loaded, err := e.Ledger.Load(id)
 	if err == nil && loaded.State == lifecycle.Unknown && len(loaded.Send.Stragglers) > 0 {
 		err = e.dropDeadStragglers(id)
@@ -61,7 +64,7 @@ func (e *Engine) lookUp(id string, credentials *policy.Credentials, parent traci
 	}
 	span, began := e.SpanOn("lookup", loaded.Effect, parent), e.Tasks.Now()
 	defer span.End()
-	answer, age, err := e.runLookup(span, route, loaded, credentials)
+	answer, age, err := e.runLookup(sender, span, route, loaded, credentials)
 	f.absentFrom = absentFrom(loaded.Effect, route, routeAtClaim).Add(min(age, time.Second))
 	switch {
 	case answer != nil && began.Add(time.Second-age).Before(loaded.Send.FirstAt):
@@ -97,7 +100,9 @@ func absentFrom(effect *ledger.Effect, route, routeAtClaim *policy.Route) time.T
 }
 
 // runLookup gives the effect's answer, or nil if the effect is absent. age is that of its oldest page.
-func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials) (answer *wire.Response, age time.Duration, err error) {
+func (e *Engine) runLookup(
+	sender upstream.Sender, span *tracing.Span, route *policy.Route, loaded ledger.Loaded, credentials *policy.Credentials,
+) (answer *wire.Response, age time.Duration, err error) {
 	bindings, err := e.Bindings(loaded, route)
 	if credentials != nil {
 		bindings, err = bindingsWith(loaded, route, *credentials)
@@ -106,7 +111,7 @@ func (e *Engine) runLookup(span *tracing.Span, route *policy.Route, loaded ledge
 		return nil, 0, err
 	}
 	answer, err = route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
-		page, pageAge, err := e.read(span, route, req)
+		page, pageAge, err := e.read(sender, span, route, req)
 		if err != nil {
 			return nil, errors.New("the lookup failed: " + upstream.Describe(err))
 		}
@@ -126,7 +131,7 @@ func (e *Engine) recordLookup(span *tracing.Span, seen ledger.Loaded, route *pol
 		blob = e.Ledger.SealResponse(seen.ID, ledger.AnswerBlob, replay.Storable(answer))
 		changes, err = e.footprintOfStored(seen, answer)
 	} else if route.Defer != nil {
-		event = lifecycle.ProveAbsent{MaxAttempts: route.Defer.Attempts}
+		event = lifecycle.ProveAbsent{Again: seen.Deferral.MayTryAgain(route.Defer.Attempts, e.Tasks.Now())}
 	}
 	if err != nil {
 		return err

@@ -9,48 +9,67 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
-const maxParallelLookups = 16
-
 // startLookups looks unknown effects up as they fall due, so that most never need a person.
 func (e *Engine) startLookups() {
-	wake := sched.NewSignal()
-	e.Ledger.Watch(wake, ledger.LookupsTopic)
-	var mu sync.Mutex
-	running := map[string]bool{}
-	e.Tasks.Loop(wake, func() time.Duration {
-		const horizon = time.Minute
-		if !e.Ledger.IsLeader() {
-			return horizon
-		}
+	due := &dueLookups{engine: e, wake: sched.NewSignal()}
+	e.Ledger.Watch(due.wake, ledger.LookupsTopic)
+	e.Tasks.Loop(due.wake, due.scan)
+}
+
+// dueLookups hands the lookups that are due to their upstreams' queues.
+type dueLookups struct {
+	engine *Engine
+	wake   sched.Signal
+	// queued has the ids of the effects whose lookup waits or is under way.
+	queued sync.Map
+}
+
+func (d *dueLookups) scan() time.Duration {
+	const horizon, pageSize, restPerPage = time.Minute, 512, 20 * time.Millisecond
+	e := d.engine
+	for cursor := ""; e.Ledger.IsLeader(); {
 		now := e.Tasks.Now()
-		due, err := ledger.Read(e.Ledger, func(v *ledger.View) ([]ledger.Item, error) {
-			return v.Queued(ledger.LookupQueue, "", now.Add(horizon), 2*maxParallelLookups)
+		page, err := ledger.Read(e.Ledger, func(v *ledger.View) ([]ledger.Item, error) {
+			return v.Queued(ledger.LookupQueue, cursor, now.Add(horizon), pageSize)
 		})
 		if err != nil {
 			return 5 * time.Second
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		for _, item := range due {
+		for _, item := range page {
 			if item.At.After(now) {
 				return item.At.Sub(now)
 			}
-			if running[item.ID] || len(running) == maxParallelLookups {
-				continue
-			}
-			running[item.ID] = true
-			e.Tasks.Go(func() {
-				if err := e.lookUpInBackground(item.ID); err != nil {
-					e.Log.Error("an unknown effect cannot be looked up", "effect", item.ID, "error", err)
-					e.Tasks.Sleep(sched.NewSignal(), 5*time.Second)
-				}
-				mu.Lock()
-				defer mu.Unlock()
-				delete(running, item.ID)
-				wake.Raise()
-			})
+			cursor = item.Cursor()
+			d.enqueue(item.ID)
 		}
-		return horizon
+		// Each scan passes over all that is still queued, so a long backlog must not be scanned without a rest.
+		if len(page) < pageSize || !e.Tasks.Sleep(sched.NewSignal(), restPerPage) {
+			break
+		}
+	}
+	return horizon
+}
+
+func (d *dueLookups) enqueue(id string) {
+	if _, known := d.queued.LoadOrStore(id, true); known {
+		return
+	}
+	e := d.engine
+	item := sched.Item{Name: "lookup " + id}
+	effect, _ := ledger.Read(e.Ledger, func(v *ledger.View) (*ledger.Effect, error) { return v.Effect(id) }) // the lookup itself reports an error
+	if effect != nil {
+		route, err := e.Route(effect)
+		if err == nil {
+			item.Queue, item.IsRetry = QueueOf(route), effect.Lookup.Count > 0
+		}
+	}
+	e.Queues.Go(item, func(turn *sched.Turn) {
+		defer d.wake.Raise()
+		defer d.queued.Delete(id)
+		if err := e.lookUpInBackground(id, e.SenderIn(turn)); err != nil {
+			e.Log.Error("an unknown effect cannot be looked up", "effect", id, "error", err)
+			e.Tasks.Sleep(sched.NewSignal(), 5*time.Second)
+		}
 	})
 }
 
@@ -77,8 +96,15 @@ func (e *Engine) LookUpNow(id string) error {
 	})
 }
 
-func (e *Engine) lookUpInBackground(id string) error {
-	f, err := e.lookUp(id, nil, "")
+func (e *Engine) lookUpInBackground(id string, turn Turn) error {
+	isDue, err := ledger.Read(e.Ledger, func(v *ledger.View) (bool, error) {
+		effect, err := v.Effect(id)
+		return effect != nil && !effect.Lookup.Next.IsZero() && !effect.Lookup.Next.After(v.Now), err
+	})
+	if !isDue || !e.Ledger.IsLeader() { // much can change while it is queued
+		return err
+	}
+	f, err := e.lookUp(turn, id, nil, "")
 	if err != nil || f.changed {
 		return err
 	}
@@ -90,6 +116,6 @@ func (e *Engine) lookUpInBackground(id string) error {
 			effect.Lookup.Next = time.Time{}
 			return tx.PutEffect(effect)
 		}
-		return tx.Apply(effect, lifecycle.FailLookup{Reason: f.reason, AbsentFrom: f.absentFrom})
+		return tx.Apply(effect, lifecycle.FailLookup{Reason: f.reason, AbsentFrom: f.absentFrom, Outage: turn.Failed()})
 	})
 }

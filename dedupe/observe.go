@@ -35,7 +35,7 @@ type Observation struct {
 
 // Observe decides a call, and notes its effect so that a retry is recognised. End must follow.
 func (e *Engine) Observe(matched *policy.Call) *Observation {
-	s := e.newSend(nil, "", matched.Bindings(), lifecycle.NoResend)
+	s := e.newSend(nil, nil, "", matched.Bindings(), lifecycle.NoResend)
 	c, err := e.newCall(matched)
 	if err := cmp.Or(err, e.Ledger.CheckSpace()); err != nil {
 		return &Observation{Explanation: ExplainRefusal(err), send: s}

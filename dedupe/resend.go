@@ -5,7 +5,6 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -95,18 +94,21 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 }
 
 // resendForAbort sends an unknown effect again under its key, so that there is an answer to undo it by.
-func (e *Engine) resendForAbort(r resend, parent tracing.Ref) error {
+func (e *Engine) resendForAbort(s *Settlement, r resend) error {
 	bindings, outgoing, err := e.rebuild(r)
 	if err != nil || r.Request.Body == nil {
 		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
 		return nil
 	}
-	return e.whenLockIsFreeFor(r.Lock, r.ID, func(lock ledger.LockState) error {
-		span := e.SpanOn("resend", r.Effect, parent)
-		defer span.End()
-		return e.newSend(span, r.ID, bindings, r.why).sendInBackground("resend", outgoing, lock, func(tx *ledger.Tx, now *ledger.Effect) bool {
-			stale, err := hasLaterWrite(tx.Reader, now, now.Resource) // if it never arrived, it would replace what came after it
-			return err == nil && !stale && now.State == lifecycle.Unknown && now.Send.Count == r.Send.Count && !r.isTooLate(tx.Now)
+	stillWanted := func(tx *ledger.Tx, now *ledger.Effect) bool {
+		stale, err := hasLaterWrite(tx.Reader, now, now.Resource) // if it never arrived, it would replace what came after it
+		return err == nil && !stale && now.State == lifecycle.Unknown && now.Send.Count == r.Send.Count && !r.isTooLate(tx.Now)
+	}
+	return e.whenLockIsFreeFor(s.Worker, r.Lock, r.ID, func(lock ledger.LockState) error {
+		return e.InTurn(s.Worker, r.route, false, func(turn Turn) error {
+			span := e.SpanOn("resend", r.Effect, s.Trace)
+			defer span.End()
+			return e.newSend(turn, span, r.ID, bindings, r.why).sendInBackground("resend", outgoing, lock, stillWanted)
 		})
 	})
 }

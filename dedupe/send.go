@@ -21,6 +21,7 @@ import (
 // send is one send of an effect, from its claim to its record.
 type send struct {
 	engine     *Engine
+	sender     upstream.Sender
 	span       *tracing.Span
 	effect     string
 	bindings   *policy.Bindings
@@ -40,12 +41,12 @@ type send struct {
 // backoffRule says whether a send that failed is tried again, and when. The answer may be nil.
 type backoffRule func(temporary bool, answer *wire.Response) lifecycle.Backoff
 
-func (e *Engine) newSend(span *tracing.Span, effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	return &send{engine: e, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
+func (e *Engine) newSend(sender upstream.Sender, span *tracing.Span, effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
+	return &send{engine: e, sender: sender, span: span, effect: effect, bindings: bindings, resend: why, claim: e.claims.take(), checkLease: e.Ledger.LeaseCheck()}
 }
 
 func (c *call) newSend(effect string, bindings *policy.Bindings, why lifecycle.Resend) *send {
-	s := c.engine.newSend(c.span, effect, bindings, why)
+	s := c.engine.newSend(cmp.Or(c.sender, c.engine.Sender), c.span, effect, bindings, why)
 	s.caller = c
 	return s
 }
@@ -119,12 +120,9 @@ func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.Lock
 
 // sendAndRecord sends the request, records what became of it, and only then says so.
 func (s *send) sendAndRecord(req *wire.Request) (result Result) {
-	route, limit, began, sender := s.bindings.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now(), s.engine.Sender
-	if s.caller != nil {
-		sender = cmp.Or(s.caller.sender, sender)
-	}
+	route, limit, began := s.bindings.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now()
 	out, span := upstreamRequest(s.span, route, req, s.checkLease)
-	answer, err := sender.Send(out)
+	answer, err := s.sender.Send(out)
 	var response *wire.Response
 	var body []byte
 	var whole bool

@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"cmp"
+	"errors"
 	"math"
 	"time"
 
@@ -22,6 +23,8 @@ type Settlement struct {
 	Trace tracing.Ref
 	// Sleep waits for a change to the effect, at most until the time given.
 	Sleep func(until time.Time)
+	// Worker is set for a commit and an abort.
+	Worker Worker
 
 	// caller and its verdict are set for a retry.
 	caller  *call
@@ -34,6 +37,9 @@ type Settlement struct {
 	nextLookup        time.Time
 	lastFinding       string
 }
+
+// maxBlindSends bounds the sends of a deferred effect under `on_unknown: retry`, since each of them may be a duplicate.
+const maxBlindSends = 10
 
 // maxLookupsPerCall ends a call whose effect other calls keep changing under it.
 const maxLookupsPerCall = 8
@@ -60,7 +66,8 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 		options.Deduplicated, options.MaySend = options.Deduplicated && !s.verdict.overwritten, s.verdict.runIsOpen() && !s.verdict.settleOnly
 		options.Repeatable, options.RetryUnknown = c.repeatable(), c.Route.RetryUnknown
 	} else if routeAtClaim.Defer != nil {
-		options.Repeatable, options.RetryUnknown, options.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.Attempts < routeAtClaim.Defer.Attempts
+		options.Repeatable, options.RetryUnknown, options.MaySend = wire.IsRepeatable(effect.Method), route.RetryUnknown, effect.Deferral.MayTryAgain(routeAtClaim.Defer.Attempts, e.Tasks.Now())
+		options.RetryUnknown = options.RetryUnknown && (routeAtClaim.Defer.Attempts > 0 || effect.Send.Abandoned+1 < maxBlindSends)
 	}
 
 	if continues, err := s.continuesPaused(effect); err != nil {
@@ -73,17 +80,19 @@ func (e *Engine) Settle(s *Settlement, effect *ledger.Effect) (stepTaken bool, e
 	next.why = why
 	switch {
 	case lookUp:
-		return true, e.lookUpFor(s, effect)
+		return true, e.lookUpFor(s, route, effect)
 	case why == lifecycle.NoResend:
 		return false, nil
 	case s.caller != nil:
 		return s.resendForCaller(next)
 	}
-	s.Resent = s.Resent || why == lifecycle.Deduplicated
 	if s.By == lifecycle.ByCommit {
-		return true, e.sendDeferred(next, s.Trace)
+		err = e.sendDeferred(s, next)
+	} else {
+		err = e.resendForAbort(s, next)
 	}
-	return true, e.resendForAbort(next, s.Trace)
+	s.Resent = s.Resent || why == lifecycle.Deduplicated && !errors.Is(err, ErrQueued) && !errors.Is(err, ErrPutOff)
+	return true, err
 }
 
 // continuesPaused reports whether a retry is the follow-up call that a paused effect waits for.
@@ -129,31 +138,45 @@ func (e *Engine) deduplicatedUntil(route *policy.Route, w ledger.Loaded, retry *
 }
 
 // lookUpFor asks about the effect once, or waits until that is worth it.
-func (e *Engine) lookUpFor(s *Settlement, effect *ledger.Effect) error {
-	var credentials *policy.Credentials
+func (e *Engine) lookUpFor(s *Settlement, route *policy.Route, effect *ledger.Effect) error {
 	if s.caller != nil {
-		credentials = &s.caller.credentials
 		s.caller.leaveQueue()
 	}
 	if s.nextLookup.After(e.Tasks.Now()) {
 		s.Sleep(s.nextLookup)
 		return nil
 	}
-	finding, err := e.lookUp(effect.ID, credentials, s.Trace)
-	s.rounds++
-	s.Found, s.lastFinding, s.nextLookup = s.Found || finding.found, finding.reason, finding.tooEarlyUntil
-	canWait := s.caller == nil || s.rounds < maxLookupsPerCall && !s.nextLookup.After(s.caller.deadline)
-	switch {
-	case finding.impossible:
-		s.Lookups = math.MaxInt
-	case err != nil, canWait && (finding.changed || !s.nextLookup.IsZero()):
-	case s.caller != nil:
-		s.Lookups++
-	default:
-		s.Lookups++
-		s.nextLookup = e.Tasks.Now().Add(sched.Backoff(policy.MinBackoff, s.Lookups, policy.MaxBackoff))
+	if s.caller != nil {
+		finding, err := e.lookUp(e.Sender, effect.ID, &s.caller.credentials, s.Trace)
+		s.note(finding)
+		canWait := s.rounds < maxLookupsPerCall && !s.nextLookup.After(s.caller.deadline)
+		if err == nil && !finding.impossible && (!canWait || finding.showsNothing()) {
+			s.Lookups++
+		}
+		return err
 	}
-	return err
+	return e.InTurn(s.Worker, route, s.rounds > 0, func(turn Turn) error {
+		finding, err := e.lookUp(turn, effect.ID, nil, s.Trace)
+		s.note(finding)
+		if err != nil || finding.impossible || !finding.showsNothing() {
+			return err
+		}
+		if now := e.Tasks.Now(); turn.Failed() && effect.AwaitsEndOfOutage(now) { // the upstream has not had its say
+			s.nextLookup = now.Add(sched.Backoff(policy.MinBackoff, s.rounds, policy.MaxBackoff))
+		} else {
+			s.Lookups++
+			s.nextLookup = now.Add(sched.Backoff(policy.MinBackoff, s.Lookups, policy.MaxBackoff))
+		}
+		return nil
+	})
+}
+
+func (s *Settlement) note(f finding) {
+	s.rounds++
+	s.Found, s.lastFinding, s.nextLookup = s.Found || f.found, f.reason, f.tooEarlyUntil
+	if f.impossible {
+		s.Lookups = math.MaxInt
+	}
 }
 
 // settle is a retry's part in Settle. It refuses the call once no step is left.

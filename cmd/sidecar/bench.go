@@ -38,7 +38,7 @@ func benchCommand() *cobra.Command {
 	flags.BoolVar(&o.InRun, "in-run", false, "make the calls in runs, on a route with an undo")
 	flags.BoolVar(&o.TLS, "tls", false, "use the sidecar as an HTTPS proxy")
 	flags.IntVar(&o.Rate, "rate", 0, "calls that fall due each second, with latency counted from then (default: as fast as they are answered)")
-	flags.IntVar(&o.Records, "records", 100_000, "crash and growth: the effects to fill a ledger with")
+	flags.IntVar(&o.Records, "records", 100_000, "crash and growth: the effects to fill a ledger with; outage: the aborts, up to 2000")
 	flags.DurationVar(&o.TTL, "ttl", 10*time.Second, "soak: how long an effect is kept")
 	flags.IntVar(&o.Megabytes, "megabytes", 1000, "download: its size")
 	flags.StringSliceVar(&o.Peers, "peers", nil, "nginx, fiber or none (default: those that are installed)")

@@ -61,12 +61,12 @@ func runsRestart() *cobra.Command {
 
 func runsRetry() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "retry RUN", Short: "Go on with a stuck run, using the present config",
+		Use: "retry RUN", Short: "Go on with a run that is stuck or waits for an upstream, using the present config",
 		Example: `  sidecar runs retry trip-42 --reason "the token is replaced"`,
 	}
 	var body admin.Retry
 	cmd.Flags().BoolVar(&body.Force, "force", false, "repeat an undo or a deferred send that may already have taken effect, or send one to a changed url")
-	return runDecision(cmd, runAction{body: &body, who: &body.Decision})
+	return runDecision(cmd, runAction{body: &body, who: &body.Decision, failsIfStuck: true})
 }
 
 func runsAbort() *cobra.Command {

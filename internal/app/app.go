@@ -147,7 +147,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	s.engine.Start()
 	s.runs.Start()
 	s.journal.Start()
-	notify.Start(parts)
+	notify.Start(s.engine)
 	go func() { s.failed <- s.admin.Serve(adminListener) }()
 	go func() { s.failed <- s.proxy.Serve() }()
 	if playback != nil {

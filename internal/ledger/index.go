@@ -222,6 +222,8 @@ func (r *Run) queueKey() string {
 	case r == nil:
 	case r.State == lifecycle.RunOpen:
 		return IdleQueue.key(r.LastCall, r.ID)
+	case !r.OverdueAt.IsZero():
+		return OverdueQueue.key(r.OverdueAt, r.ID)
 	case r.Released:
 		return ForgetQueue.key(r.ForgetAt, r.ID)
 	case r.State.IsClosed():

@@ -82,6 +82,7 @@ const (
 	ApprovalQueue Queue = "a" // approval requests, by when their question or approval runs out
 	ExpiryQueue   Queue = "x" // final effects and tombstones, by the end of their retention
 	IdleQueue     Queue = "i" // open runs, by their last call
+	OverdueQueue  Queue = "o" // committing and undoing runs, by when a person is told of the delay
 	ReleaseQueue  Queue = "t" // closed runs that still hold their effects, by their close
 	ForgetQueue   Queue = "f" // other closed runs, by when to try forgetting them
 )

@@ -106,6 +106,7 @@ func (e *Effect) undoFields(c *codec) {
 	c.time(&u.NotBefore)
 	number(c, &u.AttemptID, &u.SpentKeys)
 	text(c, &u.Unconfirmed)
+	c.time(&u.Since, &u.InDoubtSince)
 }
 
 func (e *Effect) guardFields(c *codec) {
@@ -125,6 +126,7 @@ func (e *Effect) guardFields(c *codec) {
 	number(c, &d.Attempts)
 	c.time(&d.NotBefore)
 	c.flag(&d.Forced, &d.Unreached)
+	c.time(&d.Since)
 }
 
 func claimFields(c *codec, claim *lifecycle.Claim) {
@@ -168,6 +170,7 @@ func (r *Run) fields(c *codec) {
 	text(c, &r.IdleWith)
 	(*idList)(&r.Predecessors).fields(c)
 	(*idList)(&r.LostInEarlierTurns).fields(c)
+	c.time(&r.OverdueAt)
 	switch i := slices.Index(restoredLabels, restoredAs); {
 	case !c.reading:
 	case i >= 0:

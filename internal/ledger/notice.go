@@ -18,6 +18,9 @@ type Notice struct {
 	Reason string    `json:"reason"`
 }
 
+// NoticeWaiting is the Event of a commit or an abort that is overdue. Other events are named after a state.
+const NoticeWaiting = "waiting"
+
 func (n *Notice) fields(c *codec) {
 	c.time(&n.At)
 	text(c, &n.ID, &n.Event, &n.Effect, &n.Route, &n.Run, &n.Reason)
@@ -30,6 +33,16 @@ func (tx *Tx) Notify(event string, e *Effect, run, reason string) {
 		tx.put(noticePrefix+n.ID, &n)
 		tx.changed = append(tx.changed, NoticesTopic)
 	}
+}
+
+// Notice gives nil if the notice has been delivered.
+func (r Reader) Notice(id string) (*Notice, error) {
+	n := new(Notice)
+	found, err := r.read(noticePrefix+id, n)
+	if err != nil || !found {
+		return nil, err
+	}
+	return n, nil
 }
 
 // Notices lists those not yet delivered, from the oldest, or from the one after an id.

@@ -37,6 +37,9 @@ func Timeline(run admin.RunDetail) string {
 	}
 
 	out := terminal.Safe(fmt.Sprintf("Run %s is %s. It opened at %s.", run.ID, run.State, formatTime(run.OpenedAt))) + "\n" + runNote(run.Run)
+	if run.Waiting != "" {
+		out += terminal.Safe("Waiting: "+run.Waiting+".") + "\n"
+	}
 	if len(run.Effects) > 0 {
 		out += "\n" + effects.String()
 	} else {

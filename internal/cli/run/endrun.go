@@ -21,11 +21,14 @@ import (
 )
 
 const (
-	pollInterval = 50 * time.Millisecond
-	maxListed    = 10
+	pollInterval   = 50 * time.Millisecond
+	maxListed      = 10
+	maxAwaitedRuns = 500
 	// requestWait is the `wait` of one request. It is short, since Ctrl-C takes effect only between two requests.
 	requestWait = 3 * time.Second
 	lookupWait  = 30 * time.Second
+	// pendingWait is how long a launch waits for undos and deferred effects, counted from the last that ended.
+	pendingWait = time.Minute
 )
 
 // endRun commits or aborts the run if UndoOnFailure is set. It also waits for an abort that the program itself requested.
@@ -73,10 +76,11 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 // awaitAndReport waits for a run's undos or deferred effects, and says how the run stands. It returns a zero report if it has none.
 func (s *session) awaitAndReport(ctx, waitCtx context.Context, id string) compensation.Report {
 	run, err := s.sidecar.Run(ctx, id)
-	if err == nil && run.Pending() {
+	s.reported = append(s.reported, id)
+	if err == nil && run.Pending() && s.isWorthWaiting(id, unfinished(run)) && waitCtx.Err() == nil {
 		s.printf("The run %s is %s. Waiting for that to end.", shellQuote(id), run.State)
 	}
-	for err == nil && run.Pending() && waitToPoll(waitCtx) {
+	for err == nil && run.Pending() && s.isWorthWaiting(id, unfinished(run)) && waitToPoll(waitCtx) {
 		run, err = s.sidecar.Run(ctx, id)
 	}
 	switch {
@@ -87,6 +91,37 @@ func (s *session) awaitAndReport(ctx, waitCtx context.Context, id string) compen
 		s.reportRun(run)
 	}
 	return run
+}
+
+// patience ends a launch's wait once nothing has moved for pendingWait. All its runs share it.
+type patience struct {
+	// fewest has the least that was seen left to do, for each thing that is waited for.
+	fewest map[string]int
+	until  time.Time
+}
+
+// isWorthWaiting takes how much is left to do of something.
+func (p *patience) isWorthWaiting(what string, left int) bool {
+	fewest, known := p.fewest[what]
+	if p.fewest == nil {
+		p.fewest, p.until = map[string]int{}, time.Now().Add(pendingWait)
+	} else if known && left < fewest {
+		p.until = time.Now().Add(pendingWait)
+	}
+	if !known || left < fewest {
+		p.fewest[what] = left
+	}
+	return time.Now().Before(p.until)
+}
+
+// unfinished counts the effects that a run's abort has not undone, or that its commit has not sent.
+func unfinished(run compensation.Report) (n int) {
+	for _, e := range run.Effects {
+		if run.Aborted && e.State != lifecycle.LabelUndone || !run.Aborted && e.State != lifecycle.LabelDone {
+			n++
+		}
+	}
+	return n
 }
 
 // abortOwnRuns aborts the runs that a failed program had named itself, and was still working in.
@@ -113,22 +148,38 @@ func (s *session) abortOwnRuns(ctx, waitCtx context.Context, tally launchTally, 
 
 // awaitOtherRuns keeps an on-demand sidecar running for the runs that the program named and ended by itself.
 // Their undos and deferred effects would otherwise wait until the next sidecar starts.
-func (s *session) awaitOtherRuns(waitCtx context.Context) {
+func (s *session) awaitOtherRuns(ctx, waitCtx context.Context) {
 	token, err := app.AdminToken(string(s.Source.Config.Store.Dir))
 	if s.sidecar.Admin == "" || err != nil {
 		return
 	}
 	admin := client.Client{Address: s.sidecar.Admin, Token: token, IsAdmin: true}
-	for _, state := range []lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
-		for announced := false; ; announced = true {
-			page, err := admin.Runs(waitCtx, url.Values{"state": {string(state)}}, 1)
-			if err != nil || len(page.Runs) == 0 {
-				break
+	for announced := false; ; announced = true {
+		var pending []string
+		for _, state := range []lifecycle.Label{lifecycle.LabelUndoing, lifecycle.LabelCommitting} {
+			page, _ := admin.Runs(ctx, url.Values{"state": {string(state)}}, maxAwaitedRuns) // on an error there is nothing to wait for
+			for _, run := range page.Runs {
+				if !slices.Contains(s.reported, run.ID) {
+					pending = append(pending, run.ID)
+				}
 			}
-			if !announced {
-				s.printf("Waiting for the %s of other runs, such as %q.", state, page.Runs[0].ID)
+		}
+		if len(pending) == 0 {
+			return
+		}
+		if !announced {
+			s.printf("Waiting for other runs to be undone or committed, such as %q.", pending[0])
+		}
+		first, _ := s.sidecar.Run(ctx, pending[0])
+		s.isWorthWaiting(first.ID, unfinished(first))
+		if !s.isWorthWaiting("", len(pending)) || !waitToPoll(waitCtx) {
+			for _, id := range pending[:min(len(pending), maxListed)] {
+				s.awaitAndReport(ctx, waitCtx, id)
 			}
-			waitToPoll(waitCtx)
+			if len(pending) > maxListed {
+				s.printf("More runs have not ended. `sidecar runs list --state undoing` and `--state committing` list them.")
+			}
+			return
 		}
 	}
 }

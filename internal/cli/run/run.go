@@ -68,6 +68,9 @@ type session struct {
 	launch *launchRecord
 	// earlier is the run as it was before the program started.
 	earlier compensation.Report
+	// reported has the runs whose end has been waited for.
+	reported []string
+	patience
 }
 
 // Run runs the job to its end. A program that fails is reported in the result, and not as an error.
@@ -158,7 +161,7 @@ func (s *session) finish(ctx, waitCtx context.Context, before tallies, result *R
 		s.abortOwnRuns(ctx, waitCtx, after.named, result.Report.SidecarLost)
 	}
 	err = s.endRun(ctx, waitCtx, result.Exit.Status)
-	s.awaitOtherRuns(waitCtx)
+	s.awaitOtherRuns(ctx, waitCtx)
 	return err
 }
 

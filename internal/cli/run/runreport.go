@@ -26,17 +26,23 @@ func (s *session) reportRun(run compensation.Report) {
 	}
 	switch {
 	case run.State == lifecycle.LabelCommitting:
-		s.printf("The run %s is still committing%s. That goes on whenever a sidecar is up.", id, deferredSent(run))
+		s.printf("The run %s is still committing%s.", id, deferredSent(run))
 	case run.State == lifecycle.LabelStuck && !run.Aborted:
 		s.printf("The commit of run %s is STUCK and needs a person%s: %s", id, deferredSent(run), run.Reason)
 	case run.Pending():
-		s.printf("The run %s is still %s, with %s undone so far. That goes on whenever a sidecar is up.", id, run.State, plural(undone, "effect"))
+		s.printf("The run %s is still %s, with %s undone so far.", id, run.State, plural(undone, "effect"))
 	case run.State == lifecycle.LabelStuck:
 		s.printf("The run %s is STUCK and needs a person, with %s undone so far.", id, plural(undone, "effect"))
 	case run.State == lifecycle.LabelUndone:
 		s.printf("The run %s is aborted: %s undone.", id, plural(undone, "effect"))
 	default:
 		s.printf("The run %s is %s%s.", id, run.State, deferredSent(run))
+	}
+	if run.Waiting != "" {
+		s.printf("  Pending: %s.", run.Waiting)
+	}
+	if run.Pending() {
+		s.printf("That goes on whenever a sidecar is up. To finish it, keep `sidecar serve` running, and follow it with `sidecar runs show %s`.", id)
 	}
 	s.reportUnsent(run)
 	var notUndone []compensation.EffectLine

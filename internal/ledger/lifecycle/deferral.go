@@ -5,13 +5,10 @@ import "time"
 // Deferral is the progress of a send that waits for a commit.
 type Deferral struct {
 	// On is true from when the effect is deferred, whatever becomes of it.
-	On        bool
-	Attempts  int
-	NotBefore time.Time
+	On bool
+	Tries
 	// Forced is true once a person has asked for an unknown send to be made again.
 	Forced bool
-	// Unreached is true if the last attempt could not connect.
-	Unreached bool
 }
 
 const awaitsCommit = "it is deferred until its run commits"
@@ -35,7 +32,7 @@ func (e *Effect) PrepareDeferredSend(freshKey string, now time.Time) {
 		e.Key.Since, e.Send.FirstAt = now, now
 	}
 	e.Permanent, e.Deferral.Forced = true, false
-	e.Deferral.Attempts++
+	e.Deferral.count(now)
 }
 
 // didNotHappen gives the state after a send that is known not to have happened. The caller of a deferred
@@ -51,12 +48,6 @@ func (e *Effect) didNotHappen(tryAgain, unreached bool) State {
 	return SendFailed
 }
 
-// Backoff says whether a failed request is tried again, and after what pause.
-type Backoff struct {
-	Again bool
-	Pause time.Duration
-}
-
 // FailToPrepare counts an attempt at a deferred send that ended before anything was sent.
 type FailToPrepare struct {
 	Reason string
@@ -64,12 +55,15 @@ type FailToPrepare struct {
 }
 
 func (f FailToPrepare) apply(e *Effect, now time.Time) State {
-	e.Deferral.Attempts++
+	e.Deferral.count(now)
 	e.Deferral.NotBefore, e.Deferral.Forced = now.Add(f.Pause), false
-	if f.Again || e.State == Unknown {
-		return e.State
+	if e.State == Unknown {
+		return Unknown
 	}
 	e.Reason = f.Reason
+	if f.Again {
+		return Deferred
+	}
 	e.History.Note(now, "stuck", f.Reason)
 	return SendFailed
 }

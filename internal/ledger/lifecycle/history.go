@@ -37,6 +37,22 @@ func (h *History) Add(now time.Time, what string, d Decision) {
 // Note appends an entry that is nobody's decision.
 func (h *History) Note(now time.Time, what, detail string) {
 	h.Add(now, what, Decision{Reason: detail})
+	h.dropRepeats()
+}
+
+// dropRepeats keeps the first two and the last of equal attempts in a row, so that a day of retries pushes nothing else out.
+func (h *History) dropRepeats() {
+	const kept, maxEntriesPerAttempt = 3, 3
+	same := func(a, b HistoryEntry) bool {
+		return a.What == b.What && a.Detail == b.Detail && a.By == "" && b.By == ""
+	}
+	entries, end := *h, len(*h)
+	for size := 1; size <= maxEntriesPerAttempt && (kept+1)*size <= end; size++ {
+		if slices.EqualFunc(entries[end-(kept+1)*size:end-size], entries[end-kept*size:], same) {
+			*h = slices.Concat(entries[:end-2*size], entries[end-size:])
+			return
+		}
+	}
 }
 
 // Last gives the newest entry of a kind, or the zero entry.

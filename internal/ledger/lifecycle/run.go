@@ -22,7 +22,11 @@ type Run struct {
 	// Partial is true if it was committed although it was incomplete.
 	Partial  bool
 	ClosedAt time.Time
+	// OverdueAt is when a person is told that its commit or its abort has not ended. It is zero once they have been.
+	OverdueAt time.Time
 }
+
+const overdueAfter = 5 * time.Minute
 
 func (r *Run) record(now time.Time, what string, d Decision) {
 	r.Reason, r.Trace = "", cmp.Or(d.Trace, r.Trace)
@@ -95,6 +99,15 @@ func (Complete) apply(r *Run, now time.Time) RunState {
 	next := r.choose(RunCommitted, RunUndone)
 	r.record(now, next.String(), Decision{})
 	return next
+}
+
+// NoteDelay records what an overdue commit or abort waits for.
+type NoteDelay struct{ Reason string }
+
+func (n NoteDelay) apply(r *Run, now time.Time) RunState {
+	r.OverdueAt = time.Time{}
+	r.History.Note(now, "waiting", n.Reason)
+	return r.State
 }
 
 // Block records that a commit or an abort cannot safely go on.

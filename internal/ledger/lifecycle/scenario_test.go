@@ -84,7 +84,7 @@ var happenings = map[string]func(*story) any{
 	"The replica wakes, and reports 201.":  (*story).lateAnswer,
 
 	"The lookup finds it.":                func(*story) any { return Recover{Status: 200} },
-	"The lookup shows that it is absent.": func(*story) any { return ProveAbsent{MaxAttempts: maxAttempts} },
+	"The lookup shows that it is absent.": func(s *story) any { return ProveAbsent{Again: s.effect.Deferral.Attempts < maxAttempts} },
 	"A person resolves it as done.":       func(*story) any { return Recover{Status: 200} },
 	"A person resolves it as rejected.":   func(*story) any { return ResolveAsRejected{} },
 	"A person allows a repeat.":           func(*story) any { return AllowRepeat{} },

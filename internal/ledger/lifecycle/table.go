@@ -28,7 +28,7 @@ var EffectTable = []Transition[State]{
 	{[]State{New, Rejected, RejectionStored, Approved}, Defer{}, []State{Deferred}},
 	{[]State{Deferred}, FailToPrepare{}, []State{Deferred, SendFailed}},
 	{[]State{Unknown}, FailToPrepare{}, []State{Unknown}},
-	{[]State{SendFailed}, RetrySend{}, []State{Deferred}},
+	{[]State{SendFailed, Deferred}, RetrySend{}, []State{Deferred}},
 	{[]State{Unknown}, RetrySend{}, []State{Unknown}},
 
 	{[]State{New, Rejected, RejectionStored, Approved, Deferred}, Send{}, []State{Sending}},
@@ -52,7 +52,7 @@ var EffectTable = []Transition[State]{
 	{[]State{Undoing}, CompleteUndo{}, []State{Undone, UndoUnconfirmed}},
 	{[]State{Undoing}, FailUndo{}, []State{Undoing, UndoFailed}},
 	{[]State{Undoing}, SkipUndo{}, []State{Done}},
-	{[]State{UndoFailed}, RetryUndo{}, []State{Undoing}},
+	{[]State{UndoFailed, Undoing}, RetryUndo{}, []State{Undoing}},
 	{[]State{UndoFailed}, AcceptLateUndo{}, []State{Undoing}},
 	{[]State{Undoing, UndoFailed, UndoUnconfirmed, Done}, ResolveAsUndone{}, []State{Undone}},
 	{[]State{Undoing, UndoFailed, UndoUnconfirmed, Done}, Keep{}, []State{Done}},
@@ -65,6 +65,8 @@ var RunTable = []Transition[RunState]{
 	{[]RunState{RunOpen}, Expire{}, []RunState{RunExpired}},
 	{[]RunState{RunCommitting}, Complete{}, []RunState{RunCommitted}},
 	{[]RunState{RunUndoing}, Complete{}, []RunState{RunUndone}},
+	{[]RunState{RunCommitting}, NoteDelay{}, []RunState{RunCommitting}},
+	{[]RunState{RunUndoing}, NoteDelay{}, []RunState{RunUndoing}},
 	{[]RunState{RunCommitting}, Block{}, []RunState{RunCommitStuck}},
 	{[]RunState{RunUndoing}, Block{}, []RunState{RunUndoStuck}},
 	{[]RunState{RunCommitStuck}, Resume{}, []RunState{RunCommitting}},
@@ -153,6 +155,12 @@ func (r *Run) Apply(event RunEvent, now time.Time) (RunConsequences, error) {
 	err := transition(RunTable, &r.State, event, func() RunState { return event.apply(r, now) })
 	if r.State != from && r.State.IsClosed() {
 		r.ClosedAt = now
+	}
+	if r.State != from {
+		r.OverdueAt = time.Time{}
+	}
+	if r.State != from && r.State.IsWorking() {
+		r.OverdueAt = now.Add(overdueAfter)
 	}
 	return RunConsequences{HasWork: r.State != from && (r.State.IsWorking() || r.State.IsClosed())}, err
 }

@@ -17,23 +17,23 @@ var allowedIn = map[string]string{
 	"New":              "RequestApproval Defer Send",
 	"AwaitingApproval": "Approve Deny Drop",
 	"Approved":         "Deny Drop Defer Send",
-	"Deferred":         "Drop FailToPrepare Send Recover ResolveAsRejected AllowRepeat",
+	"Deferred":         "Drop FailToPrepare RetrySend Send Recover ResolveAsRejected AllowRepeat",
 	"Sending":          "FinishSend Interrupt",
 	"Done":             "AllowRepeat BeginUndo ResolveAsUndone Keep",
 	"Rejected":         "RequestApproval Approve Deny Defer Send Contradict",
 	"RejectionStored":  "RequestApproval Defer Send",
 	"Unknown":          "FailToPrepare RetrySend SendAgain AcceptLateAnswer FailLookup ProveAbsent Recover ResolveAsRejected",
 	"SendFailed":       "RetrySend Recover ResolveAsRejected",
-	"Undoing":          "SendUndoStep FinishUndoStep FailUndo SkipUndo CompleteUndo ResolveAsUndone Keep",
+	"Undoing":          "RetryUndo SendUndoStep FinishUndoStep FailUndo SkipUndo CompleteUndo ResolveAsUndone Keep",
 	"UndoUnconfirmed":  "AllowRepeat ResolveAsUndone Keep",
 	"Undone":           "",
 	"UndoFailed":       "RetryUndo AcceptLateUndo ResolveAsUndone Keep",
 
 	"RunOpen":               "Commit Abort Expire Restore",
-	"RunCommitting":         "Complete Block Retry Restore",
+	"RunCommitting":         "NoteDelay Complete Block Retry Restore",
 	"RunCommitStuck":        "Resume Retry Restore",
 	"RunCommitted":          "",
-	"RunUndoing":            "Complete Block Retry Restore",
+	"RunUndoing":            "NoteDelay Complete Block Retry Restore",
 	"RunUndoStuck":          "Resume Retry Restore",
 	"RunUndone":             "Restart",
 	"RunExpired":            "",
@@ -47,7 +47,7 @@ func effectEvents() []Event {
 	events := []Event{
 		RequestApproval{}, Approve{}, Deny{}, Drop{}, Defer{}, FailToPrepare{}, FailToPrepare{Backoff: again}, RetrySend{},
 		Send{}, SendAgain{Why: Deduplicated}, SendAgain{Why: Blind}, Interrupt{}, Interrupt{LeaseLapsed: true},
-		FailLookup{}, ProveAbsent{}, ProveAbsent{MaxAttempts: 5}, Recover{}, ResolveAsRejected{}, AllowRepeat{},
+		FailLookup{}, ProveAbsent{}, ProveAbsent{Again: true}, Recover{}, ResolveAsRejected{}, AllowRepeat{},
 		BeginUndo{}, SendUndoStep{}, FinishUndoStep{Steps: 1}, FinishUndoStep{Steps: 2}, FailUndo{}, FailUndo{Backoff: again, MaxAttempts: 5},
 		SkipUndo{}, RetryUndo{}, AcceptLateUndo{}, ResolveAsUndone{}, Keep{}, CompleteUndo{}, Contradict{},
 	}
@@ -57,7 +57,7 @@ func effectEvents() []Event {
 	return events
 }
 
-var runEvents = []RunEvent{Commit{}, Abort{}, Expire{}, Complete{}, Block{}, Resume{}, Retry{}, Restore{}, Reopen{}, Restart{}}
+var runEvents = []RunEvent{Commit{}, Abort{}, Expire{}, Complete{}, NoteDelay{}, Block{}, Resume{}, Retry{}, Restore{}, Reopen{}, Restart{}}
 
 // edges is a set of transitions, each written as "from event to".
 type edges map[string]bool

@@ -8,15 +8,15 @@ import (
 
 // UndoProgress is stored before and after every request of an undo, so that the undo goes on after a crash from exactly where it was.
 type UndoProgress struct {
-	// Step is the index of the next step. Attempts counts the attempts at that step.
-	Step, Attempts int
+	// Step is the index of the next step. Tries counts the attempts at that step.
+	Step int
+	Tries
 	// Claim is set while the step's request may be under way.
 	Claim Claim
 	// InDoubt is true if an earlier attempt at this step may have taken effect. Begun is true if any step may have.
 	InDoubt, Begun bool
-	// Unreached is true if the last attempt could not connect.
-	Unreached bool
-	NotBefore time.Time
+	// InDoubtSince is when the first such attempt at this step was sent. The upstream's memory of the step's key counts from then.
+	InDoubtSince time.Time
 	// AttemptID tells the latest attempt from every other.
 	AttemptID int
 	// SpentKeys counts the keys under which the upstream has rejected a step. It is part of the next key.
@@ -42,7 +42,7 @@ type SendUndoStep struct {
 
 func (s SendUndoStep) apply(e *Effect, now time.Time) State {
 	e.Undo.Step, e.Undo.Claim, e.Undo.AttemptID = s.Step, s.Claim, s.AttemptID
-	e.Undo.Attempts++
+	e.Undo.count(now)
 	e.History.Note(now, "undo sent", s.Line)
 	return Undoing
 }
@@ -55,6 +55,7 @@ type FinishUndoStep struct {
 }
 
 func (f FinishUndoStep) apply(e *Effect, now time.Time) State {
+	e.Reason = ""
 	e.Undo = UndoProgress{Step: e.Undo.Step + 1, Begun: true, SpentKeys: e.Undo.SpentKeys, Unconfirmed: cmp.Or(e.Undo.Unconfirmed, f.Unconfirmed)}
 	if e.Undo.Step >= f.Steps {
 		return CompleteUndo{}.apply(e, now)
@@ -85,7 +86,7 @@ func (r ResolveAsUndone) apply(e *Effect, now time.Time) State {
 	return Undone
 }
 
-// FailUndo records an attempt that did not succeed. It schedules another if it may, up to MaxAttempts.
+// FailUndo records an attempt that did not succeed. It schedules another if it may.
 type FailUndo struct {
 	Reason string
 	// InDoubt is true if the attempt may have taken effect. Unreached is true if it could not connect.
@@ -94,25 +95,31 @@ type FailUndo struct {
 	// if the rejection came from that store, which shows that no earlier attempt took effect either.
 	Rejected, ReplayedByUpstream bool
 	Backoff
+	// MaxAttempts is the route's `attempts`, or zero.
 	MaxAttempts int
 }
 
 func (f FailUndo) apply(e *Effect, now time.Time) State {
 	u := &e.Undo
 	if u.Claim == (Claim{}) { // it failed before a step was claimed, which counts too
-		u.Attempts++
+		u.count(now)
 	}
 	u.Claim, u.Begun, u.Unreached = Claim{}, u.Begun || f.InDoubt, f.Unreached
 	u.InDoubt = (u.InDoubt || f.InDoubt) && (!f.Rejected || !f.ReplayedByUpstream)
 	if f.Rejected && !u.InDoubt { // while an attempt is in doubt, only its key prevents a duplicate
 		u.SpentKeys++
 	}
-	if f.Again && u.Attempts < f.MaxAttempts {
+	if !u.InDoubt {
+		u.InDoubtSince = time.Time{}
+	} else if u.InDoubtSince.IsZero() {
+		u.InDoubtSince = e.History.Last("undo sent").At
+	}
+	e.Reason = f.Reason
+	if f.Again && u.MayTryAgain(f.MaxAttempts, now) {
 		u.NotBefore = now.Add(f.Pause)
 		e.History.Note(now, "undo failed", f.Reason)
 		return Undoing
 	}
-	e.Reason = f.Reason
 	if f.Again {
 		e.Reason = fmt.Sprintf("%s, on the last of %d attempts", f.Reason, u.Attempts)
 	}
@@ -145,10 +152,15 @@ type RetryUndo struct {
 	Decision
 	// Owned is true if the person also vouches that what a lookup found is this effect's.
 	Owned bool
+	// Forced is true if the person has checked that no earlier attempt took effect.
+	Forced bool
 }
 
 func (r RetryUndo) apply(e *Effect, now time.Time) State {
-	e.Reason, e.Undo.Attempts, e.Undo.NotBefore, e.Undo.AttemptID = "", 0, time.Time{}, 0
+	e.Reason, e.Undo.Tries, e.Undo.AttemptID = "", Tries{Unreached: e.Undo.Unreached}, 0
+	if r.Forced {
+		e.Undo.InDoubtSince = time.Time{}
+	}
 	if !e.Undo.Begun {
 		e.Undo.Step = 0
 	}

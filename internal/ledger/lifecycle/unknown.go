@@ -87,13 +87,21 @@ type FailLookup struct {
 	Reason string
 	// AbsentFrom is when an absence begins to count. One lookup falls at that time.
 	AbsentFrom time.Time
+	// Outage is true if the upstream was down or overloaded.
+	Outage bool
 }
+
+// AwaitsEndOfOutage reports whether a lookup that met an outage is made again, and does not count.
+func (e *Effect) AwaitsEndOfOutage(now time.Time) bool { return now.Sub(e.Send.EndedAt) < RetryPeriod }
 
 func (f FailLookup) apply(e *Effect, now time.Time) State {
 	l := &e.Lookup
 	l.Count++
 	l.Next = now.Add(sched.Backoff(firstLookupDelay, l.Count, 10*time.Minute))
 	switch {
+	case f.Outage && e.AwaitsEndOfOutage(now):
+		l.Count = min(l.Count, maxBackgroundLookups/2)
+		l.Next = now.Add(sched.Backoff(firstLookupDelay, l.Count, time.Minute))
 	case now.Before(f.AbsentFrom) && (l.Next.After(f.AbsentFrom) || l.Count >= maxBackgroundLookups/2):
 		l.Next = f.AbsentFrom
 	case l.Count >= maxBackgroundLookups:
@@ -132,12 +140,12 @@ func (g ResolveAsRejected) apply(e *Effect, now time.Time) State {
 	return Rejected
 }
 
-// ProveAbsent records that a lookup shows that none of the effect's sends happened. A deferred effect is tried again, up to MaxAttempts.
-type ProveAbsent struct{ MaxAttempts int }
+// ProveAbsent records that a lookup shows that none of the effect's sends happened. With Again, a deferred effect is tried again.
+type ProveAbsent struct{ Again bool }
 
 func (p ProveAbsent) apply(e *Effect, now time.Time) State {
 	ResolveAsRejected{Decision{Reason: "its lookup shows that it did not happen"}}.apply(e, now)
-	return e.didNotHappen(e.Deferral.Attempts < p.MaxAttempts, false)
+	return e.didNotHappen(p.Again, false)
 }
 
 // isNewlyInDoubt is false after a resend, whose effect was unknown before, and while a paused effect waits for its input.

@@ -544,6 +544,7 @@ components:
         - type: object
           required: [effects, not_undone, failed, unguarded]
           properties:
+            waiting: {type: string, description: What a commit or an abort that has not ended waits for.}
             failed: {type: array, description: The calls that were rejected or refused and that nothing has made up for., items: {$ref: "#/components/schemas/Call"}}
             unguarded:
               type: array

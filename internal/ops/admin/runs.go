@@ -97,6 +97,9 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 		}
 		return err
 	})
+	if pending {
+		detail.Waiting, err = a.Runs.Waiting(id)
+	}
 	a.prepareForDisplay(detail.Effects)
 	return detail, pending, err
 }

@@ -69,6 +69,7 @@ type Runs interface {
 	Restart(run string, wait time.Duration, d lifecycle.Decision) error
 	Retry(run string, force bool, d lifecycle.Decision) error
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
+	Waiting(run string) (string, error)
 	DryRun(run string) ([]compensation.PlannedAction, error)
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 }

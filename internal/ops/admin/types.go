@@ -130,6 +130,8 @@ type EffectSummary struct {
 // RunDetail has the run's effects in order.
 type RunDetail struct {
 	Run
+	// Waiting says what a commit or an abort that has not ended waits for.
+	Waiting   string                   `json:"waiting,omitempty"`
 	Effects   []Effect                 `json:"effects"`
 	NotUndone []compensation.NotUndone `json:"not_undone"`
 	Failed    []problem.Call           `json:"failed"`

@@ -9,93 +9,118 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"sync"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 const (
-	timeout    = 10 * time.Second
-	pageSize   = 64
-	maxBackoff = time.Minute
+	timeout = 10 * time.Second
+	// Each scan passes over all the notices that are still queued, so it rests between its pages.
+	pageSize, restPerPage = 256, 20 * time.Millisecond
 )
 
 type notifier struct {
 	dedupe.Parts
-	to       *url.URL
-	failures int
+	wake sched.Signal
+
+	mu sync.Mutex
+	// deliveries has the notices that are queued or have failed, by id.
+	deliveries map[string]delivery
 }
 
-// Start delivers notices until the tasks stop, whenever the config names a URL.
-func Start(parts dedupe.Parts) {
-	n, wake := &notifier{Parts: parts}, sched.NewSignal()
-	parts.Ledger.Watch(wake, ledger.NoticesTopic)
-	parts.Tasks.Loop(wake, n.poll)
+type delivery struct {
+	isQueued  bool
+	failures  int
+	notBefore time.Time
 }
 
-func (n *notifier) poll() time.Duration {
-	n.to = n.Policy().NotifyURL
-	if n.to == nil || !n.Ledger.IsLeader() {
-		return time.Minute
-	}
-	err := n.deliverAll()
-	if err == nil {
-		n.failures = 0
-		return time.Hour
-	}
-	n.Log.Warn("a notice cannot be delivered yet", "error", err)
-	// This sleep ignores the wake signal, or each new notice would cut the backoff short.
-	n.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, n.failures, maxBackoff))
-	n.failures++
-	return 0
+// Start delivers the engine's notices until its tasks stop, whenever the config names a URL.
+func Start(engine *dedupe.Engine) {
+	n := &notifier{Parts: engine.Parts, wake: sched.NewSignal(), deliveries: map[string]delivery{}}
+	n.Ledger.Watch(n.wake, ledger.NoticesTopic)
+	n.Tasks.Loop(n.wake, n.scan)
 }
 
-// deliverAll sends the notices in order. A notice that the receiver refuses does not block the later ones.
-func (n *notifier) deliverAll() (refusal error) {
-	for after := ""; ; {
+// scan queues each notice that is due, and gives the time until the next one is.
+func (n *notifier) scan() time.Duration {
+	pause, to := time.Minute, n.Policy().NotifyURL
+	for after := ""; to != nil && n.Ledger.IsLeader(); {
 		notices, err := ledger.Read(n.Ledger, func(v *ledger.View) ([]ledger.Notice, error) { return v.Notices(after, pageSize) })
 		if err != nil {
-			return err
+			n.Log.Warn("the notices cannot be read", "error", err)
+			return 5 * time.Second
 		}
 		for _, notice := range notices {
-			if n.Tasks.Stopping() {
-				return nil
-			}
-			after = notice.ID
-			switch status, err := n.deliver(notice); {
-			case err == nil:
-			case status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusUnprocessableEntity:
-				refusal = err
-			default:
-				return err
-			}
+			after, pause = notice.ID, min(pause, n.enqueue(notice.ID, to))
 		}
-		if len(notices) < pageSize {
-			return refusal
+		if len(notices) < pageSize || !n.Tasks.Sleep(sched.NewSignal(), restPerPage) {
+			break
 		}
 	}
+	return pause
 }
 
-func (n *notifier) deliver(notice ledger.Notice) (status int, err error) {
-	origin, err := wire.ParseOrigin(n.to.Scheme, n.to.Host)
-	if err != nil {
-		return 0, err
+// enqueue gives the time until the notice should be looked at again.
+func (n *notifier) enqueue(id string, to *url.URL) time.Duration {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	d := n.deliveries[id]
+	if d.isQueued {
+		return time.Hour
 	}
-	answer, err := upstream.Fetch(n.Sender, upstream.Request{Origin: origin, Link: n.Policy().LinkTo(origin), Message: n.message(notice), Timeout: timeout}, 64<<10)
+	if left := d.notBefore.Sub(n.Tasks.Now()); left > 0 {
+		return left
+	}
+	n.deliveries[id] = delivery{isQueued: true}
+	n.Queues.Go(sched.Item{Queue: "notices to " + to.Host, Name: "notice " + id, IsRetry: d.failures > 0}, func(turn *sched.Turn) {
+		answer, err := n.deliver(n.SenderIn(turn), id)
+		if err != nil {
+			n.Log.Warn("a notice cannot be delivered yet", "error", err)
+		}
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		delete(n.deliveries, id)
+		if err != nil {
+			pause := policy.RetryAfter(answer, n.Ledger.WallClock())
+			if !turn.Failed() { // else the queue backs off
+				pause = max(pause, sched.Backoff(policy.MinBackoff, d.failures, policy.MaxBackoff))
+			}
+			n.deliveries[id] = delivery{failures: d.failures + 1, notBefore: n.Tasks.Now().Add(pause)}
+			n.wake.Raise()
+		}
+	})
+	return time.Hour
+}
+
+// deliver reads the notice and the URL anew, since both may have changed while it was queued.
+func (n *notifier) deliver(sender upstream.Sender, id string) (*wire.Response, error) {
+	to := n.Policy().NotifyURL
+	notice, err := ledger.Read(n.Ledger, func(v *ledger.View) (*ledger.Notice, error) { return v.Notice(id) })
+	if notice == nil || to == nil || !n.Ledger.IsLeader() {
+		return nil, err
+	}
+	origin, err := wire.ParseOrigin(to.Scheme, to.Host)
 	if err != nil {
-		return 0, errors.New(upstream.Describe(err))
+		return nil, err
+	}
+	answer, err := upstream.Fetch(sender, upstream.Request{Origin: origin, Link: n.Policy().LinkTo(origin), Message: message(*notice, to), Timeout: timeout}, 64<<10)
+	if err != nil {
+		return nil, errors.New(upstream.Describe(err))
 	}
 	if !failpoint.On("drop-a-notice-that-was-refused") && !wire.IsSuccess(answer.Status) {
-		return answer.Status, fmt.Errorf("notify.url answered %d", answer.Status)
+		return answer, fmt.Errorf("notify.url answered %d", answer.Status)
 	}
-	return answer.Status, n.Ledger.Update(func(tx *ledger.Tx) error {
-		tx.DeleteNotice(notice)
+	return nil, n.Ledger.Update(func(tx *ledger.Tx) error {
+		tx.DeleteNotice(*notice)
 		return nil
 	})
 }
@@ -104,13 +129,15 @@ func describeEvent(event string) string {
 	switch event {
 	case string(lifecycle.LabelHeld):
 		return "waits for approval"
+	case ledger.NoticeWaiting:
+		return "has held up its run for five minutes, and is still being tried"
 	case string(lifecycle.LabelContradicted):
 		return "has had a late answer that contradicts a decision"
 	}
 	return "is " + event
 }
 
-func (n *notifier) message(notice ledger.Notice) *wire.Request {
+func message(notice ledger.Notice, to *url.URL) *wire.Request {
 	notice.At = notice.At.UTC()
 	body, _ := json.Marshal(struct { // strings and a time always encode
 		ledger.Notice
@@ -118,12 +145,12 @@ func (n *notifier) message(notice ledger.Notice) *wire.Request {
 		Text string `json:"text"`
 	}{notice, fmt.Sprintf("Effect %s of route %s %s. See: sidecar effects show %s", notice.Effect, notice.Route, describeEvent(notice.Event), notice.Effect)})
 	header := wire.Header{
-		{Name: "Host", Value: n.to.Host}, {Name: "User-Agent", Value: "idempotency-sidecar"},
+		{Name: "Host", Value: to.Host}, {Name: "User-Agent", Value: "idempotency-sidecar"},
 		{Name: "Content-Type", Value: "application/json"}, {Name: wire.HeaderKey, Value: notice.ID},
 	}
-	if user := n.to.User; user != nil {
+	if user := to.User; user != nil {
 		password, _ := user.Password()
 		header = header.With("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(user.Username()+":"+password)))
 	}
-	return &wire.Request{Method: http.MethodPost, Target: n.to.RequestURI(), Header: header, Body: body}
+	return &wire.Request{Method: http.MethodPost, Target: to.RequestURI(), Header: header, Body: body}
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -36,6 +37,7 @@ type Approval struct {
 
 // Defer is a route's `defer`.
 type Defer struct {
+	// Attempts is zero if the route does not limit them.
 	Attempts int
 	status   int
 	body     jsonTemplate
@@ -47,7 +49,7 @@ func (c *compiler) guards(r *config.Route) Guards {
 		g.Approval = &Approval{Timeout: a.Timeout.Std(), ApproveOnTimeout: a.OnTimeout.Value == "approve", when: c.condition(a.When, callVariables())}
 	}
 	if d := r.Defer; d != nil {
-		g.Defer = &Defer{Attempts: d.Attempts, status: d.Status}
+		g.Defer = &Defer{Attempts: *cmp.Or(d.Attempts, new(int)), status: d.Status}
 		if d.Body != nil {
 			g.Defer.body = c.jsonTemplate(d.Body, callVariables().with("effect"))
 		}

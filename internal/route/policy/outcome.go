@@ -101,6 +101,8 @@ func (r *Route) StoresRejection(status int) bool {
 const (
 	MinBackoff = 100 * time.Millisecond
 	MaxBackoff = time.Minute
+	// MaxRetryAfter bounds the pause that an upstream can ask for.
+	MaxRetryAfter = time.Hour
 )
 
 // RetryAfter is the pause that an answer asks for, within bounds. The answer may be nil. A moment that it names is compared
@@ -120,5 +122,5 @@ func RetryAfter(answer *wire.Response, now time.Time) time.Duration {
 		reset, _ := strconv.ParseInt(header.Get("X-RateLimit-Reset"), 10, 64)
 		seconds = reset - now.Unix()
 	}
-	return time.Duration(min(max(seconds, 0), int64(MaxBackoff.Seconds()))) * time.Second
+	return time.Duration(min(max(seconds, 0), int64(MaxRetryAfter.Seconds()))) * time.Second
 }

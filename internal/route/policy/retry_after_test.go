@@ -18,7 +18,7 @@ func TestRetryAfterIsSecondsOrADateByTheUpstreamsClock(t *testing.T) {
 		{"Mon, 04 Jan 2027 09:30:30 GMT", "Mon, 04 Jan 2027 09:30:00 GMT", 30 * time.Second},
 		{"Mon, 04 Jan 2027 09:30:30 GMT", "", 20 * time.Second},
 		{"Mon, 04 Jan 2027 09:00:00 GMT", "", 0},
-		{"Tue, 04 Jan 2028 09:30:30 GMT", "", MaxBackoff},
+		{"Tue, 04 Jan 2028 09:30:30 GMT", "", MaxRetryAfter},
 		{"soon", "", 0},
 	} {
 		answer := &wire.Response{Header: wire.Header{{Name: "Retry-After", Value: c.retryAfter}, {Name: "Date", Value: c.date}}}

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
@@ -16,6 +17,7 @@ import (
 type Undo struct {
 	Steps    []*Step
 	AnyOrder bool
+	// Attempts is zero if the route does not limit them.
 	Attempts int
 
 	read                 *requestTemplate
@@ -36,7 +38,7 @@ type Step struct {
 }
 
 func (c *compiler) undo(u *config.Undo, visible variables) *Undo {
-	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: u.Attempts, read: c.request(u.Read.AsRequest(), visible)}
+	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: *cmp.Or(u.Attempts, new(int)), read: c.request(u.Read.AsRequest(), visible)}
 	undo.skip = c.condition(u.Skip, visible)
 	if check := u.NotFound; check != nil {
 		undo.notFoundRead, undo.gone = c.request(check.Read.AsRequest(), visible), c.condition(check.Gone, visible.with("current"))
@@ -71,6 +73,15 @@ func (u *Undo) BeginsLike(other *Undo, n int) bool {
 		slices.EqualFunc(u.Steps[:n], other.Steps[:n], func(a, b *Step) bool {
 			return failpoint.On("carry-an-undo-progress-over-to-other-steps") || a.line == b.line
 		})
+}
+
+// RepeatableFor says how long after an attempt a repeatable step is still safe to send. A step that is no PUT or DELETE is
+// taken to rest on the route's upstream_key, which the upstream forgets. isLimited is false if no time is known.
+func (r *Route) RepeatableFor(step int) (d time.Duration, isLimited bool) {
+	if r.UpstreamKey == nil || step >= len(r.Undo.Steps) || wire.IsRepeatable(r.Undo.Steps[step].request.method) {
+		return 0, false
+	}
+	return r.UpstreamKey.TTL - r.Timeout, true
 }
 
 // ReadRequest is the undo's `read`, or nil.

@@ -16,6 +16,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/notify"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -27,6 +28,8 @@ type Sidecar struct {
 	Runs     *compensation.Runs
 	Upstream *Upstream
 	Store    *Store
+	// Sleepers, if set, is how many workers may wait after the next Start.
+	Sleepers *int
 
 	t        *testing.T
 	settings string
@@ -88,14 +91,19 @@ func (s *Sidecar) Start() {
 	routes := s.compile()
 	keys, err := secret.NewKeyring("a secret of some length, for a test")
 	s.Must(err)
-	l, err := ledger.Open(s.Store, ledger.Options{Keys: keys, Scheduler: clock{began: time.Now(), jumped: &s.jumped}})
+	wantsNotices := func() bool { return s.Engine.Policy().NotifyURL != nil }
+	l, err := ledger.Open(s.Store, ledger.Options{Keys: keys, Notices: wantsNotices, Scheduler: clock{began: time.Now(), jumped: &s.jumped}})
 	s.Must(err)
 	log := slog.New(slog.DiscardHandler)
 	s.Engine, err = dedupe.New(dedupe.Parts{Ledger: l, Current: routes.AsCurrent(), Sender: s.Upstream, Tasks: sched.NewGroup(l.Scheduler(), log), Log: log})
 	s.Must(err)
 	s.Runs = compensation.New(s.Engine)
+	if s.Sleepers != nil {
+		s.Runs.LimitSleepers(*s.Sleepers)
+	}
 	s.Engine.Start()
 	s.Runs.Start()
+	notify.Start(s.Engine)
 }
 
 // Stop ends the engine's background work, and leaves the store as it is.

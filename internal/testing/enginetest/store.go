@@ -1,17 +1,18 @@
 package enginetest
 
 import (
+	"cmp"
 	"errors"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/google/btree"
+
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
 
-// Store is a ledger.Store in memory. Every update replaces the whole map, so a snapshot never changes.
+// Store is a ledger.Store in memory. Every update works on a copy of the tree, so a snapshot never changes.
 type Store struct {
 	// FailWrites makes every update fail while it is true.
 	FailWrites atomic.Bool
@@ -20,42 +21,48 @@ type Store struct {
 	latest values
 }
 
-type values map[string][]byte
+type pair struct {
+	key   string
+	value []byte
+}
+
+type values struct{ tree *btree.BTreeG[pair] }
 
 func (v values) Get(key string) ([]byte, error) {
-	if value, ok := v[key]; ok {
-		return value, nil
+	if found, ok := v.tree.Get(pair{key: key}); ok {
+		return found.value, nil
 	}
 	return nil, ledger.ErrNotFound
 }
 
-func (v values) Put(key string, value []byte)    { v[key] = value }
-func (v values) Insert(key string, value []byte) { v[key] = value }
-func (v values) Delete(key string)               { delete(v, key) }
+func (v values) Put(key string, value []byte)    { v.tree.ReplaceOrInsert(pair{key, value}) }
+func (v values) Insert(key string, value []byte) { v.Put(key, value) }
+func (v values) Delete(key string)               { v.tree.Delete(pair{key: key}) }
 
 func (v values) Scan(r ledger.Range, visit func(string, []byte) bool) error {
-	var keys []string
-	for key := range v {
-		if strings.HasPrefix(key, r.Prefix) && (r.After == "" || key != r.After && key < r.After == r.Reverse) {
-			keys = append(keys, key)
-		}
+	each := func(p pair) bool {
+		return strings.HasPrefix(p.key, r.Prefix) && (p.key == r.After || visit(p.key, p.value))
 	}
-	slices.Sort(keys)
 	if r.Reverse {
-		slices.Reverse(keys)
-	}
-	for _, key := range keys {
-		if !visit(key, v[key]) {
-			break
-		}
+		v.tree.DescendLessOrEqual(pair{key: cmp.Or(r.After, r.Prefix+strings.Repeat("\xff", 64))}, each)
+	} else {
+		v.tree.AscendGreaterOrEqual(pair{key: max(r.After, r.Prefix)}, each)
 	}
 	return nil
+}
+
+// current needs s.mu.
+func (s *Store) current() values {
+	if s.latest.tree == nil {
+		s.latest.tree = btree.NewG(8, func(a, b pair) bool { return a.key < b.key })
+	}
+	return s.latest
 }
 
 // View implements ledger.Store.
 func (s *Store) View(fn func(ledger.Snapshot) error) error {
 	s.mu.Lock()
-	snapshot := s.latest
+	snapshot := s.current()
 	s.mu.Unlock()
 	return fn(snapshot)
 }
@@ -67,8 +74,7 @@ func (s *Store) Update(fn func(ledger.Txn) error) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next := values{}
-	maps.Copy(next, s.latest)
+	next := values{s.current().tree.Clone()}
 	err := fn(next)
 	if err == nil {
 		s.latest = next

@@ -38,7 +38,9 @@ func (g guards) yaml() (lines string) {
 		onTimeout := map[bool]string{true: "approve", false: "deny"}[g.byDefault]
 		lines += fmt.Sprintf("    approval: {when: request.body.amount != %d, timeout: %s, on_timeout: %s}\n", exemptAmount, approvalTimeout, onTimeout)
 	}
-	if g.deferred {
+	if g.deferred && g.lock {
+		lines += "    defer: true\n"
+	} else if g.deferred {
 		lines += "    defer: {attempts: 3}\n"
 	}
 	if g.limit {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
 // accounts are the values that a lock can have.
@@ -54,7 +55,7 @@ func (w *world) checkLocksFree() {
 		}
 		free := false
 		w.ask(nil, 100*time.Millisecond, func(p *process) {
-			w.checkError(p.engine.WhenLockIsFree(w.ledger.Hash("lock", account), func(ledger.LockState) error {
+			w.checkError(p.engine.WhenLockIsFree(lockProbe{p}, w.ledger.Hash("lock", account), func(ledger.LockState) error {
 				free = true
 				return nil
 			}))
@@ -64,6 +65,13 @@ func (w *world) checkLocksFree() {
 		}
 	}
 }
+
+// lockProbe is a dedupe.Worker that only waits for a lock.
+type lockProbe struct{ *process }
+
+func (lockProbe) Item() sched.Item { return sched.Item{} }
+
+func (p lockProbe) Sleep(s sched.Signal, d time.Duration) bool { return p.engine.Tasks.Sleep(s, d) }
 
 // isKeptForUnknown reports whether an unknown effect has had the lock so lately that its send may still be at work.
 func (w *world) isKeptForUnknown(account string) (kept bool) {

@@ -87,15 +87,17 @@ func (w *world) start(replica int, instanceID string, after time.Duration) {
 				}
 			}
 			parts := dedupe.Parts{Ledger: l, Current: limited.AsCurrent(), Sender: w, Tasks: sched.NewGroup(l.Scheduler(), log), Log: log}
+			parts.Queues = sched.NewQueues(parts.Tasks, w.concurrency)
 			engine, err := dedupe.New(parts)
 			if err != nil {
 				continue
 			}
 			w.note("%s: ready", p.name)
 			w.ledger, p.engine, p.runs = l, engine, compensation.New(engine)
+			p.runs.LimitSleepers(w.sleepers)
 			engine.Start()
 			p.runs.Start()
-			notify.Start(parts)
+			notify.Start(engine)
 		}
 	})
 }

@@ -53,7 +53,6 @@ routes:
     undo:
       read: GET /things/${response.body.id}
       require: "!current.body.cancelled"
-      attempts: 3
       steps:
         - request: POST /things/${response.body.id}/cancel
           repeatable: true

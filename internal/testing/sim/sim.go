@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 )
 
@@ -92,6 +93,7 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	w.crashRate, w.diskFaults = pick(&w.loop, 0, 0.002, 0.01, 0.02), pick(&w.loop, 0, 0, 0.02, 0.1)
 	w.networkFaults, w.serviceFaults = pick(&w.loop, 0, 0.2, 0.5), pick(&w.loop, 0, 0.2, 0.4)
 	w.editRate, w.jumpRate, w.cacheKind = pick(&w.loop, 0, 0.003, 0.01), pick(&w.loop, 0, 0, 0.005), pick(&w.loop, noCache, noCache, obedientCache, stubbornCache)
+	w.concurrency, w.sleepers = pick(&w.loop, 1, 2, dedupe.DefaultConcurrency), pick(&w.loop, 0, 1, 100, 100)
 	w.deadline = pick(&w.loop, 0, 0, 0, 0, 0, 3*time.Second)
 	w.routeSet, w.diligence = s.unguarded, pick(&w.loop, 0.1, 0.5, 1, 1)
 	if w.chance(0.6) {

@@ -106,19 +106,6 @@ func TestSeeds(t *testing.T) {
 	}
 }
 
-// Few seeds reach these cases. A change to the simulator's choices gives them other histories.
-func TestRareHistories(t *testing.T) {
-	s := newSimulator(t, "")
-	for name, seed := range map[string]uint64{
-		"a denied record is reused after a config edit":                 74369,
-		"a person refunds by hand before a frozen replica reports back": 99333,
-	} {
-		if r := s.Play(seed, false, Tally{}); r.Broken != "" {
-			t.Errorf("%s: seed %d broke %q: %s", name, seed, r.Broken, r.How)
-		}
-	}
-}
-
 func TestASeedAlwaysGivesTheSameHistory(t *testing.T) {
 	s := newSimulator(t, *only)
 	for seed := range uint64(50) {

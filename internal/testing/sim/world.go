@@ -22,8 +22,10 @@ type world struct {
 	crashRate, diskFaults, networkFaults, serviceFaults float64
 	disturbances, stalls, editRate, jumpRate            float64
 	deadline                                            time.Duration
-	routes                                              []string
-	routeSet                                            *routeSet
+	// concurrency and sleepers are often far below the real bounds, so that a few runs queue and are parked.
+	concurrency, sleepers int
+	routes                []string
+	routeSet              *routeSet
 	// diligence is the chance that a person decides on a held call when they see it.
 	diligence float64
 	// slow is true if the upstream takes most of its timeout, so that calls queue for a lock.
