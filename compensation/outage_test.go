@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
@@ -90,6 +91,14 @@ func wantCount(t *testing.T, s *sidecar, prefix string, want int) {
 	}
 }
 
+func wantOverdue(t *testing.T, s *sidecar, want int) {
+	t.Helper()
+	backlog, err := ledger.Read(s.Engine.Ledger, (*ledger.View).Backlog)
+	if err != nil || backlog.Overdue != want {
+		t.Errorf("%d runs are overdue, want %d: %v", backlog.Overdue, want, err)
+	}
+}
+
 // rateLimit serves so many requests to a host in each second, and counts those that it refuses.
 type rateLimit struct {
 	host, retryAfter        string
@@ -152,11 +161,13 @@ func TestWorkIsTriedForADayAndReportedAfterFiveMinutes(t *testing.T) {
 		s.Must(s.Runs.Commit("commit", compensation.CommitOptions{}))
 		time.Sleep(5*time.Minute - time.Second)
 		wantCount(t, s, "POST /notices", 0)
+		wantOverdue(t, s, 0)
 		s.Stop()
 		s.Start()
 		time.Sleep(24*time.Hour - 6*time.Minute)
 		s.WantRun("abort", "undoing: undoing")
 		s.WantRun("commit", "committing: held")
+		wantOverdue(t, s, 2)
 		notices := received(s, "POST /notices")
 		if len(notices) != 2 || slices.ContainsFunc(notices, func(n string) bool {
 			return !strings.Contains(n, `"event":"waiting"`) || !strings.Contains(n, "connection refused")

@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: An undo or a deferred send has failed, and waits for a person.
           description: Run `sidecar runs list --state stuck`.
+      - alert: SidecarRunOverdue
+        expr: max(sidecar_runs_overdue) > 0
+        labels: {severity: page}
+        annotations:
+          summary: An undo or a deferred send has waited for its upstream for more than five minutes.
+          description: Run `sidecar runs list --state undoing` or `--state committing`, and then `sidecar runs show RUN`.
       - alert: SidecarEffectContradicted
         expr: max(sidecar_effects{state="contradicted"}) > 0
         labels: {severity: page}

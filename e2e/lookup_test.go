@@ -102,7 +102,6 @@ func TestALookupThatProvesNothingLeavesTheEffectUnknown(t *testing.T) {
 		"an error body":          {lookupSetting("1ms"), sagaSays(200, `{"error":"try later"}`)},
 		"an empty body":          {lookupSetting("1ms"), sagaSays(200, ``)},
 		"404 for no credentials": {lookupSetting("1ms"), sagaSays(404, `{"items":[]}`)},
-		"no answer":              {lookupSetting("1ms"), testbed.Drop},
 		"no absent":              {"lookup: {request: GET /things, found: size(lookup.body.items) > 0, settle: 1ms}", lookupEmpty},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,6 +114,18 @@ func TestALookupThatProvesNothingLeavesTheEffectUnknown(t *testing.T) {
 			lookupWantSends(t, api, 1)
 		})
 	}
+}
+
+func TestAnAbortKeepsLookingWhileTheLookupGetsNoAnswer(t *testing.T) {
+	t.Parallel()
+	api := sagaUpstream(t, sagaScript{"POST": {testbed.Drop}, "GET": {testbed.Drop}})
+	s := testbed.Start(t, settleRoute(api, "POST", lookupSetting("1ms")))
+	settlePost(s).IsProblem(t, 502, "outcome-unknown")
+	settleWantRetry(t, settlePost(s).IsProblem(t, 409, "outcome-unknown"), "true")
+	s.Call("POST", "/_sidecar/runs/trip/abort", "").Is(t, 202, "")
+	testbed.Eventually(t, "the abort has made more than three lookups", func() bool { return len(api.Seen("GET")) > 5 })
+	sagaIs(t, s.Run("trip"), "undoing: unknown")
+	lookupWantSends(t, api, 1)
 }
 
 func TestARetryDoesNotWaitPastItsWaitForAbsenceToCount(t *testing.T) {

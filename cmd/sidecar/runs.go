@@ -66,7 +66,7 @@ func runsRetry() *cobra.Command {
 	}
 	var body admin.Retry
 	cmd.Flags().BoolVar(&body.Force, "force", false, "repeat an undo or a deferred send that may already have taken effect, or send one to a changed url")
-	return runDecision(cmd, runAction{body: &body, who: &body.Decision, failsIfStuck: true})
+	return runDecision(cmd, runAction{body: &body, who: &body.Decision})
 }
 
 func runsAbort() *cobra.Command {

@@ -15,6 +15,8 @@ type Backlog struct {
 	Effects map[lifecycle.Label]Group
 	// Runs has those that are stuck, undoing, committing, or idle with something to send or undo.
 	Runs map[lifecycle.Label]int
+	// Overdue counts the undoing and committing runs whose delay has been reported.
+	Overdue int
 }
 
 // Group is the effects in one state. Age is that of the oldest.
@@ -25,7 +27,7 @@ type Group struct {
 
 // Backlog reads only the indexes, and the oldest effect of each state.
 func (v *View) Backlog() (c Backlog, err error) {
-	c = Backlog{map[lifecycle.Label]Group{}, map[lifecycle.Label]int{}}
+	c = Backlog{Effects: map[lifecycle.Label]Group{}, Runs: map[lifecycle.Label]int{}}
 	for _, state := range []lifecycle.Label{lifecycle.LabelUnknown, lifecycle.LabelHeld, lifecycle.LabelStuck, lifecycle.LabelContradicted} {
 		count, first, err := v.count(effectStatePrefix + string(state) + "/")
 		if err != nil {
@@ -47,7 +49,9 @@ func (v *View) Backlog() (c Backlog, err error) {
 			return c, err
 		}
 	}
-	return c, nil
+	notYetOverdue, _, err := v.count(queuePrefix + string(OverdueQueue))
+	c.Overdue = max(c.Runs[lifecycle.LabelUndoing]+c.Runs[lifecycle.LabelCommitting]-notYetOverdue, 0)
+	return c, err
 }
 
 func (v *View) count(prefix string) (n int, first string, err error) {

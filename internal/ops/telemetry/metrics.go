@@ -122,15 +122,16 @@ func (m *Metrics) WatchLog(dropped func() int64) error {
 
 // Watch exports gauges of the ledger's backlog, read at each scrape. While it is unreadable they are absent, not zero.
 func (m *Metrics) Watch(l *ledger.Ledger) error {
-	var errs [5]error
-	var effects, runs, up metric.Int64ObservableGauge
+	var errs [6]error
+	var effects, runs, overdue, up metric.Int64ObservableGauge
 	var age metric.Float64ObservableGauge
 	effects, errs[0] = m.meter.Int64ObservableGauge("sidecar.effects", metric.WithDescription("Effects that are unknown, held, stuck or contradicted."))
 	age, errs[1] = m.meter.Float64ObservableGauge("sidecar.effects.oldest_age", metric.WithUnit("s"),
 		metric.WithDescription("The time since the oldest of them was first called."))
 	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, being undone or committed, or idle with something to send or undo."))
 	up, errs[3] = m.meter.Int64ObservableGauge("sidecar.ledger.up", metric.WithDescription("1 if the ledger can be read, and has room for new effects."))
-	_, errs[4] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
+	overdue, errs[4] = m.meter.Int64ObservableGauge("sidecar.runs.overdue", metric.WithDescription("Runs whose commit or abort has taken more than five minutes."))
+	_, errs[5] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		backlog, err := ledger.Read(l, (*ledger.View).Backlog)
 		if err != nil || l.CheckSpace() != nil {
 			o.ObserveInt64(up, 0)
@@ -145,10 +146,11 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 			o.ObserveInt64(effects, int64(group.Count), label)
 			o.ObserveFloat64(age, group.Age.Seconds(), label)
 		}
+		o.ObserveInt64(overdue, int64(backlog.Overdue))
 		for state, count := range backlog.Runs {
 			o.ObserveInt64(runs, int64(count), metric.WithAttributes(attribute.String("state", string(state))))
 		}
 		return nil
-	}, effects, age, runs, up)
+	}, effects, age, runs, overdue, up)
 	return errors.Join(errs[:]...)
 }
