@@ -37,8 +37,9 @@ func (d *decoder) check(c *Config, root *Node) {
 	checkRange(d, root.posOf("runs", "max_effects"), "max_effects", c.Runs.MaxEffects, 1, maxEffects)
 
 	var upstreams []string
+	isUpstream := map[string]bool{}
 	for _, u := range c.Upstreams {
-		upstreams = append(upstreams, u.Name.Value)
+		upstreams, isUpstream[u.Name.Value] = append(upstreams, u.Name.Value), true
 		d.checkUpstream(u.Name, u.Value)
 	}
 	for _, own := range []Text{c.Defaults.Name, c.Defaults.ID, c.Defaults.Match} {
@@ -49,6 +50,7 @@ func (d *decoder) check(c *Config, root *Node) {
 	}
 	d.checkSettings(&c.Defaults, root.get("defaults"))
 	names, ids := map[string]Pos{}, map[string]Pos{}
+	choices := strings.Join(upstreams, ", ")
 	for i, r := range c.Routes {
 		n := root.get("routes").Items[i]
 		if r.Name.IsZero() || r.Match.IsZero() {
@@ -64,9 +66,9 @@ func (d *decoder) check(c *Config, root *Node) {
 			r.Upstream.Value = upstreams[0]
 		}
 		if r.Upstream.IsZero() {
-			d.fail(n.Pos, "route %q needs an upstream, one of: %s", r.Name.Value, strings.Join(upstreams, ", "))
-		} else if !slices.Contains(upstreams, r.Upstream.Value) {
-			d.fail(r.Upstream.Pos, "upstream %q is not under `upstreams`, which has: %s", r.Upstream.Value, strings.Join(upstreams, ", "))
+			d.fail(n.Pos, "route %q needs an upstream, one of: %s", r.Name.Value, choices)
+		} else if !isUpstream[r.Upstream.Value] {
+			d.fail(r.Upstream.Pos, "upstream %q is not under `upstreams`, which has: %s", r.Upstream.Value, choices)
 		}
 		d.checkSettings(r, n)
 	}

@@ -21,18 +21,38 @@ type (
 type decoder struct {
 	errs []error
 	seen map[string]bool // a wrong default would otherwise be reported once for each route
+	// unknown has the names that were reported as unknown settings.
+	unknown map[Text]bool
+	// known has the settings of each type, which reflection is slow to list.
+	known map[reflect.Type][]setting
+}
+
+func newDecoder() *decoder {
+	return &decoder{seen: map[string]bool{}, unknown: map[Text]bool{}, known: map[reflect.Type][]setting{}}
 }
 
 func (d *decoder) fail(pos Pos, format string, args ...any) {
-	err := pos.Errorf(format, args...)
-	if !d.seen[err.Error()] {
-		d.seen[err.Error()] = true
-		d.errs = append(d.errs, err)
+	if d.isFull() {
+		return
 	}
+	err := pos.Errorf(format, args...)
+	if d.seen[err.Error()] {
+		return
+	}
+	if len(d.errs) == MaxMistakes {
+		err = ErrMoreMistakes
+	}
+	d.seen[err.Error()] = true
+	d.errs = append(d.errs, err)
 }
+
+func (d *decoder) isFull() bool { return len(d.errs) > MaxMistakes }
 
 // decode fills v from n. name is the setting's name, for error messages.
 func (d *decoder) decode(v reflect.Value, n *Node, name string) {
+	if d.isFull() {
+		return
+	}
 	switch target := v.Addr().Interface().(type) {
 	case *Read:
 		d.read(target, n, name)
@@ -119,6 +139,10 @@ func (d *decoder) list(v reflect.Value, n *Node, name string) {
 		}
 		items = []*Node{n}
 	}
+	if isScalar(v.Type().Elem()) && len(items) > maxListLength {
+		d.fail(n.Pos, "%s has more than %d items, the limit for a list", name, maxListLength)
+		return
+	}
 	v.Set(reflect.MakeSlice(v.Type(), len(items), len(items)))
 	for i, item := range items {
 		if item.Kind == Null {
@@ -156,18 +180,31 @@ func (d *decoder) settings(v reflect.Value, n *Node, name string) {
 	if pos := v.FieldByName("Pos"); pos.IsValid() {
 		pos.Set(reflect.ValueOf(n.Pos))
 	}
-	known := settingsOf(v.Type())
+	known := d.known[v.Type()]
+	if known == nil {
+		known = settingsOf(v.Type())
+		d.known[v.Type()] = known
+	}
 	for _, f := range n.Fields {
 		if i := slices.IndexFunc(known, func(s setting) bool { return s.name == f.Name.Value }); i >= 0 {
 			d.decode(v.FieldByIndex(known[i].Index), f.Value, f.Name.Value)
 			continue
 		}
-		meant := settingForAlias(f.Name.Value)
-		nearest := slices.MinFunc(known, func(a, b setting) int {
-			return levenshtein.ComputeDistance(a.name, meant) - levenshtein.ComputeDistance(b.name, meant)
-		})
-		d.fail(f.Name.Pos, "unknown setting %q; the nearest one here is %q", f.Name.Value, nearest.name)
+		d.failUnknown(f.Name, known)
 	}
+}
+
+func (d *decoder) failUnknown(name Text, known []setting) {
+	if d.isFull() || d.unknown[name] {
+		return
+	}
+	d.unknown[name] = true
+	const longestCompared = 64
+	meant := settingForAlias(name.Value[:min(len(name.Value), longestCompared)])
+	nearest := slices.MinFunc(known, func(a, b setting) int {
+		return levenshtein.ComputeDistance(a.name, meant) - levenshtein.ComputeDistance(b.name, meant)
+	})
+	d.fail(name.Pos, "unknown setting %q; the nearest one here is %q", name.Value, nearest.name)
 }
 
 type setting struct {

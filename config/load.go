@@ -13,8 +13,6 @@ import (
 	"github.com/spf13/pflag"
 )
 
-const MaxFileSize = Size(1 << 20)
-
 // Load reads a config file. Flags, which may be nil, override environment variables, which override the file. The error
 // lists every mistake with its file and line.
 func Load(file string, flags *pflag.FlagSet) (*Config, error) {
@@ -39,22 +37,26 @@ func parse(file string, content []byte, flags *pflag.FlagSet) (*Config, error) {
 	if len(content) > int(MaxFileSize) {
 		return nil, fmt.Errorf("%s is larger than %s, the limit for a config file", file, MaxFileSize)
 	}
-	root, err := parseYAML(file, content)
+	size := new(budget)
+	root, err := parseYAML(file, content, size)
 	if err != nil {
 		return nil, err
+	}
+	if upstreams := root.get("upstreams").fields(); len(upstreams) > maxUpstreams {
+		return nil, upstreams[maxUpstreams].Name.Pos.Errorf("there are more than %d upstreams, the limit for a config", maxUpstreams)
 	}
 	if flags != nil {
 		if err := override(root, flags); err != nil {
 			return nil, err
 		}
 	}
-	if err := expand(root); err != nil {
+	if err := expand(root, size); err != nil {
 		return nil, err
 	}
 
 	c := &Config{Dir: filepath.Dir(file)}
 	c.Store.Dir = Path(filepath.Join(c.Dir, "sidecar-data"))
-	d := &decoder{seen: map[string]bool{}}
+	d := newDecoder()
 	d.decode(reflect.ValueOf(c).Elem(), root, "the file")
 	if len(d.errs) == 0 {
 		d.check(c, root)

@@ -39,7 +39,7 @@ func (d *decoder) checkPlaceholders(r *Route) {
 		if m := bareParameter.FindStringSubmatch(path); m != nil && !bareValue.MatchString(path) {
 			d.fail(request.Request.Pos, "%s would be sent as it is written; write ${response.body.id} or the like, or ${request.params.id} for a part of the matched path", m[1])
 		}
-		texts := slices.Concat(request.Body.texts(), request.Arguments.texts(), []Text{request.Request})
+		texts := append(request.Arguments.appendTexts(request.Body.appendTexts(nil)), request.Request)
 		for _, field := range slices.Concat(request.Form, request.Headers) {
 			texts = append(texts, field.Value)
 		}
@@ -51,15 +51,15 @@ func (d *decoder) checkPlaceholders(r *Route) {
 	}
 }
 
-func (n *Node) texts() (texts []Text) {
+func (n *Node) appendTexts(texts []Text) []Text {
 	if n == nil {
-		return nil
+		return texts
 	}
 	for _, item := range n.Items {
-		texts = append(texts, item.texts()...)
+		texts = item.appendTexts(texts)
 	}
 	for _, f := range n.Fields {
-		texts = append(texts, f.Value.texts()...)
+		texts = f.Value.appendTexts(texts)
 	}
 	return append(texts, Text{n.Text, n.Pos})
 }

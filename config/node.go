@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
@@ -36,11 +37,23 @@ type Node struct {
 	Pos    Pos          `json:"-"`
 }
 
-func (n *Node) get(name string) *Node {
+// fields, items and get accept a nil node, which is a setting that was left out.
+func (n *Node) fields() Named[*Node] {
 	if n == nil {
 		return nil
 	}
-	for _, f := range n.Fields {
+	return n.Fields
+}
+
+func (n *Node) items() []*Node {
+	if n == nil {
+		return nil
+	}
+	return n.Items
+}
+
+func (n *Node) get(name string) *Node {
+	for _, f := range n.fields() {
 		if f.Name.Value == name {
 			return f.Value
 		}
@@ -52,33 +65,50 @@ func (n *Node) add(name Text, value *Node) {
 	n.Fields = append(n.Fields, Named[*Node]{{name, value}}...)
 }
 
-// inherit adds the fields of other that n lacks.
-func (n *Node) inherit(other *Node) {
-	for _, f := range other.Fields {
-		if n.get(f.Name.Value) == nil {
-			n.add(f.Name, f.Value)
+// inherit adds the fields that n lacks, each from the first of the others that has it.
+func (n *Node) inherit(others ...*Node) {
+	has := map[string]bool{}
+	for _, f := range n.Fields {
+		has[f.Name.Value] = true
+	}
+	for _, other := range others {
+		for _, f := range other.fields() {
+			if !has[f.Name.Value] {
+				has[f.Name.Value] = true
+				n.add(f.Name, f.Value)
+			}
 		}
 	}
 }
 
-// Aliases can make a small file expand without end, or refer to themselves.
-const (
-	maxNodes   = 500_000
-	maxNesting = 100
-)
+// copyAs returns a deep copy of n, whose positions name source.
+func (n *Node) copyAs(source string) *Node {
+	copied := &Node{Kind: n.Kind, Text: n.Text, Items: slices.Clone(n.Items), Fields: slices.Clone(n.Fields), Pos: Pos{source, n.Pos.Line}}
+	for i, item := range n.Items {
+		copied.Items[i] = item.copyAs(source)
+	}
+	for i, f := range n.Fields {
+		copied.Fields[i].Name.Pos.Source, copied.Fields[i].Value = source, f.Value.copyAs(source)
+	}
+	return copied
+}
 
 type parser struct {
 	file  string
 	lines []string
-	nodes int
+	size  *budget
+	// characters has the lines that hasTag has looked at, since a column counts characters.
+	characters map[int][]rune
+	// alias is the outermost alias that is being expanded, or nil.
+	alias *yaml.Node
 }
 
-func parseYAML(file string, content []byte) (*Node, error) {
+func parseYAML(file string, content []byte, size *budget) (*Node, error) {
 	text, err := toUTF8(file, content)
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{file: file, lines: strings.Split(text, "\n")}
+	p := &parser{file: file, lines: strings.Split(text, "\n"), size: size, characters: map[int][]rune{}}
 	dec := yaml.NewDecoder(strings.NewReader(text))
 	var root *Node
 	for {
@@ -149,14 +179,20 @@ func (p *parser) syntaxError(err error) error {
 
 func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 	n := &Node{Pos: Pos{p.file, y.Line}}
-	p.nodes++
-	if p.nodes > maxNodes || depth > maxNesting {
-		return nil, n.Pos.Errorf("the file nests more than %d deep, or its aliases expand to more than %d values", maxNesting, maxNodes)
+	if depth > maxNesting {
+		return nil, n.Pos.Errorf("the file nests more than %d deep, or its aliases refer to themselves", maxNesting)
 	}
 	if y.Kind == yaml.AliasNode {
+		if p.alias == nil {
+			p.alias = y
+			defer func() { p.alias = nil }()
+		}
 		return p.convert(y.Alias, depth+1)
 	}
-	if p.hasTag(y) {
+	if err := p.size.spend(y.Value, Pos{p.file, cmp.Or(p.alias, y).Line}); err != nil {
+		return nil, err
+	}
+	if p.alias == nil && p.hasTag(y) { // an alias's value was checked at its anchor
 		return nil, n.Pos.Errorf("YAML reads a leading ! as a tag and drops it; quote the value")
 	}
 	switch y.Kind {
@@ -173,13 +209,12 @@ func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 			n.Items = append(n.Items, child)
 		}
 	default:
-		kinds := map[string]Kind{"!!null": Null, "!!bool": Bool, "!!int": Number, "!!float": Number}
-		n.Text, n.Kind = y.Value, cmp.Or(kinds[y.ShortTag()], String)
+		n.Text, n.Kind = y.Value, cmp.Or(scalarKinds[y.ShortTag()], String)
 	}
 	return n, nil
 }
 
-var leadingTag = regexp.MustCompile(`^(&\S+\s+)?!`)
+var scalarKinds = map[string]Kind{"!!null": Null, "!!bool": Bool, "!!int": Number, "!!float": Number}
 
 // hasTag looks at the source too, because the parser leaves no trace of the bare tag in `! has(x)`.
 func (p *parser) hasTag(y *yaml.Node) bool {
@@ -189,12 +224,19 @@ func (p *parser) hasTag(y *yaml.Node) bool {
 	if y.Line < 1 || y.Line > len(p.lines) {
 		return false
 	}
-	line := p.lines[y.Line-1]
-	for range y.Column - 1 {
-		_, size := utf8.DecodeRuneInString(line)
-		line = line[size:]
+	line, known := p.characters[y.Line]
+	if !known {
+		line = []rune(p.lines[y.Line-1])
+		p.characters[y.Line] = line
 	}
-	return leadingTag.MatchString(line)
+	at := max(y.Column-1, 0)
+	if y.Anchor != "" && at < len(line) && line[at] == '&' {
+		at += 1 + utf8.RuneCountInString(y.Anchor)
+		for at < len(line) && unicode.IsSpace(line[at]) {
+			at++
+		}
+	}
+	return at < len(line) && line[at] == '!'
 }
 
 func (p *parser) convertFields(n *Node, y *yaml.Node, depth int) error {
@@ -226,7 +268,9 @@ func (p *parser) convertFields(n *Node, y *yaml.Node, depth int) error {
 		if other.Kind != Map {
 			return other.Pos.Errorf("<< can merge only maps")
 		}
-		n.inherit(other)
+	}
+	if merged != nil {
+		n.inherit(merged...)
 	}
 	return nil
 }

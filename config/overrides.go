@@ -15,14 +15,13 @@ import (
 // spelling of numbers and the lines.
 func override(root *Node, flags *pflag.FlagSet) error {
 	paths := scalarPaths(reflect.TypeFor[Config](), nil)
-	if upstreams := root.get("upstreams"); upstreams != nil {
-		for _, u := range upstreams.Fields {
-			paths = append(paths, scalarPaths(reflect.TypeFor[Upstream](), []string{"upstreams", u.Name.Value})...)
-		}
+	for _, u := range root.get("upstreams").fields() {
+		paths = append(paths, scalarPaths(reflect.TypeFor[Upstream](), []string{"upstreams", u.Name.Value})...)
 	}
+	underscores := strings.NewReplacer("-", "_", ".", "_")
 	layers := viper.New()
 	for _, path := range paths {
-		key := strings.NewReplacer("-", "_", ".", "_").Replace(strings.Join(path, "_"))
+		key := underscores.Replace(strings.Join(path, "_"))
 		source := "SIDECAR_" + strings.ToUpper(key)
 		if err := layers.BindEnv(key, source); err != nil {
 			return err

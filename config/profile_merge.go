@@ -6,44 +6,90 @@ import (
 	"strings"
 )
 
+// expansion is the state of expand.
+type expansion struct {
+	size     *budget
+	defaults *Node
+	// timing has the defaults that apply to a profile's routes.
+	// Any other default was written for another API, and could add an undo or change a key.
+	timing *Node
+	own    routeIndex
+	// profiles has each profile that was parsed. Upstreams change their copies.
+	profiles map[string]*Node
+}
+
 // expand gives each route its defaults, and each upstream the settings and routes of its profile.
 // It leaves a node of the wrong kind alone, for the decoder to report.
-func expand(root *Node) error {
+func expand(root *Node, size *budget) error {
+	upstreams, routes, defaults := root.get("upstreams").fields(), root.get("routes"), root.get("defaults")
+	x := &expansion{
+		size: size, defaults: defaults, timing: defaults.only("ttl", "window", "timeout", "wait"),
+		own: indexRoutes(routes.items()), profiles: map[string]*Node{},
+	}
 	var fromProfiles []*Node
 	var errs []error
-	if upstreams := root.get("upstreams"); upstreams != nil {
-		for _, u := range upstreams.Fields {
-			routes, err := applyProfile(u.Name.Value, u.Value, root.get("defaults"), root.get("routes"))
-			fromProfiles, errs = append(fromProfiles, routes...), append(errs, err)
+	for _, u := range upstreams {
+		added, err := x.applyProfile(u.Name.Value, u.Value)
+		fromProfiles, errs = append(fromProfiles, added...), append(errs, err)
+		if err := size.spendOn(&Node{Items: added}, u.Name.Pos); err != nil {
+			return err
 		}
 	}
-	routes := root.get("routes")
+	for _, route := range routes.items() {
+		if err := size.spendOn(defaults, route.Pos); err != nil {
+			return err
+		}
+	}
 	if routes == nil {
 		routes = &Node{Kind: Null, Pos: root.Pos}
 		root.add(Text{"routes", root.Pos}, routes)
 	}
 	if routes.Kind == List || routes.Kind == Null {
 		errs = append(errs, checkOverrideNames(routes.Items, fromProfiles))
-		routes.Kind, routes.Items = List, mergeRoutes(routes.Items, fromProfiles, root.get("defaults"))
+		routes.Kind, routes.Items = List, x.mergeRoutes(routes.Items, fromProfiles)
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, x.spendOnUpstreams(upstreams, routes.Items))...)
+}
+
+// spendOnUpstreams counts an upstream once more for each of its routes, since a route's stored version includes it.
+// It also counts the defaults that become the route of `unmatched: guard`.
+func (x *expansion) spendOnUpstreams(upstreams Named[*Node], routes []*Node) error {
+	byName := map[string]*Node{}
+	for i, u := range upstreams {
+		byName[u.Name.Value] = &Node{Fields: upstreams[i : i+1]}
+		if !u.Value.hasValue("unmatched", "guard") {
+			continue
+		}
+		if err := x.size.spendOn(x.defaults, u.Name.Pos); err != nil {
+			return err
+		}
+	}
+	if len(upstreams) == 1 {
+		byName[""] = &Node{Fields: upstreams}
+	}
+	for _, route := range routes {
+		if err := x.size.spendOn(byName[route.text("upstream")], route.Pos); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // applyProfile fills in the upstream from its profile, if it has one, and gives the profile's routes.
-func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, error) {
+func (x *expansion) applyProfile(name string, upstream *Node) ([]*Node, error) {
 	chosen := upstream.get("profile")
 	if chosen == nil || chosen.Kind == Null || chosen.Text == "" {
 		return nil, nil
 	}
 	content, err := Profile(chosen.Text)
+	if err == nil && x.profiles[chosen.Text] == nil {
+		x.profiles[chosen.Text], err = parseYAML(chosen.Text, content, new(budget))
+	}
 	if err != nil {
 		return nil, chosen.Pos.Errorf("%w", err)
 	}
 	// An error then names both the line that chose the profile and the line in the profile.
-	profile, err := parseYAML(chosen.Pos.Errorf("profile %s", chosen.Text).Error(), content)
-	if err != nil {
-		return nil, err
-	}
+	profile := x.profiles[chosen.Text].copyAs(chosen.Pos.Errorf("profile %s", chosen.Text).Error())
 	settings := profile.get("upstreams").get(chosen.Text)
 	// To lose one of these would store a credential in the clear, or undo in the wrong account.
 	for _, list := range []string{"credentials", "carry_headers"} {
@@ -59,12 +105,10 @@ func applyProfile(name string, upstream, defaults, ownRoutes *Node) ([]*Node, er
 		own := route.get("name")
 		own.Text = name + strings.TrimPrefix(own.Text, chosen.Text)
 		route.add(Text{"upstream", chosen.Pos}, &Node{Kind: String, Text: name, Pos: chosen.Pos})
-		route.inherit(profile.get("defaults").only())
-		// Any other default was written for another API, and could add an undo or change a key.
-		route.inherit(defaults.only("ttl", "window", "timeout", "wait"))
+		route.inherit(profile.get("defaults"), x.timing)
 	}
 	if upstream.hasValue("unmatched", "guard") || upstream.hasValue("unmatched", "deny") {
-		routes = withoutExtendedRoutes(routes, content, ownRoutes)
+		routes = withoutExtendedRoutes(routes, content, x.own)
 	}
 	return routes, nil
 }
@@ -75,28 +119,26 @@ const extendedRoutesHeading = "# Extended routes."
 // withoutExtendedRoutes drops the extended routes that the user's config does not name. It is for an upstream that
 // already guards or denies their calls. If the routes took those calls, the effects that are stored under the
 // upstream's unmatched route would be lost, and its guards bypassed.
-func withoutExtendedRoutes(routes []*Node, profile []byte, ownRoutes *Node) []*Node {
+func withoutExtendedRoutes(routes []*Node, profile []byte, own routeIndex) []*Node {
 	before, _, _ := strings.Cut(string(profile), extendedRoutesHeading)
 	headingLine := strings.Count(before, "\n") + 1
-	var own []*Node
-	if ownRoutes != nil {
-		own = ownRoutes.Items
-	}
+	all := indexRoutes(routes)
 	return slices.DeleteFunc(slices.Clone(routes), func(route *Node) bool {
 		name := route.get("name")
-		return name.Pos.Line > headingLine && find(own, name.Text) == nil && find(own, variantOf(name.Text, routes)) == nil
+		return name.Pos.Line > headingLine && own[name.Text] == nil && own[all.variantOf(name.Text)] == nil
 	})
 }
 
 // mergeRoutes puts the user's routes before the profiles' routes. A user's route with the name or id of a profile's
 // route replaces that route if it has a match. Otherwise it overrides the route's settings in place. Both also apply to
 // the route's variants, so that turning off the undo of stripe.charge turns off that of stripe.charge.keyed too.
-func mergeRoutes(own, fromProfiles []*Node, defaults *Node) []*Node {
+func (x *expansion) mergeRoutes(own, fromProfiles []*Node) []*Node {
 	var kept []*Node
+	profileRoutes := indexRoutes(fromProfiles)
 	used := map[*Node]bool{} // a second change is left over, and is reported as a route with no match
 	for _, route := range fromProfiles {
 		name := route.get("name").Text
-		change, base := find(own, name), find(own, variantOf(name, fromProfiles))
+		change, base := x.own[name], x.own[profileRoutes.variantOf(name)]
 		if base.get("match") != nil && change == nil {
 			continue
 		}
@@ -115,16 +157,18 @@ func mergeRoutes(own, fromProfiles []*Node, defaults *Node) []*Node {
 	}
 	own = slices.DeleteFunc(own, func(route *Node) bool { return used[route] })
 	for _, route := range own {
-		route.inherit(defaults.only())
+		route.inherit(x.defaults)
 	}
 	return append(own, kept...)
 }
 
 // checkOverrideNames reports a route that is meant to override a profile's route, but names none.
+// It looks only at the first route that has no match and overrides nothing. The decoder reports any such route.
 func checkOverrideNames(own, fromProfiles []*Node) error {
+	profileRoutes := indexRoutes(fromProfiles)
 	for _, route := range own {
 		name := route.get("name")
-		if name == nil || route.get("match") != nil || route.get("id") != nil || find(fromProfiles, name.Text) != nil {
+		if name == nil || route.get("match") != nil || route.get("id") != nil || profileRoutes[name.Text] != nil {
 			continue
 		}
 		var names []string
@@ -136,6 +180,7 @@ func checkOverrideNames(own, fromProfiles []*Node) error {
 		if names != nil {
 			return name.Pos.Errorf("route %q needs a match, or the name of a profile's route: %s", name.Text, strings.Join(names, ", "))
 		}
+		break
 	}
 	return nil
 }
@@ -158,22 +203,32 @@ func withOverrides(route, change *Node) *Node {
 	return merged
 }
 
+// routeIndex gives the first route with a name or an id.
+type routeIndex map[string]*Node
+
+func indexRoutes(routes []*Node) routeIndex {
+	index := routeIndex{}
+	for _, route := range slices.Backward(routes) {
+		index[route.text("name")], index[route.text("id")] = route, route
+	}
+	delete(index, "")
+	return index
+}
+
 // variantOf gives stripe.charge for stripe.charge.keyed, and "" for a route that is no variant.
-func variantOf(name string, fromProfiles []*Node) string {
-	if base := name[:strings.LastIndex(name, ".")]; find(fromProfiles, base) != nil {
+func (index routeIndex) variantOf(name string) string {
+	if base := name[:strings.LastIndex(name, ".")]; index[base] != nil {
 		return base
 	}
 	return ""
 }
 
-// find gives the first route with this name or id, or nil.
-func find(routes []*Node, name string) *Node {
-	for _, route := range routes {
-		if name != "" && (route.hasValue("name", name) || route.hasValue("id", name)) {
-			return route
-		}
+// text gives the text of a field, or "" if there is none.
+func (n *Node) text(name string) string {
+	if field := n.get(name); field != nil {
+		return field.Text
 	}
-	return nil
+	return ""
 }
 
 func (n *Node) hasValue(name, text string) bool {

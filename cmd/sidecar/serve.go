@@ -37,6 +37,7 @@ func serveCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		app.TuneRuntime()
 		var playback *tape.Tape
 		if cmd.Flag("tape").Changed { // an empty file name is an error, and must not send calls to the real upstreams
 			playback, err = tape.Load(*tapeFile)
@@ -44,7 +45,6 @@ func serveCommand() *cobra.Command {
 				return err
 			}
 		}
-		app.TuneRuntime()
 		// Neither a closed terminal nor a closed log pipe should end a send halfway.
 		signal.Ignore(syscall.SIGPIPE)
 		reloadSignal := make(chan os.Signal, 1)

@@ -34,6 +34,8 @@ func (o Options) name() string { return cmp.Or(o.Name, "api") }
 // Draft is a valid config, with notes for the user.
 type Draft struct{ YAML, Notes string }
 
+var errTooManyRoutes = fmt.Errorf("the routes come to more than %s, the limit for a config file; choose some with --only /PATH", config.MaxFileSize)
+
 // New makes a config, and checks it with compile.
 func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft, error) {
 	o.Profiles = slices.Compact(slices.Sorted(slices.Values(o.Profiles)))
@@ -68,7 +70,7 @@ func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft
 	}
 	d.YAML = p.String()
 	if len(d.YAML) > int(config.MaxFileSize) {
-		return d, fmt.Errorf("the routes come to more than %s, the limit for a config file; choose some with --only /PATH", config.MaxFileSize)
+		return d, errTooManyRoutes
 	}
 	cfg, err := config.Parse("the new config", []byte(d.YAML))
 	if err == nil {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode"
 
@@ -26,7 +27,6 @@ type segment struct {
 var (
 	oneParam = regexp.MustCompile(`^([^{}]*)\{([^{}]+)\}([^{}]*)$`)
 	notAWord = regexp.MustCompile(`[^A-Za-z0-9]+`)
-	newWord  = regexp.MustCompile(`([a-z0-9])([A-Z])`)
 )
 
 // parsePath turns a whole segment into a parameter if `match` cannot express the segment's pattern.
@@ -36,6 +36,7 @@ func parsePath(written string) (p path) {
 		written, p.approximate = written[:i], true
 	}
 	texts, _ := wire.CleanPath(written)
+	params := uniqueNames{}
 	for i, text := range texts {
 		var s segment
 		switch m := oneParam.FindStringSubmatch(text); {
@@ -48,17 +49,31 @@ func parsePath(written string) (p path) {
 		default:
 			s.prefix = escape(text)
 		}
-		for name, n := s.param, 2; p.has(s.param); n++ {
-			s.param = fmt.Sprint(name, n)
+		if s.param != "" {
+			s.param = params.take(s.param, "")
 		}
 		p.segments = append(p.segments, s)
 	}
 	return p
 }
 
-func escape(text string) string {
-	return strings.NewReplacer("%3A", ":", "%40", "@", "%2C", ",", "%3D", "=").Replace(wire.Escape(text))
+// uniqueNames has the names that are taken, each with the last number that was tried after it.
+type uniqueNames map[string]int
+
+// take gives name, or else name with the lowest free number from 2.
+func (taken uniqueNames) take(name, separator string) string {
+	free := name
+	for taken[free] > 0 {
+		taken[name]++
+		free = name + separator + strconv.Itoa(taken[name])
+	}
+	taken[free] = 1
+	return free
 }
+
+var allowedInSegment = strings.NewReplacer("%3A", ":", "%40", "@", "%2C", ",", "%3D", "=")
+
+func escape(text string) string { return allowedInSegment.Replace(wire.Escape(text)) }
 
 func identifier(text string) string {
 	name := strings.Trim(notAWord.ReplaceAllString(text, "_"), "_")
@@ -70,11 +85,30 @@ func identifier(text string) string {
 
 // words splits a name in camel, snake or kebab case into lower-case words.
 func words(text string) []string {
-	return strings.Fields(strings.ToLower(notAWord.ReplaceAllString(newWord.ReplaceAllString(text, "$1 $2"), " ")))
+	spaced := make([]byte, 0, len(text))
+	afterLower := false
+	for _, c := range []byte(text) {
+		isLower := 'a' <= c && c <= 'z' || '0' <= c && c <= '9'
+		switch {
+		case isLower:
+		case c < 'A' || c > 'Z':
+			c = ' '
+		case afterLower:
+			spaced = append(spaced, ' ')
+		}
+		spaced, afterLower = append(spaced, c), isLower
+	}
+	return strings.Fields(strings.ToLower(string(spaced)))
 }
 
-func (p path) has(param string) bool {
-	return param != "" && slices.ContainsFunc(p.segments, func(s segment) bool { return s.param == param })
+func (p path) params() map[string]bool {
+	names := map[string]bool{}
+	for _, s := range p.segments {
+		if s.param != "" {
+			names[s.param] = true
+		}
+	}
+	return names
 }
 
 // fill returns the path with each parameter replaced by the result of value.

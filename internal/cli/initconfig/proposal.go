@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig/openapi"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -20,8 +21,10 @@ type apiProposal struct {
 	*openapi.Document
 	name, url string
 	// base is the path of the description's server.
-	base   wire.Path
-	routes []*route
+	base    wire.Path
+	routes  []*route
+	servers []string
+	schemes []openapi.Scheme
 }
 
 func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
@@ -30,7 +33,11 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 		return nil, err
 	}
 	d, writes := &apiProposal{Document: document, name: o.name()}, document.Writes()
-	servers := document.Servers()
+	if err := document.Err(); err != nil {
+		return nil, fmt.Errorf("%s: %w", o.OpenAPI, err)
+	}
+	d.servers = document.Servers()
+	servers := d.servers
 	if servers == nil && len(writes) > 0 {
 		servers = writes[0].Servers
 	}
@@ -48,10 +55,15 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	if parsed, err := url.Parse(server); err == nil {
 		d.base, _ = wire.CleanPath(parsed.EscapedPath())
 	}
-	d.routes = slices.DeleteFunc(propose(writes, server), func(r *route) bool {
-		return o.Only != nil && !slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })
+	d.routes, err = propose(writes, server, func(r *route) bool {
+		return o.Only == nil || slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })
 	})
+	d.schemes = document.Schemes()
 	switch {
+	case document.Err() != nil:
+		return nil, fmt.Errorf("%s: %w", o.OpenAPI, document.Err())
+	case err != nil:
+		return nil, err
 	case len(d.routes) > 0:
 		return d, nil
 	case len(writes) > 0:
@@ -89,12 +101,13 @@ func (d *apiProposal) writeUpstream(p *yamlWriter) {
 	p.line("    url: %s", scalar(d.url))
 	var credentials []string
 	var rotates bool
-	for _, s := range d.Schemes() {
+	listed := map[string]bool{}
+	for _, s := range d.schemes {
 		rotates = rotates || s.Type == "oauth2" || s.Type == "openIdConnect"
 		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsNeverForwarded(s.Name) &&
 			!wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
-		if credential := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !slices.Contains(credentials, credential) {
-			credentials = append(credentials, credential)
+		if credential := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !listed[credential] {
+			credentials, listed[credential] = append(credentials, credential), true
 		}
 	}
 	if credentials != nil {
@@ -120,6 +133,9 @@ func (d *apiProposal) writeRoutes(p *yamlWriter) {
 	}
 	p.line("routes:")
 	for _, r := range d.routes {
+		if p.Len() > int(config.MaxFileSize) { // it will be refused
+			return
+		}
 		p.route(r, d.name, d.base)
 	}
 }
@@ -137,8 +153,8 @@ func (d *apiProposal) notes() string {
 	off := d.count(func(r *route) bool { return r.disabledReason != "" })
 	text := fmt.Sprintf("Routes: %d on, %d commented out. Undos: 0 on, %d commented out.\nRead the lines marked REVIEW.\n",
 		len(d.routes)-off, off, d.count(func(r *route) bool { return r.undo != nil }))
-	if servers := d.Servers(); len(servers) > 1 {
-		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(servers), commentText(d.url))
+	if len(d.servers) > 1 {
+		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(d.servers), commentText(d.url))
 	}
 	return text + d.unresolved()
 }

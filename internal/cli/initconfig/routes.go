@@ -2,7 +2,6 @@ package initconfig
 
 import (
 	"cmp"
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -26,7 +25,8 @@ type route struct {
 }
 
 // propose returns a route for each write, in matching order. server is the description's URL for the upstream.
-func propose(writes []*openapi.Operation, server string) []*route {
+// The writes that are not chosen get no route, but may serve as undos.
+func propose(writes []*openapi.Operation, server string, isChosen func(*route) bool) ([]*route, error) {
 	var routes []*route
 	taken := map[string]*route{}
 	for _, op := range writes {
@@ -44,59 +44,48 @@ func propose(writes []*openapi.Operation, server string) []*route {
 	}
 	slices.SortStableFunc(routes, func(a, b *route) int { return comparePaths(a.path, b.path) })
 
-	names, undos := map[string]bool{}, indexUndos(routes)
+	names, undos := uniqueNames{}, indexUndos(routes)
 	for _, r := range routes {
 		r.setName(names)
 		r.findKey()
 		r.disabledReason = cmp.Or(r.disabledReason, r.reasonNotToGuard())
-		if r.disabledReason == "" {
+		if r.disabledReason == "" && isChosen(r) {
 			r.undo = undos.undoOf(r)
 		}
 	}
-	for i, narrow := range routes {
-		if narrow.disabledReason == "" {
-			continue
-		}
-		for _, wide := range routes[i+1:] {
-			if wide.disabledReason != "" || wide.Method != narrow.Method {
-				continue
-			}
-			if test := wide.path.excludeCondition(narrow.path); test != "" {
-				wide.when = append(wide.when, test)
-			}
-		}
-	}
-	return routes
+	chosen := slices.DeleteFunc(slices.Clone(routes), func(r *route) bool { return !isChosen(r) })
+	return chosen, excludeDisabled(chosen, routes)
 }
 
-func (r *route) setName(taken map[string]bool) {
+func (r *route) setName(taken uniqueNames) {
 	parts := words(r.ID)
 	if len(parts) == 0 {
 		parts = words(r.Method + " " + r.path.String())
 	}
 	const maxLength = 80
 	name := strings.Join(parts, "-")
-	name = name[:min(len(name), maxLength)]
-	r.name = name
-	for n := 2; taken[r.name]; n++ {
-		r.name = fmt.Sprint(name, "-", n)
-	}
-	taken[r.name] = true
+	r.name = taken.take(name[:min(len(name), maxLength)], "-")
 }
 
 // keyName leaves out names such as X-Request-Id, which are mostly for tracing.
 // A resend under a key that the upstream ignores would be a duplicate.
 var keyName = regexp.MustCompile(`(?i)^(([a-z0-9]+[-_]?)*idempoten(cy|ce|t)[-_]?(key|token|id)|paypal-request-id)$`)
 
+// isKeyName spares most names the regular expression, which is much slower.
+func isKeyName(name string) bool {
+	lower := strings.ToLower(name)
+	return (strings.Contains(lower, "idempoten") || strings.HasPrefix(lower, "paypal")) && keyName.MatchString(name)
+}
+
 func (r *route) findKey() {
 	for _, p := range r.Parameters {
-		if p.In == "header" && keyName.MatchString(p.Name) && !wire.IsNeverForwarded(p.Name) {
+		if p.In == "header" && isKeyName(p.Name) && !wire.IsNeverForwarded(p.Name) {
 			r.keyIn, r.keyName = "header", p.Name
 			return
 		}
 	}
 	for name, schema := range r.RequestBody.Fields() {
-		if keyName.MatchString(name) && !schema.IsReadOnly() && (r.keyName == "" || name < r.keyName) {
+		if isKeyName(name) && !schema.IsReadOnly() && (r.keyName == "" || name < r.keyName) {
 			r.keyIn, r.keyName = "field", name
 		}
 	}

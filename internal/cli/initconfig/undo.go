@@ -18,15 +18,24 @@ type undoCandidate struct {
 	*route
 	// item is the index of the path segment that names the item. rank is lower for a more likely undo.
 	item, rank int
+	// parent is the shape of the path above the item.
+	parent string
 }
 
-// undoIndex lists the candidates by the name of their collection, such as "orders".
-type undoIndex map[string][]undoCandidate
+// undoIndex lists the candidates, the likeliest first.
+type undoIndex struct {
+	// byPath goes by the shape of the collection's path, and byName by its last segment, such as "orders".
+	byPath, byName map[string][]undoCandidate
+}
+
+// maxCandidates bounds the candidates that are tried from each list, since a description can have many collections of one name.
+const maxCandidates = 16
 
 var cancelVerbs = strings.Fields("cancel cancellation void release revoke reverse reversal refund refunds")
 
 func indexUndos(routes []*route) undoIndex {
-	index := undoIndex{}
+	index := undoIndex{byPath: map[string][]undoCandidate{}, byName: map[string][]undoCandidate{}}
+	var candidates []undoCandidate
 	for _, r := range routes {
 		last, n := r.path.last(), len(r.path.segments)
 		c := undoCandidate{route: r, item: n - 1}
@@ -40,40 +49,55 @@ func indexUndos(routes []*route) undoIndex {
 			}
 		}
 		if c.item > 0 && r.path.segments[c.item].param != "" && r.disabledReason == "" && !r.path.approximate {
-			collection := r.path.segments[c.item-1].prefix
-			index[collection] = append(index[collection], c)
+			c.parent = r.path.head(c.item).shape()
+			candidates = append(candidates, c)
 		}
+	}
+	slices.SortStableFunc(candidates, func(a, b undoCandidate) int { return a.rank - b.rank })
+	add := func(lists map[string][]undoCandidate, key string, c undoCandidate) {
+		if len(lists[key]) < maxCandidates {
+			lists[key] = append(lists[key], c)
+		}
+	}
+	for _, c := range candidates {
+		add(index.byPath, c.parent, c)
+		add(index.byName, c.path.segments[c.item-1].prefix, c)
 	}
 	return index
 }
 
 // undoOf proposes the likeliest undo of a POST to a collection, or nil.
-func (index undoIndex) undoOf(r *route) (best *undo) {
+func (index undoIndex) undoOf(r *route) *undo {
 	last := r.path.last()
 	if r.Method != "POST" || r.path.approximate || last.param != "" || last.prefix == "" {
 		return nil
 	}
-	var bestRank int
-	for _, c := range index[strings.TrimSuffix(last.prefix, ".json")] {
-		rank := c.rank
-		if !c.isUnderPathOf(r) {
-			rank += 100
+	own, params := strings.TrimSuffix(r.path.shape(), ".json"), r.path.params()
+	for _, c := range slices.Concat(index.byPath[own], index.byName[strings.TrimSuffix(last.prefix, ".json")]) {
+		if c.parent != own && !c.hasOnly(params) {
+			continue
 		}
-		if u := c.undo(r); u != nil && (best == nil || rank < bestRank) {
-			best, bestRank = u, rank
+		if u := c.undo(r, c.parent == own); u != nil {
+			return u
 		}
 	}
-	return best
+	return nil
 }
 
-func (c undoCandidate) isUnderPathOf(r *route) bool {
-	return c.path.head(c.item).shape() == strings.TrimSuffix(r.path.shape(), ".json")
+// hasOnly reports whether all parameters of the path but the item's are among these.
+func (c undoCandidate) hasOnly(params map[string]bool) bool {
+	for i, s := range c.path.segments {
+		if i != c.item && s.param != "" && !params[s.param] {
+			return false
+		}
+	}
+	return true
 }
 
 var mayExist = regexp.MustCompile(`(?i)upsert|or ?(update|replace|get|return|create)|exist|already|attach|\blink|assign|associat`)
 
-// undo returns nil if the request cannot be built from r's call and its response.
-func (c undoCandidate) undo(r *route) *undo {
+// undo returns nil if r's response has no field that names the item. isBelow is true if the item's path lies under r's.
+func (c undoCandidate) undo(r *route, isBelow bool) *undo {
 	id, sure := c.findID(r)
 	if id == "" {
 		return nil
@@ -82,7 +106,7 @@ func (c undoCandidate) undo(r *route) *undo {
 	switch {
 	case c.rank > 0:
 		u.warning = "only you can say whether this takes the call back, and what it costs"
-	case !c.isUnderPathOf(r):
+	case !isBelow:
 		u.warning = "it is on another path, and may delete something else"
 	case !sure:
 		u.warning = "the path may want another value than " + id
@@ -95,21 +119,15 @@ func (c undoCandidate) undo(r *route) *undo {
 	default:
 		u.warning = "it deletes what the call made, with all that was added to that since"
 	}
-	complete := true
 	u.request = c.Method + " " + c.path.fill(func(i int, s segment) string {
 		switch {
 		case i == c.item:
 			return "${" + id + "}"
-		case c.isUnderPathOf(r):
+		case isBelow:
 			s = r.path.segments[i]
-		case !r.path.has(s.param):
-			complete = false
 		}
 		return "${" + field("request.params", s.param) + "}"
 	})
-	if !complete {
-		return nil
-	}
 	return u
 }
 
@@ -163,9 +181,14 @@ func (c undoCandidate) findID(r *route) (expression string, sure bool) {
 	ownID := slices.Contains(idWords, kind) && strings.Contains(collection, noun)
 
 	search := func(fields map[string]openapi.Schema) (found []string) {
+		spellings := map[string][]string{}
+		for name := range fields {
+			normal := normalizeName(name)
+			spellings[normal] = append(spellings[normal], name)
+		}
 		for _, wanted := range slices.Compact([]string{whole, kind, synonym(kind, collection, fields)}) {
-			for _, name := range slices.Sorted(maps.Keys(fields)) {
-				if normalizeName(name) == wanted && fields[name].IsScalar() {
+			for _, name := range slices.Sorted(slices.Values(spellings[wanted])) {
+				if fields[name].IsScalar() {
 					found = append(found, name)
 				}
 			}

@@ -75,6 +75,8 @@ func (b *bundle) addFile(path string) error {
 		return err
 	} else if !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a file", path)
+	} else if info.Size() > maxBundleSize {
+		return fmt.Errorf("%s is larger than %d MiB, the limit for a file of certificates", path, maxBundleSize>>20)
 	}
 	f, err := os.Open(path)
 	if err != nil {

@@ -19,9 +19,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// MaxSize is the largest tape, in bytes, that is written or read.
-const MaxSize = 256 << 20
-
 // Export writes a run's effects in order, each with the answer that its caller got.
 func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	var ids []string
@@ -34,6 +31,9 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if len(ids) > maxEntries {
+		return nil, problem.New(problem.TooLarge, "Run %q has more than %d effects, which is too many for a tape.", run, maxEntries)
 	}
 	limits := engine.Policy().Limits
 	limit := int64(max(limits.RequestBody, limits.ResponseBody))

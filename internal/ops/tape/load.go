@@ -7,16 +7,27 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"os"
+	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/textfile"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
+
+// The limits of a tape, which docs/limits.md states.
+const (
+	// MaxSize is the largest tape, in bytes, that is written or read.
+	MaxSize    = 256 << 20
+	maxEntries = 100_000
+	// maxItems bounds the items of all lists together, which are mostly headers. Each takes many times its bytes.
+	maxItems = 4_000_000
+)
+
+var errTooManyItems = fmt.Errorf("it has more than %d headers and other list items, the limit for a tape", maxItems)
 
 // recording is an entry that is ready to be played.
 type recording struct {
@@ -30,20 +41,11 @@ type recording struct {
 
 // Load reads a HAR file that the sidecar or a browser has saved.
 func Load(file string) (*Tape, error) {
-	f, err := os.Open(file)
-	if err != nil {
+	content, err := textfile.Read(file, MaxSize)
+	if errors.Is(err, textfile.ErrTooLarge) {
+		return nil, fmt.Errorf("%s is larger than %d MiB, the limit for a tape", file, MaxSize>>20)
+	} else if err != nil {
 		return nil, fmt.Errorf("the tape cannot be read: %w", err)
-	}
-	defer func() { _ = f.Close() }()
-	tooLarge := fmt.Errorf("%s is larger than %d MiB, the limit for a tape", file, MaxSize>>20)
-	if info, err := f.Stat(); err == nil && info.Size() > MaxSize {
-		return nil, tooLarge
-	}
-	content, err := io.ReadAll(io.LimitReader(bom.NewReader(f), MaxSize+1))
-	if err != nil {
-		return nil, fmt.Errorf("the tape cannot be read: %w", err)
-	} else if len(content) > MaxSize {
-		return nil, tooLarge
 	}
 	t, err := parse(content)
 	if err != nil {
@@ -52,57 +54,114 @@ func Load(file string) (*Tape, error) {
 	return t, nil
 }
 
-func parse(content []byte) (*Tape, error) {
-	var har struct {
-		Log Log[json.RawMessage] `json:"log"`
-	}
-	err := json.Unmarshal(content, &har)
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		before := content[:min(syntax.Offset, int64(len(content)))]
-		return nil, fmt.Errorf("%sline %d is not valid JSON: %w", brokenEntry(content), 1+bytes.Count(before, []byte("\n")), err)
-	} else if err != nil || har.Log.Entries == nil {
-		return nil, errors.New("it is not a HAR file, which has a list at log.entries")
-	}
-	t := &Tape{played: map[cursor]int{}}
-	for i, raw := range har.Log.Entries {
-		next, err := recordingOf(raw)
-		if err != nil {
-			return nil, fmt.Errorf("entry %d: %w", i+1, err)
-		} else if next != nil {
-			next.number, t.recordings = i+1, append(t.recordings, next)
-		}
-	}
-	return t, nil
+var errNotHAR = errors.New("it is not a HAR file, which has a list at log.entries")
+
+// loader decodes one entry at a time, and keeps only what is played.
+type loader struct {
+	content    []byte
+	dec        *jsontext.Decoder
+	recordings []*recording
+	hasEntries bool
+	// headerLines counts the headers so far. A line break in a value makes another header.
+	headerLines int
 }
 
-// brokenEntry names the entry in which the JSON breaks, if it is in one.
-func brokenEntry(content []byte) string {
-	dec := json.NewDecoder(bytes.NewReader(content))
-	for previous := json.Token(nil); ; {
-		token, err := dec.Token()
+func parse(content []byte) (*Tape, error) {
+	switch count := textfile.CountJSON(content); {
+	case count.OuterItems > maxEntries:
+		return nil, fmt.Errorf("it has more than %d entries, the limit for a tape", maxEntries)
+	case count.Items > maxItems:
+		return nil, errTooManyItems
+	}
+	l := &loader{content: content, dec: jsontext.NewDecoder(bytes.NewBuffer(content), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))}
+	err := l.readMember("log", func() error { return l.readMember("entries", l.readEntries) })
+	switch {
+	case err != nil:
+		return nil, err
+	case len(bytes.TrimSpace(content[l.dec.InputOffset():])) > 0:
+		return nil, l.syntaxError(errors.New("text follows the end of the document"))
+	case !l.hasEntries:
+		return nil, errNotHAR
+	}
+	return newTape(l.recordings), nil
+}
+
+// readMember reads an object. It calls read for the member of this name, and skips the others.
+func (l *loader) readMember(name string, read func() error) error {
+	return l.readContainer('{', '}', func() error {
+		token, err := l.dec.ReadToken()
 		if err != nil {
-			return ""
-		} else if previous == "entries" && token == json.Delim('[') {
-			break
+			return l.syntaxError(err)
+		} else if token.String() == name {
+			return read()
 		}
-		previous = token
+		return l.syntaxError(l.dec.SkipValue())
+	})
+}
+
+func (l *loader) readEntries() error {
+	l.hasEntries, l.recordings = true, nil
+	number := 0
+	return l.readContainer('[', ']', func() error {
+		number++
+		raw, err := l.dec.ReadValue()
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", number, l.syntaxError(err))
+		}
+		next, err := l.recordingOf(raw)
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", number, err)
+		} else if next != nil {
+			next.number, l.recordings = number, append(l.recordings, next)
+		}
+		return nil
+	})
+}
+
+// readContainer calls readPart until the object or the list ends.
+func (l *loader) readContainer(begin, end jsontext.Kind, readPart func() error) error {
+	token, err := l.dec.ReadToken()
+	if err != nil {
+		return l.syntaxError(err)
+	} else if token.Kind() != begin {
+		return errNotHAR
 	}
-	for n := 1; dec.More(); n++ {
-		if dec.Decode(new(json.RawMessage)) != nil {
-			return fmt.Sprintf("entry %d: ", n)
+	for l.dec.PeekKind() != end {
+		if err := readPart(); err != nil {
+			return err
 		}
 	}
-	return ""
+	_, err = l.dec.ReadToken()
+	return l.syntaxError(err)
+}
+
+// syntaxError adds the line to an error of the decoder. It gives nil for nil.
+func (l *loader) syntaxError(err error) error {
+	if err == nil {
+		return nil
+	}
+	offset := l.dec.InputOffset()
+	if syntax, ok := errors.AsType[*jsontext.SyntacticError](err); ok {
+		offset, err = syntax.ByteOffset, syntax.Err
+	}
+	before := l.content[:min(offset, int64(len(l.content)))]
+	return fmt.Errorf("line %d is not valid JSON: %w", 1+bytes.Count(before, []byte("\n")), err)
 }
 
 // recordingOf gives nil for what a browser loads that is not HTTP, such as a data: URL.
-func recordingOf(raw json.RawMessage) (*recording, error) {
+func (l *loader) recordingOf(raw []byte) (*recording, error) {
 	var e Entry
 	err := json.Unmarshal(raw, &e)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, fmt.Errorf("%s cannot be a %s", cmp.Or(wrong.Field, "it"), wrong.Value)
 	} else if err != nil {
 		return nil, err
+	}
+	for _, p := range slices.Concat(e.Request.Headers, e.Response.Headers) {
+		l.headerLines += 1 + strings.Count(p.Value, "\n")
+	}
+	if l.headerLines > maxItems {
+		return nil, errTooManyItems
 	}
 	address, _, _ := strings.Cut(e.Request.URL, "#")
 	scheme, rest, hasScheme := strings.Cut(address, ":")

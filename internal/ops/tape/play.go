@@ -8,8 +8,6 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/agnivade/levenshtein"
-
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
@@ -23,9 +21,19 @@ import (
 // Tape answers calls. It is safe for concurrent use.
 type Tape struct {
 	recordings []*recording
+	addresses  map[string]bool
 
 	mu     sync.Mutex
+	index  *index // nil until the first call
 	played map[cursor]int
+}
+
+func newTape(recordings []*recording) *Tape {
+	t := &Tape{recordings: recordings, addresses: map[string]bool{}, played: map[cursor]int{}}
+	for _, rec := range recordings {
+		t.addresses[rec.origin.Address] = true
+	}
+	return t
 }
 
 // cursor identifies one run's progress through the entries for one request. first is the number of the earliest entry.
@@ -49,11 +57,16 @@ type Call struct {
 	wire.Position
 	// Matched is nil if no route matches.
 	Matched *policy.Call
+
+	targets wire.Header // set by Play
 }
+
+// newScrubber knows no secret, and so hides only what has a secret's name or shape.
+func newScrubber() *scrub.Scrubber { return &scrub.Scrubber{ForSharing: true} }
 
 // scrubber hides what an export would hide in the call, so that the call equals its own entry.
 func (c Call) scrubber() *scrub.Scrubber {
-	s := &scrub.Scrubber{ForSharing: true}
+	s := newScrubber()
 	s.Learn(c.Request.Header, payload.Body{})
 	if c.Matched != nil {
 		c.Matched.AddSecrets(s)
@@ -61,14 +74,17 @@ func (c Call) scrubber() *scrub.Scrubber {
 	return s
 }
 
+func (c Call) targetHeaders() wire.Header {
+	if c.Matched != nil {
+		return c.Matched.Headers().Targets
+	}
+	return new(headers.Rules).Classify(c.Request.Header).Targets
+}
+
 // otherTargets lists the target headers of the call for which an entry has another value, or none.
 func (c Call) otherTargets(s *scrub.Scrubber, rec *recording) (found []fingerprint.Difference) {
-	asked := new(headers.Rules).Classify(c.Request.Header).Targets
-	if c.Matched != nil {
-		asked = c.Matched.Headers().Targets
-	}
 	recorded := s.Header(new(headers.Rules).Classify(rec.request.Header).Targets)
-	for _, f := range s.Header(asked) {
+	for _, f := range s.Header(c.targets) {
 		if was := recorded.Get(f.Name); was != f.Value {
 			found = append(found, fingerprint.NewDifference("header."+f.Name, strconv.Quote(was), strconv.Quote(f.Value)))
 		}
@@ -79,9 +95,7 @@ func (c Call) otherTargets(s *scrub.Scrubber, rec *recording) (found []fingerpri
 func (t *Tape) Len() int { return len(t.recordings) }
 
 // Has reports whether an entry is for this host and port.
-func (t *Tape) Has(address string) bool {
-	return slices.ContainsFunc(t.recordings, func(rec *recording) bool { return rec.origin.Address == address })
-}
+func (t *Tape) Has(address string) bool { return t.addresses[address] }
 
 // destination is where an entry's request would go under the present config.
 func (rec *recording) destination(p *policy.Policy) (wire.Origin, wire.Path) {
@@ -112,24 +126,26 @@ func subjectOf(p *policy.Policy, s *scrub.Scrubber, req *wire.Request, path wire
 
 func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	path, _ := wire.CleanPath(c.Request.Path())
+	c.targets = c.targetHeaders()
 	scrubber := c.scrubber()
-	asked := subjectOf(p, scrubber, c.Request, path)
-	want, err := fingerprint.Of(asked.Request, path, asked.Body, c.Rules)
+	hidden, err := c.keyOf(p, scrubber, c.Request, c.targets)
 	if err != nil {
 		return dedupe.Result{}, problem.New(problem.TooLarge, "The request's JSON nests deeper than limits.json_depth.")
 	}
-	var samePath, same []*recording
-	for _, rec := range t.recordings {
-		if origin, at := rec.destination(p); origin == c.Origin && pathMatches(at, path) && wire.SameName(rec.request.Method, c.Request.Method) {
-			samePath = append(samePath, rec)
-			s := subjectOf(p, scrubber, rec.request, path)
-			if sum, err := fingerprint.Of(s.Request, path, s.Body, c.Rules); err == nil && sum == want && c.otherTargets(scrubber, rec) == nil {
-				same = append(same, rec)
-			}
+	index := t.indexFor(p)
+	endpoints := index.endpointsAt(c.Origin, c.Request.Method, path)
+	// An export has hidden the call's secrets in its entry, and a browser has left them as they were sent.
+	same := t.find(p, endpoints, c, hidden)
+	if same == nil {
+		if asSent, err := c.keyOf(p, newScrubber(), c.Request, c.targets); err == nil {
+			same = t.find(p, endpoints, c, asSent)
 		}
 	}
-	if len(same) == 0 {
-		return dedupe.Result{}, t.notOnTape(p, scrubber, c, asked, samePath)
+	if same == nil {
+		same = c.compare(p, scrubber, firstEntriesOf(endpoints), hidden)
+	}
+	if same == nil {
+		return dedupe.Result{}, index.notOnTape(scrubber, c, subjectOf(p, scrubber, c.Request, path), firstEntriesOf(endpoints))
 	}
 	rec := t.next(c, same)
 	switch {
@@ -143,34 +159,47 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	return dedupe.Result{Outcome: dedupe.Replayed, Answer: &marked}, nil
 }
 
-// next chooses among the entries for one request: by target headers, context headers, scope, repeat, step and key, and then in order.
-// The last entry repeats.
-func (t *Tape) next(c Call, same []*recording) *recording {
-	key := c.Request.Header.Get(wire.HeaderKey)
-	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
-	asked := rules.Classify(c.Request.Header)
-	for _, preferred := range []func(*recording) bool{
-		func(rec *recording) bool { return rec.answer != nil },
-		func(rec *recording) bool {
-			return slices.Equal(rules.Classify(rec.request.Header).Targets, asked.Targets)
-		},
-		func(rec *recording) bool {
-			return slices.Equal(rules.Classify(rec.request.Header).Context, asked.Context)
-		},
-		func(rec *recording) bool { return cmp.Or(rec.from.Scope, rec.from.Step) == c.Scope },
-		func(rec *recording) bool { return rec.from.Repeat == (c.Repeat != "") },
-		func(rec *recording) bool { return rec.from.Step == c.Step },
-		func(rec *recording) bool { return rec.request.Header.Get(wire.HeaderKey) == key },
-	} {
-		if slices.ContainsFunc(same, preferred) {
-			same = slices.DeleteFunc(same, func(rec *recording) bool { return !preferred(rec) })
-		}
+// compare finds the entries in which some of the call's secrets are hidden and others are not, which no key leads to.
+func (c Call) compare(p *policy.Policy, s *scrub.Scrubber, entries []*recording, want requestKey) *group {
+	same := slices.DeleteFunc(entries, func(rec *recording) bool {
+		key, err := c.keyOfEntry(p, s, rec)
+		return err != nil || key != want
+	})
+	if len(same) == 0 {
+		return nil
 	}
+	return &group{entries: same}
+}
+
+// preferences is what decides among the entries for one request, in order: an answer, the target headers, the context
+// headers, the scope, the repeat, the step and the key.
+type preferences [7]string
+
+func preferencesOf(hasAnswer bool, header wire.Header, scope string, repeat bool, step string) preferences {
+	rules := headers.Rules{Keys: []string{wire.HeaderKey}}
+	sorted := rules.Classify(header)
+	return preferences{
+		strconv.FormatBool(hasAnswer), fmt.Sprintf("%q", sorted.Targets), fmt.Sprintf("%q", sorted.Context),
+		scope, strconv.FormatBool(repeat), step, header.Get(wire.HeaderKey),
+	}
+}
+
+func (rec *recording) preferences() preferences {
+	return preferencesOf(rec.answer != nil, rec.request.Header, cmp.Or(rec.from.Scope, rec.from.Step), rec.from.Repeat, rec.from.Step)
+}
+
+// next chooses among the entries for one request: by their preferences, and then in order. The last entry repeats.
+func (t *Tape) next(c Call, equal *group) *recording {
+	wanted := preferencesOf(true, c.Request.Header, c.Scope, c.Repeat != "", c.Step)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for i, value := range wanted {
+		equal = equal.prefer(i, value)
+	}
+	same := equal.entries
 	if len(same) == 1 {
 		return same[0]
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	if len(t.played) >= maxCursors {
 		clear(t.played)
 	}
@@ -181,28 +210,17 @@ func (t *Tape) next(c Call, same []*recording) *recording {
 
 // notOnTape names the nearest entry, which is the one with the fewest differences. It looks among the entries with the
 // same method and path, or else among those at the smallest edit distance.
-func (t *Tape) notOnTape(p *policy.Policy, scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, samePath []*recording) error {
-	if len(t.recordings) == 0 {
+func (x *index) notOnTape(scrubber *scrub.Scrubber, c Call, asked fingerprint.Subject, compared []*recording) error {
+	if len(x.sorted) == 0 {
 		return problem.New(problem.NotOnTape, "The tape is empty, and nothing is sent while it plays.")
 	}
-	if len(samePath) == 0 {
-		line := func(method string, origin wire.Origin, path wire.Path) string {
-			text := method + " " + origin.Address + path.String()
-			return text[:min(len(text), 256)]
-		}
-		least, want := -1, line(c.Request.Method, c.Origin, asked.Path)
-		for _, rec := range t.recordings {
-			origin, path := rec.destination(p)
-			if distance := levenshtein.ComputeDistance(want, line(rec.request.Method, origin, path)); least < 0 || distance < least {
-				least, samePath = distance, []*recording{rec}
-			} else if distance == least {
-				samePath = append(samePath, rec)
-			}
-		}
+	if len(compared) == 0 {
+		compared = firstEntriesOf(x.nearest(c.Origin, c.Request.Method, asked.Path))
 	}
+	p := x.policy
 	var nearest *recording
 	var fewest []fingerprint.Difference
-	for _, rec := range samePath[:min(len(samePath), maxCompared)] {
+	for _, rec := range compared {
 		origin, path := rec.destination(p)
 		was, now := subjectOf(p, scrubber, rec.request, path), asked
 		was.Path, now.Path = displayPath(scrubber, path), displayPath(scrubber, asked.Path)

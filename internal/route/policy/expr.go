@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"regexp"
@@ -81,13 +82,34 @@ type compiler struct {
 	errs   []error
 	// inMark is true while a mark is compiled, which is the only place for omit().
 	inMark bool
+
+	// stored is true for a route from the ledger, whose effects must be undone whatever today's limits are.
+	stored bool
+
+	// failures counts every call of fail, also those that add nothing to errs.
+	failures int
+	// compiled has each expression once, since defaults and profiles repeat theirs in many routes.
+	compiled map[string]*compiledExpr
+	roots    map[string]*x509.CertPool // by the name of their file
+}
+
+func newCompiler(env *cel.Env) *compiler {
+	return &compiler{env: env, compiled: map[string]*compiledExpr{}, roots: map[string]*x509.CertPool{}}
 }
 
 func (c *compiler) fail(pos config.Pos, format string, args ...any) {
-	err := pos.Errorf(format, args...)
-	if !slices.ContainsFunc(c.errs, func(e error) bool { return e.Error() == err.Error() }) {
-		c.errs = append(c.errs, err)
+	c.failures++
+	if len(c.errs) > config.MaxMistakes {
+		return
 	}
+	err := pos.Errorf(format, args...)
+	if slices.ContainsFunc(c.errs, func(e error) bool { return e.Error() == err.Error() }) {
+		return
+	}
+	if len(c.errs) == config.MaxMistakes {
+		err = config.ErrMoreMistakes
+	}
+	c.errs = append(c.errs, err)
 }
 
 // variables lists the variables that an expression may use in its setting, besides env.
@@ -103,52 +125,89 @@ type expr struct {
 	strict cel.Program
 }
 
+// compiledExpr is what an expression's text gives, wherever it is used.
+type compiledExpr struct {
+	checked         *cel.Ast
+	program, strict cel.Program
+	omits           bool
+	err             error
+}
+
 // expr gives nil for a setting that was left out.
 func (c *compiler) expr(t config.Text, visible variables) *expr {
-	e, _ := c.compileExpr(t, visible)
-	return e
+	if t.IsZero() {
+		return nil
+	}
+	compiled := c.compiled[t.Value]
+	if compiled == nil {
+		compiled = c.compileExpr(t.Value)
+		c.compiled[t.Value] = compiled
+	}
+	err := compiled.err
+	switch {
+	case err != nil:
+	case compiled.omits && !c.inMark:
+		err = errors.New("omit() can be used only in a mark")
+	default:
+		err = checkNames(compiled.checked, visible)
+	}
+	if err != nil {
+		c.fail(t.Pos, "`%s`: %w", t.Value, err)
+		return nil
+	}
+	return &expr{text: t.Value, program: compiled.program}
 }
 
 func (c *compiler) condition(t config.Text, visible variables) *expr {
-	e, checked := c.compileExpr(t, visible)
+	e := c.expr(t, visible)
 	if e == nil {
 		return nil
 	}
-	if result := checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
+	compiled := c.compiled[t.Value]
+	if result := compiled.checked.OutputType(); !result.IsExactType(cel.BoolType) && !result.IsExactType(cel.DynType) {
 		c.fail(t.Pos, "`%s` gives a %s, where true or false is needed", t.Value, result)
 	}
 	var err error
 	if c.strict == nil {
 		c.strict, err = c.env.Extend(cel.EnableErrorOnBadPresenceTest(true))
 	}
-	if err == nil {
-		e.strict, err = c.strict.Program(checked, cel.CostLimit(costLimit))
+	if err == nil && compiled.strict == nil {
+		compiled.strict, err = c.strict.Program(compiled.checked, cel.CostLimit(costLimit))
 	}
 	if err != nil {
 		c.fail(t.Pos, "`%s`: %w", t.Value, err)
 	}
+	e.strict = compiled.strict
 	return e
 }
 
-func (c *compiler) compileExpr(t config.Text, visible variables) (*expr, *cel.Ast) {
-	if t.IsZero() {
-		return nil, nil
+func (c *compiler) compileExpr(text string) *compiledExpr {
+	tree, issues := c.env.Parse(text)
+	if issues.Err() == nil {
+		if !c.stored && countComputedMaps(tree) > maxComputedMaps {
+			return &compiledExpr{err: fmt.Errorf("it has more than %d maps with a computed key, the limit for an expression", maxComputedMaps)}
+		}
+		tree, issues = c.env.Check(tree)
 	}
-	checked, issues := c.env.Compile(t.Value)
 	if issues.Err() != nil {
-		c.fail(t.Pos, "`%s`: %s%s", t.Value, strings.TrimSuffix(issues.Errors()[0].Message, " (in container '')"), hintFor(t.Value))
-		return nil, nil
+		return &compiledExpr{err: errors.New(strings.TrimSuffix(issues.Errors()[0].Message, " (in container '')") + hintFor(text))}
 	}
-	if !c.inMark && len(ast.MatchDescendants(ast.NavigateAST(checked.NativeRep()), ast.FunctionMatcher("omit"))) > 0 {
-		c.fail(t.Pos, "`%s`: omit() can be used only in a mark", t.Value)
-		return nil, nil
-	}
-	program, err := c.env.Program(checked, cel.CostLimit(costLimit))
-	if err := errors.Join(err, checkNames(checked, visible)); err != nil {
-		c.fail(t.Pos, "`%s`: %w", t.Value, err)
-		return nil, nil
-	}
-	return &expr{text: t.Value, program: program}, checked
+	compiled := &compiledExpr{checked: tree, omits: len(ast.MatchDescendants(ast.NavigateAST(tree.NativeRep()), ast.FunctionMatcher("omit"))) > 0}
+	compiled.program, compiled.err = c.env.Program(tree, cel.CostLimit(costLimit))
+	return compiled
+}
+
+// maxComputedMaps bounds the type check. Each map such as {x: x} can double the size of a type.
+const maxComputedMaps = 8
+
+func countComputedMaps(parsed *cel.Ast) (n int) {
+	isComputed := func(entry ast.EntryExpr) bool { return entry.AsMapEntry().Key().Kind() != ast.LiteralKind }
+	ast.PostOrderVisit(parsed.NativeRep().Expr(), ast.NewExprVisitor(func(e ast.Expr) {
+		if e.Kind() == ast.MapKind && slices.ContainsFunc(e.AsMap().Entries(), isComputed) {
+			n++
+		}
+	}))
+	return n
 }
 
 // hintFor suggests a fix for an expression that uses the syntax of another language.

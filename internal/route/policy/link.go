@@ -63,13 +63,7 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 	secure := func(roots *x509.CertPool, own ...tls.Certificate) *tls.Config {
 		return &tls.Config{RootCAs: roots, Certificates: own, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	}
-	var roots *x509.CertPool
-	if content, ok := c.pemFile(p, "tls.ca", u.TLS.CA); ok {
-		roots = x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(content) {
-			c.fail(u.TLS.CA.Pos, "tls.ca: %s has no certificate in PEM form", u.TLS.CA.Value)
-		}
-	}
+	roots := c.certPool(p, u.TLS.CA)
 	up.Link.TLS = secure(roots)
 	cert, hasCert := c.pemFile(p, "tls.cert", u.TLS.Cert)
 	key, hasKey := c.pemFile(p, "tls.key", u.TLS.Key)
@@ -81,6 +75,24 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 		// The certificate is a credential, and is shown only for paths under the upstream's URL.
 		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own)}
 	}
+}
+
+// certPool reads each file once, since many upstreams may name one large bundle. It gives nil if there is no file.
+func (c *compiler) certPool(p *Policy, path config.Text) *x509.CertPool {
+	if roots := c.roots[path.Value]; roots != nil {
+		return roots
+	}
+	content, ok := c.pemFile(p, "tls.ca", path)
+	if !ok {
+		return nil
+	}
+	roots := x509.NewCertPool()
+	if !roots.AppendCertsFromPEM(content) {
+		c.fail(path.Pos, "tls.ca: %s has no certificate in PEM form", path.Value)
+		return nil
+	}
+	c.roots[path.Value] = roots
+	return roots
 }
 
 func (c *compiler) pemFile(p *Policy, setting string, path config.Text) ([]byte, bool) {

@@ -35,6 +35,7 @@ type Policy struct {
 	environment Environment
 	env         *cel.Env
 	upstreams   []*Upstream // the longest base path first
+	byName      map[string]*Upstream
 	routes      map[string]*Route
 	byVersion   map[string]*Route
 }
@@ -57,9 +58,9 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 	}
 	p := &Policy{
 		Limits: cfg.Limits, Runs: cfg.Runs, TTL: cfg.Defaults.TTL.Std(), Observe: cfg.Mode.Value == "observe",
-		environment: environment, env: env, routes: map[string]*Route{}, byVersion: map[string]*Route{},
+		environment: environment, env: env, byName: map[string]*Upstream{}, routes: map[string]*Route{}, byVersion: map[string]*Route{},
 	}
-	c := &compiler{env: env}
+	c := newCompiler(env)
 	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
 	for _, named := range cfg.Upstreams {
 		u := *named.Value
@@ -71,7 +72,7 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 		}
 		up := c.upstream(named.Name.Value, u)
 		c.link(p, up, &u)
-		p.upstreams = append(p.upstreams, up)
+		p.upstreams, p.byName[up.Name] = append(p.upstreams, up), up
 	}
 	for _, r := range cfg.Routes {
 		c.checkBasePath(p.add(c, r).Upstream, r)
@@ -116,9 +117,9 @@ func (p *Policy) add(c *compiler, r *config.Route) *Route {
 
 // constant renders a template that sees only env and file().
 func (c *compiler) constant(p *Policy, t config.Text) (string, bool) {
-	before := len(c.errs)
+	before := c.failures
 	tmpl := c.template(t, nil)
-	if len(c.errs) > before {
+	if c.failures > before {
 		return "", false
 	}
 	text, err := tmpl.render(&Bindings{policy: p}, nil)
@@ -134,12 +135,7 @@ func (p *Policy) Route(id string) *Route { return p.routes[id] }
 func (p *Policy) Upstreams() []*Upstream { return p.upstreams }
 
 // Upstream is the upstream of this name, or nil.
-func (p *Policy) Upstream(name string) *Upstream {
-	if i := slices.IndexFunc(p.upstreams, func(u *Upstream) bool { return u.Name == name }); i >= 0 {
-		return p.upstreams[i]
-	}
-	return nil
-}
+func (p *Policy) Upstream(name string) *Upstream { return p.byName[name] }
 
 // UpstreamsAt lists the upstreams under whose URL a proxied request lies, the closest first.
 func (p *Policy) UpstreamsAt(origin wire.Origin, rawPath string) []*Upstream {

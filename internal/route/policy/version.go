@@ -73,7 +73,8 @@ func (p *Policy) CompileStored(source []byte) (*Route, error) {
 	if err := json.Unmarshal(source, &version); err != nil || version.Route == nil {
 		return nil, errors.Join(ErrStoredRoute, err)
 	}
-	c := &compiler{env: p.env}
+	c := newCompiler(p.env)
+	c.stored = true
 	up := c.upstream(version.Route.Upstream.Value, version.Upstream)
 	for _, now := range p.upstreams {
 		if now.Origin == up.Origin && now.BasePath == up.BasePath && (up.Link == nil || now.Name == up.Name) {

@@ -132,8 +132,9 @@ func (d *Document) content(body object, formats ...string) Schema {
 		return Schema{d, body["schema"]}
 	}
 	types := d.resolve(body["content"])
+	names := types.names()
 	for _, format := range append(formats, "*/*") {
-		for _, name := range types.names() {
+		for _, name := range names {
 			if strings.Contains(name, format) {
 				return Schema{d, d.resolve(types[name])["schema"]}
 			}

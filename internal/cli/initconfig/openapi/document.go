@@ -9,29 +9,26 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
-	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/textfile"
 )
 
-const (
-	maxFileMiB = 64
-	maxHops    = 32
-)
+const maxHops = 32
 
 // Document is a parsed description.
 type Document struct {
 	root object
 	// Unresolved holds the references met so far that lead out of the file, or nowhere.
 	Unresolved map[string]bool
+	// allowance is how much more may be read. See spendOn.
+	allowance int
 }
 
 type object map[string]any
@@ -41,24 +38,18 @@ func Load(file string) (*Document, error) {
 	if strings.HasPrefix(file, "http://") || strings.HasPrefix(file, "https://") {
 		return nil, errors.New("the API's description must be a file; download it first")
 	}
-	f, err := os.Open(file)
-	if err != nil {
+	content, err := textfile.Read(file, maxFileMiB<<20)
+	if errors.Is(err, textfile.ErrTooLarge) {
+		return nil, fmt.Errorf("%s is larger than %d MiB, %s", file, maxFileMiB, theLimit)
+	} else if err != nil {
 		return nil, err
 	}
-	defer func() { _ = f.Close() }()
-	content, err := io.ReadAll(io.LimitReader(bom.NewReader(f), maxFileMiB<<20+1))
-	if err != nil {
-		return nil, err
-	}
-	if len(content) > maxFileMiB<<20 {
-		return nil, fmt.Errorf("%s is larger than %d MiB, the limit for an API's description", file, maxFileMiB)
-	}
+	d := &Document{Unresolved: map[string]bool{}, allowance: baseAllowanceMiB<<20 + allowancePerByte*len(content)}
 	value, err := decode(content)
 	if err != nil {
-		return nil, fmt.Errorf("%s is neither JSON nor YAML: %s", file, printable(err.Error()))
+		return nil, fmt.Errorf("%s %s", file, printable(err.Error()))
 	}
-	root, _ := value.(map[string]any)
-	d := &Document{root: root, Unresolved: map[string]bool{}}
+	d.root, _ = value.(map[string]any)
 	if !strings.HasPrefix(d.root.text("openapi"), "3") && !d.isSwagger() {
 		return nil, fmt.Errorf("%s is not an OpenAPI 3 or Swagger 2 description: it has neither `openapi: 3…` nor `swagger: \"2.0\"`", file)
 	}
@@ -68,28 +59,47 @@ func Load(file string) (*Document, error) {
 func (d *Document) isSwagger() bool { return strings.HasPrefix(d.root.text("swagger"), "2") }
 
 // decode tries JSON first, which is much quicker to read, and has escapes that YAML lacks.
+// An error reads on from the file's name.
 func decode(content []byte) (value any, err error) {
 	var jsonErr error
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
+		if textfile.CountJSON(content).Values > maxJSONValues {
+			return nil, fmt.Errorf("has more than %d values, %s", maxJSONValues, theLimit)
+		}
 		jsonErr = json.Unmarshal(content, &value)
 		if jsonErr == nil {
 			return printableJSON(value), nil
 		}
 	}
+	if countYAMLIndicators(content) > maxYAMLIndicators {
+		if jsonErr != nil {
+			return nil, fmt.Errorf("is not valid JSON: %w", jsonErr)
+		}
+		return nil, fmt.Errorf("has more than %d keys, items and comments, %s in YAML; convert it to JSON", maxYAMLIndicators, theLimit)
+	}
 	var node yaml.Node
 	if err := yaml.Unmarshal(content, &node); err != nil {
-		return nil, errors.Join(jsonErr, err)
+		return nil, fmt.Errorf("is neither JSON nor YAML: %w", errors.Join(jsonErr, err))
 	}
-	return anchors{}.decode(&node), nil
+	a := &anchors{values: map[*yaml.Node]any{}}
+	value = a.decode(&node)
+	if a.merged > maxMerged {
+		return nil, fmt.Errorf("merges more than %d keys with <<, %s", maxMerged, theLimit)
+	}
+	return value, nil
 }
 
 // anchors holds the decoded value of each YAML anchor. Aliases share that value, so a small file cannot expand in memory.
-type anchors map[*yaml.Node]any
+type anchors struct {
+	values map[*yaml.Node]any
+	// merged counts the maps and the keys that were merged. A merge copies, so it is the one way in which aliases can expand.
+	merged int
+}
 
-func (a anchors) decode(n *yaml.Node) (value any) {
+func (a *anchors) decode(n *yaml.Node) (value any) {
 	switch n.Kind {
 	case yaml.AliasNode:
-		return a[n.Alias] // nil inside its own anchor
+		return a.values[n.Alias] // nil inside its own anchor
 	case yaml.DocumentNode:
 		if len(n.Content) > 0 {
 			value = a.decode(n.Content[0])
@@ -108,13 +118,13 @@ func (a anchors) decode(n *yaml.Node) (value any) {
 		}
 	}
 	if n.Anchor != "" {
-		a[n] = value
+		a.values[n] = value
 	}
+	n.Content = nil // the nodes take more memory than their values, and can be collected now
 	return value
 }
 
-func (a anchors) mapping(n *yaml.Node) map[string]any {
-	const maxMerged = 100 // a merge copies, so it is the one way in which aliases can expand
+func (a *anchors) mapping(n *yaml.Node) map[string]any {
 	fields := map[string]any{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		value := a.decode(pair[1])
@@ -126,10 +136,14 @@ func (a anchors) mapping(n *yaml.Node) map[string]any {
 		if !isList {
 			sources = []any{value}
 		}
-		for _, source := range sources[:min(len(sources), maxMerged)] {
+		for _, source := range sources {
 			merged, _ := source.(map[string]any)
+			a.merged += 1 + len(merged)
+			if a.merged > maxMerged {
+				return nil
+			}
 			for name, v := range merged {
-				if _, own := fields[name]; !own && len(merged) <= maxMerged {
+				if _, own := fields[name]; !own {
 					fields[name] = v
 				}
 			}
@@ -138,11 +152,14 @@ func (a anchors) mapping(n *yaml.Node) map[string]any {
 	return fields
 }
 
-// resolve returns the object that value is or refers to, or nil.
+// resolve returns the object that value is or refers to, or nil. It gives only nil once Err is set.
 func (d *Document) resolve(value any) object {
 	var ref string
 	for range maxHops {
 		o, _ := value.(map[string]any)
+		if !d.spendOn(o) {
+			return nil
+		}
 		next, isRef := o["$ref"].(string)
 		if !isRef {
 			return o

@@ -1,0 +1,69 @@
+package openapi
+
+import "fmt"
+
+// The limits of a description, which docs/limits.md states. GitHub's has half a million values, and two million with
+// its references written out.
+const (
+	maxFileMiB        = 64
+	maxJSONValues     = 2_500_000
+	maxYAMLIndicators = 1_200_000
+	maxMerged         = 500_000
+
+	// References and aliases make one object count many times. So the reading has an allowance, which grows with the file.
+	baseAllowanceMiB = 32
+	allowancePerByte = 4
+	// valueWeight is what a member or an item costs besides its text.
+	valueWeight = 32
+
+	theLimit = "the limit for an API's description"
+)
+
+// countYAMLIndicators counts the characters that can begin a key, an item or a comment, also those inside text.
+// The parser builds the whole document before it returns, so the count must be taken without it.
+func countYAMLIndicators(content []byte) (n int) {
+	// The last bytes of Unicode's line breaks, which YAML takes for white space too, are above ASCII.
+	isBlank := func(i int) bool { return i < 0 || i >= len(content) || content[i] <= ' ' || content[i] > '~' }
+	for i, c := range content {
+		switch c {
+		case ':', ',', '[', '{':
+			n++
+		case '-', '?':
+			if isBlank(i + 1) {
+				n++
+			}
+		case '#':
+			if isBlank(i - 1) {
+				n++
+			}
+		}
+	}
+	return n
+}
+
+// spendOn takes an object's own size from the allowance, and reports whether that sufficed. Every object is read
+// through resolve, which calls it, so the allowance bounds all work on the description.
+func (d *Document) spendOn(o object) bool {
+	if d.allowance < 0 {
+		return false
+	}
+	for name, value := range o {
+		d.allowance -= valueWeight + len(name)
+		switch v := value.(type) {
+		case string:
+			d.allowance -= len(v)
+		case []any:
+			d.allowance -= valueWeight * len(v)
+		}
+	}
+	return d.allowance >= 0
+}
+
+// Err is set if the description was too much to read. All that was read from it is then incomplete.
+func (d *Document) Err() error {
+	if d.allowance >= 0 {
+		return nil
+	}
+	return fmt.Errorf("with references and aliases followed, its writes come to more than %d MiB plus %d times the file's size, %s",
+		baseAllowanceMiB, allowancePerByte, theLimit)
+}
