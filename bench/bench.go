@@ -36,6 +36,7 @@ func scenarios() []scenario {
 		{"crash", "kill -9 under load, and the time until ready", (*bench).crash, time.Second, false},
 		{"shapes", "throughput with other connections, bodies and keys, in runs, and over TLS", (*bench).shapes, 3 * time.Second, true},
 		{"growth", "ten times the records, and ten times the body", (*bench).growth, 10 * time.Second, false},
+		{"limits", "the cost of input past each limit, and of ten times the input", (*bench).limits, time.Second, false},
 		{"soak", "disk and memory under a steady load of effects that expire", (*bench).soak, 4 * time.Minute, false},
 		{"download", "the memory that a large pass-through takes", (*bench).download, time.Second, false},
 		{"similar", "the comparison of `key: auto`, in a long run and with a large body", (*bench).similar, time.Second, false},
@@ -50,7 +51,7 @@ const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 // ignoredFlags lists, by scenario, the flags that it ignores.
 var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "download": "--rate, " + shapeFlags,
-	"similar": "--rate, " + shapeFlags, "edits": shapeFlags,
+	"similar": "--rate, " + shapeFlags, "edits": shapeFlags, "limits": "--rate, " + shapeFlags,
 }
 
 // defaultScenarios is how many of them run when none is named.

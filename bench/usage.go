@@ -89,3 +89,18 @@ func diskMiB(dir string) (float64, error) {
 	})
 	return float64(size) / mib, err
 }
+
+// threadTime is cpuTime to the nanosecond, without the threads that have ended. Go's rarely do.
+func threadTime(pid int) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) // the pattern is valid
+	if threads == nil {
+		return cpuTime(pid)
+	}
+	for _, file := range threads {
+		stat, _ := os.ReadFile(file)
+		var running time.Duration
+		_, _ = fmt.Sscan(string(stat), &running)
+		total += running
+	}
+	return total
+}

@@ -1,14 +1,21 @@
 package config
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // The limits of a config. docs/limits.md states them.
 const (
 	MaxFileSize = Size(1 << 20)
 
-	// Aliases, defaults and profiles multiply what a file says, so these two apply to the config as it is expanded.
-	maxValues = 1_000_000
-	maxText   = Size(16 << 20)
+	// Aliases, defaults and profiles multiply what a file says, so these apply to the config as it is expanded.
+	maxValues       = 1_000_000
+	maxText         = Size(32 << 20)
+	maxPlaceholders = 100_000
+	// These apply before the defaults and the profiles. They are lower because one route could hold all of it.
+	maxFileValues = 250_000
+	maxFileText   = Size(8 << 20)
 
 	maxNesting   = 100
 	maxUpstreams = 2000
@@ -24,17 +31,28 @@ var ErrMoreMistakes = fmt.Errorf("only the first %d mistakes are shown", MaxMist
 
 // budget counts the size of a config while it is expanded, so that the work stops as soon as a limit is passed.
 type budget struct {
-	values int
-	text   Size
+	values, placeholders int
+	text                 Size
 }
 
-// spend counts one value. at is what an error blames.
-func (b *budget) spend(text string, at Pos) error {
-	b.values, b.text = b.values+1, b.text+Size(len(text))
+// sizeOf is the size of one value. The name of a value counts only as text.
+func sizeOf(text string) budget {
+	return budget{values: 1, placeholders: strings.Count(text, "${"), text: Size(len(text))}
+}
+
+func (b budget) minus(other budget) budget {
+	return budget{b.values - other.values, b.placeholders - other.placeholders, b.text - other.text}
+}
+
+// add fails if a limit is then passed. at is what the error blames.
+func (b *budget) add(more budget, at Pos) error {
+	*b = budget{b.values + more.values, b.placeholders + more.placeholders, b.text + more.text}
 	const expanded = "with its aliases, defaults and profiles written out, the config"
 	switch {
 	case b.values > maxValues:
 		return at.Errorf("%s has more than %d values", expanded, maxValues)
+	case b.placeholders > maxPlaceholders:
+		return at.Errorf("%s has ${…} more than %d times", expanded, maxPlaceholders)
 	case b.text > maxText:
 		return at.Errorf("%s has more than %s of text", expanded, maxText)
 	}
@@ -52,12 +70,12 @@ func (b *budget) spendOn(n *Node, at Pos) error {
 		}
 	}
 	for _, f := range n.Fields {
-		if err := b.spend(f.Name.Value, at); err != nil {
+		if err := b.add(budget{text: Size(len(f.Name.Value))}, at); err != nil {
 			return err
 		}
 		if err := b.spendOn(f.Value, at); err != nil {
 			return err
 		}
 	}
-	return b.spend(n.Text, at)
+	return b.add(sizeOf(n.Text), at)
 }

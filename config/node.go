@@ -99,8 +99,8 @@ type parser struct {
 	size  *budget
 	// characters has the lines that hasTag has looked at, since a column counts characters.
 	characters map[int][]rune
-	// alias is the outermost alias that is being expanded, or nil.
-	alias *yaml.Node
+	// anchors has the size of each anchor's value, once that has ended.
+	anchors map[*yaml.Node]budget
 }
 
 func parseYAML(file string, content []byte, size *budget) (*Node, error) {
@@ -108,7 +108,7 @@ func parseYAML(file string, content []byte, size *budget) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &parser{file: file, lines: strings.Split(text, "\n"), size: size, characters: map[int][]rune{}}
+	p := &parser{file: file, lines: strings.Split(text, "\n"), size: size, characters: map[int][]rune{}, anchors: map[*yaml.Node]budget{}}
 	dec := yaml.NewDecoder(strings.NewReader(text))
 	var root *Node
 	for {
@@ -117,6 +117,9 @@ func parseYAML(file string, content []byte, size *budget) (*Node, error) {
 			break
 		} else if err != nil {
 			return nil, p.syntaxError(err)
+		}
+		if err := p.inspect(doc.Content[0]); err != nil {
+			return nil, err
 		}
 		n, err := p.convert(doc.Content[0], 0)
 		switch {
@@ -177,23 +180,51 @@ func (p *parser) syntaxError(err error) error {
 	return Pos{p.file, at}.Errorf("this is not valid YAML: %s%s", load.Message, hint)
 }
 
+// inspect visits each value as it is written. It counts what the aliases stand for, before any of them is expanded.
+func (p *parser) inspect(y *yaml.Node) error {
+	at, before := Pos{p.file, y.Line}, *p.size
+	if y.Kind == yaml.AliasNode {
+		size, ended := p.anchors[y.Alias]
+		if !ended {
+			return at.Errorf("this alias is inside its own anchor, and such aliases would expand without end")
+		}
+		return p.count(size, at)
+	}
+	if p.hasTag(y) {
+		return at.Errorf("YAML reads a leading ! as a tag and drops it; quote the value")
+	}
+	if y.Kind == yaml.MappingNode { // a name counts only as text
+		p.size.values -= len(y.Content) / 2
+	}
+	for _, child := range y.Content {
+		if err := p.inspect(child); err != nil {
+			return err
+		}
+	}
+	err := p.count(sizeOf(y.Value), at)
+	if y.Anchor != "" {
+		p.anchors[y] = p.size.minus(before)
+	}
+	return err
+}
+
+func (p *parser) count(size budget, at Pos) error {
+	switch {
+	case p.size.values+size.values > maxFileValues:
+		return at.Errorf("with its aliases written out, the file has more than %d values", maxFileValues)
+	case p.size.text+size.text > maxFileText:
+		return at.Errorf("with its aliases written out, the file has more than %s of text", maxFileText)
+	}
+	return p.size.add(size, at)
+}
+
 func (p *parser) convert(y *yaml.Node, depth int) (*Node, error) {
 	n := &Node{Pos: Pos{p.file, y.Line}}
 	if depth > maxNesting {
-		return nil, n.Pos.Errorf("the file nests more than %d deep, or its aliases refer to themselves", maxNesting)
+		return nil, n.Pos.Errorf("the file nests more than %d deep", maxNesting)
 	}
 	if y.Kind == yaml.AliasNode {
-		if p.alias == nil {
-			p.alias = y
-			defer func() { p.alias = nil }()
-		}
 		return p.convert(y.Alias, depth+1)
-	}
-	if err := p.size.spend(y.Value, Pos{p.file, cmp.Or(p.alias, y).Line}); err != nil {
-		return nil, err
-	}
-	if p.alias == nil && p.hasTag(y) { // an alias's value was checked at its anchor
-		return nil, n.Pos.Errorf("YAML reads a leading ! as a tag and drops it; quote the value")
 	}
 	switch y.Kind {
 	case yaml.MappingNode:

@@ -67,7 +67,7 @@ type loader struct {
 }
 
 func parse(content []byte) (*Tape, error) {
-	switch count := textfile.CountJSON(content); {
+	switch count := textfile.CountJSON(content, textfile.JSONCount{Items: maxItems, OuterItems: maxEntries}); {
 	case count.OuterItems > maxEntries:
 		return nil, fmt.Errorf("it has more than %d entries, the limit for a tape", maxEntries)
 	case count.Items > maxItems:

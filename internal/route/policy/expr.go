@@ -137,6 +137,9 @@ type compiledExpr struct {
 func (c *compiler) expr(t config.Text, visible variables) *expr {
 	if t.IsZero() {
 		return nil
+	} else if len(c.errs) > config.MaxMistakes { // the config is refused, and no more is reported
+		c.failures++
+		return nil
 	}
 	compiled := c.compiled[t.Value]
 	if compiled == nil {

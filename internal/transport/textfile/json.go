@@ -1,6 +1,10 @@
 package textfile
 
-import "bytes"
+import (
+	"bytes"
+	"cmp"
+	"math"
+)
 
 // JSONCount is how much a JSON document holds.
 type JSONCount struct {
@@ -14,7 +18,9 @@ type JSONCount struct {
 const maxDepth = 1 << 16
 
 // CountJSON counts by the punctuation alone, which is several times quicker than decoding. It does not validate.
-func CountJSON(content []byte) (count JSONCount) {
+// It stops as soon as a figure is past that of limit, where zero is no limit.
+func CountJSON(content []byte, limit JSONCount) (count JSONCount) {
+	limit = JSONCount{cmp.Or(limit.Values, math.MaxInt), cmp.Or(limit.Items, math.MaxInt), cmp.Or(limit.OuterItems, math.MaxInt)}
 	var open []byte // the brackets and braces that have not been closed
 	lists, expectsValue := 0, true
 	for i := 0; i < len(content) && len(open) < maxDepth; i++ {
@@ -41,6 +47,9 @@ func CountJSON(content []byte) (count JSONCount) {
 				if lists == 1 {
 					count.OuterItems++
 				}
+			}
+			if count.Values > limit.Values || count.Items > limit.Items || count.OuterItems > limit.OuterItems {
+				break
 			}
 		}
 		expectsValue = c == '[' || c == '{'

@@ -63,7 +63,7 @@ func (d *Document) isSwagger() bool { return strings.HasPrefix(d.root.text("swag
 func decode(content []byte) (value any, err error) {
 	var jsonErr error
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
-		if textfile.CountJSON(content).Values > maxJSONValues {
+		if textfile.CountJSON(content, textfile.JSONCount{Values: maxJSONValues}).Values > maxJSONValues {
 			return nil, fmt.Errorf("has more than %d values, %s", maxJSONValues, theLimit)
 		}
 		jsonErr = json.Unmarshal(content, &value)

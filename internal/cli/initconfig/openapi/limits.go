@@ -11,7 +11,7 @@ const (
 	maxMerged         = 500_000
 
 	// References and aliases make one object count many times. So the reading has an allowance, which grows with the file.
-	baseAllowanceMiB = 32
+	baseAllowanceMiB = 16
 	allowancePerByte = 4
 	// valueWeight is what a member or an item costs besides its text.
 	valueWeight = 32
