@@ -79,7 +79,7 @@ func (b *bench) fileRefusals() []refusal {
 		refused("config: a list", checkConfig, "items", func() string {
 			return oneUpstream + "defaults: {fingerprint: {ignore: [" + repeated(257, "body.f%d", ", ") + "]}}"
 		}),
-		refused("config: one route", checkConfig, "stored", func() string { return aliasesOf(3, filled(5000, "x")) }),
+		refused("config: one route", checkConfig, "limit for a route", func() string { return aliasesOf(3, filled(5000, "x")) }),
 		refused("config: computed maps", checkConfig, "computed key", func() string {
 			return aliasesOf(0, "'${[1]"+strings.Repeat(".map(x, {x: x})", 20)+"}'")
 		}),

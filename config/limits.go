@@ -13,9 +13,12 @@ const (
 	maxValues       = 1_000_000
 	maxText         = Size(32 << 20)
 	maxPlaceholders = 100_000
-	// These apply before the defaults and the profiles. They are lower because one route could hold all of it.
+	// These apply before the defaults and the profiles. Aliases are expanded in memory, so they are lower.
 	maxFileValues = 250_000
 	maxFileText   = Size(8 << 20)
+	// A route is stored with its upstream. These keep that well within what a store and a backup take for one record.
+	maxRouteValues = 100_000
+	maxRouteText   = Size(1 << 20)
 
 	maxNesting   = 100
 	maxUpstreams = 2000
@@ -57,6 +60,16 @@ func (b *budget) add(more budget, at Pos) error {
 		return at.Errorf("%s has more than %s of text", expanded, maxText)
 	}
 	return nil
+}
+
+// checkRouteSize refuses a route that is too large to store.
+func checkRouteSize(route, upstream *Node) error {
+	var size budget
+	err := size.spendOn(&Node{Items: []*Node{route, upstream}}, route.Pos)
+	if err == nil && (size.values > maxRouteValues || size.text > maxRouteText) {
+		return route.Pos.Errorf("this route and its upstream have more than %d values or %s of text, the limit for a route", maxRouteValues, maxRouteText)
+	}
+	return err
 }
 
 // spendOn counts one more copy of n, which may be nil.

@@ -46,6 +46,8 @@ func TestAConfigPastALimitIsRefusedInOneLine(t *testing.T) {
 		"defaults in profiles":     {withProfiles(50) + "defaults: {ttl: " + long + "}", tooMuchText},
 		"defaults in unmatched":    {"upstreams:\n" + repeated(400, "  u%d: {url: 'https://a.example', unmatched: guard}\n") + "defaults: {lock: " + long + "}", tooMuchText},
 		"an upstream in its route": {"upstreams: {api: {url: 'https://a.example/" + long + "'}}\nroutes:\n" + routes, tooMuchText},
+		"values in one route":      {withAliases(5, "x"), "the limit for a route"},
+		"text in one route":        {withAliases(1, long), "the limit for a route"},
 		"profiles":                 {withProfiles(2000), "profiles written out"},
 		"upstreams":                {withProfiles(2001), "sidecar.yaml:2002: there are more than 2000 upstreams"},
 		"nesting":                  {withAliases(0, strings.Repeat("[", 100)+strings.Repeat("]", 100)), "more than 100 deep"},

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -60,7 +61,7 @@ func (x *expansion) spendOnUpstreams(upstreams Named[*Node], routes []*Node) err
 		if !u.Value.hasValue("unmatched", "guard") {
 			continue
 		}
-		if err := x.size.spendOn(x.defaults, u.Name.Pos); err != nil {
+		if err := cmp.Or(x.size.spendOn(x.defaults, u.Name.Pos), checkRouteSize(x.defaults.only(), u.Value)); err != nil {
 			return err
 		}
 	}
@@ -68,7 +69,8 @@ func (x *expansion) spendOnUpstreams(upstreams Named[*Node], routes []*Node) err
 		byName[""] = &Node{Fields: upstreams}
 	}
 	for _, route := range routes {
-		if err := x.size.spendOn(byName[route.text("upstream")], route.Pos); err != nil {
+		upstream := byName[route.text("upstream")]
+		if err := cmp.Or(x.size.spendOn(upstream, route.Pos), checkRouteSize(route, upstream)); err != nil {
 			return err
 		}
 	}

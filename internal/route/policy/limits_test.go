@@ -31,10 +31,8 @@ func TestARoutePastALimitIsRefused(t *testing.T) {
 	for i := range 200 {
 		mistakes = append(mistakes, fmt.Sprint("when: odd", i))
 	}
-	large := "undo: {request: POST /undo, body: [&a " + strings.Repeat("x", 500_000) + strings.Repeat(", *a", 8) + "]}"
 	for want, settings := range map[string][]string{
 		"more than 8 maps with a computed key": {doublingTypes(40)},
-		"more than 4 MiB when it is stored":    {large},
 		"only the first 100 mistakes":          mistakes,
 	} {
 		_, err := Compile(configWithRoutes(t, settings...), Environment{})

@@ -104,15 +104,9 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 	return p, nil
 }
 
-// maxStoredRouteMiB keeps a route's version well within what a store and a backup take for one record.
-const maxStoredRouteMiB = 4
-
 func (p *Policy) add(c *compiler, r *config.Route) *Route {
 	up := p.Upstream(r.Upstream.Value)
 	route := c.route(p, up, r)
-	if len(route.Version.Source) > maxStoredRouteMiB<<20 {
-		c.fail(r.Name.Pos, "route %q takes more than %d MiB when it is stored, the limit for a route", route.Name, maxStoredRouteMiB)
-	}
 	if p.routes[route.ID] != nil {
 		c.fail(r.ID.Pos, "the route id %q is already used", route.ID)
 	}
