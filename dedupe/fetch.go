@@ -59,7 +59,7 @@ func upstreamRequest(parent *tracing.Span, route *policy.Route, req *wire.Reques
 	if up.Tools != nil {
 		span.Set("http.request.method", "POST", "mcp.method.name", "tools/call", "gen_ai.tool.name", wire.ToolOf(req))
 	}
-	if span != nil && !strings.Contains(req.Header.Get("Authorization")+req.Header.Get("Signature-Input")+req.Header.Get("Signature")+req.Query(), "traceparent") {
+	if span.Propagates() && !strings.Contains(req.Header.Get("Authorization")+req.Header.Get("Signature-Input")+req.Header.Get("Signature")+req.Query(), "traceparent") {
 		req = &wire.Request{Method: req.Method, Target: req.Target, Header: req.Header.With("traceparent", span.Traceparent()), Body: req.Body}
 	}
 	return upstream.Request{Origin: up.Origin, Link: up.Link, Tools: up.Tools, Message: req, Timeout: route.Timeout, Check: checkLease}, span

@@ -159,7 +159,7 @@ func (e *Engine) lookUpFor(s *Settlement, effect *ledger.Effect) error {
 // settle is a retry's part in Settle. It refuses the call once no step is left.
 func (c *call) settle(v verdict) (Result, error) {
 	s, e, stopping := &c.settlement, v.effect, false
-	s.caller, s.verdict, s.Trace = c, v, c.span.Ref()
+	s.caller, s.verdict, s.Trace = c, v, c.span.AsParent()
 	s.Sleep = func(until time.Time) { stopping = !c.sleep(e.ID, until) && c.engine.Tasks.Stopping() }
 	stepTaken, err := c.engine.Settle(s, e)
 	switch {

@@ -39,7 +39,7 @@ spec:
     metadata:
       labels: {app: agent}
     spec:
-      # The agent's own time to stop, and then one and a half times the longest route timeout.
+      # The sidecar's --drain-delay, then one and a half times the longest route timeout, and a little more.
       terminationGracePeriodSeconds: 230
       automountServiceAccountToken: false
       enableServiceLinks: false   # a service named sidecar-… would set SIDECAR_… variables
@@ -53,6 +53,11 @@ spec:
         - name: sidecar
           image: idempotency-sidecar:1
           restartPolicy: Always   # it starts before the agent, and stops after it
+          # An agent that is slow to stop could use up the whole grace period. So it has this long, and then the sidecar drains.
+          args: [serve, --drain-delay=30s]
+          lifecycle:
+            preStop:
+              exec: {command: [sidecar, drain, "1"]}
           env:
             - name: SIDECAR_POD_NAME   # only the first pod may have a ledger of its own
               valueFrom: {fieldRef: {fieldPath: metadata.name}}

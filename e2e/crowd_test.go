@@ -8,7 +8,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
-// With 300 files the sidecar takes 100 callers. Each crowd is larger than both numbers.
+// With 300 files the sidecar takes about 90 callers. Each crowd is larger than both numbers.
 func TestSlowAndIdleCallersShutNobodyOut(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})

@@ -22,9 +22,14 @@ func TestTheComposeFilesServicesWorkTogether(t *testing.T) {
 		Services map[string]struct {
 			Environment map[string]string
 			Volumes     []struct{ Source string }
+			NetworkMode string `json:"network_mode"`
 		}
 	}
 	check(t, json.Unmarshal([]byte(shell(t, dir, program(t, "docker-compose")+" config --format json")), &compose))
+	// A container that restarts gets a new network, and leaves those that had joined it in the old one.
+	if agent := compose.Services["agent"].NetworkMode; agent != "service:network" || compose.Services["sidecar"].NetworkMode != agent {
+		t.Errorf("the agent and the sidecar do not share a third service's network: the agent has %q", agent)
+	}
 	mounted := func(service string) string { return compose.Services[service].Volumes[0].Source }
 
 	address, err := launch.FreeAddress()

@@ -103,6 +103,7 @@ func TestAFullDiskRefusesNewEffectsUntilThereIsRoom(t *testing.T) {
 	smallDiskCharge(s, 3).IsProblem(t, 503, "ledger-unavailable")
 	s.Call("POST", "/_sidecar/runs/trip/abort", "").IsProblem(t, 503, "ledger-unavailable")
 	s.Call("GET", "/_sidecar/readyz", "").IsProblem(t, 503, "ledger-unavailable")
+	s.Call("GET", "/_sidecar/healthz", "").Is(t, 200, "")
 	smallDiskCharge(s, 1).Is(t, 201, "replayed")
 	s.Call("POST", "/api/unmatched", `{}`).Is(t, 201, "")
 

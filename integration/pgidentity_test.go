@@ -82,6 +82,7 @@ func TestAReplicaRefusesADatabaseThatWasMadeAnew(t *testing.T) {
 				if ready := running.Call("GET", "/_sidecar/readyz", ""); ready.Status != 503 {
 					t.Errorf("readyz gives %d", ready.Status)
 				}
+				running.Call("GET", "/_sidecar/healthz", "").IsProblem(t, 503, "ledger-unavailable")
 			}
 			running.Serve()
 			stopped.Serve()

@@ -17,6 +17,11 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
+// zonedRoute matches only if the sidecar knows a time zone, for which a bare root has no files.
+const zonedRoute = `routes:
+  - {name: hold, match: POST /holds, when: 'timestamp("2027-01-01T00:00:00Z").getHours("Asia/Tokyo") == 9'}
+`
+
 // The binary runs as in the image: with the Dockerfile's variables, under a root that has only /proc mounted.
 func TestTheImageStartsOnlyWithAVolume(t *testing.T) {
 	dockerfile, err := os.ReadFile("../Dockerfile")
@@ -39,7 +44,7 @@ func TestTheImageStartsOnlyWithAVolume(t *testing.T) {
 	}
 	// The binary may be linked with the C library, so these are copies of it and of what it loads.
 	shell(t, root, "cp --parents -L "+testbed.Binary()+" $(ldd "+testbed.Binary()+" | grep -o '/[^ ]*') . && mkdir -p data etc/sidecar")
-	check(t, os.WriteFile(filepath.Join(root, "etc/sidecar/sidecar.yaml"), []byte(api.Config(replicaRoutes)), 0o600))
+	check(t, os.WriteFile(filepath.Join(root, "etc/sidecar/sidecar.yaml"), []byte(api.Config(zonedRoute)), 0o600))
 	mount("proc", "proc", "proc", 0)
 	s.Wrapper = []string{program(t, "unshare"), "--root", root}
 

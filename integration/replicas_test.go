@@ -352,6 +352,7 @@ func TestWhileTheDatabaseIsDownNothingGuardedIsSent(t *testing.T) {
 		if ready := s.Call("GET", "/_sidecar/readyz", ""); ready.Status != 503 {
 			t.Errorf("with the database %s, readyz gave %d", name, ready.Status)
 		}
+		s.Call("GET", "/_sidecar/healthz", "").Is(t, 200, "")
 		api.counts(t, "POST /holds", sent)
 		outage[1]()
 		testbed.Eventually(t, "service returns", func() bool { return order(s, "/holds", name).Outcome() == "executed" })

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
@@ -69,24 +70,35 @@ func TestAnOverloadedServerRefusesGuardedCalls(t *testing.T) {
 	api.Saw(t, "POST /pay", "GET /read")
 }
 
-func TestEvictionPrefersIdleConnectionsAndSparesPinnedOnes(t *testing.T) {
-	set := connSet{limit: 3, open: map[*clientConn]struct{}{}}
-	add := func(state int32) *clientConn {
+func TestEvictionPrefersIdleConnectionsAndSparesThoseThatWaitForAnAnswer(t *testing.T) {
+	set := connSet{open: map[*clientConn]struct{}{}}
+	set.limit.Store(4)
+	add := func(state int32, still time.Duration) *clientConn {
 		conn, _ := net.Pipe()
-		c := set.add(conn)
-		if c != nil {
-			c.setState(state)
+		c := &clientConn{Conn: conn, set: &set}
+		if !set.tryAdd(c, 0) {
+			return nil
+		}
+		c.setState(state)
+		c.lastActive.Add(-int64(still))
+		if state == connIdle {
+			c.blocked.Add(1)
 		}
 		return c
 	}
-	pinned, active, idle := add(connPinned), add(connActive), add(connIdle)
-	if add(connPinned) == nil || idle.state.Load() != connClosed || active.state.Load() != connActive {
+	pinned, active, stream, idle := add(connPinned, time.Hour), add(connActive, time.Hour), add(connStreaming, time.Hour), add(connIdle, time.Minute)
+	if add(connPinned, 0) == nil || idle.state.Load() != connClosed || stream.state.Load() != connStreaming {
 		t.Error("the idle connection was not evicted first")
 	}
-	if add(connPinned) == nil || active.state.Load() != connClosed {
-		t.Error("the active connection was not evicted next")
+	fresh := add(connIdle, -time.Hour)
+	if fresh == nil || stream.state.Load() != connClosed {
+		t.Fatal("the stream was not evicted next")
 	}
-	if add(connIdle) != nil || pinned.state.Load() != connPinned {
-		t.Error("a pinned connection was evicted")
+	if add(connIdle, 0) != nil || pinned.state.Load() != connPinned || active.state.Load() != connActive || fresh.state.Load() != connIdle {
+		t.Error("a connection was evicted that waits for its answer, or has only just opened")
+	}
+	active.blocked.Add(1)
+	if add(connIdle, 0) == nil || active.state.Load() != connClosed {
+		t.Error("a stalled upload was not evicted")
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"io"
 	"net"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -13,11 +12,12 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// The states of a clientConn. At the limit, an idle connection is evicted before an active one.
+// The states of a clientConn. At the limit, an idle connection is evicted before a streaming one.
 const (
-	connIdle   int32 = iota // waiting for a request, or for the rest of its head
-	connActive              // transferring a body or a tunnel's bytes
-	connPinned              // the engine has its call, so it is never evicted
+	connIdle      int32 = iota // waiting for a request, or for the rest of its head
+	connActive                 // its request is being handled, so it is evicted only if the client stalls
+	connPinned                 // the engine has its call, so it is never evicted
+	connStreaming              // transferring a response's body or a tunnel's bytes
 	connClosed
 )
 
@@ -29,6 +29,12 @@ type clientConn struct {
 	state atomic.Int32
 	// lastActive is when it became idle, or last transferred a byte. A head that trickles in does not renew it.
 	lastActive atomic.Int64
+	// blocked counts the reads and writes that wait for the client.
+	blocked atomic.Int32
+	// held is true while its request counts in set.held.
+	held atomic.Bool
+	// encrypted is true once the client has begun TLS.
+	encrypted atomic.Bool
 	// linger is set when a request is refused before all of it was read. Closing with unread bytes would reset the
 	// connection, and the client would never see the refusal.
 	linger atomic.Bool
@@ -47,12 +53,31 @@ func (c *clientConn) setState(state int32) bool {
 	}
 }
 
+// endRequest is called once the response is ready, and before it is written.
+func (c *clientConn) endRequest() {
+	c.endHold()
+	c.setState(connStreaming)
+}
+
+// isStreaming is true of a response, a tunnel, or a request's body that is still to come.
+func (c *clientConn) isStreaming() bool {
+	state := c.state.Load()
+	return state == connStreaming || state == connActive && c.blocked.Load() > 0
+}
+
 func (c *clientConn) Read(p []byte) (int, error) {
+	c.noteTransfer()
+	c.blocked.Add(1)
 	n, err := c.Conn.Read(p)
-	if c.state.Load() == connActive {
+	c.noteTransfer()
+	c.blocked.Add(-1)
+	return n, err
+}
+
+func (c *clientConn) noteTransfer() {
+	if c.state.Load() != connIdle {
 		c.lastActive.Store(time.Now().UnixNano())
 	}
-	return n, err
 }
 
 // Write times out on a client that has stopped reading, which would otherwise keep a send open.
@@ -62,6 +87,8 @@ func (c *clientConn) Write(p []byte) (int, error) {
 	if err := c.SetWriteDeadline(now.Add(cmp.Or(time.Duration(c.writeTimeout.Load()), idleTimeout))); err != nil {
 		return 0, err
 	}
+	c.blocked.Add(1)
+	defer c.blocked.Add(-1)
 	return c.Conn.Write(p)
 }
 
@@ -93,87 +120,6 @@ func (c *clientConn) setPeer(peer net.Conn) {
 	if c.state.Load() == connClosed {
 		c.set.drop(c)
 	}
-}
-
-// connSet limits the open connections, so that slow or idle clients cannot lock others out.
-type connSet struct {
-	limit int
-	// closing is true once no more requests are taken.
-	closing atomic.Bool
-
-	mu   sync.Mutex
-	open map[*clientConn]struct{}
-}
-
-// add returns nil during shutdown, or if the set is full and nothing can be evicted.
-func (s *connSet) add(conn net.Conn) *clientConn {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closing.Load() || len(s.open) >= s.limit && !s.evict() {
-		return nil
-	}
-	c := &clientConn{Conn: conn, set: s}
-	c.setState(connIdle)
-	s.open[c] = struct{}{}
-	return c
-}
-
-// evictOne frees a file descriptor when the process has run out.
-func (s *connSet) evictOne() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.evict()
-}
-
-// evict closes the connection that has been idle longest, or else the active one that has stalled longest.
-func (s *connSet) evict() bool {
-	// A connection that has just become idle is probably about to send. It is spared unless many are idle.
-	recent := time.Now().Add(-time.Second).UnixNano()
-	for {
-		var oldest [connPinned]*clientConn
-		var count [connPinned]int
-		for c := range s.open {
-			if state := c.state.Load(); state < connPinned {
-				count[state]++
-				if oldest[state] == nil || c.lastActive.Load() < oldest[state].lastActive.Load() {
-					oldest[state] = c
-				}
-			}
-		}
-		state := connIdle
-		if count[connIdle] == 0 || oldest[connIdle].lastActive.Load() > recent && count[connActive] > 8*count[connIdle] {
-			state = connActive
-		}
-		if oldest[state] == nil {
-			return false
-		}
-		if oldest[state].state.CompareAndSwap(state, connClosed) {
-			s.drop(oldest[state])
-			return true
-		}
-	}
-}
-
-func (s *connSet) drop(c *clientConn) {
-	c.state.Store(connClosed)
-	_ = c.Conn.Close()
-	if c.peer != nil {
-		go func(peer net.Conn) { _ = peer.Close() }(c.peer) // TLS writes as it closes
-		c.peer = nil
-	}
-	delete(s.open, c)
-}
-
-// closeIdle returns the number of connections that stay open.
-func (s *connSet) closeIdle() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for c := range s.open {
-		if c.state.CompareAndSwap(connIdle, connClosed) {
-			s.drop(c)
-		}
-	}
-	return len(s.open)
 }
 
 // entrance describes how a connection reached the sidecar. It applies to every request on the connection.

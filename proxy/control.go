@@ -34,6 +34,9 @@ func (x *exchange) serveControl() error {
 	x.controlRoute = strings.Join(segments, "/")
 	switch method + " " + x.controlRoute {
 	case "GET healthz":
+		if err := x.server.Alive(); err != nil {
+			return err
+		}
 		return x.writeJSON(http.StatusOK, map[string]string{"status": "alive"})
 	case "GET readyz":
 		if err := x.server.Ready(); err != nil {

@@ -49,8 +49,11 @@ func (x *exchange) readRunRequest(run, query string, parameters ...string) (r ru
 	if bytes.Contains(x.request.Body, []byte("dry_run")) {
 		return r, problem.New(problem.BadRequest, "A dry run is a call of the admin API. Nothing was done.")
 	}
+	if r.wait() > 0 && !x.conn.client.hold(unguardedShare) { // a refusal would leave the run open, so only its wait is dropped
+		r.deadline = time.Time{}
+	}
 	x.span.Set(tracing.Run, run)
-	r.Decision = lifecycle.Decision{By: lifecycle.ByAgent, Trace: string(x.span.Ref())}
+	r.Decision = lifecycle.Decision{By: lifecycle.ByAgent, Trace: string(x.span.AsParent())}
 	return r, nil
 }
 

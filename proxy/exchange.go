@@ -89,6 +89,7 @@ func (x *exchange) handle() {
 		x.framing.disableKeepAlive()
 		return
 	}
+	defer x.conn.client.endRequest()
 	x.startSpan()
 	defer x.finish()
 	defer func() {
@@ -102,7 +103,7 @@ func (x *exchange) handle() {
 	if err := x.serve(); err != nil {
 		x.refuse(err)
 	}
-	if x.server.conns.closing.Load() {
+	if !x.server.conns.allowsKeepAlive() {
 		x.framing.disableKeepAlive()
 	}
 }
@@ -238,8 +239,8 @@ func (x *exchange) checkUnmatched() error {
 func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 	s, client := x.server, x.conn.client
 	defer s.calls.Add(-1)
-	if s.calls.Add(1) > int64(min(maxCalls, s.conns.limit*7/8)) || !client.setState(connPinned) {
-		return dedupe.Refusal(problem.New(problem.Overloaded, "Too many calls are under way. Try again shortly."))
+	if s.calls.Add(1) > maxCalls || !client.hold(guardedShare) || !client.setState(connPinned) {
+		return dedupe.Refusal(tooManyCalls())
 	}
 	defer client.setState(connActive)
 	s.stats.begin(x.user)

@@ -14,6 +14,10 @@ import (
 
 // passThrough sends a request that matched no route. It is sent once, unchanged, and with no timeout of the sidecar's.
 func (x *exchange) passThrough() error {
+	if !x.conn.client.hold(unguardedShare) {
+		x.kind = refused
+		return tooManyCalls()
+	}
 	if wire.IsRead(x.method) {
 		x.kind = passed
 	} else if x.kind != passed {

@@ -29,8 +29,8 @@ const (
 	// stallTimeout disconnects a client that stops in the middle of a request or a response.
 	stallTimeout = time.Minute
 	idleTimeout  = 10 * time.Minute
-	// maxConns limits the open client connections.
-	maxConns = 10_000
+	// MaxConns is the most client connections that are ever open.
+	MaxConns = 10_000
 	// maxCalls limits the guarded calls in flight, including duplicates that are waiting.
 	maxCalls = 8192
 	// minBodyBudget limits the memory of all request bodies together. It is raised to fit three of the largest.
@@ -78,6 +78,8 @@ type Options struct {
 	Token string
 	// Ready returns an error while the ledger cannot be used.
 	Ready func() error
+	// Alive returns an error if only a restart can help.
+	Alive func() error
 	// AwaitReload returns once an edit to the config has been applied or refused. stale is true if
 	// it was refused. digest is the file's digest, or empty if it has none.
 	AwaitReload func() (stale bool, digest string)
@@ -109,8 +111,9 @@ type Server struct {
 func New(options Options, engine Engine, runs Runs) *Server {
 	s := &Server{
 		Options: options, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
-		conns: connSet{limit: connLimit(), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[string]*userStats{}},
+		conns: connSet{freed: make(chan struct{}, 1), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[string]*userStats{}},
 	}
+	s.SetConnLimit(MaxConns)
 	s.serveHTTP1 = s.newHTTP1Server().ServeConn
 	return s
 }
@@ -159,6 +162,7 @@ func (s *Server) serveConn(c *requestConn) {
 		return
 	}
 	c.Conn = wire.PrependBytes(c.Conn, first[:])
+	c.client.encrypted.Store(first[0] == tlsHandshake)
 	if first[0] == tlsHandshake && !s.openTLS(c) {
 		_ = c.client.Close()
 		return

@@ -40,6 +40,8 @@ func (x *exchange) connect() error {
 		inner.origin, inner.authority = origin, x.target
 	case s.Tape != nil:
 		return problem.New(problem.NotOnTape, "The tape has no call to %s, and nothing is sent while it plays.", origin.Address)
+	case !x.conn.client.hold(unguardedShare):
+		return tooManyCalls()
 	default:
 		peer, err := s.Client.Tunnel(origin.Address, x.policy.Link, x.header.Values("Via"))
 		if err != nil {

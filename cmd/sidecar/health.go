@@ -18,7 +18,7 @@ func healthCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}
 	listen := cmd.Flags().String("listen", defaultListen(), "the sidecar's address for agents")
-	live := cmd.Flags().Bool("live", false, "ask only whether it answers")
+	live := cmd.Flags().Bool("live", false, "fail only if it does not answer, or needs a restart")
 	return withOutput(cmd, func([]string) (string, error) {
 		c := client.Client{Address: client.DialAddress(*listen, "127.0.0.1")}
 		check, state := "readyz", "ready"

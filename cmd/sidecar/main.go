@@ -47,7 +47,7 @@ func rootCommand() *cobra.Command {
 	}
 	section("Guard calls:", demoCommand(), runCommand(), serveCommand(), mcpCommand())
 	section("Set up:", initCommand(), profilesCommand(), schemaCommand(), checkCommand(), explainCommand(), doctorCommand(), caCommand())
-	section("Operate:", consoleCommand(), effectsCommand(), runsCommand(), tapeCommand(), healthCommand(), backupCommand(), restoreCommand(), migrateCommand())
+	section("Operate:", consoleCommand(), effectsCommand(), runsCommand(), tapeCommand(), healthCommand(), drainCommand(), backupCommand(), restoreCommand(), migrateCommand())
 	root.AddCommand(benchCommand(), versionCommand())
 
 	root.InitDefaultCompletionCmd()

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -28,9 +29,13 @@ func serveCommand() *cobra.Command {
 	}
 	configFlags(cmd)
 	tapeFile := cmd.Flags().String("tape", "", "answer every call from this HAR file, and send nothing")
+	drainDelay := cmd.Flags().Duration("drain-delay", 30*time.Second, "how long to go on serving after SIGUSR1, which 'sidecar drain' sends")
 	onDemand := cmd.Flags().Bool(autostart.Flag, false, "stop when no `sidecar run` uses it")
 	_ = cmd.Flags().MarkHidden(autostart.Flag)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *drainDelay < 0 {
+			return errors.New("--drain-delay cannot be negative")
+		}
 		file := cmd.Flag("config").Value.String()
 		source := app.NewSource(file, func() (*config.Config, error) { return loadConfig(cmd) })
 		cfg, err := loadConfig(cmd)
@@ -49,6 +54,8 @@ func serveCommand() *cobra.Command {
 		signal.Ignore(syscall.SIGPIPE)
 		reloadSignal := make(chan os.Signal, 1)
 		signal.Notify(reloadSignal, syscall.SIGHUP)
+		drainSignal := make(chan os.Signal, 1)
+		app.NotifyOfDrain(drainSignal)
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
 		context.AfterFunc(ctx, restore) // a second signal ends the process at once
@@ -70,8 +77,10 @@ func serveCommand() *cobra.Command {
 			if err != nil {
 				return errors.Join(err, sidecar.Stop())
 			}
+		} else { // one that starts on demand may have inherited another service's variables
+			sidecar.NotifySystemd()
 		}
-		return sidecar.Run(ctx)
+		return sidecar.Run(sidecar.WithDelayedDrain(ctx, drainSignal, *drainDelay))
 	}
 	return cmd
 }

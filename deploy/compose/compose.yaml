@@ -4,6 +4,16 @@
 name: idempotency-sidecar
 
 services:
+  # This only holds the network that the agent and the sidecar share. If either held it, its restart would cut the other off.
+  network:
+    image: python:3.13-slim
+    command: [sleep, infinity]
+    ports: ["127.0.0.1:8788:8788"]
+    init: true
+    read_only: true
+    cap_drop: [ALL]
+    restart: unless-stopped
+
   sidecar:
     build: ../..
     environment:
@@ -13,7 +23,7 @@ services:
     volumes:
       - ./config:/etc/sidecar:ro   # the folder, so that an edit is seen and reloaded
       - ledger:/data
-    ports: ["127.0.0.1:8788:8788"]
+    network_mode: service:network
     read_only: true
     cap_drop: [ALL]
     restart: unless-stopped
@@ -26,7 +36,7 @@ services:
     environment:
       SIDECAR_URL: http://127.0.0.1:8787
     volumes: ["./agent.py:/app/agent.py:ro"]
-    network_mode: service:sidecar  # they share loopback, so no token is needed
+    network_mode: service:network  # it shares loopback with the sidecar, so no token is needed
     depends_on:
       sidecar: {condition: service_healthy}
 

@@ -66,6 +66,9 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 			err = errors.Join(err, s.close())
 		}
 	}()
+	if err := checkFileLimit(); err != nil {
+		return nil, err
+	}
 	compiled, err := Compile(cfg)
 	if err != nil {
 		return nil, err
@@ -94,6 +97,10 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	}
 	front := proxy.Options{Token: ProxyToken(), Tape: playback, Metrics: s.metrics, AwaitReload: s.awaitReload}
 	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
+	front.Alive, err = liveness(parts.Ledger.Store(), location)
+	if err != nil {
+		return nil, err
+	}
 	front.Authority, err = ca.Open(dir)
 	if err != nil {
 		return nil, err
@@ -144,6 +151,9 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 		Handler: api, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: time.Minute, MaxHeaderBytes: 16 << 10,
 	}
+	adminConns := adminConnLimit(fileLimit())
+	adminListener = limitConns(s.admin, adminListener, adminConns)
+	s.budgetFiles(parts.Ledger.Store(), adminConns)
 	s.engine.Start()
 	s.runs.Start()
 	s.journal.Start()

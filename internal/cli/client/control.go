@@ -74,7 +74,7 @@ func (c Client) CA(ctx context.Context) ([]byte, error) {
 	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
 }
 
-// Probe returns nil if the sidecar passes a check: "healthz" that it answers, or "readyz" that it can write its ledger.
+// Probe returns nil if the sidecar passes a check: "healthz" that it needs no restart, or "readyz" that it can write its ledger.
 func (c Client) Probe(ctx context.Context, check string) error {
 	_, err := c.control(ctx, http.MethodGet, check)
 	return err

@@ -8,7 +8,7 @@ import (
 // Decision says who asked for a change, and why. By is empty if the sidecar decided by itself.
 type Decision struct {
 	By, Reason string
-	// Trace names the span of the request that asked, if that was recorded.
+	// Trace names the span of the request that asked, if tracing was on.
 	Trace string
 }
 

@@ -11,7 +11,7 @@ type Run struct {
 	// Reason says why the run is stuck.
 	Reason  string
 	History History
-	// Trace names the span of its commit or its abort, if that was recorded.
+	// Trace names the span of its commit or its abort, if tracing was on.
 	Trace string
 	// LastSeq is the position of its newest effect, or zero if it has none.
 	LastSeq int

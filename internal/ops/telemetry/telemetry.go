@@ -45,13 +45,28 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 		batching = append(batching, sdktrace.WithMaxQueueSize(16<<10))
 	}
 	provider := sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter, batching...), sdktrace.WithResource(identity))
-	return tracing.New(provider.Tracer(scope)), func() {
+	return tracing.New(provider.Tracer(scope), propagates(log)), func() {
 		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
 			log.Warn("tracing", "error", err)
 		}
 	}, nil
+}
+
+// propagates reports whether OTEL_PROPAGATORS asks for W3C Trace Context, which is the default. Baggage needs nothing, since it is a header like any other.
+func propagates(log *slog.Logger) bool {
+	var known []string
+	for name := range strings.SplitSeq(strings.ToLower(os.Getenv("OTEL_PROPAGATORS")), ",") {
+		switch name := strings.TrimSpace(name); name {
+		case "":
+		case "tracecontext", "baggage", "none":
+			known = append(known, name)
+		default:
+			log.Warn("a name in OTEL_PROPAGATORS is left out, because it can only be tracecontext, baggage or none", "value", name)
+		}
+	}
+	return known == nil || slices.Contains(known, "tracecontext") && !slices.Contains(known, "none")
 }
 
 // newExporter takes no proxy from the environment, where that is likely to be the sidecar itself.

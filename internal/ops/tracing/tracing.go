@@ -31,23 +31,39 @@ const (
 // Ref is a stored reference to a span: the trace id followed by the span id. The zero Ref refers to no span.
 type Ref string
 
-const traceIDSize = len(trace.TraceID{})
+const (
+	traceIDSize = len(trace.TraceID{})
+	refSize     = traceIDSize + len(trace.SpanID{})
+	// unsampledMark follows the ids of a span that was not sampled. Such a Ref is only of use as a parent.
+	unsampledMark = "\x00"
+)
+
+func (r Ref) isSampled() bool { return len(r) == refSize }
 
 // TraceID is in hexadecimal, or "".
-func (r Ref) TraceID() string { return hex.EncodeToString([]byte(r[:min(len(r), traceIDSize)])) }
+func (r Ref) TraceID() string {
+	if !r.isSampled() {
+		return ""
+	}
+	return hex.EncodeToString([]byte(r[:traceIDSize]))
+}
 
 func (r Ref) context() trace.SpanContext {
-	config := trace.SpanContextConfig{TraceFlags: trace.FlagsSampled, Remote: true}
+	config := trace.SpanContextConfig{TraceFlags: trace.TraceFlags(0).WithSampled(r.isSampled()), Remote: true}
 	copy(config.SpanID[:], r[copy(config.TraceID[:], r):])
 	return trace.NewSpanContext(config)
 }
 
-type Tracer struct{ tracer trace.Tracer }
+type Tracer struct {
+	tracer    trace.Tracer
+	propagate bool
+}
 
-func New(tracer trace.Tracer) *Tracer { return &Tracer{tracer} }
+// New makes a tracer, which reads and writes `traceparent` only if propagate is true.
+func New(tracer trace.Tracer, propagate bool) *Tracer { return &Tracer{tracer, propagate} }
 
 type Span struct {
-	tracer trace.Tracer
+	tracer *Tracer
 	span   trace.Span
 	ctx    context.Context // has the span
 }
@@ -57,8 +73,8 @@ var (
 	client = []trace.SpanStartOption{trace.WithSpanKind(trace.SpanKindClient)}
 )
 
-func start(ctx context.Context, tracer trace.Tracer, name string, options ...trace.SpanStartOption) *Span {
-	ctx, span := tracer.Start(ctx, name, options...)
+func start(ctx context.Context, tracer *Tracer, name string, options ...trace.SpanStartOption) *Span {
+	ctx, span := tracer.tracer.Start(ctx, name, options...)
 	return &Span{tracer, span, ctx}
 }
 
@@ -68,10 +84,10 @@ func (t *Tracer) Serve(method string, h wire.Header) *Span {
 		return nil
 	}
 	ctx := context.Background()
-	if parent := h.Get("traceparent"); parent != "" {
+	if parent := h.Get("traceparent"); parent != "" && t.propagate {
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": parent, "tracestate": h.Get("tracestate")})
 	}
-	return start(ctx, t.tracer, Method(method), server...)
+	return start(ctx, t, Method(method), server...)
 }
 
 // Resume starts a span for background work, as a child of parent if that is set.
@@ -79,7 +95,7 @@ func (t *Tracer) Resume(name string, parent Ref) *Span {
 	if t == nil {
 		return nil
 	}
-	return start(trace.ContextWithSpanContext(context.Background(), parent.context()), t.tracer, name)
+	return start(trace.ContextWithSpanContext(context.Background(), parent.context()), t, name)
 }
 
 // Method maps an unusual method to _OTHER, as the HTTP semantic conventions ask.
@@ -131,6 +147,9 @@ func (s *Span) Answered(status int, failure string) {
 	s.End()
 }
 
+// Propagates reports whether a request should carry Traceparent.
+func (s *Span) Propagates() bool { return s != nil && s.tracer.propagate }
+
 // Traceparent is the header that makes a request this span's child.
 func (s *Span) Traceparent() string {
 	c := s.span.SpanContext()
@@ -142,8 +161,21 @@ func (s *Span) Ref() Ref {
 	if s == nil || !s.span.SpanContext().IsSampled() {
 		return ""
 	}
-	traceID, spanID := s.span.SpanContext().TraceID(), s.span.SpanContext().SpanID()
-	return Ref(traceID[:]) + Ref(spanID[:])
+	return s.AsParent()
+}
+
+// AsParent also refers to a span that is not sampled, so that the work which it causes is not sampled either.
+func (s *Span) AsParent() Ref {
+	if s == nil {
+		return ""
+	}
+	c := s.span.SpanContext()
+	traceID, spanID := c.TraceID(), c.SpanID()
+	ref := Ref(traceID[:]) + Ref(spanID[:])
+	if !c.IsSampled() {
+		ref += unsampledMark
+	}
+	return ref
 }
 
 // TraceID is in hexadecimal, or "".
@@ -156,7 +188,7 @@ func (s *Span) TraceID() string {
 
 // Link does nothing for the zero Ref.
 func (s *Span) Link(to Ref) *Span {
-	if to != "" && s.Recording() {
+	if to.isSampled() && s.Recording() {
 		s.span.AddLink(trace.Link{SpanContext: to.context()})
 	}
 	return s

@@ -1,8 +1,10 @@
 package policy
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net/url"
 	"strings"
 
@@ -64,13 +66,15 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 		return &tls.Config{RootCAs: roots, Certificates: own, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	}
 	var roots *x509.CertPool
-	if content, ok := c.pemFile(p, "tls.ca", u.TLS.CA); ok {
+	authority, hasAuthority := c.pemFile(p, "tls.ca", u.TLS.CA)
+	digest := func(cert []byte) [sha256.Size]byte { return sha256.Sum256(fmt.Appendf(nil, "%q %q", authority, cert)) }
+	if hasAuthority {
 		roots = x509.NewCertPool()
-		if !roots.AppendCertsFromPEM(content) {
+		if !roots.AppendCertsFromPEM(authority) {
 			c.fail(u.TLS.CA.Pos, "tls.ca: %s has no certificate in PEM form", u.TLS.CA.Value)
 		}
 	}
-	up.Link.TLS = secure(roots)
+	up.Link.TLS, up.Link.TLSDigest = secure(roots), digest(nil)
 	cert, hasCert := c.pemFile(p, "tls.cert", u.TLS.Cert)
 	key, hasKey := c.pemFile(p, "tls.key", u.TLS.Key)
 	if hasCert && hasKey {
@@ -79,7 +83,7 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 			c.fail(u.TLS.Cert.Pos, "tls.cert and tls.key cannot be used: %w", err)
 		}
 		// The certificate is a credential, and is shown only for paths under the upstream's URL.
-		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own)}
+		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own), TLSDigest: digest(cert)}
 	}
 }
 

@@ -6,6 +6,7 @@
 package badger
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/maphash"
@@ -48,7 +49,9 @@ type Store struct {
 	failure atomic.Pointer[error]
 
 	needed atomic.Pointer[[]neededFile]
-	reads  readCache
+	// files is nil until ShareFiles is called.
+	files atomic.Pointer[fileUse]
+	reads readCache
 	// filter is nil until it has been built.
 	filter atomic.Pointer[keyFilter]
 
@@ -222,7 +225,10 @@ func (s *Store) View(fn func(ledger.Snapshot) error) error {
 }
 
 // CheckSpace implements ledger.Store.
-func (s *Store) CheckSpace() error { return s.disk.checkSpaceToClaim() }
+func (s *Store) CheckSpace() error { return cmp.Or(s.disk.checkSpaceToClaim(), s.checkFiles()) }
+
+// Failure returns the error that has stopped the store for good, or nil. A full disk is not one.
+func (s *Store) Failure() error { return s.failed() }
 
 // Close waits for the Views and Updates in progress.
 func (s *Store) Close() error {

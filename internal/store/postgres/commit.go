@@ -75,7 +75,9 @@ func (s *Store) commit(b *batch) (refused []*update, err error) {
 	})
 	if err != nil {
 		return nil, err
-	} else if replaced {
+	}
+	s.replaced.Store(replaced)
+	if replaced {
 		return nil, errReplaced
 	}
 

@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 )
@@ -23,5 +24,13 @@ func (s *Store) Pin(key string) error {
 		return ledger.ErrNotFound
 	}
 	s.pinned.Store(&pin{[]byte(key), r.version})
+	return nil
+}
+
+// Failure returns an error while the database holds another ledger, or a restored one. An outage is no failure.
+func (s *Store) Failure() error {
+	if s.replaced.Load() {
+		return fmt.Errorf("the database at %s: %w", s.target, errReplaced)
+	}
 	return nil
 }

@@ -142,6 +142,7 @@ func (n *snapshot) read(round []*request) (err error) {
 	}
 	err = n.conn.SendBatch(ctx, &batch).Close()
 	if err == nil && pinned.key != nil && found[string(pinned.key)].version != pinned.version {
+		n.store.replaced.Store(true)
 		err = errReplaced
 	}
 	if err != nil {

@@ -37,10 +37,12 @@ type Store struct {
 	// schema is quoted. Every statement names it, so that no change to the search path leads to other tables.
 	schema string
 	pinned atomic.Pointer[pin]
-	synced func(int, time.Duration)
-	cache  cache
-	clock  clock
-	peers  peers
+	// replaced is true if the database lacked the pinned row when it last answered.
+	replaced atomic.Bool
+	synced   func(int, time.Duration)
+	cache    cache
+	clock    clock
+	peers    peers
 
 	opening chan *request // the first request of each view
 	updates chan *update

@@ -137,6 +137,7 @@ func (bs *Bridges) call(req upstream.Request, name string, f Frame) (r *reply, e
 
 func (bs *Bridges) callThrough(b *bridge, req upstream.Request, f Frame) (*reply, error) {
 	var late <-chan time.Time
+	deadline := time.Now().Add(req.Timeout)
 	if req.Timeout > 0 {
 		late = time.After(req.Timeout)
 	}
@@ -155,7 +156,12 @@ func (bs *Bridges) callThrough(b *bridge, req upstream.Request, f Frame) (*reply
 	}
 	select {
 	case <-late:
-		return nil, os.ErrDeadlineExceeded
+		select {
+		case got := <-answered:
+			return replyOf(got)
+		case <-time.After(upstream.CatchUpTime(deadline)):
+			return nil, os.ErrDeadlineExceeded
+		}
 	case got := <-answered:
 		return replyOf(got)
 	case <-b.ended:

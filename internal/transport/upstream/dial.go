@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"crypto/tls"
 	"encoding/base64"
 	"errors"
@@ -19,10 +20,12 @@ import (
 
 const dialTimeout = 30 * time.Second
 
-// connKey says how a connection is made. Only requests with the same key share a connection.
+// connKey says how a connection is made. Only requests with the same key share a connection. It holds a link's values,
+// so connections outlast a reload that leaves those as they were.
 type connKey struct {
-	origin wire.Origin
-	link   *wire.Link
+	origin      wire.Origin
+	dial, proxy string
+	tls         [sha256.Size]byte
 	// relayed is true if the connection ends at the link's proxy, which is given whole URLs.
 	relayed bool
 }
@@ -31,21 +34,31 @@ var direct = new(wire.Link)
 
 func connKeyOf(req Request) connKey {
 	link := cmp.Or(req.Link, direct)
-	// A proxy would drop an upgrade, and would put the dial address in Host.
-	return connKey{req.Origin, link, link.Proxy != nil && !req.Origin.TLS && link.Dial == "" && req.Upgrade == ""}
+	key := connKey{origin: req.Origin, dial: link.Dial, tls: link.TLSDigest}
+	if link.Proxy != nil {
+		// A proxy would drop an upgrade, and would put the dial address in Host.
+		key.proxy, key.relayed = link.Proxy.String(), !req.Origin.TLS && link.Dial == "" && req.Upgrade == ""
+	}
+	return key
 }
 
 // Tunnel connects to an address, for bytes that the sidecar does not look at. Via is the caller's
 // header of that name. Every error is a *NotSentError.
 func (c *Client) Tunnel(address string, link *wire.Link, via []string) (net.Conn, error) {
-	cn, err := c.dial(connKey{origin: wire.Origin{Address: address}, link: link}, via, time.Time{})
+	share, err := c.takeFiles(address, dialTimeout)
+	if err != nil {
+		return nil, &NotSentError{err}
+	}
+	cn, err := c.dial(connKey{origin: wire.Origin{Address: address}}, link, via, time.Time{})
+	cn, err = c.keepOneFile(share, cn, err)
 	if err != nil {
 		return nil, &NotSentError{err}
 	}
 	return cn.Conn, nil
 }
 
-func (c *Client) dial(w connKey, via []string, deadline time.Time) (_ *conn, err error) {
+// dial must be called with the files of a dial.
+func (c *Client) dial(w connKey, link *wire.Link, via []string, deadline time.Time) (_ *conn, err error) {
 	if c.Offline {
 		return nil, errors.New("the sidecar is playing a tape")
 	}
@@ -58,10 +71,12 @@ func (c *Client) dial(w connKey, via []string, deadline time.Time) (_ *conn, err
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), limit)
 	defer cancel()
-	address, proxy := cmp.Or(w.link.Dial, w.origin.Address), w.link.Proxy
+	c.closeSurplusIdle()
+	link = cmp.Or(link, direct)
+	address, proxy := cmp.Or(link.Dial, w.origin.Address), link.Proxy
 	first := wire.Origin{Address: address}
 	if proxy != nil {
-		if _, own := c.OwnAddress(address); own { // the proxy would connect to it for us
+		if _, own := c.findOwnAddress(address); own { // the proxy would connect to it for us
 			return nil, ErrForbidden
 		}
 		first, err = wire.ParseOrigin(proxy.Scheme, proxy.Host)
@@ -74,8 +89,9 @@ func (c *Client) dial(w connKey, via []string, deadline time.Time) (_ *conn, err
 	if err != nil {
 		return nil, err
 	}
-	cn := &conn{Conn: tcp, key: w}
-	cn.raw, err = tcp.(*net.TCPConn).SyscallConn()
+	socket := c.newSocket(tcp.(*net.TCPConn))
+	cn := &conn{Conn: socket, key: w, socket: socket}
+	cn.raw, err = socket.SyscallConn()
 	if err == nil {
 		err = tcp.SetDeadline(limit)
 	}
@@ -86,7 +102,7 @@ func (c *Client) dial(w connKey, via []string, deadline time.Time) (_ *conn, err
 		cn.Conn, err = c.connectTunnel(cn.Conn, proxy, address, via)
 	}
 	if err == nil && w.origin.TLS {
-		cn.Conn, err = c.handshakeTLS(cn.Conn, w.origin, w.link.TLS)
+		cn.Conn, err = c.handshakeTLS(cn.Conn, w.origin, link.TLS)
 	}
 	if err == nil {
 		err = cn.SetDeadline(deadline)

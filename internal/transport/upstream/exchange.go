@@ -40,7 +40,7 @@ func (c *Client) Send(req Request) (*Answer, error) {
 		cn.head = append(cn.head, req.Message.Body...)
 		if n, err := cn.Write(cn.head); err != nil {
 			_ = cn.Close()
-			if n == 0 && !req.Origin.TLS && cn.key.link.Proxy == nil { // TLS does not say how much of a failed record went out
+			if n == 0 && !req.Origin.TLS && cn.key.proxy == "" { // TLS does not say how much of a failed record went out
 				return nil, &NotSentError{err}
 			}
 			return nil, err
@@ -52,9 +52,10 @@ func (c *Client) Send(req Request) (*Answer, error) {
 	if req.Caller != nil {
 		x.watcher = x.watchCaller(req.Caller)
 	}
+	cn.socket.answerBy = deadline
 	answer, err := x.readHead(req)
 	if err == nil && cn.key.relayed && answer.Status == http.StatusProxyAuthRequired {
-		err = &NotSentError{refusedBy(cn.key.link.Proxy, answer.Status)}
+		err = &NotSentError{refusedBy(req.Link.Proxy, answer.Status)}
 	}
 	if err != nil {
 		_ = x.Close()
@@ -72,7 +73,7 @@ func (c *Client) withHopHeaders(req Request, w connKey, mayLoop bool) Request {
 	req.Message, m.Header = &m, slices.Clip(m.Header)
 	if w.relayed {
 		m.Target = "http://" + cmp.Or(m.Header.Get("Host"), req.Origin.Address) + m.Target
-		m.Header = append(m.Header, c.proxyHeaders(w.link.Proxy)...)
+		m.Header = append(m.Header, c.proxyHeaders(req.Link.Proxy)...)
 	} else if mayLoop {
 		m.Header = append(m.Header, c.via)
 	}

@@ -19,9 +19,28 @@ var ErrForbidden = errors.New("the address is the sidecar's own")
 
 // OwnAddress finds which of the sidecar's addresses a host:port is, by whatever name.
 func (c *Client) OwnAddress(address string) (netip.AddrPort, bool) {
+	if _, _, own := c.hasOwnPort(address); !own {
+		return netip.AddrPort{}, false
+	}
+	share, err := c.takeFiles(address, dialTimeout) // for the name's lookup
+	if err != nil {
+		return netip.AddrPort{}, false // a dial checks the address again
+	}
+	defer c.giveFiles(share, dialFiles)
+	c.closeSurplusIdle()
+	return c.findOwnAddress(address)
+}
+
+func (c *Client) hasOwnPort(address string) (host string, port int, own bool) {
 	host, portText, _ := net.SplitHostPort(address)
 	port, err := net.LookupPort("tcp", portText)
-	if err != nil || !slices.ContainsFunc(c.own, func(own netip.AddrPort) bool { return int(own.Port()) == port }) {
+	return host, port, err == nil && slices.ContainsFunc(c.own, func(own netip.AddrPort) bool { return int(own.Port()) == port })
+}
+
+// findOwnAddress must be called with the files of a dial.
+func (c *Client) findOwnAddress(address string) (netip.AddrPort, bool) {
+	host, port, own := c.hasOwnPort(address)
+	if !own {
 		return netip.AddrPort{}, false
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)

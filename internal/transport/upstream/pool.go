@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"crypto/rand"
 	"crypto/tls"
+	"math"
 	"net"
 	"net/netip"
 	"slices"
@@ -34,10 +35,13 @@ type Client struct {
 	loops    loopDetector
 	sessions tls.ClientSessionCache
 
-	mu      sync.Mutex
-	idle    map[connKey][]*conn // the most recent last
-	sweeper *time.Timer
-	closed  bool
+	mu    sync.Mutex
+	files fileBudget
+	idle  map[connKey][]*conn // the most recent last
+	// idleCount includes the idle connections that are being closed.
+	idleCount int
+	sweeper   *time.Timer
+	closed    bool
 }
 
 // NewClient makes a client that reads heads of up to maxHead bytes, and never connects to the sidecar's own addresses.
@@ -45,32 +49,60 @@ func NewClient(maxHead int, own ...netip.AddrPort) *Client {
 	return &Client{
 		maxHead: maxHead, own: own, via: wire.Field{Name: "Via", Value: "1.1 sidecar-" + strings.ToLower(rand.Text()[:12])},
 		loops: loopDetector{byOrigin: map[wire.Origin]inFlight{}}, sessions: tls.NewLRUClientSessionCache(0), idle: map[connKey][]*conn{},
+		files: fileBudget{limit: math.MaxInt, byAddress: map[string]*fileShare{}, queued: map[*fileShare]struct{}{}},
 	}
 }
 
 type conn struct {
 	net.Conn
 	key       connKey
+	socket    *socket
 	raw       syscall.RawConn
 	reader    *bufio.Reader
 	head      []byte // kept for the next request
 	idleSince time.Time
 }
 
+// connect returns a connection that holds one file of the budget, until it is closed or idle.
 func (c *Client) connect(req Request, deadline time.Time) (*conn, error) {
-	for w := connKeyOf(req); ; {
-		cn := c.takeIdle(w)
-		if cn == nil {
-			cn, err := c.dial(w, req.Message.Header.Values("Via"), deadline)
-			if err != nil {
-				return nil, err
-			}
+	// A request that is sent with no time left for its answer would be unknown. So most of its timeout is kept for that.
+	patience := dialTimeout
+	if req.Timeout > 0 {
+		patience = min(patience, req.Timeout/4)
+	}
+	share, err := c.takeFiles(req.Origin.Address, patience)
+	if err != nil {
+		return nil, err
+	}
+	key := connKeyOf(req)
+	cn := c.reuse(key, deadline)
+	if cn == nil {
+		cn, err = c.dial(key, req.Link, req.Message.Header.Values("Via"), deadline)
+		if err == nil {
 			cn.reader = bufio.NewReaderSize(cn.Conn, c.maxHead)
-			return cn, nil
 		}
+	}
+	return c.keepOneFile(share, cn, err)
+}
+
+// keepOneFile gives back the files of a dial, but for the one that its connection needs.
+func (c *Client) keepOneFile(share *fileShare, cn *conn, err error) (*conn, error) {
+	if err != nil {
+		c.giveFiles(share, dialFiles)
+		return nil, err
+	}
+	cn.socket.file.share.Store(share)
+	c.giveFiles(share, dialFiles-1)
+	return cn, nil
+}
+
+// reuse returns nil if no idle connection will do.
+func (c *Client) reuse(key connKey, deadline time.Time) *conn {
+	for {
+		cn := c.takeIdle(key)
 		// The server may have closed it, or left a 408 there that would be read as the answer.
-		if time.Since(cn.idleSince) < maxIdleTime && cn.SetDeadline(deadline) == nil && cn.isReusable() {
-			return cn, nil
+		if cn == nil || time.Since(cn.idleSince) < maxIdleTime && cn.SetDeadline(deadline) == nil && cn.isReusable() {
+			return cn
 		}
 		_ = cn.Close()
 	}
@@ -85,15 +117,22 @@ func (c *Client) takeIdle(w connKey) *conn {
 	}
 	cn := conns[len(conns)-1]
 	c.idle[w] = slices.Delete(conns, len(conns)-1, len(conns))
+	c.idleCount--
 	return cn
 }
 
 func (c *Client) putIdle(cn *conn) {
 	cn.idleSince = time.Now()
+	share := cn.socket.file.share.Swap(nil) // before another request can take the connection
+	if share == nil {                       // it has been closed
+		return
+	}
+	defer c.giveFiles(share, 1)
 	c.mu.Lock()
 	keep := !c.closed && len(c.idle[cn.key]) < maxIdleConns
 	if keep {
 		c.idle[cn.key] = append(c.idle[cn.key], cn)
+		c.idleCount++
 		if c.sweeper == nil {
 			c.sweeper = time.AfterFunc(maxIdleTime, c.sweep)
 		}
@@ -127,7 +166,41 @@ func (c *Client) sweep() {
 	}
 	c.mu.Unlock()
 	for _, cn := range stale {
-		_ = cn.Close()
+		c.closeIdle(cn)
+	}
+}
+
+// closeIdle closes a connection that has been taken off the idle list.
+func (c *Client) closeIdle(cn *conn) {
+	_ = cn.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.idleCount--
+}
+
+// closeSurplusIdle returns once the idle connections fit in the files that are not in use. The oldest go first.
+func (c *Client) closeSurplusIdle() {
+	for {
+		c.mu.Lock()
+		if c.idleCount <= c.files.free() {
+			c.mu.Unlock()
+			return
+		}
+		var oldest *conn
+		for _, conns := range c.idle {
+			if len(conns) > 0 && (oldest == nil || conns[0].idleSince.Before(oldest.idleSince)) {
+				oldest = conns[0]
+			}
+		}
+		if oldest != nil {
+			c.idle[oldest.key] = slices.Delete(c.idle[oldest.key], 0, 1)
+		}
+		c.mu.Unlock()
+		if oldest != nil {
+			c.closeIdle(oldest)
+		} else { // others are closing them
+			time.Sleep(time.Millisecond)
+		}
 	}
 }
 

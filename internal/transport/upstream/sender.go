@@ -40,7 +40,7 @@ type Request struct {
 	StreamSize int64
 	// Trailer, if set, is called once a Stream of unknown size has ended.
 	Trailer func() wire.Header
-	// Timeout runs from the dial to the end of the answer. If it is zero, only the dial has a timeout.
+	// Timeout runs from the wait for a connection to the end of the answer. If it is zero, only that wait and the dial have a timeout.
 	Timeout time.Duration
 	// Check, if set, is called just before the first byte is written. If it fails, nothing is written.
 	Check func() error

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -91,7 +92,7 @@ func CutSegment(text string) (first, rest string) {
 }
 
 // Link says how to reach an origin. The zero Link dials it directly, and trusts the system's roots.
-// Connections are shared only between requests with the same *Link.
+// Connections are shared only between requests whose links have equal values.
 type Link struct {
 	// Dial, unless empty, is the host:port to connect to in place of the origin's.
 	Dial string
@@ -99,4 +100,6 @@ type Link struct {
 	Proxy *url.URL
 	// TLS, unless nil, has the roots to trust and the certificate to show.
 	TLS *tls.Config
+	// TLSDigest must be set with TLS. It is the SHA-256 of those roots and that certificate.
+	TLSDigest [sha256.Size]byte
 }

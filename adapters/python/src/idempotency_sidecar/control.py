@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from . import launch, refusals
-from .errors import SidecarDown, SidecarError
+from .errors import LedgerUnavailable, SidecarDown, SidecarError
 
 DEFAULT_URL = "http://127.0.0.1:8787"
 _TIMEOUT = 10.0
@@ -104,11 +104,13 @@ class Sidecar:
 
     def wait(self) -> None:
         """Returns once the sidecar answers, or raises SidecarDown."""
-        self.ask("GET", "healthz")
+        with contextlib.suppress(LedgerUnavailable):  # it still passes unguarded calls through
+            self.ask("GET", "healthz")
 
     def check(self) -> None:
         """Raises SidecarDown at once if the sidecar does not answer."""
-        self.fetch("GET", "healthz", patient=False)
+        with contextlib.suppress(LedgerUnavailable):  # that says nothing of an earlier request
+            self.fetch("GET", "healthz", patient=False)
 
     def answered(self) -> None:
         self._was_up, self._away_since = True, None

@@ -1,3 +1,0 @@
-package proxy
-
-func connLimit() int { return maxConns }
