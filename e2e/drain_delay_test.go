@@ -46,7 +46,8 @@ func TestThePreStopHookDrainsASidecarWhoseAgentNeverEnds(t *testing.T) {
 func TestAfterThePreStopHookTheAgentIsServedUntilItEnds(t *testing.T) {
 	t.Parallel()
 	s := testbed.New(t, testbed.NewUpstream(t, testbed.Created).Config(outcomesRoute))
-	s.Args = append(readManifest(t).Spec.Template.Spec.Sidecars[0].Args[1:], "--drain-delay=1h")
+	s.Args = readManifest(t).Spec.Template.Spec.Sidecars[0].Args[1:]
+	s.Args = append(s.Args, "--drain-delay=1h")
 	s.Serve()
 	askToDrain(t, s)
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "executed")
