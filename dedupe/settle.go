@@ -182,7 +182,7 @@ func (s *Settlement) note(f finding) {
 // settle is a retry's part in Settle. It refuses the call once no step is left.
 func (c *call) settle(v verdict) (Result, error) {
 	s, e, stopping := &c.settlement, v.effect, false
-	s.caller, s.verdict, s.Trace = c, v, c.span.Ref()
+	s.caller, s.verdict, s.Trace = c, v, c.span.AsParent()
 	s.Sleep = func(until time.Time) { stopping = !c.sleep(e.ID, until) && c.engine.Tasks.Stopping() }
 	stepTaken, err := c.engine.Settle(s, e)
 	switch {

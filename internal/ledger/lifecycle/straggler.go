@@ -69,6 +69,7 @@ type Contradict struct{ Reason string }
 func (c Contradict) apply(e *Effect, now time.Time) State {
 	e.becomeUnknown(c.Reason, now)
 	e.Send.EndedAt = now
+	e.Deferral = Deferral{} // it had been left out for good, so no commit may send it again
 	return Unknown
 }
 

@@ -2,7 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"regexp"
@@ -89,12 +88,12 @@ type compiler struct {
 	// failures counts every call of fail, also those that add nothing to errs.
 	failures int
 	// compiled has each expression once, since defaults and profiles repeat theirs in many routes.
-	compiled map[string]*compiledExpr
-	roots    map[string]*x509.CertPool // by the name of their file
+	compiled    map[string]*compiledExpr
+	authorities map[string]authority // by the name of their file
 }
 
 func newCompiler(env *cel.Env) *compiler {
-	return &compiler{env: env, compiled: map[string]*compiledExpr{}, roots: map[string]*x509.CertPool{}}
+	return &compiler{env: env, compiled: map[string]*compiledExpr{}, authorities: map[string]authority{}}
 }
 
 func (c *compiler) fail(pos config.Pos, format string, args ...any) {

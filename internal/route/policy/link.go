@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"crypto/sha256"
 	"crypto/tls"
 	"crypto/x509"
 	"net/url"
@@ -63,8 +64,10 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 	secure := func(roots *x509.CertPool, own ...tls.Certificate) *tls.Config {
 		return &tls.Config{RootCAs: roots, Certificates: own, ClientSessionCache: tls.NewLRUClientSessionCache(0)}
 	}
-	roots := c.certPool(p, u.TLS.CA)
-	up.Link.TLS = secure(roots)
+	authority := c.authority(p, u.TLS.CA)
+	roots := authority.roots
+	digest := func(cert []byte) [sha256.Size]byte { return sha256.Sum256(append(authority.digest[:], cert...)) }
+	up.Link.TLS, up.Link.TLSDigest = secure(roots), digest(nil)
 	cert, hasCert := c.pemFile(p, "tls.cert", u.TLS.Cert)
 	key, hasKey := c.pemFile(p, "tls.key", u.TLS.Key)
 	if hasCert && hasKey {
@@ -73,26 +76,32 @@ func (c *compiler) link(p *Policy, up *Upstream, u *config.Upstream) {
 			c.fail(u.TLS.Cert.Pos, "tls.cert and tls.key cannot be used: %w", err)
 		}
 		// The certificate is a credential, and is shown only for paths under the upstream's URL.
-		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own)}
+		up.Link = &wire.Link{Dial: up.Link.Dial, Proxy: up.Link.Proxy, TLS: secure(roots, own), TLSDigest: digest(cert)}
 	}
 }
 
-// certPool reads each file once, since many upstreams may name one large bundle. It gives nil if there is no file.
-func (c *compiler) certPool(p *Policy, path config.Text) *x509.CertPool {
-	if roots := c.roots[path.Value]; roots != nil {
-		return roots
+// authority is the content of a `tls.ca`. It is zero if there is no file.
+type authority struct {
+	roots  *x509.CertPool
+	digest [sha256.Size]byte
+}
+
+// authority reads each file once, since many upstreams may name one large bundle.
+func (c *compiler) authority(p *Policy, path config.Text) authority {
+	if known, ok := c.authorities[path.Value]; ok {
+		return known
 	}
 	content, ok := c.pemFile(p, "tls.ca", path)
 	if !ok {
-		return nil
+		return authority{}
 	}
-	roots := x509.NewCertPool()
-	if !roots.AppendCertsFromPEM(content) {
+	read := authority{x509.NewCertPool(), sha256.Sum256(content)}
+	if !read.roots.AppendCertsFromPEM(content) {
 		c.fail(path.Pos, "tls.ca: %s has no certificate in PEM form", path.Value)
-		return nil
+		return authority{}
 	}
-	c.roots[path.Value] = roots
-	return roots
+	c.authorities[path.Value] = read
+	return read
 }
 
 func (c *compiler) pemFile(p *Policy, setting string, path config.Text) ([]byte, bool) {
