@@ -64,6 +64,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/dedupe
             - github.com/idempotency-sidecar/sidecar/proxy
             - github.com/idempotency-sidecar/sidecar/internal/ledger
+            - github.com/idempotency-sidecar/sidecar/internal/memory
             - github.com/idempotency-sidecar/sidecar/internal/ops
             - github.com/idempotency-sidecar/sidecar/internal/route
             - github.com/idempotency-sidecar/sidecar/internal/sched
@@ -79,6 +80,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/config
             - github.com/idempotency-sidecar/sidecar/dedupe
             - github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle
+            - github.com/idempotency-sidecar/sidecar/internal/memory
             - github.com/idempotency-sidecar/sidecar/internal/ops/journal
             - github.com/idempotency-sidecar/sidecar/internal/ops/tape
             - github.com/idempotency-sidecar/sidecar/internal/ops/telemetry
@@ -111,6 +113,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/replay
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/ledger
+            - github.com/idempotency-sidecar/sidecar/internal/memory
             - github.com/idempotency-sidecar/sidecar/internal/ops/tracing
             - github.com/idempotency-sidecar/sidecar/internal/route
             - github.com/idempotency-sidecar/sidecar/internal/sched
@@ -132,6 +135,7 @@ linters:
           allow:
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/ledger
+            - github.com/idempotency-sidecar/sidecar/internal/memory
             - github.com/idempotency-sidecar/sidecar/internal/sched
             - github.com/idempotency-sidecar/sidecar/internal/store/durable
             - github.com/idempotency-sidecar/sidecar/internal/transport/bom
@@ -167,6 +171,7 @@ linters:
           deny:
             - {pkg: github.com/idempotency-sidecar/sidecar, desc: "transport knows nothing of routes or effects"}
           allow:
+            - github.com/idempotency-sidecar/sidecar/internal/memory
             - github.com/idempotency-sidecar/sidecar/internal/route/fingerprint
             - github.com/idempotency-sidecar/sidecar/internal/route/payload
             - github.com/idempotency-sidecar/sidecar/internal/store/datadir

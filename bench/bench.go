@@ -38,6 +38,7 @@ func scenarios() []scenario {
 		{"growth", "ten times the records, and ten times the body", (*bench).growth, 10 * time.Second, false},
 		{"soak", "disk and memory under a steady load of effects that expire", (*bench).soak, 4 * time.Minute, false},
 		{"download", "the memory that a large pass-through takes", (*bench).download, time.Second, false},
+		{"memory", "the memory that large requests, replays and awkward bodies take", (*bench).memory, time.Second, false},
 		{"similar", "the comparison of `key: auto`, in a long run and with a large body", (*bench).similar, time.Second, false},
 		{"edits", "first calls before and after ten edits of their route", (*bench).edits, 3 * time.Second, false},
 		{"tracing", "first calls without and with every call traced", (*bench).tracing, 5 * time.Second, false},
@@ -50,7 +51,7 @@ const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 // ignoredFlags lists, by scenario, the flags that it ignores.
 var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "download": "--rate, " + shapeFlags,
-	"similar": "--rate, " + shapeFlags, "edits": shapeFlags,
+	"similar": "--rate, " + shapeFlags, "edits": shapeFlags, "memory": "--rate, " + shapeFlags,
 }
 
 // defaultScenarios is how many of them run when none is named.

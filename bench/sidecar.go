@@ -28,11 +28,13 @@ type sidecarConfig struct {
 	ca  string
 	ttl time.Duration
 	env []string
+	// routes, if set, is the template in place of routes.yaml.
+	routes string
 }
 
 func (s sidecarConfig) config() []byte {
 	var out bytes.Buffer
-	_ = template.Must(template.New("").Parse(routes)).Execute(&out, map[string]string{ // a Buffer takes every write
+	_ = template.Must(template.New("").Parse(cmp.Or(s.routes, routes))).Execute(&out, map[string]string{ // a Buffer takes every write
 		"URL": s.url, "CA": s.ca, "TTL": fmt.Sprintf("%dms", cmp.Or(s.ttl, longTTL).Milliseconds()), "HotelTimeout": hotelTimeout.String(),
 	})
 	return out.Bytes()

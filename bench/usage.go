@@ -35,12 +35,16 @@ func anonymousMiB(pid int) float64 {
 
 // watchMemory samples until peak is called.
 func watchMemory(ctx context.Context, pid int) (peak func() float64) {
+	return watchMemoryEvery(ctx, pid, 50*time.Millisecond)
+}
+
+func watchMemoryEvery(ctx context.Context, pid int, interval time.Duration) (peak func() float64) {
 	ctx, stop := context.WithCancel(ctx)
 	highest := make(chan float64)
 	go func() {
 		size := anonymousMiB(pid)
 		for ctx.Err() == nil {
-			sleep(ctx, 50*time.Millisecond)
+			sleep(ctx, interval)
 			size = max(size, anonymousMiB(pid))
 		}
 		highest <- size

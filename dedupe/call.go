@@ -8,6 +8,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -36,6 +37,10 @@ type call struct {
 	continues func(*wire.Response) bool
 	sender    upstream.Sender
 	hungUp    func() bool
+	// memory and wholeAnswer are as in Caller. requestMemory is what the hold had when the call came.
+	memory                      *memory.Hold
+	wholeAnswer                 bool
+	requestMemory, wantedMemory int64
 	// Retention is checked against arrived, so that an effect cannot expire while the call waits for it.
 	arrived  time.Time
 	deadline time.Time // the end of its `wait`
@@ -77,6 +82,10 @@ type Caller struct {
 	HungUp func() bool
 	// Continues reports whether the call brings what a paused effect asked for in this answer.
 	Continues func(question *wire.Response) bool
+	// Memory holds the call's request. The engine adds the answer, and the front releases it once that has been sent.
+	Memory *memory.Hold
+	// WholeAnswer is true if a replay must not be a stream.
+	WholeAnswer bool
 }
 
 func (c *call) hasHungUp() bool {
@@ -108,6 +117,7 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 		return (&call{Call: matched, engine: e}).noteFailure(Refusal(err))
 	}
 	c.span, c.sender, c.hungUp, c.continues = caller.Span, caller.Sender, caller.HungUp, caller.Continues
+	c.memory, c.requestMemory, c.wholeAnswer = caller.Memory, caller.Memory.Size(), caller.WholeAnswer
 	roundBegan := c.arrived // all earlier rounds were spent waiting
 	defer func() {
 		result.Waited += roundBegan.Sub(c.arrived)
@@ -127,17 +137,19 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 			return Refusal(problem.New(problem.Overloaded, "Too many writes are waiting for the ledger. Try again shortly."))
 		case !errors.Is(err, errChanged):
 			return c.noteFailure(Refusal(c.describeDuplicate(err)))
+		case !c.awaitMemory():
+			return Refusal(OutOfMemory())
 		}
 	}
 }
 
 // advance decides once, and acts on the verdict. errChanged asks for another round.
 func (c *call) advance() (Result, error) {
-	var stored *wire.Response
+	var stored storedAnswer
 	v, err := ledger.Read(c.engine.Ledger, func(view *ledger.View) (verdict, error) {
 		v, err := c.decide(view.Reader)
 		if err == nil && v.action == replayAnswer {
-			stored, err = view.Response(v.effect, ledger.AnswerBlob)
+			stored, err = c.readStored(view, v.effect)
 		}
 		return v, err
 	})

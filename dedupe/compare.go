@@ -51,7 +51,7 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 	if e.Context == c.context || !e.Has(ledger.RequestBlob) {
 		return m, nil
 	}
-	first, err := r.Request(e)
+	first, err := r.RequestHead(e)
 	if err != nil {
 		return m, err
 	}

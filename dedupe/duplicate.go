@@ -75,7 +75,10 @@ func (c *call) describeDuplicate(err error) error {
 			p.Differences, err = c.differencesFrom(view.Reader, e, compared)
 		}
 		if err == nil && c.Run != "" && e.State == lifecycle.Done && compared.destination == nil {
-			result, err = view.Response(e, ledger.AnswerBlob)
+			result = &wire.Response{Status: e.Result.Status}
+			if c.reserve(2*e.LargeSize(ledger.AnswerBlob)) == nil { // a refusal does not wait for memory
+				result, err = view.Response(e, ledger.AnswerBlob)
+			}
 		}
 		return err
 	})
@@ -112,6 +115,10 @@ func (c *call) differencesFrom(r ledger.Reader, e *ledger.Effect, compared compa
 
 // startOf hides the secrets in an answer, since a model's prompt is no place for them.
 func (c *call) startOf(answer *wire.Response) *problem.Result {
+	decodedSize, _ := payload.DecodedSize(answer.Header, answer.Body, c.engine.responseLimit()) // Of reports a failure
+	if c.reserve(2*(int64(len(answer.Body))+decodedSize)) != nil {
+		return &problem.Result{Status: answer.Status}
+	}
 	body, err := payload.Of(answer.Header, answer.Body, c.engine.responseLimit())
 	if err != nil {
 		return &problem.Result{Status: answer.Status}

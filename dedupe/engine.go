@@ -11,6 +11,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -24,6 +25,8 @@ type Parts struct {
 	Sender  upstream.Sender
 	Tasks   *sched.Group
 	Log     *slog.Logger
+	// Memory, unless nil, bounds the answers that are held.
+	Memory *memory.Budget
 	// Tracer is nil if tracing is off.
 	Tracer *tracing.Tracer
 	// Observing is true for the parts of an Observer.

@@ -47,7 +47,7 @@ func (e *Engine) FetchCurrent(parent *tracing.Span, route *policy.Route, req *wi
 // Fetch sends the claimed request, unless this replica has lost its lease since the claim.
 func (c UndoClaim) Fetch(parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
 	out, span := upstreamRequest(parent, route, req, c.checkLease)
-	response, err := upstream.Fetch(c.engine.Sender, out, c.engine.responseLimit())
+	response, err := c.engine.fetch(out)
 	endRequestSpan(span, response, err)
 	return response, err
 }

@@ -3,17 +3,88 @@ package dedupe
 import (
 	"cmp"
 	"errors"
+	"io"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/coding"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 	"github.com/idempotency-sidecar/sidecar/replay"
 )
 
-func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
+// storedAnswer is an effect's answer, which is nil if it has none. If stream is set, it takes the place of the body.
+type storedAnswer struct {
+	*wire.Response
+	stream *ledger.BodyStream
+}
+
+// readStored gives a large answer as a stream, unless it has to be decoded or the caller needs it whole.
+func (c *call) readStored(view *ledger.View, e *ledger.Effect) (storedAnswer, error) {
+	if e.IsLarge(ledger.AnswerBlob) && !c.wholeAnswer {
+		if err := c.reserve(ledger.StreamMemory); err != nil {
+			return storedAnswer{}, err
+		}
+		head, stream, err := view.AnswerStream(e)
+		if err != nil || stream != nil && !replay.MustDecode(c.Request.Header, head) {
+			return storedAnswer{head, stream}, err
+		}
+	}
+	if err := c.reserve(c.answerCopies() * e.LargeSize(ledger.AnswerBlob)); err != nil {
+		return storedAnswer{}, err
+	}
+	whole, err := view.Response(e, ledger.AnswerBlob)
+	return storedAnswer{Response: whole}, err
+}
+
+// answerCopies is what a replay takes in times its size. A caller that needs the answer whole builds its own from it.
+func (c *call) answerCopies() int64 {
+	if c.wholeAnswer {
+		return 3
+	}
+	return 1
+}
+
+// longestDecodedWhole is the size past which a replay is decoded as it is sent.
+const longestDecodedWhole = 1 << 20
+
+// answerFrom gives a stored answer as the retry is to get it, within the memory budget. Its Answer is nil if that is past
+// limits.response_body.
+func (c *call) answerFrom(stored storedAnswer, effect string) (result Result, err error) {
+	if stored.stream != nil {
+		body := io.NopCloser(replayStream{stored.stream, c.engine, effect})
+		return Result{Answer: replay.Marked(stored.Response), Stream: body, StreamSize: stored.stream.Size(), IsStored: true}, nil
+	}
+	size, limit := int64(len(stored.Body)), c.engine.responseLimit()
+	var decodedSize int64
+	if replay.MustDecode(c.Request.Header, stored.Response) {
+		decodedSize, _ = payload.DecodedSize(stored.Header, stored.Body, limit) // replay.For deals with a failure
+	}
+	if decodedSize > longestDecodedWhole && !c.wholeAnswer {
+		if err := c.reserve(size + coding.ReaderMemory(payload.Encodings(stored.Header))); err != nil {
+			return Result{}, err
+		}
+		head, body, err := replay.Decoding(stored.Response)
+		return Result{Answer: head, Stream: body, StreamSize: decodedSize, IsStored: true}, err
+	}
+	if err := c.reserve(c.answerCopies() * (size + decodedSize)); err != nil {
+		return Result{}, err
+	}
+	result.Answer, _ = replay.For(c.Request.Header, stored.Response, limit)
+	return result, nil
+}
+
+func (c *call) replay(v verdict, stored storedAnswer) (Result, error) {
 	e := v.effect
+	if stored.Response == nil {
+		return Result{}, errors.Join(ledger.ErrDamaged, errors.New("a done effect has no answer"))
+	}
+	result, err := c.answerFrom(stored, e.ID) // first, since a call that is refused memory must not be recorded as answered
+	if err != nil {
+		return Result{}, err
+	}
 	mustWrite := func(v verdict) bool {
 		// Without its receipt, restarted code would later be taken to be still catching up, and a new call of its own be replayed.
 		isNewToInvocation := c.Run != "" && c.Invocation != "" && !e.Read && !v.effect.GivenToInvocation(c.receipt)
@@ -35,20 +106,33 @@ func (c *call) replay(v verdict, stored *wire.Response) (Result, error) {
 			return Result{}, err
 		}
 	}
-	if stored == nil {
-		return Result{}, errors.Join(ledger.ErrDamaged, errors.New("a done effect has no answer"))
-	}
 	c.span.Link(tracing.Ref(e.Trace))
-	answer, kept := replay.For(c.Request.Header, stored, c.engine.responseLimit())
-	if !kept {
+	if result.Answer == nil {
 		return Result{}, problem.New(problem.ResultTooLarge,
 			"The call happened, and was answered with %d, but that answer is past limits.response_body and cannot be replayed. Read the result from the upstream.",
 			e.Result.Status).About(e.ID)
 	}
+	result.Outcome, result.Effect = Replayed, e.ID
 	if e.Result.Recovered {
-		return Result{Outcome: Recovered, Effect: e.ID, Answer: answer}, nil
+		result.Outcome = Recovered
 	}
-	return Result{Outcome: Replayed, Effect: e.ID, Answer: answer}, nil
+	c.memory.ShrinkTo(c.memory.Size() - c.requestMemory + c.MemoryInUse())
+	return result, nil
+}
+
+// replayStream logs why a replay was cut off, since its caller sees only a broken connection.
+type replayStream struct {
+	body   io.Reader
+	engine *Engine
+	effect string
+}
+
+func (s replayStream) Read(p []byte) (int, error) {
+	n, err := s.body.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.engine.Log.Error("a replay was cut off, because the rest of its answer cannot be read", "effect", s.effect, "error", err)
+	}
+	return n, err
 }
 
 // needsReceipt is false for a read, which no later call is compared with.

@@ -35,6 +35,8 @@ type Result struct {
 	// negative. It must be closed.
 	Stream     io.ReadCloser
 	StreamSize int64
+	// IsStored is true if Stream reads from the ledger, and not from the upstream.
+	IsStored bool
 
 	// ChangedPlaces lists the fields in which a call differs from the one whose result it got.
 	ChangedPlaces []string

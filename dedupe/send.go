@@ -10,6 +10,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -29,6 +30,8 @@ type send struct {
 	checkLease func() error
 	// caller is nil if no call waits for the answer.
 	caller *call
+	// memory holds the answer.
+	memory *memory.Hold
 	// withheld is true if the caller is not to be given the answer.
 	withheld bool
 	// backoff is set on a deferred send.
@@ -94,6 +97,8 @@ func (s *send) releaseClaim() {
 // sendInBackground claims and makes a send that no caller waits for, if stillWanted agrees in the claim's transaction.
 func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.LockState, stillWanted func(*ledger.Tx, *ledger.Effect) bool) error {
 	var claimed *ledger.Effect
+	s.memory = s.engine.Memory.NewHold()
+	defer s.memory.Release()
 	result, err := s.claimAndSend(req, func() (err error) {
 		defer s.span.Child("claim").End()
 		claimed, err = s.engine.Ledger.Transition(s.effect, func(tx *ledger.Tx, e *ledger.Effect) (lifecycle.Event, error) {
@@ -122,8 +127,11 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	route, limit, began, sender := s.bindings.Call.Route, s.engine.responseLimit(), s.engine.Tasks.Now(), s.engine.Sender
 	if s.caller != nil {
 		sender = cmp.Or(s.caller.sender, sender)
+		s.memory = s.caller.memory
+		s.memory.ShrinkTo(s.caller.memoryWhileSending(req))
 	}
 	out, span := upstreamRequest(s.span, route, req, s.checkLease)
+	out.Memory = s.memory
 	answer, err := sender.Send(out)
 	var response *wire.Response
 	var body []byte
@@ -131,7 +139,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	if err == nil {
 		response = &wire.Response{Status: answer.Status, Header: answer.Header}
 		if !isStreamed(route, answer) {
-			body, whole, err = answer.ReadUpTo(limit)
+			body, whole, err = readAnswer(s.memory, answer, limit)
 		}
 		if err != nil || whole {
 			_ = answer.Body.Close()
@@ -157,7 +165,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	// The caller gets this answer as it comes, so it is judged by its head alone.
 	result, end := s.classify(response)
 	s.claimHandedOff, result.StreamSize = true, answer.Size
-	result.Stream = replay.Capture(answer, body, limit, func(body []byte, err error) error {
+	result.Stream = replay.Capture(answer, body, s.memory.NewBuffer(-1), limit, func(body []byte, err error) error {
 		if err != nil {
 			s.engine.Log.Warn("an answer was cut off while it was passed on", "route", route.ID, "effect", s.effect, "state", lifecycle.LabelUnknown)
 			return s.record(endWithout(err, response), nil)

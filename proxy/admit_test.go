@@ -60,8 +60,6 @@ func TestTheTokenIsRequiredExceptOfHealthChecks(t *testing.T) {
 func TestAnOverloadedServerRefusesGuardedCalls(t *testing.T) {
 	api := testbed.NewUpstream(t, testbed.Created)
 	f := start(t, api.Config(payRoute))
-	f.bodyBytes.Add(minBodyBudget)
-	f.call("POST", "/api/pay", strings.Repeat("1", 2*smallBody)).IsProblem(t, http.StatusServiceUnavailable, "overloaded")
 	f.call("POST", "/api/pay", "1").Is(t, http.StatusCreated, "executed")
 	f.calls.Add(maxCalls)
 	f.call("POST", "/api/pay", "2").IsProblem(t, http.StatusServiceUnavailable, "overloaded")

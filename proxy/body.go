@@ -1,14 +1,16 @@
 package proxy
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -29,12 +31,20 @@ func (x *exchange) checkLength() error {
 // errCutOff is the only read failure after which the body cannot be passed through either.
 var errCutOff = problem.New(problem.BadRequest, "The request's body was cut off, too slow or malformed. Nothing was sent.")
 
-// readBody buffers the body in x.request, or on failure the part that was read. It reserves memory as bytes arrive,
-// not as they are announced.
+// readBody buffers the body in x.request, or on failure the part that was read.
 func (x *exchange) readBody() error {
 	if err := x.checkLength(); err != nil || x.bodyRead {
+		return cmp.Or(err, x.bodyErr)
+	}
+	if err := x.bufferBody(); err != nil {
 		return err
 	}
+	x.bodyRead, x.bodyErr = true, x.reserveForParsing()
+	return x.bodyErr
+}
+
+// bufferBody reserves memory as bytes arrive, not as they are announced.
+func (x *exchange) bufferBody() error {
 	limit, size := int(x.policy.Limits.RequestBody), x.contentLength
 	want := max(size, 0)
 	if x.isChunked() {
@@ -47,13 +57,13 @@ func (x *exchange) readBody() error {
 			return errCutOff
 		}
 		if len(body) == cap(body) {
-			more := min(max(len(body), prefetched), want-len(body))
-			if err := x.reserve(more); err != nil {
-				return err
+			capacity := nextCapacity(len(body), want)
+			if !x.memory.GrowTo(int64(capacity)) {
+				return dedupe.OutOfMemory()
 			}
-			body = slices.Grow(body, more)
+			body = append(make([]byte, 0, capacity), body...)
 		}
-		n, err := source.Read(body[len(body):min(cap(body), want)])
+		n, err := source.Read(body[len(body):cap(body)])
 		body = body[:len(body)+n]
 		// fasthttp reports a body that was cut off as a clean end, so the length is checked too.
 		if errors.Is(err, io.EOF) && len(body) >= size {
@@ -65,20 +75,35 @@ func (x *exchange) readBody() error {
 	if len(body) > limit {
 		return x.tooLarge()
 	}
-	x.bodyRead = true
 	return nil
 }
 
-// reserve charges size bytes to the server's budget for bodies, until the exchange ends.
-func (x *exchange) reserve(size int) error {
-	x.bodyMemory += int64(size)
-	if x.bodyMemory <= smallBody {
-		return nil
+// nextCapacity counts its steps down from the most that is wanted, so that the buffers before the last are small.
+func nextCapacity(filled, want int) int {
+	const growth = 4
+	capacity := want
+	for capacity/growth > max(filled, prefetched/2) {
+		capacity /= growth
 	}
-	more := x.bodyMemory - x.reserved
-	x.reserved = x.bodyMemory
-	if more > 0 && x.server.bodyBytes.Add(more) > max(minBodyBudget, 3*int64(x.policy.Limits.RequestBody)) {
-		return problem.New(problem.Overloaded, "Too many large requests are under way. Try again shortly.")
+	return capacity
+}
+
+// workingCopies is what a call takes besides its body, in times the decompressed size. At any moment it has at most two
+// of these: the canonical form, the parsed values, the request with its marks, and the encrypted request.
+const workingCopies = 2
+
+// reserveForParsing gets all that the call needs until it is sent. The engine then gives back what is no longer in use.
+func (x *exchange) reserveForParsing() error {
+	body := x.request.Body
+	var decodedSize int64
+	if payload.Encodings(x.header) != nil {
+		x.server.decompressSlots <- struct{}{}
+		decodedSize, _ = payload.DecodedSize(x.header, body, int64(x.policy.Limits.RequestBody)) // whoever decodes it reports a failure
+		<-x.server.decompressSlots
+	}
+	size := int64(cap(body)) + decodedSize + workingCopies*max(int64(len(body)), decodedSize) + payload.ValuesCost(body, decodedSize)
+	if !x.memory.GrowTo(size) {
+		return dedupe.OutOfMemory()
 	}
 	return nil
 }

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
-	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
@@ -66,8 +66,11 @@ type exchange struct {
 	// stream is nil unless the body was still arriving when it was asked for.
 	stream   *streamedBody
 	bodyRead bool
-	// bodyMemory is the memory that the body uses. reserved is the part charged to the server's budget.
-	bodyMemory, reserved int64
+	// bodyErr says why a body that was read cannot be used.
+	bodyErr error
+	// memory holds the request's body and the answer. releasesLater is true if the response's body is to release it.
+	memory        *memory.Hold
+	releasesLater bool
 
 	// These are for the log, the trace and the statistics.
 	status      int
@@ -80,7 +83,10 @@ type exchange struct {
 
 func (s *Server) newExchange(f framing, conn *requestConn) *exchange {
 	conn.client.writeTimeout.Store(0)
-	return &exchange{server: s, policy: s.engine.Policy(), framing: f, conn: conn, user: conn.user, start: time.Now(), status: http.StatusOK, kind: refused}
+	return &exchange{
+		server: s, policy: s.engine.Policy(), framing: f, conn: conn, user: conn.user, start: time.Now(), memory: s.Memory.NewHold(),
+		status: http.StatusOK, kind: refused,
+	}
 }
 
 // handle answers the request, whatever happens, and then logs and counts it.
@@ -190,7 +196,7 @@ func (x *exchange) match() error {
 		if err != nil {
 			return err
 		}
-		call, err := x.chooseRoute(at)
+		call, err := policy.Choose(x.candidates, at)
 		if err != nil {
 			return err
 		}
@@ -217,7 +223,7 @@ func (x *exchange) matchRetired() error {
 	if err == nil && len(x.candidates) == 0 {
 		err = x.readBody()
 	}
-	if errors.Is(err, errCutOff) {
+	if errors.Is(err, errCutOff) || err != nil && problem.From(err).Code == problem.Overloaded {
 		return err
 	} else if err == nil { // a call that is malformed or too large has made no effect, and passes through
 		x.call = x.server.engine.ChooseRetired(candidates, at)
@@ -244,20 +250,8 @@ func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 	defer client.setState(connActive)
 	s.stats.begin(x.user)
 	x.engineStart = time.Now()
-	caller.Span, caller.HungUp = x.span, client.hasHungUp
+	caller.Span, caller.HungUp, caller.Memory = x.span, client.hasHungUp, x.memory
 	return s.engine.Handle(x.call, caller)
-}
-
-func (x *exchange) chooseRoute(at wire.Position) (*policy.Call, error) {
-	if payload.Encodings(x.header) != nil {
-		x.server.decompressSlots <- struct{}{}
-		defer func() { <-x.server.decompressSlots }()
-	}
-	call, err := policy.Choose(x.candidates, at)
-	if call != nil {
-		err = x.reserve(call.DecompressedSize())
-	}
-	return call, err
 }
 
 // playTape answers any call from the tape, whether or not a route matches it.
@@ -267,7 +261,7 @@ func (x *exchange) playTape() error {
 		err = x.readBody()
 	}
 	if err == nil && len(x.candidates) > 0 {
-		x.call, err = x.chooseRoute(at)
+		x.call, err = policy.Choose(x.candidates, at)
 	}
 	if err == nil && x.call != nil { // a call that `require` refused was not recorded
 		err = x.call.CheckRequire()

@@ -40,6 +40,9 @@ func (x *toolExchange) serve() error {
 	if err == nil {
 		content, err = x.decodedBody()
 	}
+	if err == nil && payload.IsTooWide(content) {
+		err = problem.New(problem.TooLarge, "The message has an object of more than %d members. Nothing was sent.", payload.MaxValues)
+	}
 	if err != nil {
 		return x.refuseMessage(err, problem.From(err).Status, mcp.ParseErrorOf(problem.From(err)).Answer())
 	}
@@ -62,13 +65,11 @@ func (x *toolExchange) decodedBody() ([]byte, error) {
 	if payload.Encodings(x.header) == nil {
 		return x.request.Body, nil
 	}
-	x.server.decompressSlots <- struct{}{}
-	defer func() { <-x.server.decompressSlots }()
 	content, err := payload.Decode(x.header, x.request.Body, int64(x.policy.Limits.RequestBody))
 	if err != nil {
 		return nil, problem.New(problem.BadRequest, "The request's body cannot be decompressed within limits.request_body. Nothing was sent.")
 	}
-	return content, x.reserve(len(content))
+	return content, nil
 }
 
 // pass forwards a message unguarded. For a stdio server it answers 204, and the bridge delivers the message.

@@ -21,7 +21,7 @@ func (x *toolExchange) serveCall(m *mcp.Message) error {
 	caller := &mcp.Caller{Client: x.server.Tools, Message: m, Carrier: x.request, Bridge: x.header.Get(mcp.HeaderBridge), Relay: x.relay}
 	kind, err := x.match(m)
 	if err == nil && x.call != nil && !x.policy.Observe {
-		x.result = x.callEngine(dedupe.Caller{Sender: caller, Continues: m.Continues})
+		x.result = x.callEngine(dedupe.Caller{Sender: caller, Continues: m.Continues, WholeAnswer: true})
 		if x.result.Pass && !x.call.Route.IsRetired() {
 			return x.pass(passed)
 		}

@@ -28,6 +28,7 @@ func (x *exchange) passThrough() error {
 			}
 		}
 	}
+	x.memory.ShrinkTo(int64(cap(x.request.Body))) // nothing more is made of it
 	answer, err := x.send()
 	if err != nil {
 		return x.forwardFailure(err)

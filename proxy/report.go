@@ -28,7 +28,9 @@ func (x *exchange) startSpan() {
 // finish releases the body's memory, counts the call, logs the decision and ends the span. Neither the log nor the
 // span gets a value from a query, a header or a body.
 func (x *exchange) finish() {
-	x.server.bodyBytes.Add(-x.reserved)
+	if !x.releasesLater {
+		x.memory.Release()
+	}
 	x.count()
 	r := x.result
 	attrs := make([]slog.Attr, 0, 14)

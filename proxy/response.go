@@ -1,12 +1,15 @@
 package proxy
 
 import (
+	"bytes"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -21,13 +24,41 @@ func (x *exchange) respond(r dedupe.Result) {
 	if answer.Status == http.StatusProxyAuthRequired && r.Problem != nil {
 		x.framing.addHeader("Proxy-Authenticate", `Basic realm="sidecar"`)
 	}
-	if r.Stream != nil {
+	if r.Stream == nil {
+		x.setBody(answer.Body)
+		return
+	}
+	if !r.IsStored {
 		// Drop a stalled client while there is still time to read the rest of the body and record it.
 		x.conn.client.writeTimeout.Store(int64(x.call.Route.Timeout / 2))
-		x.framing.setStream(r.Stream, r.StreamSize)
-	} else {
-		x.framing.setBody(answer.Body)
 	}
+	x.setStream(r.Stream, r.StreamSize)
+}
+
+// setBody keeps a large body's memory until the client has it, which is after the handler has returned.
+func (x *exchange) setBody(body []byte) {
+	if !x.memory.IsCharged() || len(body) <= prefetched {
+		x.framing.setBody(body)
+		return
+	}
+	x.memory.ShrinkTo(int64(cap(body)))
+	x.setStream(io.NopCloser(bytes.NewReader(body)), int64(len(body)))
+}
+
+func (x *exchange) setStream(body io.ReadCloser, size int64) {
+	x.releasesLater = true
+	x.framing.setStream(releasingStream{body, x.memory}, size)
+}
+
+// releasingStream releases an exchange's memory once its response has been sent, or has failed.
+type releasingStream struct {
+	io.ReadCloser
+	memory *memory.Hold
+}
+
+func (s releasingStream) Close() error {
+	defer s.memory.Release()
+	return s.ReadCloser.Close()
 }
 
 func (x *exchange) refuse(err error) {
@@ -45,7 +76,7 @@ func (x *exchange) closeAfterResponse() {
 
 func (x *exchange) write(answer *wire.Response) {
 	x.writeHead(answer.Status, "", answer.Header)
-	x.framing.setBody(answer.Body)
+	x.setBody(answer.Body)
 }
 
 // writeHead sets the status and the header, and adds the sidecar's own fields. reason may be empty.

@@ -15,6 +15,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
@@ -33,10 +34,6 @@ const (
 	maxConns = 10_000
 	// maxCalls limits the guarded calls in flight, including duplicates that are waiting.
 	maxCalls = 8192
-	// minBodyBudget limits the memory of all request bodies together. It is raised to fit three of the largest.
-	minBodyBudget = 256 << 20
-	// A body up to smallBody is outside that budget, so that large requests cannot starve ordinary ones.
-	smallBody = 32 << 10
 	// minBodyRate is the slowest that a buffered body may arrive after stallTimeout, in bytes a second.
 	minBodyRate = 32 << 10
 )
@@ -81,6 +78,8 @@ type Options struct {
 	// AwaitReload returns once an edit to the config has been applied or refused. stale is true if
 	// it was refused. digest is the file's digest, or empty if it has none.
 	AwaitReload func() (stale bool, digest string)
+	// Memory, unless nil, bounds the bodies that are held.
+	Memory *memory.Budget
 	// Tape, unless nil, answers every call.
 	Tape    *tape.Tape
 	Metrics *telemetry.Metrics
@@ -100,8 +99,8 @@ type Server struct {
 	conns      connSet
 	stats      callStats
 
-	calls, bodyBytes atomic.Int64
-	// decompressSlots limits how many bodies are decompressed at once, since their size is known only afterwards.
+	calls atomic.Int64
+	// decompressSlots limits how many compressed bodies are measured at once, since a decoder's window is outside the budget.
 	decompressSlots chan struct{}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
@@ -43,6 +44,7 @@ type Sidecar struct {
 	OnDemand bool
 
 	startConfig *config.Config
+	memory      *memory.Budget
 	engine      *dedupe.Engine
 	runs        *compensation.Runs
 	journal     *journal.Journal
@@ -83,6 +85,10 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	}
 	parts.Tracer = tracer
 	dir := string(cfg.Store.Dir)
+	s.memory = memory.NewBudget(memory.Options{
+		Size: memoryBudget(), Scheduler: sched.System{}, SpillDir: dir, CheckSpace: func() error { return parts.Ledger.Store().CheckSpace() },
+	})
+	parts.Memory = s.memory
 	var location StoreLocation
 	parts.Ledger, location, err = s.openLedger(ctx, cfg, playback != nil, log)
 	if err != nil {
@@ -94,6 +100,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	}
 	front := proxy.Options{Token: ProxyToken(), Tape: playback, Metrics: s.metrics, AwaitReload: s.awaitReload}
 	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
+	front.Memory = s.memory
 	front.Authority, err = ca.Open(dir)
 	if err != nil {
 		return nil, err

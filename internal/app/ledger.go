@@ -99,7 +99,7 @@ func (s *Sidecar) openWithSecret(store ledger.Store, location StoreLocation, cfg
 	if isNew && !temporary && isWeak(secretVariable) {
 		return nil, fmt.Errorf("%s is short enough to be guessed, and a ledger keeps its secret for good; use 32 random characters", secretVariable)
 	}
-	o := ledger.Options{Scheduler: ledger.SchedulerFor(store), Notices: func() bool { return s.engine.Policy().NotifyURL != nil }}
+	o := ledger.Options{Scheduler: ledger.SchedulerFor(store), Memory: s.memory, Notices: func() bool { return s.engine.Policy().NotifyURL != nil }}
 	if peers, shared := store.(ledger.Peers); shared {
 		o.Replica = &ledger.ReplicaOptions{Lease: cfg.Store.Lease.Std(), Peers: peers, Log: log}
 		o.Replica.InstanceID, err = s.lockInstance(string(cfg.Store.Dir))

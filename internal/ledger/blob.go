@@ -1,12 +1,11 @@
 package ledger
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -23,6 +22,8 @@ const (
 
 const (
 	pieceSize = 1 << 20
+	// pieceOverhead is what encryption, the format's version and the checksum add.
+	pieceOverhead = secret.Overhead + 5
 	// A request or an answer up to this size lies in its effect's record, which saves a key to write
 	// and to find. The record is written again at each change, so larger ones lie apart.
 	longestInline = 1024
@@ -34,7 +35,7 @@ type blobs struct {
 	pieces [blobKinds]int
 }
 
-// Blob is an encrypted message, ready to attach. Messages are encrypted whole because they can
+// Blob is an encrypted message, ready to attach. All of a message is encrypted, because it can
 // hold secrets that no config names. A Blob is made outside the transaction, which has to be quick.
 type Blob struct {
 	kind   BlobKind
@@ -68,7 +69,8 @@ func (f *storedFields) fields(c *codec) { c.header((*wire.Header)(f)) }
 
 // SealRequest prepares an effect's request.
 func (l *Ledger) SealRequest(effect string, req *wire.Request) *Blob {
-	return l.sealBlob(effect, RequestBlob, (*storedRequest)(req), len(req.Body))
+	stored := storedRequest(*req)
+	return l.sealBlob(effect, RequestBlob, &stored, &stored.Body)
 }
 
 // SealResponse prepares one of an effect's answers. It gives nil for nil.
@@ -76,22 +78,22 @@ func (l *Ledger) SealResponse(effect string, kind BlobKind, resp *wire.Response)
 	if resp == nil {
 		return nil
 	}
-	return l.sealBlob(effect, kind, (*storedResponse)(resp), len(resp.Body))
+	stored := storedResponse(*resp)
+	return l.sealBlob(effect, kind, &stored, &stored.Body)
 }
 
-func (l *Ledger) sealBlob(effect string, kind BlobKind, message record, bodySize int) *Blob {
-	b := &Blob{kind: kind}
-	plain := encode(make([]byte, 0, bodySize+256), message)
-	sealed := l.keys.Seal(blobKey(effect, kind, 0), plain)
-	if kind <= AnswerBlob && len(sealed) <= longestInline {
-		b.inline = sealed
-		return b
+// sealBlob takes a copy of a message, and a pointer to that copy's body.
+func (l *Ledger) sealBlob(effect string, kind BlobKind, message record, body *[]byte) *Blob {
+	if large := *body; len(large) > pieceSize {
+		*body = nil
+		return &Blob{kind: kind, pieces: l.sealPieces(effect, kind, message, large)}
 	}
-	for piece := range slices.Chunk(sealed, pieceSize) {
-		value := append(append(make([]byte, 0, len(piece)+5), Format), piece...)
-		b.pieces = append(b.pieces, seal(blobKey(effect, kind, len(b.pieces)), value))
+	key, plain := blobKey(effect, kind, 0), encode(make([]byte, 0, len(*body)+256), message)
+	if kind <= AnswerBlob && len(plain)+secret.Overhead <= longestInline {
+		return &Blob{kind: kind, inline: l.keys.Seal(key, plain)}
 	}
-	return b
+	value := append(make([]byte, 0, len(plain)+pieceOverhead), Format)
+	return &Blob{kind: kind, pieces: [][]byte{seal(key, l.keys.AppendSealed(value, key, plain))}}
 }
 
 // Attach stores a blob, if it is not nil, in place of any of its kind. The effect must be put afterwards.
@@ -128,35 +130,19 @@ func (tx *Tx) Detach(e *Effect, kind BlobKind) {
 	e.inline[kind], e.pieces[kind] = nil, 0
 }
 
-// Loaded is an effect with its messages. In the request the credentials are hidden.
-type Loaded struct {
-	*Effect
-	Request                 *wire.Request
-	Answer, Before, Current *wire.Response
-}
-
-func (r Reader) WithMessages(e *Effect) (Loaded, error) {
-	request, requestErr := r.Request(e)
-	answer, answerErr := r.Response(e, AnswerBlob)
-	before, beforeErr := r.Response(e, BeforeBlob)
-	current, currentErr := r.Response(e, CurrentBlob)
-	return Loaded{e, request, answer, before, current}, cmp.Or(requestErr, answerErr, beforeErr, currentErr)
-}
-
-// Load reads an effect with its messages. It gives an effect in the state New for one that has expired since its id was read.
-func (l *Ledger) Load(id string) (Loaded, error) {
-	return Read(l, func(v *View) (Loaded, error) {
-		e, err := v.Effect(id)
-		if e == nil {
-			return Loaded{Effect: new(Effect)}, err
-		}
-		return v.WithMessages(e)
-	})
-}
-
 func (r Reader) Request(e *Effect) (*wire.Request, error) {
 	req := new(wire.Request)
-	return req, r.blob(e, RequestBlob, (*storedRequest)(req))
+	return req, r.blob(e, RequestBlob, (*storedRequest)(req), &req.Body)
+}
+
+// RequestHead is Request for a caller that needs no body. A large body is left out where that saves reading it.
+func (r Reader) RequestHead(e *Effect) (*wire.Request, error) {
+	req := new(wire.Request)
+	body, err := r.head(e, RequestBlob, (*storedRequest)(req))
+	if err != nil || body != nil {
+		return req, err
+	}
+	return req, r.sealedWhole(e, RequestBlob, (*storedRequest)(req))
 }
 
 // Response reads one of an effect's answers, or gives nil if it has none of this kind.
@@ -165,27 +151,65 @@ func (r Reader) Response(e *Effect, kind BlobKind) (*wire.Response, error) {
 		return nil, nil
 	}
 	resp := new(wire.Response)
-	return resp, r.blob(e, kind, (*storedResponse)(resp))
+	return resp, r.blob(e, kind, (*storedResponse)(resp), &resp.Body)
 }
 
-func (r Reader) blob(e *Effect, kind BlobKind, message record) error {
-	sealed := e.inline[kind]
+// AnswerStream gives a large answer without its body, and a stream of that body which outlasts the view. It gives nil for
+// any other answer, which Response reads.
+func (v *View) AnswerStream(e *Effect) (*wire.Response, *BodyStream, error) {
+	resp := new(wire.Response)
+	body, err := v.head(e, AnswerBlob, (*storedResponse)(resp))
+	if err != nil || body == nil {
+		return nil, nil, err
+	}
+	return resp, &BodyStream{ledger: v.ledger, pieces: body}, nil
+}
+
+// LargeSize is about the memory that a large blob takes once it is read. It is zero for any other, whose size is not on record.
+func (e *Effect) LargeSize(kind BlobKind) int64 {
+	if !e.IsLarge(kind) {
+		return 0
+	}
+	return int64(e.pieces[kind]) * pieceSize
+}
+
+// blob reads a message, to whose body the last argument points.
+func (r Reader) blob(e *Effect, kind BlobKind, message record, body *[]byte) error {
+	large, err := r.head(e, kind, message)
+	if err != nil {
+		return err
+	} else if large == nil {
+		return r.sealedWhole(e, kind, message)
+	}
+	*body, err = r.wholeBody(large)
+	return err
+}
+
+func (r Reader) sealedWhole(e *Effect, kind BlobKind, message record) error {
+	sealed, open := e.inline[kind], r.ledger.keys.Open
+	if e.IsLarge(kind) {
+		sealed, open = make([]byte, 0, e.LargeSize(kind)), r.ledger.keys.OpenInPlace
+	}
 	for i := range e.pieces[kind] {
 		var piece raw
 		if err := r.need(blobKey(e.ID, kind, i), &piece); err != nil {
 			return err
 		}
-		if i == 0 {
-			sealed = slices.Clip(piece)
-		} else {
+		if e.IsLarge(kind) {
 			sealed = append(sealed, piece...)
+		} else {
+			sealed = piece
 		}
 	}
-	return r.ledger.open(blobKey(e.ID, kind, 0), sealed, message)
+	return openWith(open, blobKey(e.ID, kind, 0), sealed, message)
 }
 
 func (l *Ledger) open(owner string, sealed []byte, into record) error {
-	plain, err := l.keys.Open(owner, sealed)
+	return openWith(l.keys.Open, owner, sealed, into)
+}
+
+func openWith(open func(owner string, sealed []byte) ([]byte, error), owner string, sealed []byte, into record) error {
+	plain, err := open(owner, sealed)
 	if err != nil {
 		return errors.Join(fmt.Errorf("%w: %q", ErrDamaged, owner), err)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 )
 
@@ -22,6 +23,7 @@ type Ledger struct {
 	store    Store
 	keys     *secret.Keyring
 	sched    *sched.Steady
+	memory   *memory.Budget
 	notices  func() bool
 	owner    string
 	replica  *replica
@@ -36,6 +38,8 @@ type Ledger struct {
 type Options struct {
 	Keys      *secret.Keyring
 	Scheduler sched.Scheduler
+	// Memory, unless nil, bounds what Load holds.
+	Memory *memory.Budget
 	// Notices, unless nil, reports whether someone will deliver them.
 	Notices func() bool
 	// Replica is nil if the store admits one process at a time.
@@ -59,7 +63,7 @@ func hasNone(store Store, r Range) (none bool, err error) {
 // Open checks the secret against the store, or binds a new store to it. EndLease must follow.
 func Open(store Store, o Options) (*Ledger, error) {
 	l := &Ledger{
-		store: store, keys: o.Keys, sched: sched.NewSteady(o.Scheduler), notices: o.Notices, owner: NewID(o.Scheduler),
+		store: store, keys: o.Keys, sched: sched.NewSteady(o.Scheduler), memory: o.Memory, notices: o.Notices, owner: NewID(o.Scheduler),
 		watchers: &watchers{signals: map[string][]sched.Signal{}}, uptime: &uptime{},
 	}
 	l.revisionKey = revisionPrefix + strconv.Itoa(int(crc32.ChecksumIEEE([]byte(l.owner))%revisionCopies))

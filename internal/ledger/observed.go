@@ -5,7 +5,7 @@ import "strings"
 // Observed is the ledger of `mode: observe`. It lies in a section of the same store, so nothing
 // that was only watched can later be replayed or undone.
 func (l *Ledger) Observed() (*Ledger, error) {
-	observed, err := Open(section{l.store, observedPrefix}, Options{Keys: l.keys, Scheduler: l.sched})
+	observed, err := Open(section{l.store, observedPrefix}, Options{Keys: l.keys, Scheduler: l.sched, Memory: l.memory})
 	if err != nil {
 		return nil, err
 	}

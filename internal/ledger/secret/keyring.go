@@ -18,6 +18,13 @@ import (
 // sealsPerKey keeps a key far from GCM's limit of 2^32 random nonces.
 const sealsPerKey = 1 << 28
 
+const (
+	// TagSize is the length of the authentication tag that ends every sealed value.
+	TagSize = 16
+	// Overhead is what Seal adds: a salt, a nonce and the tag.
+	Overhead = len(salt{}) + 12 + TagSize
+)
+
 // salt names an encryption key. It begins every sealed value.
 type salt [16]byte
 
@@ -63,6 +70,11 @@ func (k *Keyring) Hash(texts ...string) [32]byte {
 
 // Seal encrypts plain for the record named owner.
 func (k *Keyring) Seal(owner string, plain []byte) []byte {
+	return k.AppendSealed(make([]byte, 0, len(plain)+Overhead), owner, plain)
+}
+
+// AppendSealed is Seal into a buffer.
+func (k *Keyring) AppendSealed(to []byte, owner string, plain []byte) []byte {
 	k.mu.Lock()
 	k.left--
 	if k.left < 0 {
@@ -71,14 +83,24 @@ func (k *Keyring) Seal(owner string, plain []byte) []byte {
 	}
 	name := k.current
 	k.mu.Unlock()
-	aead := k.cipher(name)
-	return aead.Seal(append(make([]byte, 0, len(name)+len(plain)+aead.Overhead()), name[:]...), nil, plain, []byte(owner))
+	return k.cipher(name).Seal(append(to, name[:]...), nil, plain, []byte(owner))
 }
 
 // Open decrypts what Seal made for the same owner.
 func (k *Keyring) Open(owner string, sealed []byte) ([]byte, error) {
+	return k.AppendOpened(nil, owner, sealed)
+}
+
+// OpenInPlace is Open with no second buffer. It overwrites sealed.
+func (k *Keyring) OpenInPlace(owner string, sealed []byte) ([]byte, error) {
+	start := min(len(salt{}), len(sealed))
+	return k.AppendOpened(sealed[start:start], owner, sealed)
+}
+
+// AppendOpened is Open into a buffer.
+func (k *Keyring) AppendOpened(to []byte, owner string, sealed []byte) ([]byte, error) {
 	if n := len(salt{}); len(sealed) >= n {
-		if plain, err := k.cipher(salt(sealed)).Open(nil, nil, sealed[n:], []byte(owner)); err == nil {
+		if plain, err := k.cipher(salt(sealed)).Open(to, nil, sealed[n:], []byte(owner)); err == nil {
 			return plain, nil
 		}
 	}

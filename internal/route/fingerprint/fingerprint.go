@@ -7,7 +7,6 @@ package fingerprint
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -47,13 +46,14 @@ type encoder struct {
 
 var encoders = sync.Pool{New: func() any { return new(encoder) }}
 
-// Of hashes a request, given its cleaned path and its decoded body. Its only error is payload.ErrTooDeep.
+// Of hashes a request, given its cleaned path and its decoded body. Its only errors are payload.ErrTooDeep and
+// payload.ErrPartHeaders.
 func Of(req *wire.Request, path wire.Path, body payload.Body, rules *Rules) ([32]byte, error) {
 	e := encoders.Get().(*encoder)
 	if len(body.Content) <= maxPooledBody {
 		defer encoders.Put(e)
 	}
-	e.out = slices.Grow(e.out[:0], len(body.Content)+512)
+	e.out = slices.Grow(e.out[:0], canonicalSize(body)+512)
 	e.head(req, path, rules)
 	if err := e.body(body, rules); err != nil {
 		return [32]byte{}, err
@@ -61,10 +61,21 @@ func Of(req *wire.Request, path wire.Path, body payload.Body, rules *Rules) ([32
 	return sha256.Sum256(e.out), nil
 }
 
+// canonicalSize is about the most that a body's canonical form takes, so that a large one is not copied as it grows.
+func canonicalSize(body payload.Body) int {
+	switch {
+	case body.Kind == payload.JSON: // a number of one digit takes two bytes more
+		return len(body.Content) + len(body.Content)/64 + 2*bytes.Count(body.Content, []byte(","))
+	case isSortableForm(body):
+		return len(body.Content) + len(body.Content)/64 + 2*bytes.Count(body.Content, []byte("&"))
+	}
+	return 0
+}
+
 // head writes everything but the body.
 func (e *encoder) head(req *wire.Request, path wire.Path, rules *Rules) {
 	e.out = appendTexts(appendText(e.out, strings.ToUpper(req.Method)), path)
-	e.params(req.Query(), rules.IgnoreQuery)
+	e.params([]byte(req.Query()), rules.IgnoreQuery)
 	for _, name := range rules.Headers {
 		e.out = appendTexts(appendText(e.out, name), req.Header.Values(name))
 	}
@@ -84,10 +95,13 @@ func (e *encoder) body(body payload.Body, rules *Rules) error {
 		}
 	case isSortableForm(body):
 		e.out = append(e.out, 'f')
-		e.params(string(body.Content), rules.IgnoreBody)
+		e.params(body.Content, rules.IgnoreBody)
 		return nil
 	case body.Kind == payload.Multipart:
-		if parts, err := body.Parts(); err == nil {
+		parts, err := body.Parts()
+		if errors.Is(err, payload.ErrPartHeaders) { // compared byte for byte, its retry with a new boundary would be sent
+			return err
+		} else if err == nil {
 			e.out = append(e.out, 'm')
 			for _, p := range parts {
 				e.part(p, rules)
@@ -104,19 +118,12 @@ func isSortableForm(body payload.Body) bool {
 }
 
 // params writes a query or a form. It sorts by name alone, because a repeated name is often an ordered list.
-func (e *encoder) params(encoded string, ignore []string) {
-	var params []payload.Param
-	for p := range payload.Params(encoded) {
-		if !slices.Contains(ignore, p.Name) {
-			params = append(params, p)
-		}
-	}
-	slices.SortStableFunc(params, func(a, b payload.Param) int { return cmp.Compare(a.Name, b.Name) })
-	for _, p := range params {
-		if p.Bare {
-			e.out = appendText(append(e.out, '?'), p.Name)
+func (e *encoder) params(encoded []byte, ignore []string) {
+	for _, p := range sortedParams(encoded, ignore) {
+		if p.hasValue {
+			e.out = appendText(appendText(append(e.out, '='), p.name), payload.DecodeFormText(p.value))
 		} else {
-			e.out = appendText(appendText(append(e.out, '='), p.Name), p.Value)
+			e.out = appendText(append(e.out, '?'), p.name)
 		}
 	}
 	e.out = append(e.out, '.')

@@ -17,9 +17,8 @@ type encodedParam struct {
 	hasValue bool
 }
 
-// form records a form or a query. The values of a query are not looked into, because Differences must see their every byte.
-func (r *recorder) form(encoded []byte, ignore []string, isBody bool) {
-	var params []encodedParam
+// sortedParams lists the parameters that are not ignored, by name.
+func sortedParams(encoded []byte, ignore []string) (params []encodedParam) {
 	for pair := range bytes.SplitSeq(encoded, []byte("&")) {
 		name, value, hasValue := bytes.Cut(pair, []byte("="))
 		p := encodedParam{string(payload.DecodeFormText(name)), value, hasValue}
@@ -27,11 +26,17 @@ func (r *recorder) form(encoded []byte, ignore []string, isBody bool) {
 			params = append(params, p)
 		}
 	}
+	slices.SortStableFunc(params, func(a, b encodedParam) int { return cmp.Compare(a.name, b.name) })
+	return params
+}
+
+// form records a form or a query. The values of a query are not looked into, because Differences must see their every byte.
+func (r *recorder) form(encoded []byte, ignore []string, isBody bool) {
+	params := sortedParams(encoded, ignore)
 	if isBody && len(params) == 1 && params[0].isMislabelled() {
 		r.document(params[0].whole(), ignore)
 		return
 	}
-	slices.SortStableFunc(params, func(a, b encodedParam) int { return cmp.Compare(a.name, b.name) })
 	start, seen := r.checkpoint(), siblings{}
 	for _, p := range params {
 		parent := r.enterParam(p.name, seen)

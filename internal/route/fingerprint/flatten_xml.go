@@ -12,7 +12,22 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 )
 
-const maxXMLDepth = 64
+const (
+	maxXMLDepth = 64
+	// maxAttributes bounds one tag, which the decoder reads whole. A tag with more is past maxWeight anyway.
+	maxAttributes = 2 * maxWeight / fieldWeight
+)
+
+// mayHaveHugeTag errs only for a text that is full of `="`. No tag has a "<" inside.
+func mayHaveHugeTag(content []byte) bool {
+	count := func(text []byte, c byte) int { return bytes.Count(text, []byte{c}) }
+	for piece := range bytes.SplitSeq(content, []byte("<")) {
+		if len(piece) > maxAttributes && min(count(piece, '='), (count(piece, '"')+count(piece, '\''))/2) > maxAttributes {
+			return true
+		}
+	}
+	return false
+}
 
 // xmlReader records elements and attributes by their local names.
 type xmlReader struct {
@@ -23,6 +38,9 @@ type xmlReader struct {
 }
 
 func (r *recorder) xml(content []byte, ignore []string) bool {
+	if mayHaveHugeTag(content) {
+		return false
+	}
 	content = bom.Trim(content)
 	x := xmlReader{r, content, xml.NewDecoder(bytes.NewReader(content)), sha256.New()}
 	// ASCII is read whatever the declaration says. Other bytes that are not UTF-8 fail, and the body becomes a digest.

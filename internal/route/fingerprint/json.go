@@ -1,11 +1,9 @@
 package fingerprint
 
 import (
-	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -26,9 +24,6 @@ type recording struct {
 	recorder   *recorder  // nil inside a value that is ignored, or that is too large to list
 	opened     checkpoint // where the innermost container began
 }
-
-// member is the span of a name and its value in the output. An ignored member keeps its name, to detect duplicates.
-type member struct{ start, nameEnd, end int }
 
 // json writes a form that is the same for equal values, without building a tree. It refuses
 // duplicate keys, because parsers disagree about them.
@@ -166,49 +161,6 @@ func (e *encoder) array(ignore []string) (err error) {
 	}
 	e.out = append(e.out, ']')
 	return err
-}
-
-func (e *encoder) object(ignore []string) (err error) {
-	start, first := len(e.out), len(e.members)
-	for !e.take('}') {
-		if len(e.members) > first && !e.take(',') {
-			return errMalformed
-		}
-		name, ok := e.text()
-		if !ok || !e.take(':') {
-			return errMalformed
-		}
-		m := member{start: len(e.out)}
-		e.out = appendText(append(e.out, ':'), name)
-		m.nameEnd = len(e.out)
-		if len(ignore) == 0 && e.recorder == nil {
-			err = e.value(nil)
-		} else {
-			err = e.child(name, false, ignore)
-		}
-		if err != nil {
-			return err
-		}
-		m.end = len(e.out)
-		e.members = append(e.members, m)
-	}
-	members, out := e.members[first:], e.out
-	order := func(a, b member) int { return bytes.Compare(out[a.start:a.nameEnd], out[b.start:b.nameEnd]) }
-	slices.SortFunc(members, order)
-	e.scratch, e.members = e.scratch[:0], e.members[:first]
-	for i, m := range members {
-		if i > 0 && order(members[i-1], m) == 0 {
-			return errMalformed
-		} else if m.end > m.nameEnd {
-			e.scratch = append(e.scratch, out[m.start:m.end]...)
-		}
-	}
-	if len(e.scratch) > longObject {
-		e.out = appendDigest(append(out[:start], '#'), e.scratch)
-	} else {
-		e.out = append(append(append(out[:start], '{'), e.scratch...), '}')
-	}
-	return nil
 }
 
 // descend follows ignored paths into a key or index, and reports whether one of them ends there.

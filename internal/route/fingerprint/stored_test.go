@@ -2,6 +2,7 @@ package fingerprint_test
 
 import (
 	"encoding/hex"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -19,8 +20,18 @@ var pins = []struct{ contentType, body, want string }{
 	{jsonType, "\ufeff" + `{"z":[-1.50,1e99999999999,true,null,{}],"a":"\u00e9","at":1,"list":[1,2]}`, "a07e4748e07f8bf84ad7d5a1021dc599"},
 	{jsonType, `{"long":"` + strings.Repeat("x", 2000) + `"}`, "b80f571584976f3e96657ad8a90885f2"},
 	{jsonType, `{"a":1,"a":2}`, "49bbf57464160c79124cb59a6e6b0859"},
+	{jsonType, wideObject(), "161b8f1a9223527a4ca538e28692f4ce"},
 	{formType, "b=2&a=+&b=1&bare&at=1", "988e49a6a8aefe6197273c11292579d5"},
 	{partsType, formPart("a", "1") + formPart("at", "2") + formPart("b", `{"at":1,"n":2}`) + formPart("c", `{"cut`) + "--b--", "ffe96b8fc6b8efaccb523b10efc61f0e"},
+}
+
+// wideObject has many names, some of which differ only late, and one member that is ignored.
+func wideObject() string {
+	var text strings.Builder
+	for n := range 30_000 {
+		fmt.Fprintf(&text, `"%s%d":[%d],`, strings.Repeat("name", n%3*2), n*7919%100_003, n)
+	}
+	return "{" + text.String() + `"at":1}`
 }
 
 func formPart(name, content string) string {

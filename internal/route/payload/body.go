@@ -69,7 +69,7 @@ func (b Body) Get(path string) (value string, found bool, err error) {
 	case len(b.Content) == 0:
 		return "", false, nil
 	case b.Kind == Form:
-		value, found = FormGet(string(b.Content), path)
+		value, found = formGet(b.Content, path)
 		return value, found, nil
 	case b.Kind == Multipart:
 		return b.multipartGet(path)
@@ -85,7 +85,7 @@ func (b Body) Set(path, text string, literal []byte) (Body, error) {
 	var err error
 	switch {
 	case b.Kind == Form:
-		b.Content = []byte(FormSet(string(b.Content), path, text))
+		b.Content, err = formSetWithinLimit(b.Content, path, text)
 	case b.Kind == Multipart:
 		b.Content, err = b.multipartSet(path, text)
 	case b.Kind == JSON || b.LooksLikeJSON():
@@ -100,6 +100,16 @@ func (b Body) Set(path, text string, literal []byte) (Body, error) {
 		return b, fmt.Errorf("body.%s cannot be set: %w", path, err)
 	}
 	return b, nil
+}
+
+// maxRepeatedValues bounds what Set writes into a field that the body repeats. A short body could otherwise become a huge one.
+const maxRepeatedValues = 1 << 20
+
+func checkGrowth(repeats, valueSize int) error {
+	if int64(repeats-1)*int64(valueSize+1) > maxRepeatedValues {
+		return fmt.Errorf("the body has that field %d times, and its values would take more than %d MiB", repeats, maxRepeatedValues>>20)
+	}
+	return nil
 }
 
 var errNoFields = errors.New("the body is neither JSON nor a form")

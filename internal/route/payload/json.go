@@ -23,6 +23,10 @@ var decoders = sync.Pool{New: func() any { return jsontext.NewDecoder(new(bytes.
 // ReadJSON gives read a decoder over content, which must be one JSON value. The decoder refuses
 // duplicate keys and broken Unicode, on which parsers disagree.
 func ReadJSON(content []byte, read func(*jsontext.Decoder) error) error {
+	return readJSON(content, read)
+}
+
+func readJSON(content []byte, read func(*jsontext.Decoder) error, options ...jsontext.Options) error {
 	if len(content) > 1 && (content[0] == 0 || content[1] == 0 || content[0] >= 0xfe && content[1] >= 0xfe) {
 		return errors.New("the JSON is malformed: it must be UTF-8, and looks like UTF-16")
 	}
@@ -31,7 +35,7 @@ func ReadJSON(content []byte, read func(*jsontext.Decoder) error) error {
 		dec.Reset(new(bytes.Buffer)) // let go of content
 		decoders.Put(dec)
 	}()
-	dec.Reset(bytes.NewBuffer(bom.Trim(content)))
+	dec.Reset(bytes.NewBuffer(bom.Trim(content)), options...)
 	if err := read(dec); err != nil {
 		return jsonError(err)
 	}
@@ -41,12 +45,40 @@ func ReadJSON(content []byte, read func(*jsontext.Decoder) error) error {
 	return nil
 }
 
+// IsTooWide reports whether an object and those around it have more than MaxValues members. A decoder that looks for
+// duplicate keys keeps them all, at many times their size.
+func IsTooWide(content []byte) bool {
+	if bytes.Count(content, []byte(":")) <= MaxValues {
+		return false
+	}
+	const deepest = 10_000 // where the decoder gives up
+	var members int
+	var outer []int // members, when each open object began
+	for i := 0; i < len(content) && members <= MaxValues && len(outer) <= deepest; i++ {
+		switch c := content[i]; {
+		case c == '"':
+			for i++; i < len(content) && content[i] != '"'; i++ {
+				if content[i] == '\\' {
+					i++
+				}
+			}
+		case c == ':':
+			members++
+		case c == '{':
+			outer = append(outer, members)
+		case c == '}' && len(outer) > 0:
+			members, outer = outer[len(outer)-1], outer[:len(outer)-1]
+		}
+	}
+	return members > MaxValues
+}
+
 // jsonError describes a syntax error without quoting the body, which may hold a credential.
 func jsonError(err error) error {
 	var syntax *jsontext.SyntacticError
 	switch {
 	case errors.Is(err, jsontext.ErrDuplicateName):
-		return errors.New("the JSON has a duplicate key")
+		return errDuplicateKey
 	case errors.As(err, &syntax):
 		return fmt.Errorf("the JSON is malformed at byte %d", syntax.ByteOffset)
 	case errors.Is(err, io.EOF):
@@ -97,14 +129,32 @@ type span struct {
 	empty      bool     // the object that lacks it has no members
 }
 
+// locate refuses duplicate keys. In a text that IsTooWide, it refuses only those on the path.
 func locate(content []byte, path []string) (span, error) {
-	if err := ReadJSON(content, (*jsontext.Decoder).SkipValue); err != nil {
+	isWide := IsTooWide(content)
+	if err := readJSON(content, (*jsontext.Decoder).SkipValue, jsontext.AllowDuplicateNames(isWide)); err != nil {
 		return span{}, err
 	}
 	// The text is valid, so the decoder's errors below cannot occur.
 	text := bom.Trim(content)
-	dec := jsontext.NewDecoder(bytes.NewBuffer(text))
-	offset := func() int { return len(content) - len(text) + int(dec.InputOffset()) }
+	dec := jsontext.NewDecoder(bytes.NewBuffer(text), jsontext.AllowDuplicateNames(true))
+	found, err := follow(dec, path, len(content)-len(text))
+	for depth := dec.StackDepth(); isWide && err == nil && depth > 0; depth-- {
+		kind, _ := dec.StackIndex(depth)
+		for dec.PeekKind() != '}' && dec.PeekKind() != ']' {
+			if kind == '{' && nextKeyIs(dec, path[depth-1]) {
+				return span{}, errDuplicateKey
+			}
+			_ = dec.SkipValue()
+		}
+		_, _ = dec.ReadToken()
+	}
+	return found, err
+}
+
+// follow reads up to the end of a path, in a valid text that begins at this offset.
+func follow(dec *jsontext.Decoder, path []string, start int) (span, error) {
+	offset := func() int { return start + int(dec.InputOffset()) }
 	for depth, name := range path {
 		open, _ := dec.ReadToken()
 		if open.Kind() == '[' && skipToItem(dec, name) {
@@ -117,7 +167,7 @@ func locate(content []byte, path []string) (span, error) {
 			if at := offset(); dec.PeekKind() == '}' {
 				return span{start: at, end: at, missing: path[depth:], empty: empty}, nil
 			}
-			if key, _ := dec.ReadToken(); key.String() == name {
+			if nextKeyIs(dec, name) {
 				break
 			}
 			_ = dec.SkipValue()
@@ -125,6 +175,11 @@ func locate(content []byte, path []string) (span, error) {
 	}
 	value, _ := dec.ReadValue()
 	return span{start: offset() - len(value), end: offset()}, nil
+}
+
+func nextKeyIs(dec *jsontext.Decoder, name string) bool {
+	key, _ := dec.ReadToken()
+	return key.String() == name
 }
 
 // skipToItem reports whether the array that dec has opened has an item at this index.
@@ -138,7 +193,10 @@ func skipToItem(dec *jsontext.Decoder, index string) bool {
 	return false
 }
 
-var errNotObject = errors.New("it does not lie in a JSON object")
+var (
+	errNotObject    = errors.New("it does not lie in a JSON object")
+	errDuplicateKey = errors.New("the JSON has a duplicate key")
+)
 
 func jsonGet(content []byte, path []string) (string, bool, error) {
 	p, err := locate(content, path)

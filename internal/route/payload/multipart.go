@@ -12,7 +12,15 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-const maxParts = 10_000
+const (
+	maxParts = 10_000
+	// Parsed, a part's header takes many times its bytes. These bound one header, and all of a body's together.
+	maxPartHeader, maxPartHeaders, maxPartHeaderLines = 16 << 10, 4 << 20, 100_000
+)
+
+// ErrPartHeaders says that the headers of a multipart body's parts are past their limits.
+var ErrPartHeaders = fmt.Errorf("the headers of the multipart body's parts are larger than %d KiB each, or than %d MiB or %d lines in all",
+	maxPartHeader>>10, maxPartHeaders>>20, maxPartHeaderLines)
 
 var errMultipart = errors.New("the multipart body is malformed")
 
@@ -43,6 +51,7 @@ func (b Body) split() (parts []Part, closing int, err error) {
 		}
 		at = i + len(delimiter)
 	}
+	var headerBytes, headerLines int
 	for len(parts) <= maxParts {
 		rest := b.Content[at:]
 		if after, closes := bytes.CutPrefix(rest, []byte("--")); closes {
@@ -59,6 +68,10 @@ func (b Body) split() (parts []Part, closing int, err error) {
 		head, content, ok := bytes.Cut(rest[:size], []byte("\r\n\r\n"))
 		if !ok {
 			break
+		}
+		headerBytes, headerLines = headerBytes+len(head), headerLines+bytes.Count(head, []byte("\r\n"))
+		if len(head) > maxPartHeader || headerBytes > maxPartHeaders || headerLines > maxPartHeaderLines {
+			return nil, 0, ErrPartHeaders
 		}
 		parts = append(parts, newPart(string(head), content, at+size-len(content)))
 		at += size + len(delimiter)
@@ -87,13 +100,17 @@ func (b Body) MapParts(change func(Part) []byte) (Body, error) {
 	if err != nil {
 		return b, err
 	}
-	content, copied := make([]byte, 0, len(b.Content)), 0
+	b.Content = b.replaceParts(parts, change)
+	return b, nil
+}
+
+func (b Body) replaceParts(parts []Part, change func(Part) []byte) []byte {
+	pieces, copied := make([][]byte, 0, 2*len(parts)+1), 0
 	for _, p := range parts {
-		content = append(append(content, b.Content[copied:p.start]...), change(p)...)
+		pieces = append(pieces, b.Content[copied:p.start], change(p))
 		copied = p.start + len(p.Content)
 	}
-	b.Content = append(content, b.Content[copied:]...)
-	return b, nil
+	return slices.Concat(append(pieces, b.Content[copied:])...)
 }
 
 // IsJSON reports whether a part is labelled as JSON, or is a field whose text opens as JSON does.
@@ -119,17 +136,25 @@ func (b Body) multipartSet(name, value string) ([]byte, error) {
 	if strings.Contains(value, "--"+b.boundary) {
 		return nil, errors.New("the value holds the multipart boundary")
 	}
-	content, found := b.Content, false
-	for _, p := range slices.Backward(parts) {
+	found := 0
+	for _, p := range parts {
 		if p.Name == name {
-			content, found = slices.Concat(content[:p.start], []byte(value), content[p.start+len(p.Content):]), true
+			found++
 		}
 	}
-	if found {
-		return content, nil
+	if err := checkGrowth(found, len(value)); err != nil {
+		return nil, err
+	}
+	if written := []byte(value); found > 0 {
+		return b.replaceParts(parts, func(p Part) []byte {
+			if p.Name == name {
+				return written
+			}
+			return p.Content
+		}), nil
 	} else if strings.ContainsFunc(name, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return nil, errors.New("a part's name cannot have a control character")
 	}
 	part := fmt.Sprintf("--%s\r\nContent-Disposition: form-data; name=%q\r\n\r\n%s\r\n", b.boundary, name, value)
-	return slices.Concat(content[:closing], []byte(part), content[closing:]), nil
+	return slices.Concat(b.Content[:closing], []byte(part), b.Content[closing:]), nil
 }

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"regexp"
 	"slices"
 	"strconv"
@@ -73,10 +74,16 @@ func (c *Call) subject(rules *fingerprint.Rules) fingerprint.Subject {
 func (c *Call) fingerprintBy(rules *fingerprint.Rules) ([32]byte, error) {
 	s := c.subject(rules)
 	sum, err := fingerprint.Of(s.Request, s.Path, s.Body, rules)
-	if err != nil {
+	if errors.Is(err, payload.ErrPartHeaders) {
+		return sum, tooLargeToRead(err)
+	} else if err != nil {
 		return sum, problem.New(problem.TooLarge, "The request's JSON nests deeper than %d levels. Flatten it, or raise limits.json_depth.", rules.MaxDepth)
 	}
 	return sum, nil
+}
+
+func tooLargeToRead(cause error) error {
+	return problem.New(problem.TooLarge, "Nothing was sent, because %v. Send less.", cause)
 }
 
 // Headers is the call's headers by kind.

@@ -220,6 +220,15 @@ func (c *Call) DecompressedSize() int {
 	return len(c.body.Content)
 }
 
+// MemoryInUse is about what the call holds of its body: as it came, decompressed, and parsed.
+func (c *Call) MemoryInUse() int64 {
+	size := int64(len(c.Request.Body) + c.DecompressedSize())
+	if c.parsed != nil {
+		size += int64(len(c.body.Content)) + payload.ValuesCost(c.body.Content, 0)
+	}
+	return size
+}
+
 // CallFromStored is the reverse of Redacted. It puts these credentials, which may be another call's, into a stored
 // request.
 func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, run, step string) (*Call, error) {

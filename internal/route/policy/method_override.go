@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,31 +24,34 @@ func (a Addressed) checkOverride(r *Route) error {
 			return nil
 		}
 	}
-	methods, err := a.overrides(int64(r.policy.Limits.RequestBody))
+	takes := func(method string) bool { return r.pattern.takes(strings.TrimSpace(method)) }
+	methods, err := a.overrides(int64(r.policy.Limits.RequestBody), takes)
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(methods, func(method string) bool { return r.pattern.takes(strings.TrimSpace(method)) }) {
+	if slices.ContainsFunc(methods, takes) {
 		return problem.New(problem.BadRequest, "Nothing was sent. The call asks for another method by a header or by %s, which would take it past route %q, `%s`. "+
 			"Send it with that method, or add a route for the method that it has, with the same guards.", methodField, r.Name, r.Summary.Match)
 	}
 	return nil
 }
 
-// overrides lists the methods that the request asks for in place of its own.
-func (a Addressed) overrides(limit int64) (methods []string, err error) {
+// overrides lists the methods that the request asks for in place of its own. A form may have millions, so it adds only the
+// first for which takes is true.
+func (a Addressed) overrides(limit int64, takes func(method string) bool) (methods []string, err error) {
 	req := a.Request
 	for _, name := range []string{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"} {
 		methods = append(methods, req.Header.List(name)...)
 	}
-	addFrom := func(form string) {
-		for p := range payload.Params(form) {
-			if p.Name == methodField {
-				methods = append(methods, p.Value)
+	addFrom := func(form []byte) {
+		for method := range payload.FormValues(form, methodField) {
+			if takes(method) {
+				methods = append(methods, method)
+				return
 			}
 		}
 	}
-	addFrom(req.Query())
+	addFrom([]byte(req.Query()))
 	declared, _ := payload.Of(req.Header, nil, limit)
 	if !wire.SameName(req.Method, http.MethodPost) || declared.Kind == payload.Opaque || payload.Encodings(req.Header) != nil {
 		return methods, nil
@@ -59,8 +63,13 @@ func (a Addressed) overrides(limit int64) (methods []string, err error) {
 	}
 	body, _ := payload.Of(req.Header, req.Body, limit) // it is not compressed
 	if body.Kind == payload.Form {
-		addFrom(string(body.Content))
-	} else if method, found, _ := body.Get(methodField); found { // a malformed body names no method
+		addFrom(body.Content)
+		return methods, nil
+	}
+	method, found, err := body.Get(methodField)
+	if errors.Is(err, payload.ErrPartHeaders) {
+		return nil, tooLargeToRead(err)
+	} else if found { // a malformed body names no method
 		methods = append(methods, method)
 	}
 	return methods, nil

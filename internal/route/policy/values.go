@@ -19,10 +19,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 )
 
-// maxValues bounds a body that expressions read. Parsed, a value takes many times its bytes.
-const maxValues = 200_000
-
-var errTooManyValues = fmt.Errorf("the body has more than %d values, which is too many for expressions", maxValues)
+var errTooManyValues = fmt.Errorf("the body has more than %d values, which is too many for expressions", payload.MaxValues)
 
 // parseJSON is json(), for JSON inside a string, as many tools give it.
 func parseJSON(text ref.Val) ref.Val {
@@ -52,7 +49,7 @@ func bodyValue(body payload.Body, maxDepth int, ambiguity *string) ref.Val {
 	case body.Kind == payload.JSON || body.LooksLikeJSON():
 		var value any
 		err := payload.ReadJSON(body.Content, func(dec *jsontext.Decoder) (err error) {
-			value, err = readValue(dec, maxDepth, new(maxValues))
+			value, err = readValue(dec, maxDepth, new(payload.MaxValues))
 			return err
 		})
 		if err == nil {
@@ -104,7 +101,7 @@ func (w ambiguityAdapter) note(what string) {
 }
 
 func paramsValue(encoded string, ambiguity *string) ref.Val {
-	if strings.Count(encoded, "&") >= maxValues {
+	if strings.Count(encoded, "&") >= payload.MaxValues {
 		return types.WrapErr(errTooManyValues)
 	}
 	fields := formFields{}

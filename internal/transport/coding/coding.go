@@ -39,6 +39,22 @@ func Of(h wire.Header) []string {
 	return codings
 }
 
+// ReaderMemory is the most that NewReader's decoders keep of what they have decoded.
+func ReaderMemory(codings []string) (size int64) {
+	const deflateWindow, maxBrotliWindow = 32 << 10, 16 << 20
+	for _, coding := range codings {
+		switch coding {
+		case "br":
+			size += maxBrotliWindow
+		case "zstd":
+			size += maxZstdWindow
+		default:
+			size += deflateWindow
+		}
+	}
+	return size
+}
+
 // NewReader reads a body with all of its codings undone. It must be closed.
 func NewReader(codings []string, body []byte) (io.ReadCloser, error) {
 	if len(codings) > MaxLayers {
@@ -46,7 +62,7 @@ func NewReader(codings []string, body []byte) (io.ReadCloser, error) {
 	}
 	r := &layers{Reader: bytes.NewReader(body)}
 	for _, coding := range slices.Backward(codings) {
-		layer, err := decoder(coding, bufio.NewReader(r.Reader))
+		layer, err := NewDecoder(coding, r.Reader)
 		if err != nil {
 			return nil, errors.Join(err, r.Close())
 		}
@@ -67,7 +83,9 @@ func (l *layers) Close() error {
 	return nil
 }
 
-func decoder(coding string, source *bufio.Reader) (io.ReadCloser, error) {
+// NewDecoder undoes one coding. It must be closed.
+func NewDecoder(coding string, encoded io.Reader) (io.ReadCloser, error) {
+	source := bufio.NewReader(encoded)
 	switch coding {
 	case "gzip", "x-gzip":
 		return gzip.NewReader(source)

@@ -39,7 +39,7 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 	r := &reply{Response: wire.Response{Status: answer.Status, Header: answer.Header}}
 	if !wire.IsSuccess(answer.Status) || !isEventStream(answer) {
 		defer func() { _ = answer.Body.Close() }()
-		return r.readBody(answer, req.Message.Body)
+		return r.readBody(answer, req)
 	}
 	stream := &eventStream{pause: time.Second}
 	for {
@@ -63,14 +63,14 @@ func (c *Client) post(req upstream.Request, relay Relay) (*reply, error) {
 }
 
 // readBody completes a reply from an answer that is not an event stream.
-func (r *reply) readBody(answer *upstream.Answer, request []byte) (*reply, error) {
-	body, whole, err := answer.ReadUpTo(MaxMessageSize)
+func (r *reply) readBody(answer *upstream.Answer, req upstream.Request) (*reply, error) {
+	body, whole, err := answer.ReadWithin(req.Memory, MaxMessageSize)
 	if err != nil || !whole {
 		return nil, errors.Join(err, upstream.ErrNoResponse)
 	}
 	r.Body, r.message = body, responseIn(body)
 	if !wire.IsSuccess(r.Status) {
-		sent, _ := parseObject(request)
+		sent, _ := parseObject(req.Message.Body)
 		r.message, r.requestID = nil, (&Message{root: sent}).ID()
 	} else if r.message == nil {
 		return nil, upstream.ErrNoResponse

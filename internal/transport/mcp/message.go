@@ -72,7 +72,7 @@ func errorAnswer(id jsontext.Value, code int, detail string) []byte {
 // Parse reads one message, or a batch of them.
 func Parse(content []byte) (messages []*Message, batch bool, parseErr *ParseError) {
 	content = bytes.TrimSpace(bom.Trim(content))
-	if !jsontext.Value(content).IsValid(jsontext.AllowInvalidUTF8(true)) {
+	if !jsontext.Value(content).IsValid(readOptions(content)) {
 		return nil, false, &ParseError{code: parseError, detail: "The message is not JSON, or has a duplicate key. Nothing was sent."}
 	}
 	values, batch := items(content, '[')

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
@@ -20,15 +21,22 @@ type member struct {
 	value jsontext.Value
 }
 
-// items gives the values of an array or an object, with an object's names before them. It refuses duplicate names at any depth.
+// readOptions looks for no duplicate names in a text that is too wide for that. Only a server's text can be, since the proxy
+// refuses a client's.
+func readOptions(raw []byte) jsontext.Options {
+	return json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(payload.IsTooWide(raw)))
+}
+
+// items gives the values of an array or an object, with an object's names before them. It refuses duplicate names at any depth,
+// and an array that is too long to list.
 func items(raw []byte, kind jsontext.Kind) (values []jsontext.Value, ok bool) {
-	dec := jsontext.NewDecoder(bytes.NewBuffer(raw), jsontext.AllowInvalidUTF8(true))
+	dec := jsontext.NewDecoder(bytes.NewBuffer(raw), readOptions(raw))
 	if token, err := dec.ReadToken(); err != nil || token.Kind() != kind {
 		return nil, false
 	}
 	for next := dec.PeekKind(); next != '}' && next != ']'; next = dec.PeekKind() {
 		value, err := dec.ReadValue()
-		if err != nil {
+		if err != nil || kind == '[' && len(values) == payload.MaxValues {
 			return nil, false
 		}
 		end := int(dec.InputOffset())

@@ -31,6 +31,9 @@ func (a *Answer) CheckWhole(body []byte, limit int64) error {
 	}
 	whole := true
 	if codings != nil {
+		if !a.unframed { // its content is not judged
+			limit = 0
+		}
 		var err error
 		body, whole, err = inflate(codings, body, limit)
 		switch {

@@ -10,10 +10,10 @@ import (
 	"errors"
 	"io"
 	"net"
-	"slices"
 	"syscall"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -42,6 +42,8 @@ type Request struct {
 	Trailer func() wire.Header
 	// Timeout runs from the dial to the end of the answer. If it is zero, only the dial has a timeout.
 	Timeout time.Duration
+	// Memory, if set, is charged for an answer that the sender itself has to read whole.
+	Memory *memory.Hold
 	// Check, if set, is called just before the first byte is written. If it fails, nothing is written.
 	Check func() error
 	// Caller, if set, is the connection on whose behalf this is sent. Soon after its peer hangs up,
@@ -117,21 +119,28 @@ var ErrCached = errors.New("a cache gave an old answer, although the request sai
 
 // ReadUpTo reads the whole body, or stops once it has more than limit bytes. The body that it returns is never nil.
 func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
-	const trusted = 64 << 10 // more is allocated only as it arrives
-	if a.Size >= 0 && a.Size <= limit {
-		for body = []byte{}; err == nil && int64(len(body)) < a.Size; {
-			more := int(min(a.Size-int64(len(body)), max(trusted, 7*int64(len(body)))))
-			body = slices.Grow(body, more)[:len(body)+more]
-			_, err = io.ReadFull(a.Body, body[len(body)-more:])
-		}
-		return body, true, err
+	return a.ReadWithin(nil, limit)
+}
+
+// ReadWithin is ReadUpTo within the memory budget. It may wait for memory, but only once the body has arrived.
+func (a *Answer) ReadWithin(hold *memory.Hold, limit int64) (body []byte, whole bool, err error) {
+	expected, enough := a.Size, a.Size
+	if a.Size < 0 || a.Size > limit {
+		expected, enough = -1, limit+1
 	}
-	body, err = io.ReadAll(io.LimitReader(a.Body, limit+1))
-	whole = int64(len(body)) <= limit
-	if err == nil && whole {
-		err = a.CheckWhole(body, limit)
+	buffer := hold.NewBuffer(expected)
+	defer buffer.Close()
+	err = buffer.Fill(a.Body, enough)
+	if err == nil && buffer.Len() < expected {
+		err = io.ErrUnexpectedEOF
 	}
-	return body, whole, err
+	if err == nil {
+		body, err = buffer.Bytes()
+	}
+	if err != nil || int64(len(body)) > limit {
+		return body, false, err
+	}
+	return body, true, a.CheckWhole(body, limit)
 }
 
 // Fetch sends a request and reads the answer. The Body of one that is longer than limit is nil.
