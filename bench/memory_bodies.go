@@ -106,7 +106,7 @@ func awkwardCalls() []memoryLoad {
 			contentType: multipartType, unit: part + "\r\n" + strings.Repeat("x", largeBody/4500) + "\r\n", end: "--b--\r\n",
 		}},
 		{name: "XML, many attributes", route: "plain", body: sampleBody{contentType: "text/xml", start: "<a", unit: ` b=""`, end: "/>"}},
-		{name: "XML, many elements", route: "plain", body: sampleBody{contentType: "text/xml", start: "<a>", unit: "<b/>", end: "</a>"}},
+		{name: "XML, many elements, with `when`", route: "parsed", body: sampleBody{contentType: "text/xml", start: "<a>", unit: "<b>1</b>", end: "</a>"}},
 		{name: "XML, one text", route: "plain", body: sampleBody{contentType: "text/xml", start: "<a>", unit: "word ", end: "</a>"}},
 		{name: "mail, many parts", route: "plain", body: sampleBody{contentType: "message/rfc822", start: mailHead, unit: "--b\r\n\r\n\r\n", end: "--b--\r\n"}},
 		{name: "mail, many header lines", route: "plain", body: sampleBody{contentType: "message/rfc822", start: mailHead + "--b\r\n", unit: "a:\r\n", end: "\r\n\r\n--b--\r\n"}},

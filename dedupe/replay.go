@@ -32,7 +32,8 @@ func (c *call) readStored(view *ledger.View, e *ledger.Effect) (storedAnswer, er
 			return storedAnswer{head, stream}, err
 		}
 	}
-	if err := c.reserve(c.answerCopies() * e.LargeSize(ledger.AnswerBlob)); err != nil {
+	const piecesAndBody = 2
+	if err := c.reserve(max(c.answerCopies(), piecesAndBody) * e.LargeSize(ledger.AnswerBlob)); err != nil {
 		return storedAnswer{}, err
 	}
 	whole, err := view.Response(e, ledger.AnswerBlob)

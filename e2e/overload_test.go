@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -191,9 +193,13 @@ func TestAReplayWhoseAnswerIsRemovedMeanwhileEndsInAnError(t *testing.T) {
 		return false
 	})
 	defer func() { _ = replay.Body.Close() }()
-	testbed.Eventually(t, "the effect is removed", func() bool {
-		_, err := s.Command("effects", "show", replay.Header.Get("Sidecar-Effect"))
-		return err != nil
+	testbed.Eventually(t, "the ledger no longer has the answer", func() bool {
+		file := filepath.Join(t.TempDir(), "ledger.backup")
+		backupCommand(t, s, false, "", "backup", file)
+		defer func() { _ = os.Remove(file) }()
+		info, err := os.Stat(file)
+		startMust(t, err)
+		return info.Size() < 1<<20
 	})
 	got, err := io.ReadAll(replay.Body)
 	if err == nil || !strings.HasPrefix(text, string(got)) {
@@ -221,4 +227,16 @@ func TestBodiesThatWouldTakeManyTimesTheirSizeAreRefused(t *testing.T) {
 	}
 	api.Saw(t)
 	upload(1000, strings.Repeat("a\r\n", 100)).Is(t, http.StatusCreated, "executed")
+}
+
+func TestAnExpressionsErrorQuotesNothingOfALargeBody(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, testbed.Created)
+	s := testbed.Start(t, api.Config(`routes: [{name: upload, match: POST /files, require: "request.body[request.body.password] == 1"}]`))
+	const secret = "correct-horse-battery-staple"
+	got := s.Call("POST", "/api/files", fmt.Sprintf(`{"password":%q,"text":%q}`, secret, numberedText(2<<20)))
+	if got.Code() != "requirement-failed" || !strings.Contains(got.Body, "no such key") || strings.Contains(got.Body+s.Log(), secret) {
+		t.Errorf("got %d %s", got.Status, got.Body)
+	}
+	api.Saw(t)
 }

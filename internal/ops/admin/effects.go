@@ -93,18 +93,20 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 }
 
 func (a *api) showEffect(r *http.Request) (int, any, error) {
-	var loaded ledger.Loaded
+	loaded, err := a.Ledger.Load(r.PathValue("id"))
+	if err != nil {
+		return 0, nil, err
+	}
 	var repeatedBy string
-	err := a.Ledger.View(func(v *ledger.View) error {
+	err = a.Ledger.View(func(v *ledger.View) error {
 		e, err := dedupe.ExistingEffect(v.Reader, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
 		repeatedBy, err = dedupe.RepeatedBy(v.Reader, e)
-		if err != nil {
-			return err
+		if err == nil && (loaded.Request == nil || e.Version != loaded.Version) { // it has just changed
+			loaded, err = v.WithMessages(e)
 		}
-		loaded, err = v.WithMessages(e)
 		return err
 	})
 	if err != nil {

@@ -46,6 +46,7 @@ const (
 
 // Ledger is a read-only view of the ledger. The API writes only through Engine and Runs.
 type Ledger interface {
+	Load(id string) (ledger.Loaded, error)
 	View(func(*ledger.View) error) error
 	Skew() time.Duration
 }

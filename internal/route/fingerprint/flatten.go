@@ -85,9 +85,10 @@ func (r *recorder) document(content []byte, ignore []string) {
 
 // text records a string, or the fields of the document that it holds.
 func (r *recorder) text(content []byte, ignore []string) {
+	isOpened := r.nesting <= 1 || len(content) <= maxWeight // each level keeps a copy of the text that it has unquoted
 	switch first := firstByte(content); {
-	case (first == '{' || first == '[') && r.json(content, ignore):
-	case bytes.HasPrefix(content, []byte("<?xml")) && r.xml(content, ignore):
+	case isOpened && (first == '{' || first == '[') && r.json(content, ignore):
+	case isOpened && bytes.HasPrefix(content, []byte("<?xml")) && r.xml(content, ignore):
 	case r.mail(content):
 	default:
 		r.plain(content)

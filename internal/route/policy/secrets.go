@@ -2,6 +2,7 @@ package policy
 
 import (
 	"encoding/base64"
+	"errors"
 	"slices"
 	"strings"
 
@@ -152,7 +153,7 @@ func (s *Bindings) scrubber() *scrub.Scrubber {
 	scrubber := s.Call.Scrubber()
 	scrubber.LearnQuery(s.Call.Request.Query())
 	scrubber.Learn(nil, s.Call.body)
-	for _, answer := range []*wire.Response{s.Response, s.Lookup, s.Before, s.Current, s.Undo} {
+	for _, answer := range s.answers() {
 		if answer != nil {
 			body, _ := payload.Of(answer.Header, answer.Body, int64(s.policy.Limits.ResponseBody)) // else it is searched as it is
 			scrubber.Learn(answer.Header, body)
@@ -161,9 +162,30 @@ func (s *Bindings) scrubber() *scrub.Scrubber {
 	return scrubber
 }
 
+func (s *Bindings) hasLargeBody() bool {
+	isLarge := func(answer *wire.Response) bool {
+		if answer == nil {
+			return false
+		}
+		_, err := payload.DecodedSize(answer.Header, answer.Body, MaxComparedBody)
+		return len(answer.Body) > MaxComparedBody || errors.Is(err, payload.ErrTooLarge)
+	}
+	return s.Call != nil && (len(s.Call.body.Content) > MaxComparedBody || slices.ContainsFunc(s.answers(), isLarge))
+}
+
+// answers may hold nils.
+func (s *Bindings) answers() []*wire.Response {
+	return []*wire.Response{s.Response, s.Lookup, s.Before, s.Current, s.Undo}
+}
+
 // hideSecrets scrubs an evaluation's error, which can quote any value and ends up in the log.
 func (s *Bindings) hideSecrets(message string) string {
-	message = s.scrubber().Text(message)
+	if s.hasLargeBody() { // to search it for secrets would take many times its size, so nothing is quoted
+		message = message[:strings.IndexAny(message+":", `:"'`)]
+		message = s.Call.Scrubber().Text(strings.TrimSpace(message))
+	} else {
+		message = s.scrubber().Text(message)
+	}
 	const longest = 300
 	if len(message) > longest {
 		message = strings.ToValidUTF8(message[:longest], "") + "…"
