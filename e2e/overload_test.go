@@ -240,3 +240,21 @@ func TestAnExpressionsErrorQuotesNothingOfALargeBody(t *testing.T) {
 	}
 	api.Saw(t)
 }
+
+func TestCallersThatHangUpGiveTheirMemoryBack(t *testing.T) {
+	t.Parallel()
+	text := numberedText(8 << 20)
+	api := testbed.NewUpstream(t, replyWithText(t, text))
+	s := startWithLittleMemory(t, api.Config(uploadRoute))
+	for range 30 { // their replays would fill the budget twice
+		req, err := http.NewRequestWithContext(t.Context(), "POST", s.URL("/api/report"), strings.NewReader("text"))
+		startMust(t, err)
+		resp, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+		startMust(t, err)
+		startMust(t, resp.Body.Close())
+		if resp.StatusCode != http.StatusCreated {
+			t.Fatalf("got %d %v", resp.StatusCode, resp.Header)
+		}
+	}
+	api.Saw(t, "POST /report")
+}
