@@ -24,7 +24,7 @@ const (
 	// that is served outside the budget.
 	budgetShare = 4
 	// defaultBudget is also the most that a container's limit gives. A sidecar should not grow just because its host is large.
-	defaultBudget = 128 << 20
+	defaultBudget = 96 << 20
 )
 
 // memoryBudget is the memory for bodies and answers. It follows TuneRuntime.
