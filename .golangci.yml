@@ -177,6 +177,13 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/store/datadir
             - github.com/idempotency-sidecar/sidecar/internal/store/durable
             - github.com/idempotency-sidecar/sidecar/internal/transport
+        memory:
+          files: ["${base-path}/internal/memory/**", "!$test"]
+          list-mode: lax
+          deny:
+            - {pkg: github.com/idempotency-sidecar/sidecar, desc: "the budget knows only the scheduler"}
+          allow:
+            - github.com/idempotency-sidecar/sidecar/internal/sched
         config:
           files: ["${base-path}/config/**", "!$test"]
           list-mode: lax
@@ -225,6 +232,7 @@ linters:
             - "!${base-path}/internal/route/**"
             - "!${base-path}/internal/transport/**"
             - "!${base-path}/replay/**"
+            - "!${base-path}/internal/memory/**"
             - "!${base-path}/config/**"
             - "!${base-path}/adapters/**"
             - "!${base-path}/bench/**"
