@@ -184,7 +184,7 @@ func TestAReplayWhoseAnswerIsRemovedMeanwhileEndsInAnError(t *testing.T) {
 	testbed.Eventually(t, "a retry comes before the effect has expired", func() bool {
 		req, err := http.NewRequestWithContext(t.Context(), "POST", s.URL("/api/chunked"), strings.NewReader("{}"))
 		startMust(t, err)
-		replay, err = (&http.Transport{DisableKeepAlives: true}).RoundTrip(req)
+		replay, err = (&http.Transport{DisableKeepAlives: true}).RoundTrip(req) //nolint:bodyclose // the test reads the last one, and closes it
 		startMust(t, err)
 		if replay.Header.Get("Sidecar-Outcome") == "replayed" {
 			return true
