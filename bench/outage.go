@@ -23,7 +23,7 @@ const (
 )
 
 const outageRoutes = `upstreams:
-  agency: {url: "http://%s"}
+  agency: {url: "{{.URL}}"}
 routes:
   - name: charge
     match: POST /charges/{run}
@@ -46,7 +46,7 @@ func (b *bench) outage(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		sidecar, err := b.newSidecar(ctx, sidecarConfig{text: fmt.Sprintf(outageRoutes, api.addr)})
+		sidecar, err := b.newSidecar(ctx, sidecarConfig{routes: outageRoutes, url: "http://" + api.addr})
 		if err == nil {
 			client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: outageCallers}}
 			err = scene(ctx, &outageScene{sidecar, api, client}, aborts)

@@ -47,7 +47,7 @@ func (e *Engine) FetchCurrent(sender upstream.Sender, parent *tracing.Span, rout
 // Fetch sends the claimed request, unless this replica has lost its lease since the claim.
 func (c UndoClaim) Fetch(sender upstream.Sender, parent *tracing.Span, route *policy.Route, req *wire.Request) (*wire.Response, error) {
 	out, span := upstreamRequest(parent, route, req, c.checkLease)
-	response, err := upstream.Fetch(sender, out, c.engine.responseLimit())
+	response, err := c.engine.fetch(sender, out)
 	endRequestSpan(span, response, err)
 	return response, err
 }
