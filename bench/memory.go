@@ -41,10 +41,11 @@ type memoryLoad struct {
 func (b *bench) memory(ctx context.Context) error {
 	crowds, bodies := crowdsOfLargeCalls(), awkwardCalls()
 	b.progress.Begin("memory", int64(b.Rounds*(len(crowds)+2*len(bodies))))
-	section, most := b.report.Begin("memory", "bodies of 30 MiB, many at once"), 0.0
+	size := min(largeBody, b.Megabytes*mib)
+	section, most := b.report.Begin("memory", fmt.Sprintf("bodies of %d MiB, many at once", size/mib)), 0.0
 	for _, load := range crowds {
 		for range b.Rounds {
-			used, err := b.measureMemory(ctx, load, largeBody)
+			used, err := b.measureMemory(ctx, load, size)
 			if err != nil {
 				return err
 			}
@@ -56,11 +57,15 @@ func (b *bench) memory(ctx context.Context) error {
 	section.Note("Every call got its whole answer.")
 	section.AtMost("MiB of anonymous memory", most, memoryTarget)
 
-	section, most = b.report.Begin("memory", "one body of 30 MiB, and one of 3 MiB"), 0.0
+	section, most = b.report.Begin("memory", fmt.Sprintf("one body of %d MiB, and one of a tenth of that", size/mib)), 0.0
 	var slowestRefusal time.Duration
 	for _, load := range bodies {
+		size := size
+		if load.pastLimit { // a smaller body would not be refused
+			size = largeBody
+		}
 		for range b.Rounds {
-			used, err := b.measureMemory(ctx, load, largeBody)
+			used, err := b.measureMemory(ctx, load, size)
 			if err != nil {
 				return err
 			}
@@ -72,7 +77,7 @@ func (b *bench) memory(ctx context.Context) error {
 				b.progress.Add(1)
 				continue
 			}
-			used, err = b.measureMemory(ctx, load, largeBody/10)
+			used, err = b.measureMemory(ctx, load, size/10)
 			if err != nil {
 				return err
 			}

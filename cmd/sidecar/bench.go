@@ -40,7 +40,7 @@ func benchCommand() *cobra.Command {
 	flags.IntVar(&o.Rate, "rate", 0, "calls that fall due each second, with latency counted from then (default: as fast as they are answered)")
 	flags.IntVar(&o.Records, "records", 100_000, "crash and growth: the effects to fill a ledger with; outage: the aborts, up to 2000")
 	flags.DurationVar(&o.TTL, "ttl", 10*time.Second, "soak: how long an effect is kept")
-	flags.IntVar(&o.Megabytes, "megabytes", 1000, "download: its size")
+	flags.IntVar(&o.Megabytes, "megabytes", 1000, "download: its size; memory: the size of a body, up to 30")
 	flags.StringSliceVar(&o.Peers, "peers", nil, "nginx, fiber or none (default: those that are installed)")
 	flags.StringVar(&o.Sidecar, "sidecar", "", "the address of a running sidecar to drive (default: start one)")
 	flags.StringVar(&o.Upstream, "upstream", "", "where the built-in upstream listens (default: a free port, or 127.0.0.1:8790 with --sidecar)")
