@@ -25,7 +25,8 @@ func (r *Runs) sendDeferred(id string) error {
 		result, err = r.process(id, deferred[i], (*effectWorker).commitStep)
 		if result == parked {
 			return errParked
-		} else if result == blocked {
+		}
+		if result == blocked {
 			blockers = []string{deferred[i].Effect}
 		}
 	}

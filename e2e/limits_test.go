@@ -23,7 +23,7 @@ var limitConstants = map[string]string{
 	"`Sidecar-Attempt`":          "dedupe/position.go maxAttemptLength",
 	"Fields of a form":           "internal/route/fingerprint/fingerprint.go maxFormFields",
 	"Parts of a multipart":       "internal/route/payload/multipart.go maxParts",
-	"Values in a body":           "internal/route/policy/values.go maxValues",
+	"Values in a body":           "internal/route/payload/cost.go MaxValues",
 	"Steps of one expression":    "internal/route/policy/expr.go costLimit",
 	"An MCP message":             "internal/transport/mcp/http.go MaxMessageSize",
 	"Pages of an MCP":            "internal/transport/mcp/list.go maxPages",

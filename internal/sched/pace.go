@@ -27,9 +27,10 @@ type pace struct {
 
 	allWaitUntil, retriesWaitUntil time.Time
 	// failures counts the rounds since the last success, and paused adds up their pauses.
-	failures int
-	paused   time.Duration
-	failure  error
+	failures          int
+	paused, lastPause time.Duration
+	failure           error
+	failedAt          time.Time
 }
 
 // start says how a turn began.
@@ -80,27 +81,37 @@ func (p *pace) succeed(s start) {
 		}
 	case p.round - 1: // a failure has overtaken it
 		p.burst++
+		if p.failures > 1 { // the pauses before that failure were enough
+			p.failures, p.paused = 0, p.paused-p.lastPause
+			p.retriesWaitUntil = later(p.retriesWaitUntil, p.failedAt.Add(p.nextPause(0)))
+		}
 	}
 }
 
 func (p *pace) fail(s start, isRetry bool, cause error, asked time.Duration, now time.Time) {
 	pause := min(asked, maxAskedPause)
 	if s.round == p.round { // turns that were under way together count as one failure
-		backoff := Backoff(minPause, p.failures, maxPause)
-		if p.failures == 0 && asked == 0 { // a limit that names no pause is likely to need the same one again
-			backoff = max(backoff, min(p.paused*3/4, maxFirstPause))
-		}
-		if p.failures == 0 {
-			p.paused = 0
-		}
-		pause = max(pause, backoff)
+		pause = p.nextPause(pause)
 		p.round, p.burst, p.probes, p.successes = p.round+1, p.successes, 1, 0
-		p.failures, p.paused, p.failure = p.failures+1, p.paused+pause, cause
+		p.failure, p.failedAt = cause, now
 	}
 	p.retriesWaitUntil = later(p.retriesWaitUntil, now.Add(pause))
 	if !isRetry {
 		p.allWaitUntil = later(p.allWaitUntil, now.Add(pause))
 	}
+}
+
+// nextPause counts a failure, and gives its pause.
+func (p *pace) nextPause(asked time.Duration) time.Duration {
+	pause := max(asked, Backoff(minPause, p.failures, maxPause))
+	if p.failures == 0 {
+		if asked == 0 { // a limit that names no pause is likely to need the same one again
+			pause = max(pause, min(p.paused*7/8, maxFirstPause))
+		}
+		p.paused = 0
+	}
+	p.failures, p.paused, p.lastPause = p.failures+1, p.paused+pause, pause
+	return pause
 }
 
 func later(a, b time.Time) time.Time {

@@ -83,13 +83,14 @@ func (qs *Queues) Take(item Item) *Turn {
 		qs.hold(p)
 	}
 	turn := p.turn
-	if turn != nil {
+	switch {
+	case turn != nil:
 		p.turn = nil
 		qs.leave(p)
-	} else if !q.dispatching {
+	case !q.dispatching:
 		q.dispatching = true
 		qs.tasks.Go(func() { qs.dispatch(q) })
-	} else {
+	default:
 		q.changed.Raise()
 	}
 	return turn
