@@ -358,6 +358,9 @@ func TestARunThatWaitsCanBeRetriedWithAMendedURL(t *testing.T) {
 		s.Must(s.Runs.Commit("commit", compensation.CommitOptions{}))
 		time.Sleep(10 * time.Second)
 		s.Reload(strings.Replace(twoUpstreams, "a.invalid", "moved.invalid", 1))
+		if got := s.WantRun("commit", "committing: held").Waiting; !strings.Contains(got, "sidecar runs retry") {
+			t.Errorf("the run waits for %q, and does not say how to use the new url", got)
+		}
 		for _, id := range append(aborts, "commit") {
 			s.Must(s.Runs.Retry(id, false, byTest))
 		}

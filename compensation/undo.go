@@ -245,11 +245,14 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 	if err != nil {
 		sent := !upstream.IsNotSent(err)
 		return a.failure(lifecycle.FailUndo{
-			Reason: "the undo failed: " + upstream.Describe(err), InDoubt: sent, Unreached: !sent, Backoff: lifecycle.Backoff{Again: !sent || step.Repeatable},
+			Reason: "the undo got no response: " + upstream.Describe(err), InDoubt: sent, Unreached: !sent, Backoff: lifecycle.Backoff{Again: !sent || step.Repeatable},
 		})
 	}
 	answer := a.bindings.Undo
 	if class, again, reason := step.Classify(a.bindings); class != policy.Done {
+		if class == policy.Unknown && !again {
+			reason += "; it may have taken effect, so check the upstream"
+		}
 		return a.failure(lifecycle.FailUndo{
 			Reason: reason, InDoubt: class == policy.Unknown, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer, a.Ledger.WallClock())},
 			Rejected: policy.IsFinalRejection(answer), ReplayedByUpstream: a.route.IsStoredResponse(answer),

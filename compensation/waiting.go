@@ -56,7 +56,11 @@ func (r *Runs) describeWait(e *ledger.Effect) string {
 		return subject + " cannot go on, because its stored route cannot be read"
 	}
 	text := fmt.Sprintf("%s waits for upstream %s", subject, route.Upstream.Name)
+	present := r.Policy().Route(route.ID)
+	hasMoved := present != nil && dedupe.QueueOf(present) != dedupe.QueueOf(route) && e.State != lifecycle.Unknown
 	switch failure, queued := r.lastFailure(e), r.Queues.Status(dedupe.QueueOf(route)).Waiting; {
+	case failure != "" && hasMoved:
+		return text + ": " + failure + ". The upstream has another url now, which `sidecar runs retry` switches to"
 	case failure != "":
 		return text + ": " + failure
 	case e.Lock != "" && !e.Locked:

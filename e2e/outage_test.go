@@ -37,25 +37,33 @@ func TestARunSaysWhatItWaitsFor(t *testing.T) {
 	if out, err := s.Command("runs", "show", "trip"); err != nil || !strings.Contains(out, "Waiting: "+want) {
 		t.Errorf("runs show gave %v: %s", err, out)
 	}
+	if out, err := s.Command("runs", "list"); err != nil || !strings.Contains(out, want) {
+		t.Errorf("runs list gave %v: %s", err, out)
+	}
 	busy.Store(false)
 	if run := s.Abort("trip"); run.State != "undone" {
 		t.Errorf("the run is %+v", run)
 	}
 }
 
+// The two launches wait for the same minute.
 func TestRunReportsWhatIsPendingAndTheNextSidecarFinishesIt(t *testing.T) {
 	t.Parallel()
 	var busy atomic.Bool
 	api, s := runShop(t, busyWhile(&busy))
-	runBegin(t, s, runWith("--run", "trip", "--undo-on-failure"), runCharge, "exit 1").ends("exit status 1").
-		said(`trip is still undoing`, `Pending: the undo of effect \w+ of route charge waits for upstream \w+: the undo answered 429`, "keep `sidecar serve` running")
+	const pending = `Pending: the undo of effect \w+ of route charge waits for upstream \w+: the undo answered 429`
+	first := runBegin(t, s, runWith("--run", "trip", "--undo-on-failure"), runCharge, "exit 1")
+	testbed.Eventually(t, "the undo is tried", func() bool { return len(api.Seen("DELETE")) > 0 })
+	second := runBegin(t, s, runWith("--run", "trip", "--undo-on-failure"), runCharge)
+	first.ends("exit status 1").said(`trip is still undoing`, pending, "keep `sidecar serve` running")
+	second.ends("exit status 125").said(pending, `the program was not started`)
 	tried := len(api.Seen("DELETE"))
 	busy.Store(false)
 	s.Serve()
 	if out, err := s.Command("runs", "retry", "trip"); !strings.Contains(out, "is undone") {
 		t.Errorf("runs retry gave %v: %s", err, out)
 	}
-	if undos := len(api.Seen("DELETE")) - tried; undos != 1 {
-		t.Errorf("the undo was sent %d more times", undos)
+	if undos, charges := len(api.Seen("DELETE"))-tried, len(api.Seen("POST")); undos != 1 || charges != 1 {
+		t.Errorf("the undo was sent %d more times, for %d charges", undos, charges)
 	}
 }

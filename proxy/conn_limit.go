@@ -29,7 +29,7 @@ const (
 )
 
 func tooManyCalls() *problem.Problem {
-	return problem.New(problem.Overloaded, "Too many calls are under way. Try again shortly.")
+	return problem.New(problem.Overloaded, "Too many calls are under way. Try again shortly. If that is only a few, raise the sidecar's limit on open files.")
 }
 
 // connSet limits the open connections. At the limit, a new client waits, and slow or idle ones make way for it.

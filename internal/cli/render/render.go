@@ -43,7 +43,7 @@ func RunList(page admin.RunPage) string {
 	}
 	t := terminal.NewTable("RUN", "OPENED", "STATE", "REASON")
 	for _, r := range page.Runs {
-		t.Add(r.ID, formatTime(r.OpenedAt), runStateText(r), terminal.Truncate(r.Reason, 120))
+		t.Add(r.ID, formatTime(r.OpenedAt), runStateText(r), terminal.Truncate(r.Reason, 120)+terminal.Truncate(r.Waiting, 240))
 	}
 	return t.String() + moreHint(page.Next)
 }

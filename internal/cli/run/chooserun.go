@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -129,6 +130,7 @@ func (s *session) followLaunch(ctx context.Context, records launches, last *laun
 
 // restart opens an aborted run again, once it is undone. It changes nothing on an open or a new run.
 func (s *session) restart(ctx context.Context, id string) error {
+	defer func() { s.patience = patience{} }() // the wait at the program's end has its own minute
 	for announced := false; ; announced = true {
 		err := s.ask(ctx, http.MethodPost, runPath(id, "restart?wait="+requestWait.String()), nil, nil)
 		if !client.IsRefusal(err, problem.InFlight) {
@@ -136,6 +138,11 @@ func (s *session) restart(ctx context.Context, id string) error {
 		}
 		if !announced {
 			s.printf("The run %s is still being undone. Waiting for that to end.", shellQuote(id))
+		}
+		run, _ := s.sidecar.Run(ctx, id) // on an error, the next request reports it
+		if !s.isWorthWaiting(id, unfinished(run)) {
+			s.reportRun(run)
+			return errors.New("the program was not started, because the run that it would continue is still being undone. Launch it again later")
 		}
 		if !waitToPoll(ctx) {
 			return ctx.Err()

@@ -41,9 +41,6 @@ func (s *session) reportRun(run compensation.Report) {
 	if run.Waiting != "" {
 		s.printf("  Pending: %s.", run.Waiting)
 	}
-	if run.Pending() {
-		s.printf("That goes on whenever a sidecar is up. To finish it, keep `sidecar serve` running, and follow it with `sidecar runs show %s`.", id)
-	}
 	s.reportUnsent(run)
 	var notUndone []compensation.EffectLine
 	for _, left := range run.NotUndone {
@@ -62,6 +59,9 @@ func (s *session) reportRun(run compensation.Report) {
 	s.printEffects("Unknown", unknown)
 	s.printEffects("Failed", linesOf(run.Failed))
 	s.printEffects("Unguarded", unguarded)
+	if run.Pending() {
+		s.printf("The work goes on whenever a sidecar is up. To finish it, keep `sidecar serve` running. `sidecar runs retry %s` then tries again at once.", id)
+	}
 	if run.State == lifecycle.LabelStuck {
 		s.printf("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`. "+
 			"If an effect's outcome is unknown, check the upstream and run `sidecar effects resolve EFFECT` instead.", id)

@@ -535,6 +535,7 @@ components:
           type: array
           description: Its first eight effects.
           items: {type: object, required: [route, state], properties: {route: {type: string}, state: {$ref: "#/components/schemas/EffectState"}}}
+        waiting: {type: string, description: What a commit or an abort that has not ended waits for.}
         opened_at: {type: string, format: date-time}
         closed_at: {type: string, format: date-time}
         history: {type: array, items: {$ref: "#/components/schemas/Event"}}
@@ -544,7 +545,6 @@ components:
         - type: object
           required: [effects, not_undone, failed, unguarded]
           properties:
-            waiting: {type: string, description: What a commit or an abort that has not ended waits for.}
             failed: {type: array, description: The calls that were rejected or refused and that nothing has made up for., items: {$ref: "#/components/schemas/Call"}}
             unguarded:
               type: array

@@ -36,6 +36,11 @@ func (a *api) listRuns(r *http.Request) (int, any, error) {
 		page.Runs, page.Next, err = pageOfRuns(v, states, string(cursor), limit, withEffects)
 		return err
 	})
+	for i := 0; err == nil && i < len(page.Runs); i++ {
+		if run := &page.Runs[i]; run.State.IsWorking() {
+			run.Waiting, err = a.Runs.Waiting(run.ID)
+		}
+	}
 	return http.StatusOK, page, err
 }
 

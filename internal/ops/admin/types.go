@@ -110,6 +110,8 @@ type Run struct {
 	OpenedAt time.Time       `json:"opened_at"`
 	ClosedAt time.Time       `json:"closed_at,omitzero"`
 	History  []Event         `json:"history"`
+	// Waiting says what a commit or an abort that has not ended waits for.
+	Waiting string `json:"waiting,omitempty"`
 	// Aborted tells a stuck abort from a stuck commit.
 	Aborted bool `json:"aborted,omitempty"`
 	// Partial is true if it was committed although it was incomplete.
@@ -130,8 +132,6 @@ type EffectSummary struct {
 // RunDetail has the run's effects in order.
 type RunDetail struct {
 	Run
-	// Waiting says what a commit or an abort that has not ended waits for.
-	Waiting   string                   `json:"waiting,omitempty"`
 	Effects   []Effect                 `json:"effects"`
 	NotUndone []compensation.NotUndone `json:"not_undone"`
 	Failed    []problem.Call           `json:"failed"`
