@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// The limits of a config. docs/limits.md states them.
+// The limits of a config. docs/reference/limits.md states them.
 const (
 	MaxFileSize = Size(1 << 20)
 

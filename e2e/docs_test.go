@@ -36,13 +36,13 @@ func filesLike(t *testing.T, patterns ...string) map[string]string {
 }
 
 func manual(t *testing.T) map[string]string {
-	return filesLike(t, "*.md", "docs/*.md", "adapters/*/README.md")
+	return filesLike(t, "*.md", "docs/*.md", "docs/*/*.md", "adapters/*/README.md")
 }
 
 func configsInTheManual(t *testing.T) map[string]string {
 	configs := map[string]string{}
 	for page, content := range manual(t) {
-		for i, block := range regexp.MustCompile("(?s)```ya?ml\n(.*?)```").FindAllStringSubmatch(content, -1) {
+		for i, block := range regexp.MustCompile("(?s)```ya?ml[^\n]*\n(.*?)```").FindAllStringSubmatch(content, -1) {
 			configs[fmt.Sprint(page, ", block ", i+1)] = block[1]
 		}
 	}

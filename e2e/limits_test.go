@@ -14,7 +14,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
-// limitConstants has the start of a row in docs/limits.md, and the file and the name of the row's constant.
+// limitConstants has the start of a row in docs/reference/limits.md, and the file and the name of the row's constant.
 var limitConstants = map[string]string{
 	"Content codings":            "internal/transport/coding/coding.go MaxLayers",
 	"A caller's key":             "dedupe/identity.go maxKeyLength",
@@ -78,7 +78,7 @@ var limitConstants = map[string]string{
 	"Effects that one page":      "internal/ops/admin/effects.go maxScanned",
 	"Console sessions":           "internal/ops/admin/auth.go maxCredentials",
 	"Effects that the gauge":     "internal/ledger/backlog.go MaxCounted",
-	"Effects in an [abort's":     "compensation/summary.go maxSummarized",
+	"Effects in a [run's":        "compensation/summary.go maxSummarized",
 	"Unguarded writes":           "internal/ledger/run_notes.go maxUnguarded",
 	"The earlier response":       "dedupe/duplicate.go maxShownResult",
 	"Bodies whose differences":   "internal/ops/journal/repeats.go maxComparedBody",
@@ -115,7 +115,7 @@ func TestTheTableOfLimitsHasTheFiguresOfTheCode(t *testing.T) {
 		file, name, _ := strings.Cut(place, " ")
 		want[row] = constantIn(t, file, name)
 	}
-	page := filesLike(t, "docs/limits.md")["../docs/limits.md"]
+	page := filesLike(t, "docs/reference/limits.md")["../docs/reference/limits.md"]
 	for row, value := range want {
 		m := regexp.MustCompile(`(?m)^\| ` + regexp.QuoteMeta(row) + `[^|]*\|[^|\d]*(\d[\d,]*)( KiB| MiB)?`).FindStringSubmatch(page)
 		if m == nil {

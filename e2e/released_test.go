@@ -52,11 +52,7 @@ func TestCommandsAndFlagsMatchTheGoldenFileAndEachHasAnExample(t *testing.T) {
 	t.Parallel()
 	s := testbed.New(t, "")
 	var has []string
-	var walk func(path []string)
-	walk = func(path []string) {
-		help, err := s.Command(slices.Concat(path, []string{"--help"})...)
-		startMust(t, err)
-		name := strings.Join(slices.Concat([]string{"sidecar"}, path), " ")
+	eachHelp(t, func(name, help string) {
 		_, usage, _ := strings.Cut(help, "Usage:")
 		if _, examples, _ := strings.Cut(usage, "Examples:\n"); !strings.Contains(strings.Split(examples, "\n\n")[0], name) {
 			t.Errorf("%s --help has no example of it", name)
@@ -67,13 +63,7 @@ func TestCommandsAndFlagsMatchTheGoldenFileAndEachHasAnExample(t *testing.T) {
 				has = append(has, strings.TrimSpace(name+" "+flag[2]+" "+flag[1]))
 			}
 		}
-		for _, command := range listedCommand.FindAllStringSubmatch(usage, -1) {
-			if command[1] != "help" {
-				walk(slices.Concat(path, command[1:]))
-			}
-		}
-	}
-	walk(nil)
+	})
 	matchesGolden(t, "commands.txt", has)
 	commandShows(t, s, []string{"__complete", "effects", "list", "--state", ""}, "unknown")
 }

@@ -128,7 +128,7 @@ func (r sdkRefusal) checkRaised(t *testing.T, job *sdkJob) {
 	t.Helper()
 	got, tries := job.endings[0], len(job.relay.Seen(""))
 	if protocol, isBoto3 := strings.CutPrefix(job.Client, "boto3 "); isBoto3 {
-		// These are the limits that docs/refusals.md names.
+		// These are the limits that docs/reference/codes.md names.
 		if r.status == http.StatusRequestHeaderFieldsTooLarge && !slices.Contains([]string{"json", "rest-json"}, protocol) {
 			if got.Succeeded || tries != 1 {
 				t.Errorf("431: %s ended with %+v after %d tries", job.Client, got, tries)

@@ -18,7 +18,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// The limits of a tape, which docs/limits.md states.
+// The limits of a tape, which docs/reference/limits.md states.
 const (
 	// MaxSize is the largest tape, in bytes, that is written or read.
 	MaxSize    = 256 << 20

@@ -1,6 +1,6 @@
 // Package likeness tells whether two unequal requests may be one call in other words. It is pure and deterministic.
 //
-// docs/likeness.md states the rules. They go by the shape of a value and the kind of its field's name.
+// docs/reference/likeness.md states the rules. They go by the shape of a value and the kind of its field's name.
 package likeness
 
 import (

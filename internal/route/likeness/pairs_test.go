@@ -60,7 +60,7 @@ func (p labelledPair) profile(body json.RawMessage, sentAt time.Time, random *ra
 
 type figures struct{ retries, retriesDifferent, newCalls, newReworded, newSameValues int }
 
-// The pairs are model-written and model-labelled. docs/likeness.md reports these figures, and says how each file was used.
+// The pairs are model-written and model-labelled. docs/reference/likeness.md reports these figures, and says how each file was used.
 func TestLabelledPairs(t *testing.T) {
 	for name, want := range map[string]figures{
 		"tuning":  {retries: 96, retriesDifferent: 0, newCalls: 112, newReworded: 1, newSameValues: 0},

@@ -25,7 +25,7 @@ var released = map[problem.Code]string{
 }
 
 func TestEachCodeKeepsItsNameStatusAndHintAndIsInTheManual(t *testing.T) {
-	manual, err := os.ReadFile("../../../docs/refusals.md")
+	manual, err := os.ReadFile("../../../docs/reference/codes.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -2,7 +2,7 @@ package openapi
 
 import "fmt"
 
-// The limits of a description, which docs/limits.md states. GitHub's has half a million values, and two million with
+// The limits of a description, which docs/reference/limits.md states. GitHub's has half a million values, and two million with
 // its references written out.
 const (
 	maxFileMiB        = 64
