@@ -20,8 +20,9 @@ import (
 
 // adminCommand makes cmd call the admin API, and print the result with format.
 func adminCommand[T any](cmd *cobra.Command, format func(T) string, call func(client.Client, []string) (T, error)) *cobra.Command {
+	cmd.Long += "\nThis command needs a running sidecar."
 	configFlags(cmd, "listen")
-	cmd.Flags().Bool("json", false, "print the API's answer as JSON")
+	cmd.Flags().Bool("json", false, "print the admin API's response as JSON")
 	return withOutput(cmd, func(args []string) (string, error) { return callAdmin(cmd, args, format, call) })
 }
 
@@ -59,7 +60,7 @@ func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 	}
 	c.Token, err = app.AdminToken(dir)
 	if err != nil {
-		return c, fmt.Errorf("the admin token is not at hand; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
+		return c, fmt.Errorf("the admin token cannot be read; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
 	}
 	return c, nil
 }
@@ -70,7 +71,7 @@ func dataDirWithoutConfig(cmd *cobra.Command) string {
 
 // listFlags adds the flags of a list command. query returns the filters that were set.
 func listFlags(cmd *cobra.Command, filters map[string]string) (limit *int, query func() url.Values) {
-	filters["cursor"] = "go on from an earlier list"
+	filters["cursor"] = "continue an earlier list, from the cursor that it printed"
 	for name, usage := range filters {
 		cmd.Flags().String(name, "", usage)
 	}
@@ -93,17 +94,18 @@ func userName() string {
 }
 
 func decisionFlags(cmd *cobra.Command, d *admin.Decision) {
-	cmd.Flags().StringVar(&d.By, "by", userName(), "who decides, for the record")
-	cmd.Flags().StringVar(&d.Reason, "reason", "", "why, for the record")
+	cmd.Flags().StringVar(&d.By, "by", userName(), "the name to record in the history")
+	cmd.Flags().StringVar(&d.Reason, "reason", "", "the reason to record in the history")
 }
 
 func consoleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "console", Short: "Print a link that signs in to the web console", Args: cobra.NoArgs,
-		Long:    "Print a link that signs in to the web console. It works once, within ten minutes, and does not hold the admin token.",
+		Long: "Print a link that signs in to the web console.\n" +
+			"The link works once, within ten minutes, and does not contain the admin token.",
 		Example: "  sidecar console",
 	}
-	by := cmd.Flags().String("by", userName(), "who decides, for the record")
+	by := cmd.Flags().String("by", userName(), "the name to record for decisions made in the console")
 	format := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
 	return adminCommand(cmd, format, func(c client.Client, _ []string) (client.ConsoleLink, error) {
 		return c.ConsoleLink(cmd.Context(), *by)

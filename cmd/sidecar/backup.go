@@ -29,8 +29,10 @@ func configuredLocation(cmd *cobra.Command) (app.StoreLocation, error) {
 
 func backupCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "backup FILE", Short: "Copy the ledger to a file, also while it is served", Args: cobra.ExactArgs(1),
-		Long:    "Copy the ledger as it is at one moment. A running sidecar is asked for it, and goes on serving.\nA restore needs the ledger's secret too. If that is a file, it is copied to FILE.secret.",
+		Use: "backup FILE", Short: "Copy the ledger to a file, even while a sidecar is running", Args: cobra.ExactArgs(1),
+		Long: "Copy the ledger, as it is at one moment, to a file.\n" +
+			"If a sidecar is running, it makes the copy and goes on serving. Otherwise the command reads the ledger itself.\n" +
+			"A restore also needs the ledger's secret, which is copied to FILE.secret if it is in the data directory.",
 		Example: "  sidecar backup ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
@@ -58,8 +60,9 @@ func backupCommand() *cobra.Command {
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "restore FILE", Short: "Fill an empty ledger from a backup", Args: cobra.ExactArgs(1),
-		Long: "Fill the config's ledger, which must be empty, from a backup. It needs the secret that the ledger was written with,\nand takes it from SIDECAR_SECRET, the data directory or FILE.secret.\n" +
-			"Runs that were unfinished are stuck afterwards, and what happened since the backup is not known.",
+		Long: "Fill the config's ledger, which must be empty, from a backup. Stop every sidecar of the old ledger first.\n" +
+			"The ledger's secret is taken from SIDECAR_SECRET, the data directory or FILE.secret.\n" +
+			"Calls made after the backup have no record, so each unfinished run is stuck until you check it and run `sidecar runs retry --force`.",
 		Example: "  sidecar restore ledger.backup",
 	}
 	return transferCommand(cmd, func(job transfer.Job, args []string) (string, error) {
@@ -74,8 +77,9 @@ func restoreCommand() *cobra.Command {
 func migrateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "migrate --to PLACE", Short: "Move the ledger between a data directory and PostgreSQL",
-		Long: "Move a ledger that no sidecar is using into an empty one. A place is a data directory or a postgres:// URL.\n" +
-			"The old ledger keeps its records, and can no longer be served. Give a password as PGPASSWORD.",
+		Long: "Move the ledger to an empty PLACE, which is a data directory or a postgres:// URL.\n" +
+			"Stop every sidecar first. Give a database password in PGPASSWORD.\n" +
+			"The old ledger keeps its records, but no sidecar will serve it again.",
 		Example: "  sidecar migrate --to postgres://sidecar@db/agents\n  sidecar migrate --from postgres://sidecar@db/agents --to new-data",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 { // Cobra's own error would print the argument, which can hold a password
@@ -84,7 +88,8 @@ func migrateCommand() *cobra.Command {
 			return nil
 		},
 	}
-	from, to := cmd.Flags().String("from", "", "where the ledger is (default: the config's)"), cmd.Flags().String("to", "", "where it goes")
+	from := cmd.Flags().String("from", "", "the data directory or URL to move from (default: the config's ledger)")
+	to := cmd.Flags().String("to", "", "the empty data directory or database URL to move to")
 	_ = cmd.MarkFlagRequired("to")
 	return transferCommand(cmd, func(job transfer.Job, _ []string) (_ string, err error) {
 		var source app.StoreLocation

@@ -24,27 +24,28 @@ func benchCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bench [SCENARIO...]",
 		Short: "Measure speed and correctness under load",
-		Long: "Load a real sidecar over loopback, against a built-in upstream that counts effects. A duplicate or lost\n" +
-			"effect fails it. Without a name the first four scenarios run, in about five minutes; `all` runs every one.\n\n" + bench.Scenarios(),
+		Long: "Start a sidecar and put it under load over loopback, against a built-in upstream that counts effects.\n" +
+			"The exit status is 1 if an effect is duplicated or lost.\n" +
+			"With no arguments, the first four scenarios run, in about five minutes. `all` runs every scenario.\n\n" + bench.Scenarios(),
 		Example: "  sidecar bench --html report.html\n  sidecar bench throughput --connections 1,64 --body 10KB --rate 2000\n" +
 			"  sidecar bench --print-config > bench.yaml    # for a sidecar that you start, and then:\n  sidecar bench --sidecar 127.0.0.1:8787",
 	}
 	flags := cmd.Flags()
 	flags.DurationVar(&o.Duration, "duration", 0, "the length of one measurement (default: the scenario's own)")
-	flags.IntVar(&o.Rounds, "rounds", 5, "how often to measure, after a warm-up")
-	flags.IntSliceVar(&o.Connections, "connections", []int{64}, "callers at once")
-	flags.StringSliceVar(&o.Bodies, "body", []string{"250B"}, "the size of each request and answer")
+	flags.IntVar(&o.Rounds, "rounds", 5, "the number of measurements, after a warm-up")
+	flags.IntSliceVar(&o.Connections, "connections", []int{64}, "the number of concurrent callers")
+	flags.StringSliceVar(&o.Bodies, "body", []string{"250B"}, "the size of each request and response")
 	flags.StringSliceVar(&o.Keys, "key", []string{"caller"}, "where keys come from: caller or derived")
 	flags.BoolVar(&o.InRun, "in-run", false, "make the calls in runs, on a route with an undo")
 	flags.BoolVar(&o.TLS, "tls", false, "use the sidecar as an HTTPS proxy")
-	flags.IntVar(&o.Rate, "rate", 0, "calls that fall due each second, with latency counted from then (default: as fast as they are answered)")
-	flags.IntVar(&o.Records, "records", 100_000, "crash and growth: the effects to fill a ledger with; outage: the aborts, up to 2000")
-	flags.DurationVar(&o.TTL, "ttl", 10*time.Second, "soak: how long an effect is kept")
-	flags.IntVar(&o.Megabytes, "megabytes", 1000, "download: its size; memory: the size of a body, up to 30")
-	flags.StringSliceVar(&o.Peers, "peers", nil, "nginx, fiber or none (default: those that are installed)")
-	flags.StringVar(&o.Sidecar, "sidecar", "", "the address of a running sidecar to drive (default: start one)")
+	flags.IntVar(&o.Rate, "rate", 0, "calls a second; latency counts from when each call was due (default: as fast as they are answered)")
+	flags.IntVar(&o.Records, "records", 100_000, "for crash and growth, the number of effects in the ledger; for outage, the number of aborts, up to 2000")
+	flags.DurationVar(&o.TTL, "ttl", 10*time.Second, "for soak, how long an effect is kept")
+	flags.IntVar(&o.Megabytes, "megabytes", 1000, "for download, the size of the download; for memory, the size of a body, up to 30")
+	flags.StringSliceVar(&o.Peers, "peers", nil, "the proxies to compare with: nginx, fiber or none (default: those that are installed)")
+	flags.StringVar(&o.Sidecar, "sidecar", "", "the address of a running sidecar to measure (default: start one)")
 	flags.StringVar(&o.Upstream, "upstream", "", "where the built-in upstream listens (default: a free port, or 127.0.0.1:8790 with --sidecar)")
-	flags.StringVar(&o.Binary, "binary", "", "the sidecar to start (default: this one)")
+	flags.StringVar(&o.Binary, "binary", "", "the sidecar binary to start (default: this one)")
 	flags.StringVar(&o.Dir, "dir", "", "where to keep ledgers and logs until the end; use a real disk (default: the temporary directory)")
 	flags.BoolVar(&printConfig, "print-config", false, "print the upstream and routes that --sidecar needs, and do nothing else")
 	flags.BoolVar(&asJSON, "json", false, "print JSON in place of the tables")

@@ -16,9 +16,9 @@ func caCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ca",
 		Short: "Print the local CA's certificate",
-		Long: "Print the certificate that a program must trust for its HTTPS calls to be guarded. `sidecar run` sees to that by itself.\n" +
-			"It is read from the data directory, and made if there is none yet; no sidecar need be up.\n" +
-			"With --listen, it is fetched from the sidecar at that address.",
+		Long: "Print the certificate that a program must trust for its HTTPS calls to be guarded. `sidecar run` sets up that trust for you.\n" +
+			"The certificate is read from the data directory, or created there, so no sidecar needs to be running.\n" +
+			"With --listen, the certificate is fetched from the sidecar at that address.",
 		Example: "  sidecar ca > sidecar-ca.pem",
 		Args:    cobra.NoArgs,
 	}

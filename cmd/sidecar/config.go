@@ -51,8 +51,10 @@ func loadSource(cmd *cobra.Command) (from autostart.Source, err error) {
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "check",
-		Short:   "Check a config, and list its routes",
+		Use:   "check",
+		Short: "Check a config, and list its routes",
+		Long: "Check the config, and list its routes. No sidecar needs to be running, and nothing is sent.\n" +
+			"Each mistake is reported with its line, and the exit status is then 1.",
 		Example: "  sidecar check --config sidecar.yaml",
 		Args:    cobra.NoArgs,
 	}
@@ -81,7 +83,7 @@ func schemaCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "schema",
 		Short: "Print the config's JSON Schema, for an editor",
-		Long: "Print the config's JSON Schema. Most editors complete and check sidecar.yaml by it if its first line is:\n" +
+		Long: "Print the config's JSON Schema. Most editors use it to complete and check sidecar.yaml, if that file begins with this line:\n" +
 			"  # yaml-language-server: $schema=sidecar.schema.json",
 		Example: "  sidecar schema > sidecar.schema.json",
 		Args:    cobra.NoArgs,

@@ -16,8 +16,9 @@ func demoCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch an agent work through four faults, without and with the sidecar",
-		Long: "Watch an agent book a trip and refund a guest through four faults, without and with the sidecar.\n" +
-			"The services are built in and count what reaches them. It needs no config, and leaves nothing behind.",
+		Long: "Watch an agent book a trip and refund a guest through four faults, first without the sidecar and then with it.\n" +
+			"The services are built in, and count the calls that reach them.\n" +
+			"The demo needs no config and no running sidecar, and it leaves nothing behind.",
 		Example: "  sidecar demo\n  sidecar demo --console",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -38,6 +39,6 @@ func demoCommand() *cobra.Command {
 			return demo.Console(ctx, cmd.OutOrStdout(), userName())
 		},
 	}
-	cmd.Flags().BoolVar(&console, "console", false, "then fill a sidecar with trips, and keep its web console open until Ctrl-C")
+	cmd.Flags().BoolVar(&console, "console", false, "after the demo, serve the web console with sample runs until Ctrl-C")
 	return cmd
 }

@@ -12,9 +12,10 @@ import (
 func drainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "drain PID",
-		Short: "Have a running sidecar stop after its --drain-delay",
-		Long: "Send SIGUSR1 to the sidecar with this process id, and return at once. It serves for its --drain-delay, and then stops as on SIGTERM.\n" +
-			"This is a preStop hook for Kubernetes, in an image that has no `kill`.",
+		Short: "Tell a running sidecar to stop after its --drain-delay",
+		Long: "Send SIGUSR1 to the sidecar with this process id, and return at once.\n" +
+			"The sidecar goes on serving for its --drain-delay, and then stops as it does on SIGTERM.\n" +
+			"Use this command as a Kubernetes preStop hook in an image that has no `kill`.",
 		Example: "  sidecar drain 1",
 		Args:    cobra.ExactArgs(1),
 	}

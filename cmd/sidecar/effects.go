@@ -17,17 +17,23 @@ import (
 )
 
 func effectsCommand() *cobra.Command {
-	return group("effects", "Look at effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(), effectsRepeat(),
-		effectsApproval("approve", "Let a held call through, or lift a denial"), effectsApproval("deny", "Refuse a held call"))
+	return group("effects", "Inspect effects, and decide those that need a person", effectsList(), effectsShow(), effectsResolve(), effectsRepeat(),
+		effectsApproval("approve", "Approve a held call, or lift a denial",
+			"Approve a call that is held for approval, or that was denied.\n"+
+				"This does not send the call: it lets the waiting call, or its next retry, through.\n"+
+				"The approval covers only the request that `sidecar effects show` prints."),
+		effectsApproval("deny", "Deny a held call",
+			"Deny a call that is held for approval. The call is not sent, and its retries get approval-denied.\n"+
+				"To lift the denial, use `sidecar effects approve`."))
 }
 
-func effectsApproval(verb, short string) *cobra.Command {
+func effectsApproval(verb, short, long string) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: verb + " EFFECT", Short: short, Args: cobra.ExactArgs(1),
+		Use: verb + " EFFECT", Short: short, Long: long, Args: cobra.ExactArgs(1),
 		Example: "  sidecar effects " + verb + ` 332vkq9e1pm41x0y8r7tgw5bnc --reason "checked with the customer"`,
 	}
 	var decision admin.EffectDecision
-	cmd.Flags().IntVar(&decision.Version, "version", 0, "refuse if the effect is no longer at this version")
+	cmd.Flags().IntVar(&decision.Version, "version", 0, "fail if the effect has changed since this version, which 'sidecar effects show' prints")
 	decisionFlags(cmd, &decision.Decision)
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		return client.Post[admin.EffectDetail](cmd.Context(), c, client.Path("effects", args[0], verb), decision)
@@ -36,14 +42,14 @@ func effectsApproval(verb, short string) *cobra.Command {
 
 func effectsRepeat() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "repeat EFFECT", Short: "Let one repeat of an effect through", Args: cobra.ExactArgs(1),
-		Long: "Let one repeat of an effect through, after a call that was meant got possible-duplicate.\n" +
-			"This sends nothing. The next call that would be taken for the effect's retry or its duplicate is sent as a second effect.\n" +
-			"Allowing the repeat again changes nothing. For a third effect, allow a repeat of the second.",
+		Use: "repeat EFFECT", Short: "Allow one repeat of an effect", Args: cobra.ExactArgs(1),
+		Long: "Allow one repeat of an effect. Use this if a call was refused as possible-duplicate but was meant.\n" +
+			"Nothing is sent now: the next call that looks like a retry or a duplicate of the effect is sent as a second effect.\n" +
+			"Each effect can be repeated once, so for a third effect, allow a repeat of the second.",
 		Example: `  sidecar effects repeat 332vkq9e1pm41x0y8r7tgw5bnc --reason "the customer was charged twice"`,
 	}
 	var decision admin.EffectDecision
-	cmd.Flags().IntVar(&decision.Version, "version", 0, "refuse if the effect is no longer at this version")
+	cmd.Flags().IntVar(&decision.Version, "version", 0, "fail if the effect has changed since this version, which 'sidecar effects show' prints")
 	decisionFlags(cmd, &decision.Decision)
 	return adminCommand(cmd, render.RepeatReport, func(c client.Client, args []string) (admin.RepeatReport, error) {
 		return client.Post[admin.RepeatReport](cmd.Context(), c, client.Path("effects", args[0], "repeat"), decision)
@@ -51,9 +57,15 @@ func effectsRepeat() *cobra.Command {
 }
 
 func effectsList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List effects, from the newest", Example: "  sidecar effects list --state unknown", Args: cobra.NoArgs}
+	cmd := &cobra.Command{
+		Use: "list", Short: "List effects, newest first",
+		Long:    "List effects, newest first. An effect is the record of a call that matched a route.",
+		Example: "  sidecar effects list --state unknown", Args: cobra.NoArgs,
+	}
 	limit, query := listFlags(cmd, map[string]string{
-		"state": "only those in this state, or those that are contradicted", "run": "only those of this run, in its order", "route": "only those of the route with this id",
+		"state": "list only effects that are held, sending, done, rejected, unknown, undoing, undone, stuck or contradicted",
+		"run":   "list only the effects of this run, in the run's order",
+		"route": "list only the effects of the route with this id",
 	})
 	completeFlag(cmd, "state", "held", "sending", "done", "rejected", "unknown", "undoing", "undone", "stuck", "contradicted")
 	return adminCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
@@ -63,7 +75,9 @@ func effectsList() *cobra.Command {
 
 func effectsShow() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "show EFFECT", Short: "Show an effect's history, request and answer", Args: cobra.ExactArgs(1),
+		Use: "show EFFECT", Short: "Show an effect's history, request and response", Args: cobra.ExactArgs(1),
+		Long: "Show an effect's history, request and response, with credentials hidden.\n" +
+			"If the effect needs a person, the output ends with the commands to choose from.",
 		Example: "  sidecar effects show 332vkq9e1pm41x0y8r7tgw5bnc",
 	}
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
@@ -73,19 +87,19 @@ func effectsShow() *cobra.Command {
 
 func effectsResolve() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resolve EFFECT --as done|rejected|undone|kept|checked", Short: "Say what became of an effect that the sidecar cannot settle", Args: cobra.ExactArgs(1),
-		Long: "Say what became of an unknown effect, a stuck send, or an undo that is stuck or unconfirmed.\n" +
-			"If you have reversed a done effect at the upstream, resolve it as undone. That sends nothing, and frees its key.\n" +
-			"If a late answer contradicts the record, make the upstream agree with the record, and resolve the effect as checked.",
+		Use: "resolve EFFECT --as done|rejected|undone|kept|checked", Short: "Record what happened to an unknown or stuck effect", Args: cobra.ExactArgs(1),
+		Long: "Record what you found at the upstream, for an effect that is unknown or stuck. Check the upstream first.\n" +
+			"Resolve an effect as done if it happened, or as rejected if it did not, which lets the next retry be sent.\n" +
+			"Resolve it as undone if it is gone from the upstream, or as kept if it is to stay there.",
 		Example: `  sidecar effects resolve 332vkq9e1pm41x0y8r7tgw5bnc --as done --status 201 --body '{"id":"bk_7"}' --reason "seen in the portal"`,
 	}
 	var r admin.Resolution
 	flags := cmd.Flags()
-	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck send; undone or kept for a stuck or unconfirmed undo; "+
-		"undone for a done effect; rejected for a deferred one; checked for a contradicted one")
-	flags.IntVar(&r.Status, "status", 0, "with done: the status that retries get (default 200)")
-	body := flags.String("body", "", "with done: the body that retries get and the undo is built from; @FILE reads it")
-	flags.IntVar(&r.Version, "version", 0, "refuse if the effect is no longer at this version")
+	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck deferred call; undone or kept for a stuck or unconfirmed undo; "+
+		"undone for a done effect that you have reversed; rejected to drop a deferred call; checked for a contradicted effect, once the upstream agrees with its state")
+	flags.IntVar(&r.Status, "status", 0, "with --as done, the status that retries get (default 200)")
+	body := flags.String("body", "", "with --as done, the body that retries get and the undo is built from; @FILE reads it from a file")
+	flags.IntVar(&r.Version, "version", 0, "fail if the effect has changed since this version, which 'sidecar effects show' prints")
 	_ = cmd.MarkFlagRequired("as")
 	completeFlag(cmd, "as", "done", "rejected", "undone", "kept", "checked")
 	decisionFlags(cmd, &r.Decision)

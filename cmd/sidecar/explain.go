@@ -21,15 +21,16 @@ func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "explain [METHOD] URL",
 		Short: "Show the route, key and decision for a request, without sending it",
-		Long: "Show the route, key and decision for a request, which is given as to curl. Nothing is sent upstream or written.\n" +
-			"If the config's sidecar is up, its ledger decides. Otherwise the request is taken for a first call.",
+		Long: "Show the route, key and decision for a request. Give the request with curl's flags.\n" +
+			"Nothing is sent to the upstream, and nothing is recorded.\n" +
+			"If the config's sidecar is running, the decision comes from its ledger; otherwise the request is treated as a first call.",
 		Example: "  sidecar explain POST https://api.example.com/orders -H 'Content-Type: application/json' -d '{\"order_id\":7}'\n" +
 			"  sidecar explain /stripe/v1/charges -u \"$STRIPE_KEY:\" -d amount=500 --run trip-42",
 		Args: cobra.RangeArgs(1, 3),
 	}
 	configFlags(cmd)
-	asJSON := cmd.Flags().Bool("json", false, "print the answer as JSON; followed by a body, it is curl's flag")
-	offline := cmd.Flags().Bool("offline", false, "use the config alone, even if a sidecar is up")
+	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON; if a body follows, use it as a JSON request body, as curl does")
+	offline := cmd.Flags().Bool("offline", false, "use the config alone, even if a sidecar is running")
 	curl := curlFlags(cmd)
 	return withOutput(cmd, func(args []string) (string, error) {
 		if i := slices.IndexFunc(args, func(arg string) bool { return strings.IndexAny(arg, "{[@") == 0 }); i >= 0 && *asJSON && len(args) > 1 {
@@ -61,7 +62,7 @@ func curlFlags(cmd *cobra.Command) *explain.Curl {
 	flags.StringArrayVarP(&curl.Headers, "header", "H", nil, "a header, as 'Name: value'; may be repeated")
 	flags.StringVarP(&curl.User, "user", "u", "", "USER:PASSWORD for basic authentication")
 	for _, f := range [][3]string{
-		{"data", "d", "a part of the `body`, or @FILE without its line breaks; a form, unless a header says otherwise"},
+		{"data", "d", "a part of the `body`, or @FILE without its line breaks; the body is a form unless you set Content-Type"},
 		{"data-binary", "", "a part of the `body`, or @FILE as it is"},
 		{"data-raw", "", "a part of the `body`, even if it begins with @"},
 		{"data-urlencode", "", "a form's `field`, as NAME=VALUE"},
@@ -104,7 +105,7 @@ func explainRequest(cmd *cobra.Command, request explain.Request, offline bool) (
 		case err == nil:
 			return report, nil
 		case cfgErr == nil && !errors.Is(err, fs.ErrNotExist) && !client.IsDialError(err):
-			return report, fmt.Errorf("the sidecar's ledger cannot be asked (--offline uses the config alone): %w", err)
+			return report, fmt.Errorf("the running sidecar cannot explain the request (add --offline to use the config alone): %w", err)
 		case cfgErr != nil && c.Token != "" && !isNetwork:
 			return report, err
 		}

@@ -11,14 +11,15 @@ import (
 func healthCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "health",
-		Short: "Succeed if a running sidecar is ready",
-		Long: "Succeed if the sidecar at --listen, SIDECAR_LISTEN or 127.0.0.1:8787 can write its ledger.\n" +
-			"It is a probe for a container, whose loopback nothing else can reach. It reads no config, so a bad edit cannot fail it.",
+		Short: "Check that a running sidecar is ready",
+		Long: "Check that the sidecar at --listen, SIDECAR_LISTEN or 127.0.0.1:8787 can write its ledger.\n" +
+			"The exit status is 0 if it can, and 1 if it cannot or does not answer.\n" +
+			"Use this command as a container's probe. It reads no config, so a mistake in the config cannot fail it.",
 		Example: "  sidecar health\n  sidecar health --live",
 		Args:    cobra.NoArgs,
 	}
 	listen := cmd.Flags().String("listen", defaultListen(), "the sidecar's address for agents")
-	live := cmd.Flags().Bool("live", false, "fail only if it does not answer, or needs a restart")
+	live := cmd.Flags().Bool("live", false, "fail only if the sidecar does not answer, or needs a restart")
 	return withOutput(cmd, func([]string) (string, error) {
 		c := client.Client{Address: client.DialAddress(*listen, "127.0.0.1")}
 		check, state := "readyz", "ready"

@@ -17,7 +17,9 @@ func initCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init [PROFILE...]",
 		Short: "Write a first config",
-		Long:  "Write a first config: an example, built-in profiles, or routes proposed from an OpenAPI description.\nIt never replaces a file.",
+		Long: "Write a first config. With no arguments, the config is an example for you to edit.\n" +
+			"Name built-in profiles to use their routes, or pass --openapi to have routes proposed from an OpenAPI description.\n" +
+			"An existing file is never replaced.",
 		Example: "  sidecar init\n  sidecar init stripe slack\n  sidecar init gitea --url https://git.example/api/v1\n" +
 			"  sidecar init --openapi openapi.yaml",
 	}
@@ -26,8 +28,8 @@ func initCommand() *cobra.Command {
 	var o initconfig.Options
 	flags.StringSliceVar(&o.Profiles, "profile", nil, "a built-in profile; may be repeated")
 	flags.StringVar(&o.OpenAPI, "openapi", "", "propose routes from this OpenAPI 3 or Swagger 2 file")
-	flags.StringArrayVar(&o.Only, "only", nil, "take only the description's paths that begin so; may be repeated")
-	flags.StringVar(&o.Name, "name", "", "the upstream's name, unless it is a profile (default api)")
+	flags.StringArrayVar(&o.Only, "only", nil, "with --openapi, use only the paths that begin with this prefix; may be repeated")
+	flags.StringVar(&o.Name, "name", "", "the name of the upstream that is not a profile (default api)")
 	flags.StringArrayVar(&o.URLs, "url", nil, "the upstream's URL; with several upstreams, NAME=URL")
 	stdout := flags.Bool("stdout", false, "print the config, and write no file")
 	completeFlag(cmd, "profile", config.Profiles()...)
@@ -48,8 +50,10 @@ func initCommand() *cobra.Command {
 
 func profilesCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:       "profiles [NAME]",
-		Short:     "List the built-in profiles, or print one",
+		Use:   "profiles [NAME]",
+		Short: "List the built-in profiles, or print one",
+		Long: "List the built-in profiles. A profile is a ready-made upstream with its routes, for a well-known API.\n" +
+			"Give a name to print that profile's YAML.",
 		Example:   "  sidecar profiles\n  sidecar profiles stripe",
 		Args:      cobra.MaximumNArgs(1),
 		ValidArgs: config.Profiles(),

@@ -32,8 +32,10 @@ func main() {
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "sidecar",
-		Short:         "Make an agent's retried calls happen once, and undo its aborted runs",
+		Use:   "sidecar",
+		Short: "Make an agent's retried calls happen once, and undo its aborted runs",
+		Long: "The sidecar is a proxy between an agent and the APIs that it calls.\n" +
+			"It makes the agent's retried calls happen once, and undoes its aborted runs.",
 		Example:       "  sidecar demo\n  sidecar init --profile stripe\n  sidecar run --undo-on-failure -- python agent.py",
 		SilenceUsage:  true,
 		SilenceErrors: true,

@@ -24,15 +24,16 @@ func mcpCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "mcp --upstream NAME [flags] -- SERVER [ARGUMENT...]",
 		Short: "Guard a stdio MCP server",
-		Long: "Run a stdio MCP server with its tool calls going through the sidecar. An MCP client starts this in the server's place.\n" +
-			"It uses the sidecar at SIDECAR_URL, or else the config's, which it starts if need be. Undos and lookups reach the server through it.",
+		Long: "Run a stdio MCP server, and send its tool calls through the sidecar. Have your MCP client start this command in place of the server.\n" +
+			"The command uses the sidecar at SIDECAR_URL, or else the config's sidecar, which it starts if necessary.\n" +
+			"Undos and lookups reach the server only while this command is running.",
 		Example: "  sidecar mcp --config /etc/sidecar.yaml --upstream shop -- python shop_server.py",
 	}
 	configFlags(cmd)
 	cmd.Flags().SetInterspersed(false) // the server's flags are its own
 	job := mcpbridge.Job{In: os.Stdin, Out: os.Stdout, Err: os.Stderr, Run: os.Getenv("SIDECAR_RUN")}
-	cmd.Flags().StringVar(&job.Upstream, "upstream", "", "the server's name in the config, where it has protocol: mcp and no url")
-	runID := cmd.Flags().String("run", "", "the run of calls that name none (default: SIDECAR_RUN)")
+	cmd.Flags().StringVar(&job.Upstream, "upstream", "", "the server's upstream in the config, which has protocol: mcp and no url")
+	runID := cmd.Flags().String("run", "", "the run for tool calls that do not name one (default: SIDECAR_RUN)")
 	_ = cmd.MarkFlagRequired("upstream")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if len(args) == 0 {

@@ -20,14 +20,18 @@ import (
 )
 
 func runsCommand() *cobra.Command {
-	cmd := group("runs", "Look at runs, and commit, abort, retry or restart them", runsList(), runsShow(), runsCommit(), runsAbort(), runsRetry(), runsRestart())
+	cmd := group("runs", "Inspect runs, and commit, abort, retry or restart them", runsList(), runsShow(), runsCommit(), runsAbort(), runsRetry(), runsRestart())
 	cmd.SuggestFor = []string{"abort", "commit", "restart", "retry", "undo"}
 	return cmd
 }
 
 func runsList() *cobra.Command {
-	cmd := &cobra.Command{Use: "list", Short: "List runs, from the newest", Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs}
-	limit, query := listFlags(cmd, map[string]string{"state": "only those in this state, or those that are idle with something to send or undo"})
+	cmd := &cobra.Command{
+		Use: "list", Short: "List runs, newest first",
+		Long:    "List runs, newest first. A run is a group of effects that are committed or undone together.",
+		Example: "  sidecar runs list --state stuck", Args: cobra.NoArgs,
+	}
+	limit, query := listFlags(cmd, map[string]string{"state": "list only runs that are open, committing, committed, undoing, undone, stuck, expired or idle"})
 	completeFlag(cmd, "state", "open", "committing", "committed", "undoing", "undone", "stuck", "expired", "idle")
 	return adminCommand(cmd, render.RunList, func(c client.Client, _ []string) (admin.RunPage, error) {
 		return c.Runs(cmd.Context(), query(), *limit)
@@ -35,24 +39,35 @@ func runsList() *cobra.Command {
 }
 
 func runsShow() *cobra.Command {
-	cmd := &cobra.Command{Use: "show RUN", Short: "Show a run as a timeline", Example: "  sidecar runs show trip-42", Args: cobra.ExactArgs(1)}
+	cmd := &cobra.Command{
+		Use: "show RUN", Short: "Show a run's effects and timeline",
+		Long: "Show a run's state, its effects and its timeline.\n" +
+			"The output also has what the run waits for, its failed calls, and anything that was not undone.",
+		Example: "  sidecar runs show trip-42", Args: cobra.ExactArgs(1),
+	}
 	return adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (admin.RunDetail, error) {
 		return client.Get[admin.RunDetail](cmd.Context(), c, client.Path("runs", args[0]))
 	})
 }
 
 func runsCommit() *cobra.Command {
-	cmd := &cobra.Command{Use: "commit RUN", Short: "Make a run final, and send what it deferred", Example: "  sidecar runs commit trip-42"}
+	cmd := &cobra.Command{
+		Use: "commit RUN", Short: "Make a run final, and send its deferred calls",
+		Long: "Make a run final, and send its deferred calls. After a commit, nothing in the run is undone.\n" +
+			"If the run is incomplete, the commit is refused and names the calls that are in the way.\n" +
+			"The exit status is 1 if the commit is refused or the run ends stuck, and 0 if the run is still committing after --wait.",
+		Example: "  sidecar runs commit trip-42",
+	}
 	var body admin.Decision
-	partial := cmd.Flags().Bool("partial", false, "commit even if a call is unknown, is approved and unsent, or has failed")
+	partial := cmd.Flags().Bool("partial", false, "commit even if a call has failed, is unknown, or was approved but not sent")
 	return runDecision(cmd, runAction{body: &body, who: &body, partial: partial, failsIfStuck: true})
 }
 
 func runsRestart() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "restart RUN", Short: "Open a run again that its agent aborted", Example: "  sidecar runs restart job-42",
-		Long: "Open a run again that its agent aborted and that is undone, so that the job can be tried again under its id.\n" +
-			"This sends nothing. When the calls come again, what was undone is sent anew, and what was left standing is replayed.\n" +
+		Use: "restart RUN", Short: "Reopen a run that its agent aborted", Example: "  sidecar runs restart job-42",
+		Long: "Reopen an undone run that its agent aborted, so that the job can be tried again under the same id.\n" +
+			"Nothing is sent now: when the agent repeats its calls, those that were undone are sent again, and the others are replayed.\n" +
 			"A run that an operator or a deadline aborted stays closed.",
 	}
 	var body admin.Decision
@@ -61,16 +76,25 @@ func runsRestart() *cobra.Command {
 
 func runsRetry() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "retry RUN", Short: "Go on with a run that is stuck or waits for an upstream, using the present config",
+		Use: "retry RUN", Short: "Retry a run that is stuck or waits for an upstream",
+		Long: "Try a run's undos or deferred calls again, with the current config.\n" +
+			"Use this after you have fixed what made the run stuck, or when an upstream that the run waits for is back.\n" +
+			"A request that may already have taken effect is sent again only with --force, so check the upstream first.",
 		Example: `  sidecar runs retry trip-42 --reason "the token is replaced"`,
 	}
 	var body admin.Retry
-	cmd.Flags().BoolVar(&body.Force, "force", false, "repeat an undo or a deferred send that may already have taken effect, or send one to a changed url")
+	cmd.Flags().BoolVar(&body.Force, "force", false, "send an undo or a deferred call even if it may already have taken effect, or the upstream's url has changed; also undo what a lookup found")
 	return runDecision(cmd, runAction{body: &body, who: &body.Decision})
 }
 
 func runsAbort() *cobra.Command {
-	cmd := &cobra.Command{Use: "abort RUN", Short: "Undo a run, from last to first", Example: "  sidecar runs abort trip-42 --dry-run"}
+	cmd := &cobra.Command{
+		Use: "abort RUN", Short: "Undo a run's effects, from last to first",
+		Long: "Undo a run's effects, from last to first, and drop its deferred calls.\n" +
+			"Effects that cannot be undone are listed under \"Not undone\". Use --dry-run to see the plan first.\n" +
+			"The exit status is 1 if the abort is refused or the run ends stuck, and 0 if the run is still undoing after --wait.",
+		Example: "  sidecar runs abort trip-42 --dry-run",
+	}
 	var body admin.Decision
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
 	abort := runDecision(cmd, runAction{body: &body, who: &body, failsIfStuck: true}).RunE
@@ -98,7 +122,7 @@ type runAction struct {
 func runDecision(cmd *cobra.Command, action runAction) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	decisionFlags(cmd, action.who)
-	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run to come to rest")
+	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run's undos or deferred calls to finish")
 	var run admin.RunDetail
 	decide := adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (_ admin.RunDetail, err error) {
 		query := url.Values{"wait": {wait.String()}}
@@ -124,6 +148,9 @@ func runDecision(cmd *cobra.Command, action runAction) *cobra.Command {
 func tapeCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "export RUN", Short: "Write a run as a HAR file, with no credentials", Args: cobra.ExactArgs(1),
+		Long: "Write a run's requests and responses as a HAR file, with credentials hidden.\n" +
+			"`sidecar serve --tape` can then answer the same calls from that file, without sending them.\n" +
+			"This command needs a running sidecar.",
 		Example: "  sidecar tape export trip-42 > trip.har\n  sidecar serve --tape trip.har",
 	}
 	cmd.Flags().Bool("json", true, "a tape is always JSON")
@@ -141,5 +168,5 @@ func tapeCommand() *cobra.Command {
 		}
 		return "", durable.WriteFile(*output, []byte(content))
 	})
-	return group("tape", "Turn a run into a file that `sidecar serve --tape` answers from", cmd)
+	return group("tape", "Export a run as a tape, which `sidecar serve --tape` plays back", cmd)
 }

@@ -21,15 +21,15 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the proxy",
-		Long: "Run the proxy. It logs one JSON line for each decision to standard error.\n" +
-			"It reloads the config when the file changes, and on SIGHUP; a bad file leaves the old one in force.\n" +
-			"SIGTERM or Ctrl-C lets the calls under way finish; a second one stops at once.",
+		Long: "Run the proxy, the admin API and the console. Each decision is logged to standard error as one JSON line.\n" +
+			"The config is reloaded when its file changes and on SIGHUP; if the new file has a mistake, the old config stays in use.\n" +
+			"On SIGTERM or Ctrl-C, the sidecar stops once the calls in progress have finished. A second signal stops it at once.",
 		Example: "  sidecar serve --config sidecar.yaml",
 		Args:    cobra.NoArgs,
 	}
 	configFlags(cmd)
 	tapeFile := cmd.Flags().String("tape", "", "answer every call from this HAR file, and send nothing")
-	drainDelay := cmd.Flags().Duration("drain-delay", 30*time.Second, "how long to go on serving after SIGUSR1, which 'sidecar drain' sends")
+	drainDelay := cmd.Flags().Duration("drain-delay", 30*time.Second, "how long to keep serving after SIGUSR1, which 'sidecar drain' sends")
 	onDemand := cmd.Flags().Bool(autostart.Flag, false, "stop when no `sidecar run` uses it")
 	_ = cmd.Flags().MarkHidden(autostart.Flag)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
