@@ -101,7 +101,7 @@ var upstreamName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 
 func (d *decoder) checkUpstream(name Text, u *Upstream) {
 	if !upstreamName.MatchString(name.Value) {
-		d.fail(name.Pos, "upstream %q: a name begins with a letter or digit, and has only those, dots, dashes and underscores", name.Value)
+		d.fail(name.Pos, "upstream %q: a name must begin with a letter or digit, and have only letters, digits, dots, dashes and underscores", name.Value)
 	}
 	if u == nil || u.URL.IsZero() && u.Protocol.IsZero() {
 		d.fail(name.Pos, "upstream %q needs a url", name.Value)
@@ -145,15 +145,15 @@ func (d *decoder) checkSettings(r *Route, n *Node) {
 		}
 	}
 	if s := r.SafeResend; s != nil && (s.When.IsZero() || s.TTL <= 0) {
-		d.fail(n.posOf("safe_resend"), "safe_resend needs when and ttl")
+		d.fail(n.posOf("safe_resend"), "safe_resend needs `when` and `ttl`")
 	}
 	if l := r.Lookup; l != nil {
 		if l.Line() == "" || l.Found.IsZero() {
-			d.fail(l.Pos, "lookup needs a request and found")
+			d.fail(l.Pos, "lookup needs `request` and `found`")
 		}
 		checkRange(d, n.posOf("lookup", "status"), "status", l.Status, 200, 399)
 		if next := l.NextPage; next != nil && (next.When.IsZero() || len(next.Query) == 0 || !l.Tool.IsZero()) {
-			d.fail(n.posOf("lookup", "next_page"), "lookup.next_page needs when and query, and cannot be used with a tool")
+			d.fail(n.posOf("lookup", "next_page"), "lookup.next_page needs `when` and `query`, and cannot be used with a tool")
 		}
 	}
 	if r.Undo != nil {
@@ -169,7 +169,7 @@ func (d *decoder) checkUndo(u *Undo, n *Node) {
 	case (own.Line() == "") == (len(u.Steps) == 0):
 		d.fail(u.Pos, "undo needs either a request or steps")
 	case len(u.Steps) > 0 && (own.Headers != nil || own.Body != nil || own.Form != nil || own.Arguments != nil || !u.When.IsZero()):
-		d.fail(u.Pos, "with steps, put headers, body, form and when in each step")
+		d.fail(u.Pos, "with steps, put `headers`, `body`, `form` and `when` in each step")
 	}
 	for i, step := range u.Steps {
 		if step.Line() == "" {
@@ -180,7 +180,7 @@ func (d *decoder) checkUndo(u *Undo, n *Node) {
 		d.fail(u.Require.Pos, "undo.require needs undo.read, which fetches `current`")
 	}
 	if check := u.NotFound; check != nil && (check.Read.Line.IsZero() || check.Gone.IsZero()) {
-		d.fail(n.posOf("not_found"), "undo.not_found needs read, which is an HTTP request's line, and gone")
+		d.fail(n.posOf("not_found"), "undo.not_found needs `gone`, and a `read` that is a method and a path, such as GET /orders/1")
 	}
 	d.oneOf("order", u.Order, "reverse", "any")
 	d.checkAttempts(n.posOf("attempts"), u.Attempts)

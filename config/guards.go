@@ -28,7 +28,7 @@ func (d *decoder) toggle(v reflect.Value, n *Node, name string) {
 	on := n.Kind == Map
 	switch {
 	case n.Kind == Null && n.Text == "": // a bare name was probably meant to turn the guard on
-		d.fail(n.Pos, "%s: the value is missing; write true, false or its settings", name)
+		d.fail(n.Pos, "%s: the value is missing; write true, false or a map of settings", name)
 	case n.Kind != Map && n.Kind != Null:
 		d.scalar(&on, n, name)
 	}

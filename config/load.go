@@ -18,7 +18,7 @@ import (
 func Load(file string, flags *pflag.FlagSet) (*Config, error) {
 	f, err := os.Open(file)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, fmt.Errorf("%s does not exist; write one, or name another with --config", file)
+		return nil, fmt.Errorf("%s does not exist; write one with `sidecar init`, or name another with --config", file)
 	} else if err != nil {
 		return nil, err
 	}

@@ -37,7 +37,7 @@ func (d *decoder) checkPlaceholders(r *Route) {
 	for _, request := range r.Requests() {
 		path, _, _ := strings.Cut(request.Request.Value, "?")
 		if m := bareParameter.FindStringSubmatch(path); m != nil && !bareValue.MatchString(path) {
-			d.fail(request.Request.Pos, "%s would be sent as it is written; write ${response.body.id} or the like, or ${request.params.id} for a part of the matched path", m[1])
+			d.fail(request.Request.Pos, "%s would be sent as it is written; write a template such as ${response.body.id}, or ${request.params.id} for a part of the matched path", m[1])
 		}
 		texts := append(request.Arguments.appendTexts(request.Body.appendTexts(nil)), request.Request)
 		for _, field := range slices.Concat(request.Form, request.Headers) {

@@ -87,7 +87,7 @@ func TestAMistakeElsewhereNamesItsLineAndCause(t *testing.T) {
 		failsAt(t, "upstreams:\n  api:\n    "+setting+"\n    url: x", 3, cause)
 	}
 	failsAt(t, "upstreams:\n  api:\n", 2, "needs a url")
-	failsAt(t, "upstreams:\n  _sidecar: {url: x}", 2, "begins with a letter")
+	failsAt(t, "upstreams:\n  _sidecar: {url: x}", 2, "must begin with a letter")
 	failsAt(t, "upstreams:\n  api: {url: x, tenant: request.headers.x}", 2, "${expression}")
 	failsAt(t, "# nothing yet\n", 1, "no settings")
 	failsAt(t, "- a list\n", 1, "must be a map")

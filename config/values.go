@@ -206,6 +206,6 @@ func (d *decoder) read(r *Read, n *Node, name string) {
 	}
 	d.settings(reflect.ValueOf(&r.Call).Elem(), n, name)
 	if r.Call.Tool.IsZero() {
-		d.fail(n.Pos, "%s is a request's line, such as GET /orders/1, or else a map with tool and arguments", name)
+		d.fail(n.Pos, "%s must be a method and a path, such as GET /orders/1, or a map with tool and arguments", name)
 	}
 }

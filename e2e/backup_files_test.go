@@ -43,7 +43,7 @@ func TestASecretFromTheVariableIsNotCopied(t *testing.T) {
 	backupCommand(t, s, false, "needs SIDECAR_SECRET too", "backup", filepath.Join(dir, "one"))
 	s.Serve()
 	s.Env = nil
-	backupCommand(t, s, false, "not at hand", "backup", filepath.Join(dir, "two"))
+	backupCommand(t, s, false, "could not be copied from here", "backup", filepath.Join(dir, "two"))
 	if files, err := os.ReadDir(dir); len(files) != 2 {
 		t.Errorf("the folder has %v (error: %v)", files, err)
 	}

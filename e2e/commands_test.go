@@ -201,7 +201,7 @@ func TestAnOperatorDecidesOnWhatALookupFound(t *testing.T) {
 			s := testbed.Start(t, api.Config(endingRoutes))
 			id := s.Call("POST", "/api/users", `{"name":"ada"}`, "Sidecar-Run", "r").Effect()
 			commandFails(t, s, []string{"runs", "abort", "r"}, `is stuck`, `may have existed before`)
-			commandShows(t, s, []string{"effects", "show", id}, `A lookup found it, and no undo was sent`)
+			commandShows(t, s, []string{"effects", "show", id}, `No undo was sent, because what the lookup found may have existed before the call`)
 			args, deletions := []string{"effects", "resolve", id, "--as", decision}, 0
 			if decision == "force" {
 				args, deletions = []string{"runs", "retry", "r", "--force"}, 1

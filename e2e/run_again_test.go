@@ -48,7 +48,7 @@ func TestALaunchAfterAFailureSendsOnlyWhatWasUndone(t *testing.T) {
 
 func TestALaunchAfterALostAnswerDoesNotPayAgain(t *testing.T) {
 	t.Parallel()
-	for step, want := range map[string]string{runMail: "This continues the run", runCharge: "it is stuck"} {
+	for step, want := range map[string]string{runMail: "This continues the run", runCharge: "that run is stuck"} {
 		api, s := runShop(t, sagaSays(http.StatusBadGateway, `{}`))
 		launchUndoing(t, s, "1", nil, step).ends("exit status 1").said("1 answered as unknown", "Not undone")
 		launchUndoing(t, s, "1", nil, step).ends("exit status 1").said(want).printed("^409")
@@ -96,7 +96,7 @@ func TestNewAndAnotherCommandBeginAnew(t *testing.T) {
 	launchUndoing(t, s, "0", nil, runMail, "env").ends(runSuccess).said("^sidecar: 1 sent")
 	launchUndoing(t, s, "1", []string{"--new"}, runMail).ends("exit status 1").said("^sidecar: 1 sent")
 	launchUndoing(t, s, "0", nil, runMail).ends(runSuccess).printed(`replayed\] {"id":3}`)
-	launchUndoing(t, s, "0", []string{"--new", "--run", "r"}, runMail).ends("exit status 125").said("cannot go with --run")
+	launchUndoing(t, s, "0", []string{"--new", "--run", "r"}, runMail).ends("exit status 125").said("cannot be used with --run")
 	api.Saw(t, "POST /mails", "POST /mails", "POST /mails")
 }
 

@@ -27,7 +27,7 @@ func TestTwoLaunchesInOneRunAreTwoAttempts(t *testing.T) {
 	first := s.Run("r").Effects[0].ID
 	runBegin(t, s, inRun, refundStep(stripeUUID(2), firstRefund)).ends(runSuccess).printed(`201 \[replayed\] {"id":1}`)
 	runBegin(t, s, inRun, refundStep(stripeUUID(3), rewordedRefund)).ends(runSuccess).printed(`409 \[refused\]`).
-		said(`1 refused \(possible-duplicate\)`, `1 call looked like what was already done`, "refund, like effect "+first, "sidecar effects repeat EFFECT")
+		said(`1 refused \(possible-duplicate\)`, `1 call looked like an earlier effect`, "refund, like effect "+first, "sidecar effects repeat EFFECT")
 	api.Saw(t, "POST /refunds")
 
 	commandShows(t, s, []string{"effects", "repeat", first}, "is allowed")

@@ -36,7 +36,7 @@ func TestInheritedProxyVariablesLetNoUpstreamSlipPast(t *testing.T) {
 		"NO_PROXY=wiki.test, .shop.test", "no_proxy=*", "No_Proxy=" + runHost, "npm_config_no_proxy=shop.test",
 		"https_proxy=" + proxy, "HTTPS_PROXY=" + proxy, "ALL_PROXY=" + proxy, "npm_config_https_proxy=" + proxy,
 	}
-	p := runBegin(t, s, runWith(), "env", runCharge, runCharge).ends(runSuccess).said(`\.shop\.test is left out of NO_PROXY`, "name it in the config as `proxy`", `1 sent, 1 replayed`)
+	p := runBegin(t, s, runWith(), "env", runCharge, runCharge).ends(runSuccess).said(`\.shop\.test is left out of NO_PROXY`, "set `proxy` to it in the config", `1 sent, 1 replayed`)
 	api.Saw(t, "POST /charges")
 	corporate.Saw(t)
 	for name, want := range map[string]string{"NO_PROXY": "wiki.test", "no_proxy": "wiki.test", "No_Proxy": "", "npm_config_no_proxy": ""} {

@@ -155,9 +155,9 @@ func TestSettingsForAnUpstreamsQuirksAreRefusedWhereTheyCannotWork(t *testing.T)
 	t.Parallel()
 	for setting, want := range map[string]string{
 		"upstream_key: {field: key, quoted: true}":                            "cannot be used with field",
-		"safe_resend: {when: 'true'}":                                         "safe_resend needs when and ttl",
-		"lookup: {request: GET /r, found: 'true', next_page: {when: 'true'}}": "next_page needs when and query",
-		"undo: {request: DELETE /r, not_found: {read: GET /r}}":               "not_found needs read",
+		"safe_resend: {when: 'true'}":                                         "safe_resend needs `when` and `ttl`",
+		"lookup: {request: GET /r, found: 'true', next_page: {when: 'true'}}": "next_page needs `when` and `query`",
+		"undo: {request: DELETE /r, not_found: {read: GET /r}}":               "not_found needs `gone`, and a `read`",
 		"undo: {request: DELETE /r, headers: {X-Reason: '${omit()}'}}":        "only in a mark",
 	} {
 		config := "upstreams: {api: {url: 'http://127.0.0.1:1'}}\nroutes: [{name: r, match: POST /r, " + setting + "}]"

@@ -28,7 +28,7 @@ func TestConsoleCommitsAnIdleIncompleteRunOnlyAsPartial(t *testing.T) {
 	check(t, err)
 
 	b := signedIn(t, s)
-	b.sees("main", "Left open", "What it deferred is not sent until it is committed")
+	b.sees("main", "Left open", "Its deferred calls are not sent until you commit it")
 	b.click(buttonOf("run left", "commit"))
 	b.click("dialog [type=submit]")
 	b.sees("dialog", "The run is incomplete", "refund: its approval was denied")
@@ -97,7 +97,7 @@ func TestConsoleShowsAContradictedEffectUntilItIsChecked(t *testing.T) {
 	first()
 
 	b := signedIn(t, s)
-	b.sees("main", "Contradicted by a late answer", "reported that it did not happen")
+	b.sees("main", "Contradicted by a late response", "reported that it did not happen")
 	counted := func(n string) bool {
 		metrics := testbed.Send(t.Context(), nil, "GET", "http://"+s.Admin+"/metrics", "").Body
 		return strings.Contains(metrics, `sidecar_effects{state="contradicted"} `+n+"\n")

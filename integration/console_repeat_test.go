@@ -56,7 +56,7 @@ func TestConsoleRecordsThatADoneEffectWasUndoneByHand(t *testing.T) {
 	b := signedIn(t, s)
 	b.open("http://" + s.Admin + "/#/effects/" + id)
 	b.click("[data-action=undone]")
-	b.sees("dialog", "Nothing is sent", "Its key is freed")
+	b.sees("dialog", "Nothing is sent", "If the same call comes again, it is sent as a new effect")
 	b.confirm("Resolved charge as undone")
 	b.sees("main", "night-shift said that it was undone by hand")
 	charge().Is(t, http.StatusCreated, "executed")

@@ -63,7 +63,7 @@ export function positionOf(frame: Frame, own: Position): Position {
   const step = join([...frame.position, ...frame.names]);
   const turn = frame.blocks.length === 0 && (own.run ?? run) === run ? frame.turn : undefined;
   if (turn && turn.label === undefined) {
-    throw findSidecar().down("has not said which turn this is");
+    throw findSidecar().down("has not given the number of the chat's current turn");
   }
   const hasScope = frame.invocation !== undefined && own.step === undefined;
   const scope = hasScope ? (join([turn && `turn ${turn.label}`, ...frame.scope]) ?? (step && "/")) : undefined;
@@ -103,7 +103,7 @@ export function givenRun(frame: Frame): string | undefined {
 
 export function step<T>(name: string, work: () => T): T {
   if (typeof name !== "string" || !name) {
-    throw new TypeError("A step's name must be a string that is not empty.");
+    throw new TypeError("A step's name must be a non-empty string.");
   }
   const frame = currentFrame();
   return enter(frame.named(name).with({ names: [...frame.names, name] }), work);

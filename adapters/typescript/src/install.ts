@@ -39,7 +39,7 @@ export function patch(preload: string | undefined): void {
 export function install(preload: string | undefined, { also = [], waitForSidecar, ...others }: InstallOptions = {}): void {
   const [unknown] = Object.keys(others);
   if (unknown) {
-    throw new TypeError(`install() has no option ${quoted(unknown)}. It has also and waitForSidecar.`);
+    throw new TypeError(`install() has no option ${quoted(unknown)}. The options are "also" and "waitForSidecar".`);
   }
   if (waitForSidecar !== undefined && !(Number.isFinite(waitForSidecar) && waitForSidecar >= 0)) {
     throw new TypeError("waitForSidecar must be a number of seconds, 0 or more.");
@@ -47,7 +47,7 @@ export function install(preload: string | undefined, { also = [], waitForSidecar
   const addresses = Array.from(also, (text) => {
     const url = parseUrl(text);
     if (url?.protocol !== "http:") {
-      throw new TypeError("also must be an array of URLs that begin with http://.");
+      throw new TypeError("The option also must be an array of URLs that begin with http://.");
     }
     return serverAt(addressOf(url));
   });

@@ -78,7 +78,7 @@ async function secure(socket: net.Socket, { host }: Address, ca: string): Promis
     secured.once("secureConnect", () => resolve(secured));
     secured.on("error", (error: Error) => {
       const distrusted = secured.authorizationError as unknown;
-      const message = `${host} did not show a certificate of the sidecar's. It may have left the config. Nothing was sent.`;
+      const message = `${host} did not present a certificate from the sidecar's CA. Nothing was sent. Check that it is still an upstream.`;
       reject(distrusted ? new SidecarError(message, { cause: error }) : error);
     });
   });

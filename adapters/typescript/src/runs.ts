@@ -254,7 +254,7 @@ export class RunHandle implements Run {
 function checkOptions({ wait = 0, partial = false, abortOn = [], restart = false, ...others }: RunOptions): void {
   const [unknown] = Object.keys(others);
   if (unknown) {
-    throw new TypeError(`run() has no option ${quoted(unknown)}. It has wait, partial, abortOn and restart.`);
+    throw new TypeError(`run() has no option ${quoted(unknown)}. The options are wait, partial, abortOn and restart.`);
   }
   if (!Number.isFinite(wait) || wait < 0) {
     throw new TypeError("wait must be a number of seconds, 0 or more.");

@@ -16,7 +16,7 @@ export function shared(): typeof own {
   }
   const first = Reflect.get(globalThis, KEY) as typeof own;
   if (first.contract !== own.contract) {
-    throw new SidecarError("Two versions of idempotency-sidecar are loaded that do not fit. Install the one that comes with this `sidecar`.");
+    throw new SidecarError("Two incompatible versions of idempotency-sidecar are loaded. Install the version that comes with your `sidecar` binary.");
   }
   return first;
 }

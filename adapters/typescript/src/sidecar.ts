@@ -66,7 +66,7 @@ export class Sidecar {
   async list(question: Question = {}): Promise<void> {
     const listed = field(await this.ask("GET", "upstreams", question), "upstreams");
     if (!Array.isArray(listed)) {
-      throw this.down("is some other server");
+      throw this.down("did not answer as a sidecar does");
     }
     this.#upstreams = new Set((listed as Address[]).map(serverAt));
     this.#listedAt = performance.now();
@@ -96,7 +96,7 @@ export class Sidecar {
   async ask<Answer extends object>(method: string, path: string, question: Question = {}): Promise<Answer> {
     const answer = parseJson(await this.fetch(method, path, question));
     if (!isObject(answer)) {
-      throw this.down("is some other server");
+      throw this.down("did not answer as a sidecar does");
     }
     return answer as Answer;
   }
@@ -140,7 +140,7 @@ export class Sidecar {
 
   down(how: string, cause?: unknown): SidecarDown {
     return new SidecarDown(
-      `The sidecar at ${authorityOf(this.address)} ${how}, and no call goes around it. ` +
+      `The sidecar at ${authorityOf(this.address)} ${how}. Calls are not sent without it. ` +
         "Start this program with `sidecar run`, or start `sidecar serve` and check SIDECAR_URL.",
       { cause },
     );

@@ -80,7 +80,7 @@ export class StoredTurn implements Turn {
     try {
       await this.#report();
     } catch (error) {
-      warn(`Run ${quoted(this.run)}: the end of a turn will be reported when the next one begins: ${String(error)}`);
+      warn(`Run ${quoted(this.run)}: could not end the turn, and will retry at the next turn: ${String(error)}`);
     }
   }
 

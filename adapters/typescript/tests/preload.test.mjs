@@ -44,7 +44,7 @@ describe("a preloaded program", { concurrency: 2 }, () => {
     const word = unique();
     const { status, stderr } = await launch([], bundle(program("graph.mjs"), "graph.cjs"), word);
     assert.deepEqual([status, stage.sent(word)], [1, 0]);
-    assert.match(stderr, /cannot see this graph of @langchain\/langgraph/);
+    assert.match(stderr, /cannot track this @langchain\/langgraph graph/);
   });
 
   test("fails before its first write if it names a framework's version that lacks the hooks", async () => {

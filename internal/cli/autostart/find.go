@@ -47,7 +47,7 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 	case err != nil:
 		return nil, err
 	case n != nil && !sameFile(n.Config, from.File):
-		return nil, fmt.Errorf("the data directory %s is in use by a sidecar for %s; wait for it, or give this config its own store.dir", cfg.Store.Dir, n.Config)
+		return nil, fmt.Errorf("the data directory %s is in use by a sidecar for %s; wait for it to stop, or give this config its own store.dir", cfg.Store.Dir, n.Config)
 	case n != nil:
 		s.Address, s.Admin, s.Log = n.Listen, n.Admin, filepath.Join(Dir(cfg), logFile)
 	case strings.HasSuffix(s.Address, ":0"):
@@ -64,14 +64,14 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 		return nil, fmt.Errorf("%s is taken; %s: %w", s.Address, useOtherPorts, err)
 	}
 	if own, _ := os.ReadFile(filepath.Join(string(cfg.Store.Dir), "ca.pem")); !sameCertificate(own, s.Certificate) {
-		return nil, fmt.Errorf("what answers at %s is not the sidecar of the data directory %s; %s", s.Address, cfg.Store.Dir, useOtherPorts)
+		return nil, fmt.Errorf("the server at %s is not the sidecar of the data directory %s; %s", s.Address, cfg.Store.Dir, useOtherPorts)
 	}
 	s.Setup, err = s.Client.Setup(ctx, app.Digest(from.File)) // the sidecar first finishes a pending reload
 	if err != nil {
 		return nil, err
 	}
 	if difference := s.differsFrom(cfg); difference != "" {
-		return nil, fmt.Errorf("the sidecar at %s is not serving %s as it is now: %s; see its log, or restart it", s.Address, from.File, difference)
+		return nil, fmt.Errorf("the sidecar at %s is not serving the current version of %s: %s; see its log, or restart it", s.Address, from.File, difference)
 	}
 	return s, nil
 }

@@ -67,7 +67,7 @@ func (l *Lease) Renew(ctx context.Context) error {
 
 func (l *Lease) start(ctx context.Context) (*Sidecar, error) {
 	if info, err := os.Stat(l.from.File); err == nil && !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("%s is not a plain file, so a sidecar cannot be started from it; save the config as one", l.from.File)
+		return nil, fmt.Errorf("%s is not a regular file, so a sidecar cannot be started from it; save the config to a file", l.from.File)
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -134,7 +134,7 @@ func startError(log string, exit error) error {
 	case cause == "":
 		return errors.Join(errors.New("the sidecar ended before it was ready"), exit)
 	case strings.Contains(cause, "in use by another sidecar"):
-		cause += "\nTo use that one, give its address with --listen."
+		cause += "\nTo use that sidecar, give its address with --listen."
 	}
 	return errors.New("the sidecar did not start: " + cause)
 }

@@ -69,7 +69,7 @@ func (c Client) call(ctx context.Context, method, target string, body []byte, re
 	case c.IsAdmin:
 		return fmt.Errorf("%s answered %d, and is not a sidecar's admin API", c.Address, resp.StatusCode)
 	}
-	return fmt.Errorf("what answers at %s, with %d, is not a sidecar", c.Address, resp.StatusCode)
+	return fmt.Errorf("the server at %s answered %d, and is not a sidecar", c.Address, resp.StatusCode)
 }
 
 // escapeSegment also escapes dots, so that an id such as ".." stays one path segment.

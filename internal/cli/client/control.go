@@ -69,7 +69,7 @@ func (c Client) CA(ctx context.Context) ([]byte, error) {
 	}
 	block, _ := pem.Decode(content)
 	if block == nil || block.Type != "CERTIFICATE" {
-		return nil, fmt.Errorf("what answers at %s is not a sidecar", c.Address)
+		return nil, fmt.Errorf("the server at %s is not a sidecar", c.Address)
 	}
 	return pem.EncodeToMemory(&pem.Block{Type: block.Type, Bytes: block.Bytes}), nil
 }
@@ -107,7 +107,7 @@ func (c Client) EndRun(ctx context.Context, id, verb string) (compensation.Repor
 func controlJSON[T any](ctx context.Context, c Client, method, path string) (value T, err error) {
 	content, err := c.control(ctx, method, path)
 	if err == nil && json.Unmarshal(content, &value) != nil {
-		err = fmt.Errorf("what answers at %s is not a sidecar", c.Address)
+		err = fmt.Errorf("the server at %s is not a sidecar", c.Address)
 	}
 	return value, err
 }

@@ -74,7 +74,7 @@ func (a *agent) call(ctx context.Context, method, path, body string, header ...s
 	}
 	_, err = io.Copy(io.Discard, resp.Body)
 	if a.loseResponse && path == "/mail/messages" {
-		a.loseResponse, err = false, errors.New("the answer was lost")
+		a.loseResponse, err = false, errors.New("the response was lost")
 	}
 	return resp.StatusCode, errors.Join(err, resp.Body.Close())
 }

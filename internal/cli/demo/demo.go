@@ -35,7 +35,7 @@ const (
 func scenarios() []scenario {
 	oneTrip := counts{frozen: budget, bookings: 1, mails: 1}
 	return []scenario{
-		{"The agent misses the last answer, and starts over.", responseLost, oneTrip},
+		{"The agent misses the last response, and starts over.", responseLost, oneTrip},
 		{"The hotel refuses the booking, and the agent aborts its run.", hotelRefuses, counts{}},
 		{"The hotel books the room but answers 502, and the agent starts over.", hotelBooksAndFails, oneTrip},
 		{

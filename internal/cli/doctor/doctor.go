@@ -71,7 +71,7 @@ func (r *report) checkAll(ctx context.Context, job run.Job) error {
 		return nil
 	}
 	if r.failures > 0 {
-		r.add(note, "The program was not run, since its calls might not have been guarded.")
+		r.add(note, "The program was not run, since its calls might not have been guarded. Fix the failed checks first.")
 		return nil
 	}
 	return r.checkProgram(ctx, job)

@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	proxyAdvice = "Go uses no proxy for a loopback address, nor in a Transport without Proxy. Python and Node need nothing, unless a script replaces\n" +
-		"PYTHONPATH or NODE_OPTIONS. Give any other client the proxy in $HTTPS_PROXY, or the base URL $SIDECAR_URL/<upstream>."
+	proxyAdvice = "Go uses no proxy for a loopback address, or in a Transport without Proxy.\n" +
+		"Python and Node need no setup, unless a script replaces PYTHONPATH or NODE_OPTIONS.\n" +
+		"Give any other client the proxy in $HTTPS_PROXY, or the base URL $SIDECAR_URL/<upstream>."
 	trustAdvice = "Give the client the file in $SSL_CERT_FILE as its CA bundle."
 )
 
@@ -42,16 +43,16 @@ func (r *report) checkCalls(a run.CallReport) {
 		r.add(passed, "Came through to the route %s: %s.", route, run.Summary(filterCounts(all, run.Guarded, route)))
 	}
 	if a.InFlight > 0 {
-		r.add(passed, "Came through, and still under way: %d.", a.InFlight)
+		r.add(passed, "Calls that came through and are still in progress: %d.", a.InFlight)
 	}
 	if len(a.Unnamed) > 0 {
-		r.add(note, "Calls by base URL do not name their program, so some of these may be another's.")
+		r.add(note, "Calls by base URL do not name their program, so some of these calls may be from another program.")
 	}
 	if hosts := a.Names(run.Passed); len(hosts) > 0 {
 		r.add(passed, "Reads came through, and passed, to %s.", run.JoinFirst(hosts))
 	}
 	if hosts := a.Names(run.Tunnelled); len(hosts) > 0 {
-		r.add(note, "Tunnelled unseen, as no upstream is there: %s.\nTo guard calls to one, add it under `upstreams`.", strings.Join(hosts, ", "))
+		r.add(note, "These hosts are not upstreams, so their calls were tunnelled and not guarded: %s.\nTo guard calls to a host, add it under `upstreams`.", strings.Join(hosts, ", "))
 	}
 	for _, host := range a.Names(run.Unguarded) {
 		r.add(warning, "Writes to %s matched no route, so a retry would repeat them.\nAdd a route for them, or set `unmatched: guard` on an upstream for that host.", host)
@@ -60,7 +61,7 @@ func (r *report) checkCalls(a run.CallReport) {
 		if c.Code == string(problem.NotSent) {
 			r.add(warning, "The sidecar could not reach the upstream of the route %s. Its log says why; check `url`, `tls` and `proxy`.", c.Name)
 		} else if c.Kind == run.Refused {
-			r.add(warning, "Refused with %s before any route: %d to %s.", c.Code, c.Count, cmp.Or(c.Name, "the sidecar"))
+			r.add(warning, "Calls refused with %s before a route was chosen: %d to %s.", c.Code, c.Count, cmp.Or(c.Name, "the sidecar"))
 		}
 	}
 	distrusted := a.Names(run.Distrusted)
@@ -72,7 +73,7 @@ func (r *report) checkCalls(a run.CallReport) {
 	case len(all) == 0:
 		r.add(failure, "No call came through the sidecar. If the program made some, its client ignores the proxy variables.\n%s", proxyAdvice)
 	default:
-		r.add(failure, "No call matched a route, so nothing was guarded. `sidecar explain` shows why a call does not.")
+		r.add(failure, "No call matched a route, so nothing was guarded. `sidecar explain` shows why a call does not match.")
 	}
 }
 

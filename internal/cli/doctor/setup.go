@@ -32,7 +32,7 @@ const (
 func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
 	cfg := from.Config
 	if _, err := app.Compile(cfg); err != nil {
-		r.add(failure, "%s is not valid with this shell's variables, so the sidecar may be serving an older one.\n%v", from.File, err)
+		r.add(failure, "%s is not valid with this shell's variables, so the sidecar may be serving an older config.\n%v", from.File, err)
 		return
 	}
 	r.add(passed, "%s is valid.", from.File)
@@ -71,15 +71,15 @@ func (r *report) checkInterception(ctx context.Context, s *autostart.Sidecar, bu
 			continue
 		}
 		if err := handshake(ctx, s.Client, u, authority); err != nil {
-			r.add(failure, "HTTPS to %s is not opened with the local CA: %v.", u.Address(), err)
+			r.add(failure, "HTTPS to %s is not intercepted with the local CA: %v.", u.Address(), err)
 		} else {
-			r.add(passed, "HTTPS to %s is opened with the local CA.", u.Address())
+			r.add(passed, "HTTPS to %s is intercepted with the local CA.", u.Address())
 		}
 	}
 	if trusts(bundle, s.Certificate) {
-		r.add(passed, "The bundle for programs has the CA: %s", bundle)
+		r.add(passed, "The certificate bundle for programs has the CA: %s", bundle)
 	} else {
-		r.add(failure, "The bundle for programs lacks the CA: %s", bundle)
+		r.add(failure, "The certificate bundle for programs lacks the CA: %s", bundle)
 	}
 }
 

@@ -32,13 +32,13 @@ func (r *report) checkShell(s *autostart.Sidecar, env *run.Environment) {
 	}
 	_, bypasses := run.SplitNoProxy(s.Upstreams)
 	for _, b := range bypasses {
-		r.add(failure, "%s in %s lets calls to the upstream %s go around the sidecar. Take it out.", b.Entry, b.Variable, b.Upstream)
+		r.add(failure, "%s in %s lets calls to the upstream %s go around the sidecar. Remove that entry.", b.Entry, b.Variable, b.Upstream)
 	}
 	if slices.ContainsFunc(s.Upstreams, func(u client.Upstream) bool { return u.Scheme == "https" }) {
 		r.checkTrustVariables(s.Certificate, env.Bundle)
 	}
 	if os.Getenv("NODE_USE_ENV_PROXY") != "1" {
-		r.add(warning, "NODE_USE_ENV_PROXY is not 1, so Node's calls go around the sidecar.")
+		r.add(warning, "NODE_USE_ENV_PROXY is not 1, so Node's calls go around the sidecar. Set it to 1.")
 	}
 	if r.failures == before {
 		r.add(passed, "This shell's variables point at the sidecar.")
@@ -71,7 +71,7 @@ func (r *report) checkTrustVariables(certificate []byte, bundle string) {
 	if len(lacking) == len(names) {
 		severity = failure
 	}
-	r.add(severity, "The local CA is not in %s, so the clients that go by that will refuse the sidecar.\nSet each to %s", strings.Join(lacking, ", "), bundle)
+	r.add(severity, "The local CA is not in %s, so clients that read those variables will not trust the sidecar.\nSet each to %s", strings.Join(lacking, ", "), bundle)
 }
 
 func pointsAt(proxy, address string) bool {

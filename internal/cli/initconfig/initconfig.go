@@ -64,9 +64,9 @@ func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft
 		d.Notes = api.notes()
 	case hasCustom:
 		p.example(o.name(), urls[o.name()])
-		d.Notes = "Put your API's URL and calls in place of the example's.\n"
+		d.Notes = "Replace the example's URL and route with those of your API.\n"
 	default:
-		p.line("\n# A route of your own, under `routes`, wins over a profile's.")
+		p.line("\n# Add your own routes under `routes`. They are matched before a profile's routes.")
 	}
 	d.YAML = p.String()
 	if len(d.YAML) > int(config.MaxFileSize) {
@@ -90,7 +90,7 @@ func (o Options) urls(hasCustom bool) (map[string]string, error) {
 	}
 	switch _, taken := urls[o.name()]; {
 	case o.Only != nil && o.OpenAPI == "":
-		return nil, errors.New("--only chooses paths of an --openapi description, and there is none")
+		return nil, errors.New("--only needs --openapi, because it chooses paths from an OpenAPI description")
 	case !hasCustom && o.Name != "":
 		return nil, errors.New("a profile's upstream has the profile's name; leave --name out")
 	case hasCustom && taken:
@@ -131,19 +131,19 @@ func (p *yamlWriter) profile(name, url string) error {
 func (p *yamlWriter) example(name, url string) {
 	p.line(`  %s:
     url: %s
-    # Writes that match no route are passed on. To deduplicate them all, or "deny" to refuse them:
+    # Writes that match no route are sent unguarded. Set "guard" to deduplicate them, or "deny" to refuse them.
     # unmatched: guard
 
 # A call that matches a route happens once, however often it is retried. The first match wins.
-# A route needs no key: an equal retry gets the first answer, and a reworded one is refused.
+# A route needs no key: an equal retry gets the first response, and a reworded one is refused.
 routes:
   - name: create-order
     match: POST /orders
 
-    # If the API deduplicates by a key, a call whose answer was lost can be sent again.
+    # If the API deduplicates by a key, a call whose response was lost can be sent again.
     # upstream_key: {header: Idempotency-Key, ttl: 24h}
 
-    # What to send when the call's run is aborted.
+    # The request that reverses the call when its run is aborted.
     # undo:
     #   request: DELETE /orders/${response.body.id}`, scalar(name), scalar(cmp.Or(url, "https://api.example.com")))
 }

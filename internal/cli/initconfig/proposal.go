@@ -67,7 +67,7 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	case len(d.routes) > 0:
 		return d, nil
 	case len(writes) > 0:
-		return nil, fmt.Errorf("no write in %s has a path that begins as --only says; its first is %s", o.OpenAPI, commentText(writes[0].Path))
+		return nil, fmt.Errorf("no write in %s has a path that begins with the prefix in --only; the first write's path is %s", o.OpenAPI, commentText(writes[0].Path))
 	default:
 		return nil, errors.New(strings.TrimSpace(o.OpenAPI + " describes no POST, PUT, PATCH or DELETE, so there is nothing to guard. " + d.unresolved()))
 	}
@@ -90,7 +90,7 @@ func chooseURL(server, given string) (string, error) {
 			return server, nil
 		}
 	}
-	return "", errors.New("the description gives no whole http or https URL for its server; add --url https://HOST")
+	return "", errors.New("the description gives no complete http or https URL for its server; add --url https://HOST")
 }
 
 func (d *apiProposal) writeUpstream(p *yamlWriter) {
@@ -117,7 +117,7 @@ func (d *apiProposal) writeUpstream(p *yamlWriter) {
 		p.line("      - %s", scalar(credential))
 	}
 	if rotates {
-		p.line("    # REVIEW: a retry with a refreshed token is refused. If all calls are one principal's, allow it:")
+		p.line("    # REVIEW: a retry with a refreshed token is refused. If all calls are for one account, allow the retry:")
 		p.line("    # tenant: single")
 	}
 }
@@ -127,9 +127,9 @@ func (d *apiProposal) writeRoutes(p *yamlWriter) {
 # These routes are proposals. Read each line marked REVIEW, and remove the "# " from what you accept.
 # No undo is switched on until you do.
 #
-# A route needs no key: an equal retry gets the first answer, and a reworded one is refused.`)
+# A route needs no key: an equal retry gets the first response, and a reworded one is refused.`)
 	if d.count(func(r *route) bool { return r.keyIn != "" }) > 0 {
-		p.line("# Set each upstream_key's ttl to how long the API keeps a key. It is short because that is not described.")
+		p.line("# Set each upstream_key's ttl to how long the API keeps a key. The ttl here is short, because the description does not say.")
 	}
 	p.line("routes:")
 	for _, r := range d.routes {
@@ -165,6 +165,6 @@ func (d *apiProposal) unresolved() string {
 	}
 	// A remote reference can have a credential in it.
 	first, _, _ := strings.Cut(slices.Min(slices.Collect(maps.Keys(d.Unresolved))), "?")
-	return fmt.Sprintf("References that lead out of the file or nowhere were not followed (%d, such as %s). "+
+	return fmt.Sprintf("References to other files or to missing parts were not followed (%d, such as %s). "+
 		"Writes behind them have no route; bundle the description into one file.\n", len(d.Unresolved), commentText(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
 }

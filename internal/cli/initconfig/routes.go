@@ -110,13 +110,13 @@ func (r *route) reasonNotToGuard() string {
 	allWords := slices.Concat(action, id, words(r.Summary))
 	switch {
 	case strings.HasSuffix(whole, "/graphql"):
-		return "queries and mutations share it; add a `when` that picks the mutations"
+		return "queries and mutations share this path; add a `when` that picks the mutations"
 	case strings.HasSuffix(whole, "/token") && strings.Contains(whole, "oauth"):
 		return "it issues a token, which a replay would hand out again"
 	case slices.ContainsFunc(allWords, func(w string) bool { return slices.Contains(writeVerbs, w) }):
 		return ""
 	case len(action) == 1 && action[0] != "list" && slices.Contains(readVerbs, action[0]), len(id) > 1 && slices.Contains(readVerbs, id[0]):
-		return "it looks like a read, and a replay would give an old answer"
+		return "it looks like a read, and a replay would give an old response"
 	default:
 		return ""
 	}

@@ -105,19 +105,19 @@ func (c undoCandidate) undo(r *route, isBelow bool) *undo {
 	u := &undo{}
 	switch {
 	case c.rank > 0:
-		u.warning = "only you can say whether this takes the call back, and what it costs"
+		u.warning = "check that this request reverses the call, and what it costs"
 	case !isBelow:
-		u.warning = "it is on another path, and may delete something else"
+		u.warning = "this undo is on another path, and may delete something else"
 	case !sure:
-		u.warning = "the path may want another value than " + id
+		u.warning = "the path may need a value other than " + id
 	case !slices.Equal(r.Successes, []string{"201"}):
-		u.warning = "the call may answer without 201, so the item may have been there before"
+		u.warning = "the call may succeed without a 201, so this undo may delete an item that existed before"
 	case c.namedByCaller(r, id) || mayExist.MatchString(strings.Join(words(r.ID), " ")+" "+r.Summary+" "+r.Description):
-		u.warning = "the call may give an item that was there before"
+		u.warning = "the call may return an item that existed before, which this undo would delete"
 	case c.NeedsBody || slices.ContainsFunc(c.Parameters, c.isMissing(r)):
-		u.warning = "it needs a body, a query or a header as well"
+		u.warning = "this undo needs a body, a query or a header as well"
 	default:
-		u.warning = "it deletes what the call made, with all that was added to that since"
+		u.warning = "this undo deletes the item that the call made, with everything added to it since"
 	}
 	u.request = c.Method + " " + c.path.fill(func(i int, s segment) string {
 		switch {

@@ -50,7 +50,7 @@ func (b *bridge) attach(ctx context.Context) (io.ReadWriteCloser, error) {
 	defer cancel()
 	resp, err := b.request(ctx, http.MethodGet, "/_sidecar/mcp/"+wire.Escape(b.Upstream), nil, "Connection", "Upgrade", "Upgrade", mcp.Protocol)
 	if err != nil {
-		return nil, fmt.Errorf("no sidecar answers at %s; start one with `sidecar serve`, or give its --config: %w", sidecar.Address, err)
+		return nil, fmt.Errorf("no sidecar answers at %s; start one with `sidecar serve`, or name its config with --config: %w", sidecar.Address, err)
 	}
 	conn, switched := resp.Body.(io.ReadWriteCloser)
 	if resp.StatusCode != http.StatusSwitchingProtocols || !switched {

@@ -37,7 +37,7 @@ func Explanation(r explain.Report) string {
 	}
 	text += terminal.Safe(r.Reason) + "\n"
 	if r.Observing && (r.Route != nil || r.Code == problem.NoRoute) {
-		text += "The mode is observe, so this is only reported, and the call is sent.\n"
+		text += "The mode is observe, so this decision is only reported, and the call is sent.\n"
 	}
 	if !r.Ledger && r.Key != nil {
 		text += "No ledger was read, so this is what a first call gets.\n"

@@ -21,7 +21,7 @@ func moreHint(next *string) string {
 	if next == nil {
 		return ""
 	}
-	return "There are more. Raise --limit, or go on with --cursor " + terminal.Safe(*next) + "\n"
+	return "There are more. Raise --limit, or continue with --cursor " + terminal.Safe(*next) + "\n"
 }
 
 // EffectList formats a page of effects as a table.
@@ -96,7 +96,7 @@ func Effect(e admin.EffectDetail) string {
 		limit = len(e.Request.Body)
 	}
 	out += messageText("Request", line, e.Request, limit) + messageText("Before", "", e.Before, maxBodyLength) +
-		messageText("Answer", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength)
+		messageText("Response", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength)
 	return out + lastDuplicateText(e) + contradictionSteps(e.Effect) + nextSteps(e.Effect)
 }
 
@@ -166,10 +166,10 @@ func messageText(title, line string, m *admin.Message, limit int) string {
 	case m.Body != "":
 		lines = append(append(lines, ""), strings.Split(strings.TrimSpace(terminal.Truncate(m.Body, limit)), "\n")...)
 		if m.Partial {
-			lines = append(lines, "(the body goes on, and the rest cannot be shown)")
+			lines = append(lines, "(the rest of the body cannot be shown)")
 		}
 	case m.Partial:
-		lines = append(lines, "", "(the body was not kept)")
+		lines = append(lines, "", "(the body was not stored)")
 	}
 	t := terminal.NewTable()
 	for _, l := range lines {

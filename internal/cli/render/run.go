@@ -51,11 +51,11 @@ func Timeline(run admin.RunDetail) string {
 func runNote(run admin.Run) string {
 	switch {
 	case run.Partial:
-		return "It was committed as partial, although it was incomplete.\n"
+		return "The run was incomplete, and was committed as partial.\n"
 	case run.IdleWith == ledger.SomethingToSend:
-		return "It is idle, and what it deferred is not sent until it is committed.\n"
+		return "The run is idle. Its deferred calls are not sent until you commit it.\n"
 	case run.IdleWith == ledger.SomethingToUndo:
-		return "It is idle, and its effects stand until it is aborted.\n"
+		return "The run is idle. Commit it to keep its effects, or abort it to undo them.\n"
 	}
 	return ""
 }
@@ -93,7 +93,7 @@ func callTable(calls []problem.Call) string {
 // Incomplete formats a commit's refusal with the calls that it names.
 func Incomplete(run string, p *problem.Problem) string {
 	return terminal.Safe(fmt.Sprintf("%s: Run %q was not committed, and is still open, because of these calls:", p.Code, run)) + "\n" + callTable(p.Calls) +
-		"Settle those calls and commit again, or abort the run. With --partial it is committed as it is, and what it deferred is sent."
+		"Retry or resolve those calls and commit again, or abort the run. To commit the run as it is and send its deferred calls, add --partial."
 }
 
 // Plan formats what an abort would do.

@@ -16,7 +16,7 @@ func contradictionSteps(e admin.Effect) string {
 	if e.Contradiction == "" {
 		return ""
 	}
-	return fmt.Sprintf("\nA late answer contradicts the record. Make the upstream agree with the state above, and then say so:\n"+
+	return fmt.Sprintf("\nA late response contradicts the record. Make the upstream agree with the state above, and then run:\n"+
 		"  sidecar effects resolve %s --as checked\n", terminal.Safe(e.ID))
 }
 
@@ -30,22 +30,24 @@ func nextSteps(e admin.Effect) string {
 		return fmt.Sprintf("\nNothing was sent. Decide on the request above:\n"+
 			"  sidecar effects approve %[1]s --reason '<why>'\n  sidecar effects deny %[1]s --reason '<why>'\n", terminal.Safe(e.ID))
 	case e.State == lifecycle.LabelStuck && e.Deferred:
-		return fmt.Sprintf("\nIt was not sent. Mend the cause and use `sidecar runs retry`. Or say that you did it by hand, or that it is to be left out:\n"+
+		return fmt.Sprintf("\nThe deferred call was not sent. Fix the cause, and run `sidecar runs retry RUN`.\n"+
+			"Or record that you made the call by hand (done), or drop it (rejected):\n"+
 			"  sidecar effects resolve %[1]s --as done\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
 	case e.State == lifecycle.LabelUnknown:
-		return fmt.Sprintf("\nCheck the upstream, and then say what you found:\n"+
-			"  sidecar effects resolve %[1]s --as done --body '<its answer>'\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
+		return fmt.Sprintf("\nCheck the upstream. Then record that the effect happened (done), or that it did not (rejected):\n"+
+			"  sidecar effects resolve %[1]s --as done --body '<its response>'\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
 	case e.Approval != nil && e.Approval.State == lifecycle.ApprovalDenied && time.Now().Before(e.Approval.Until):
 		return fmt.Sprintf("\nTo lift the denial, so that the call is sent when it comes again:\n  sidecar effects approve %s --reason '<why>'\n", terminal.Safe(e.ID))
 	case e.UndoUnconfirmed:
-		return fmt.Sprintf("\nIts undo may not have worked. Check the upstream, and then say that it is gone, or that it is to stand:\n"+
+		return fmt.Sprintf("\nThe undo may not have worked. Check the upstream. Then record that the effect is gone (undone), or that it stays (kept):\n"+
 			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
 	case e.State == lifecycle.LabelStuck && e.FoundBy == lifecycle.FoundByLookup && !wasUndoSent(e):
-		return fmt.Sprintf("\nA lookup found it, and no undo was sent. If the call made it, use `sidecar runs retry --force`.\n"+
-			"Or say that nothing of the call is left at the upstream, or that it is to stand:\n"+
+		return fmt.Sprintf("\nNo undo was sent, because what the lookup found may have existed before the call. If the call made it, run `sidecar runs retry RUN --force`.\n"+
+			"Or record that the call has left nothing at the upstream (undone), or that the effect stays (kept):\n"+
 			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
 	case e.State == lifecycle.LabelStuck:
-		return fmt.Sprintf("\nMend the cause and use `sidecar runs retry`. Or say that you undid it by hand, or that it is to stand:\n"+
+		return fmt.Sprintf("\nFix the cause, and run `sidecar runs retry RUN`.\n"+
+			"Or record that you undid the effect by hand (undone), or that it stays (kept):\n"+
 			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
 	default:
 		return ""

@@ -47,7 +47,7 @@ func writeBundle(dir string, ca []byte) (path string, notes []string, err error)
 		_ = b.addPath(path) // it is a search path, whose folders need not exist
 	}
 	if len(b.has) == 0 {
-		notes = append(notes, "This system has no root certificates, so the program will trust no host but the upstreams. Name a bundle in SSL_CERT_FILE.")
+		notes = append(notes, "This system has no root certificates, so the program will trust only the upstreams. Name a bundle in SSL_CERT_FILE.")
 	}
 	b.add(ca)
 	sum := sha256.Sum256(b.content.Bytes())

@@ -37,7 +37,7 @@ func (s *session) chooseRun(ctx context.Context) error {
 		return nil
 	}
 	if err := s.takeLaunchRecord(ctx); err != nil {
-		return fmt.Errorf("the program was not started, because its last launch cannot be checked or this one recorded: %w", err)
+		return fmt.Errorf("the program was not started, because the record of its launches cannot be read or written: %w", err)
 	}
 	s.Run = s.launch.run
 	s.launch.keepAlive()
@@ -65,20 +65,20 @@ func (s *session) takeLaunchRecord(ctx context.Context) error {
 
 	s.launch = last
 	if isCommitted(run) { // whoever started that launch saw it fail
-		s.printf("The last launch of this command was killed while it committed the run %s. This one is given that run's results. To begin anew, add --new.", last.run)
+		s.printf("The last launch of this command was killed while it committed the run %s. This launch gets that run's results, and makes no new effect. To start a new run, add --new.", last.run)
 		return nil
 	}
-	why := "it ended more than an hour ago"
+	why := "that launch ended more than an hour ago"
 	if time.Since(last.lastAlive) <= continueWithin || !leavesEffects(run) { // with nothing to replay, its age does not matter
 		_ = gate.Unlock() // a restart can wait for undos
 		err := s.restart(ctx, last.run)
 		if err == nil {
-			s.printf("This continues the run %s, which the last launch of this command did not finish. What stands is not sent again. To begin anew, add --new.", last.run)
+			s.printf("This continues the run %s, which the last launch of this command did not finish. Calls that were not undone are replayed. To start a new run, add --new.", last.run)
 		}
 		if !client.IsRefusal(err, problem.RunClosed) {
 			return err
 		}
-		why = "it is stuck or was closed for good"
+		why = "that run is stuck or cannot be reopened"
 		if err := gate.Lock(); err != nil {
 			return err
 		}
@@ -122,8 +122,8 @@ func (s *session) followLaunch(ctx context.Context, records launches, last *laun
 	}
 	s.launch = next
 	last.remove()
-	s.printf("The last launch of this command did not finish its run %s, and %s. This is a new run, which refuses a call that equals what that one left standing. "+
-		"To send such calls, add --new. With a sidecar up, `sidecar runs show %[1]s` lists them.", last.run, why)
+	s.printf("The last launch of this command did not finish its run %s, and %s. This is a new run, which refuses any call that the old run made and did not undo. "+
+		"To send such calls, add --new. With a sidecar running, `sidecar runs show %[1]s` lists them.", last.run, why)
 	return nil
 }
 
@@ -169,6 +169,6 @@ func (s *session) readEarlier(ctx context.Context) {
 	}
 	s.earlier = run
 	if run.State != lifecycle.LabelOpen && s.launch == nil {
-		s.printf("The run %s is already %s, so new effects in it will be refused. To start afresh, give another --run.", s.quotedRun(), run.State)
+		s.printf("The run %s is already %s, so new effects in it will be refused. To start a new run, give another id to --run.", s.quotedRun(), run.State)
 	}
 }

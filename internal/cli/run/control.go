@@ -42,7 +42,7 @@ func (s *session) ask(ctx context.Context, method, path string, body []byte, ans
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		var refusal problem.Problem
 		if json.NewDecoder(resp.Body).Decode(&refusal) != nil || refusal.Code == "" {
-			return fmt.Errorf("what answers at %s, with %d, is not a sidecar", s.sidecar.Address, resp.StatusCode)
+			return fmt.Errorf("the server at %s answered %d, and is not a sidecar", s.sidecar.Address, resp.StatusCode)
 		}
 		return &refusal
 	}

@@ -24,13 +24,13 @@ func (a CallReport) possibleDuplicates() (lines []string) {
 	if total == 0 {
 		return nil
 	}
-	lines = append(lines, plural(total, "call")+" looked like what was already done, and did not go out.")
+	lines = append(lines, plural(total, "call")+" looked like an earlier effect, and did not reach the upstream.")
 	lines = append(lines, earlier[:min(len(earlier), maxListed)]...)
 	if len(earlier) == 0 || len(earlier) > maxListed {
 		lines = append(lines, "  The sidecar's log names the earlier effect of each call.")
 	}
-	return append(lines, "If that effect stands, this is right for a retry. With `sidecar serve` up, `sidecar effects show EFFECT` compares the calls. "+
-		"If a second effect is meant, run `sidecar effects repeat EFFECT`, and make the call again. If the first was undone, run `sidecar effects resolve EFFECT --as undone`.")
+	return append(lines, "If the call was a retry and the earlier effect stands, you need do nothing. With `sidecar serve` running, `sidecar effects show EFFECT` compares the calls. "+
+		"If a second effect is meant, run `sidecar effects repeat EFFECT`, and make the call again. If you have undone the earlier effect, run `sidecar effects resolve EFFECT --as undone`.")
 }
 
 // repeatAdvice names the settings for calls that are meant to repeat, if some of the program's calls look like such.
@@ -60,5 +60,5 @@ func (a CallReport) repeatAdvice() []string {
 		return nil
 	}
 	return []string{fmt.Sprintf("If the calls on %s are meant to repeat, set `key: none` on the route for heartbeats or polling, "+
-		"`key: derived` for metrics, or `read: true` for a read by POST. See docs/run.md.", JoinFirst(slices.Sorted(maps.Keys(routes))))}
+		"`key: derived` for metrics, or `read: true` for a read by POST. See docs/guides/repeat.md.", JoinFirst(slices.Sorted(maps.Keys(routes))))}
 }

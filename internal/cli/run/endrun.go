@@ -38,7 +38,7 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	}
 	if pause := s.takePause(); pause != "" && status == 0 {
 		s.awaitAndReport(ctx, waitCtx, s.Run)
-		s.printf("The run was not committed, because %s. To go on in it, launch the program again with --run %s --undo-on-failure.", pause, s.quotedRun())
+		s.printf("The run was not committed, because %s. To continue it, launch the program again with --run %s --undo-on-failure.", pause, s.quotedRun())
 		return nil
 	}
 	var err error
@@ -54,7 +54,7 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	}
 	incomplete, closed := client.IsRefusal(err, problem.RunIncomplete), client.IsRefusal(err, problem.RunClosed)
 	if err != nil && !incomplete && !closed {
-		return failed("the run is still open: %v. With a sidecar up, run: sidecar runs %s %s", err, verb, s.quotedRun())
+		return failed("the run is still open: %v. With a sidecar running, run: sidecar runs %s %s", err, verb, s.quotedRun())
 	}
 	run := s.awaitAndReport(ctx, waitCtx, s.Run)
 	if isCommitted(run) || run.State == lifecycle.LabelUndone && !leavesEffects(run) && s.launch != nil && s.launch.follows == "" {
@@ -66,9 +66,9 @@ func (s *session) endRun(ctx, waitCtx context.Context, status int) error {
 	case incomplete:
 		s.printEffects("Incomplete", linesOf(problem.From(err).Calls))
 		return failed("the run was not committed, because it is incomplete. To finish it, run the program again with --run %[1]s. "+
-			"Or, with a sidecar up, run `sidecar runs abort %[1]s`, or `sidecar runs commit %[1]s --partial` to take it as it is", s.quotedRun())
+			"Or, with a sidecar running, undo it with `sidecar runs abort %[1]s`, or commit it as it is with `sidecar runs commit %[1]s --partial`", s.quotedRun())
 	case closed:
-		return failed("the run %s was closed before, and it is too late to %s it", s.quotedRun(), verb)
+		return failed("the run %s was already closed, so it is too late to %s it", s.quotedRun(), verb)
 	}
 	return nil
 }
@@ -86,7 +86,7 @@ func (s *session) awaitAndReport(ctx, waitCtx context.Context, id string) compen
 	switch {
 	case client.IsRefusal(err, problem.NotFound): // the run has no effect yet
 	case err != nil:
-		s.printf("How the run ended is not known: %v. With a sidecar up, run: sidecar runs show %s", err, shellQuote(id))
+		s.printf("How the run ended is not known: %v. With a sidecar running, run: sidecar runs show %s", err, shellQuote(id))
 	default:
 		s.reportRun(run)
 	}
@@ -127,7 +127,7 @@ func unfinished(run compensation.Report) (n int) {
 // abortOwnRuns aborts the runs that a failed program had named itself, and was still working in.
 func (s *session) abortOwnRuns(ctx, waitCtx context.Context, tally launchTally, sidecarLost bool) {
 	if sidecarLost || tally.TooManyRuns {
-		s.printf("A run that the program named itself may still be open. With a sidecar up, `sidecar runs list --state open` shows it.")
+		s.printf("A run that the program named itself may still be open. With a sidecar running, `sidecar runs list --state open` shows it.")
 	}
 	var aborted []string
 	for _, id := range tally.OwnRuns {
@@ -136,7 +136,7 @@ func (s *session) abortOwnRuns(ctx, waitCtx context.Context, tally launchTally, 
 			continue
 		}
 		if _, err := s.sidecar.EndRun(ctx, id, "abort"); err != nil {
-			s.printf("The program's run %s was not aborted: %v. With a sidecar up, run: sidecar runs abort %[1]s", shellQuote(id), err)
+			s.printf("The program's run %s was not aborted: %v. With a sidecar running, run: sidecar runs abort %[1]s", shellQuote(id), err)
 			continue
 		}
 		aborted = append(aborted, id)
@@ -247,5 +247,5 @@ func (s *session) reportApprovals(ctx context.Context) {
 	for _, e := range waiting[:min(len(waiting), maxListed)] {
 		s.printf("  Held: %s. See `sidecar effects show %s`.", e.Route, e.ID)
 	}
-	s.printf("Only its own call can use an approval. To have it sent, approve it, and run the program again with --run %s.", s.quotedRun())
+	s.printf("An approval does not send the call. To have the call sent, approve it, and run the program again with --run %s.", s.quotedRun())
 }

@@ -54,7 +54,7 @@ func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Env
 		e.notef("%s is left out of %s, since it would let calls to the upstream %s go around the sidecar.", d.Entry, d.Variable, d.Upstream)
 	}
 	if name := corporateProxy(); name != "" && cfg.Proxy.IsZero() {
-		e.notef("%s is replaced, and the sidecar connects directly. If this network needs that proxy, name it in the config as `proxy`.", name)
+		e.notef("%s is replaced, and the sidecar connects directly. If this network needs that proxy, set `proxy` to it in the config.", name)
 	}
 	return e, nil
 }

@@ -86,18 +86,18 @@ func (a CallReport) Lines() (lines []string) {
 	}
 	lines = slices.Concat(lines, a.unmatchedWrites(), a.possibleDuplicates(), a.repeatAdvice())
 	if a.InFlight > 0 {
-		lines = append(lines, plural(a.InFlight, "call")+" still under way, which may take effect. The sidecar records the answer for a retry.")
+		lines = append(lines, plural(a.InFlight, "call")+" still under way, which may take effect. The sidecar records the response for a retry.")
 	}
 	if would := observeSummary(slices.Concat(a.Calls, a.Unnamed)); would != "" {
 		lines = append(lines, "This is observe mode. Enforce mode would have had: "+would+".")
 	}
 	if slices.ContainsFunc(slices.Concat(a.Calls, a.Unnamed), isUnknown) {
 		lines = append(lines, "These numbers count calls, so each retry of one unknown effect counts again. Such an effect may have happened, unless it has been settled since. "+
-			"With a sidecar up, `sidecar effects list --state unknown` lists those still open.")
+			"With a sidecar running, `sidecar effects list --state unknown` lists the effects that are still unknown.")
 	}
 	if hosts := a.Names(Distrusted); len(hosts) > 0 {
 		lines = append(lines, fmt.Sprintf("A client broke off TLS with %s, most likely because it does not trust the sidecar's CA. "+
-			"Have it trust the file in SSL_CERT_FILE (REQUESTS_CA_BUNDLE and NODE_EXTRA_CA_CERTS name the same): %s", JoinFirst(hosts), a.Bundle))
+			"Have it trust the file in SSL_CERT_FILE (REQUESTS_CA_BUNDLE and NODE_EXTRA_CA_CERTS name the same file): %s", JoinFirst(hosts), a.Bundle))
 	}
 	return lines
 }
@@ -111,7 +111,7 @@ func (a CallReport) unmatchedWrites() (lines []string) {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
-		lines = append(lines, fmt.Sprintf("%s to upstream %q matched no route of its profile. Such a call is not deduplicated or undone; add a route if it must be.",
+		lines = append(lines, fmt.Sprintf("%s to upstream %q matched no route of its profile. Such a call is not deduplicated or undone. To guard it, add a route.",
 			plural(counts[name], "write"), name))
 	}
 	return lines

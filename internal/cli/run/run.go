@@ -139,7 +139,7 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 func (s *session) finish(ctx, waitCtx context.Context, before tallies, result *Result) error {
 	after, err := s.tallies(ctx)
 	if err != nil {
-		s.printf("The sidecar no longer answers, so there is no account of the calls: %v.", err)
+		s.printf("The sidecar no longer answers, so there is no report of the calls: %v.", err)
 		result.Report.SidecarLost = true
 		if s.UndoOnFailure {
 			_ = s.sidecar.Renew(ctx) // if this fails, the next call fails too, and tells the user what to do

@@ -42,7 +42,7 @@ func (s *session) reportRun(run compensation.Report) {
 		s.printf("  Pending: %s.", run.Waiting)
 	}
 	if run.Pending() {
-		s.printf("That goes on whenever a sidecar is up. To finish it, keep `sidecar serve` running, and follow it with `sidecar runs show %s`.", id)
+		s.printf("The work continues whenever a sidecar is running. To finish it, keep `sidecar serve` running, and check on it with `sidecar runs show %s`.", id)
 	}
 	s.reportUnsent(run)
 	var notUndone []compensation.EffectLine
@@ -63,7 +63,7 @@ func (s *session) reportRun(run compensation.Report) {
 	s.printEffects("Failed", linesOf(run.Failed))
 	s.printEffects("Unguarded", unguarded)
 	if run.State == lifecycle.LabelStuck {
-		s.printf("With `sidecar serve` up, see `sidecar runs show %s`, mend the cause, and run `sidecar runs retry %[1]s`. "+
+		s.printf("With `sidecar serve` running, see `sidecar runs show %s`, fix the cause, and run `sidecar runs retry %[1]s`. "+
 			"If an effect's outcome is unknown, check the upstream and run `sidecar effects resolve EFFECT` instead.", id)
 	}
 }
@@ -122,6 +122,6 @@ func (s *session) reportUnsent(run compensation.Report) {
 	s.printEffects("Not sent", unsent)
 	s.printEffects("Waiting", waiting)
 	if len(waiting) > 0 && !s.UndoOnFailure {
-		s.printf("What waits is kept until the run ends. To send it, with a sidecar up, run: sidecar runs commit %s", shellQuote(run.ID))
+		s.printf("Deferred calls wait until the run is committed. To send them, start `sidecar serve` and run: sidecar runs commit %s", shellQuote(run.ID))
 	}
 }

@@ -32,19 +32,19 @@ func saveSecret(backup string, location app.StoreLocation, check ledger.SecretCh
 	case err == nil && fits(earlier, check):
 		return copied, nil
 	case err == nil:
-		return "", fmt.Errorf("%s is not this ledger's secret, so it and its backup are left alone; name another file", path)
+		return "", fmt.Errorf("%s is not this ledger's secret, so it and its backup were not replaced; name another file", path)
 	case !errors.Is(err, fs.ErrNotExist):
 		return "", err
 	}
 	file := location.SecretFile()
 	if file == "" && location.CheckSecret(check) == nil {
-		return "A restore needs SIDECAR_SECRET too, so keep that, somewhere else.", nil
+		return "A restore needs SIDECAR_SECRET too. Keep it apart from the backup.", nil
 	}
 	value, err := secret.ReadFile(file)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", fmt.Errorf("the ledger's secret cannot be copied: %w", err)
 	} else if !fits(value, check) {
-		return "The ledger's secret is not at hand here, and a restore needs it. Keep that sidecar's SIDECAR_SECRET, or else the file `secret` of its data directory.", nil
+		return "A restore needs the ledger's secret, which could not be copied from here. Keep that sidecar's SIDECAR_SECRET, or else the file `secret` in its data directory.", nil
 	}
 	if err := datadir.ExcludeSecret(path); err != nil {
 		return "", fmt.Errorf("%s cannot be kept out of git: %w", path, err)
@@ -67,7 +67,7 @@ func findSecret(backup string, location app.StoreLocation, check ledger.SecretCh
 	case err != nil:
 		return "", errors.Join(problem, err)
 	case !fits(value, check):
-		return "", fmt.Errorf("%w; the one in %s does not fit this backup", problem, path)
+		return "", fmt.Errorf("%w; the secret in %s does not fit this backup", problem, path)
 	case file == "":
 		return "", fmt.Errorf("%w; set SIDECAR_SECRET to the content of %s", problem, path)
 	}

@@ -76,7 +76,7 @@ func mayReplace(path string) error {
 		_ = f.Close()
 	}
 	if string(start) != backup.Magic {
-		return fmt.Errorf("%s exists and is not a backup, so it is left alone; name another file", path)
+		return fmt.Errorf("%s exists and is not a backup, so it was not replaced; name another file", path)
 	}
 	return nil
 }
@@ -130,12 +130,12 @@ func (j Job) Restore(path string, location app.StoreLocation) (message string, e
 	if err == nil {
 		err = location.AcceptCopy()
 	}
-	message = fmt.Sprintf("Restored and checked %s in %s.\nWhat happened since the backup is not known: a retry of a later call will be sent again.", describe(file.Sum), location)
+	message = fmt.Sprintf("Restored and checked %s in %s.\nCalls made after the backup have no record, so their retries will be sent again.", describe(file.Sum), location)
 	if copiedSecret != "" {
 		message += fmt.Sprintf("\nThe secret was taken from %s.", secretBeside(path))
 	}
 	if halted > 0 {
-		message += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then: sidecar runs retry --force RUN", halted)
+		message += fmt.Sprintf("\n%d unfinished run(s) are stuck. Check each against its upstreams, and then run: sidecar runs retry --force RUN", halted)
 	}
 	return message, explainNotEmpty(location, err)
 }

@@ -86,7 +86,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		if err != nil {
 			return err
 		} else if found == nil {
-			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is no tool call")
+			return r.pass([]*policy.Upstream{{Name: up.Name}}, message.Method, "It is not a tool call")
 		}
 		header, err = found.WithPosition(header)
 		if err != nil {
@@ -161,19 +161,19 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 // selectServer addresses the call to the newest attached server. It returns a note unless exactly one is attached.
 func selectServer(call *policy.Call, attached []string) (note string) {
 	if len(attached) == 0 {
-		return " No server is attached, so it was not compared with the effects that belong to one."
+		return " No stdio server is attached, so the call was not compared with effects that belong to a server."
 	}
 	server := attached[len(attached)-1]
 	call.Request.Header = call.Request.Header.With(wire.HeaderServer, server)
 	if len(attached) > 1 {
-		return " Several servers are attached, and it was taken for a call to " + server + "."
+		return " Several servers are attached, and this is the decision for a call to " + server + "."
 	}
 	return ""
 }
 
 func (r *Report) pass(upstreams []*policy.Upstream, method, why string) error {
 	if len(upstreams) == 0 {
-		why = "It lies under no upstream's url"
+		why = "It is not under any upstream's url"
 	}
 	for _, u := range upstreams {
 		r.Upstream = cmp.Or(r.Upstream, u.Name)
@@ -195,7 +195,7 @@ func nearMisses(p *policy.Policy, upstreams []*policy.Upstream) string {
 		}
 	}
 	if len(upstreams) == 0 {
-		lead = " Scheme, host name, port and path must all fit. The upstreams are at: "
+		lead = " Scheme, host name, port and path must all match. The upstreams are at: "
 		for _, u := range p.Upstreams() {
 			list = append(list, u.Origin.Scheme()+"://"+u.Origin.Address)
 		}

@@ -193,7 +193,7 @@ def step(name: str) -> Iterator[None]:
     The name must come out the same on a retry: a loop's index does, the time does not.
     """
     if not isinstance(name, str) or not name:
-        raise ValueError(f"A step's name must be a string that is not empty, not {name!r}.")
+        raise ValueError(f"A step's name must be a non-empty string, not {name!r}.")
     outer = _names.get()
     _names.set((*outer, name))
     try:

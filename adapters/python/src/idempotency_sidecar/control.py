@@ -124,7 +124,7 @@ class Sidecar:
         try:
             return dict(json.loads(answer))
         except (ValueError, TypeError) as error:
-            raise self._down("is some other server") from error
+            raise self._down("did not answer as a sidecar does") from error
 
     def fetch(
         self,
@@ -187,7 +187,7 @@ class Sidecar:
     def _down(self, how: str) -> SidecarDown:
         host, port = self.address
         return SidecarDown(
-            f"The sidecar at {host}:{port} {how}, and no call goes around it. "
+            f"The sidecar at {host}:{port} {how}. Calls are not sent without it. "
             "Start this program with `sidecar run`, or start `sidecar serve` and check SIDECAR_URL."
         )
 

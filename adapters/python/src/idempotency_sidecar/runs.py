@@ -109,7 +109,7 @@ class Run:
 
     def _open(self) -> "Run":
         if self._block:
-            raise RuntimeError("This Run is in use. Call run() for each block.")
+            raise RuntimeError("This Run is already in a `with` block. Call run() again for each block.")
         clients.install_unless_attached()
         self.state, self.left_open = "open", None
         self._block, self._outer = context.Block(self.id), context.variables()

@@ -107,7 +107,7 @@ class StoredTurn(Turn):
         try:
             self._report()
         except SidecarError as error:
-            _log.warning("Run %r: the end of a turn will be reported when the next one begins: %s", self.run, error)
+            _log.warning("Run %r: could not end the turn, and will retry at the next turn: %s", self.run, error)
 
     async def abegin(self) -> None:
         await asyncio.to_thread(self.begin)

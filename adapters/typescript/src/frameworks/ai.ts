@@ -12,7 +12,7 @@ import { announceToolCalls, hookTool } from "./ai-tools.js";
 
 const INTEGRATIONS = "AI_SDK_TELEMETRY_INTEGRATIONS";
 const UNSEEN =
-  "The telemetry settings of this call of the package `ai` hide its tools or its end, so a tool's call was not sent. " +
+  "A tool's call was not sent, because the telemetry settings of this AI SDK call hide its tool calls or its end. " +
   "Leave recordInputs and recordOutputs on, and give streamText its integrations with registerTelemetry().";
 
 /** One call of generateText or streamText that has tools. */

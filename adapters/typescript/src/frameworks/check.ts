@@ -12,7 +12,7 @@ export function checkFrameworks(frame: Frame): void {
   const reason = frame.unseen ?? unseenGraph(frame);
   if (reason) {
     warn(reason);
-    frame.blocks.forEach((block) => block.failures.set(reason, "a call was not sent, since its framework cannot be followed"));
+    frame.blocks.forEach((block) => block.failures.set(reason, "a call was not sent, because the package cannot track its framework"));
     throw new SidecarError(reason);
   }
 }

@@ -17,7 +17,7 @@ const STORAGE = Symbol.for("ls:tracing_async_local_storage");
 const CONFIG = Symbol.for("lc:child_config");
 const MODULE = /^(.*[/\\]@langchain[/\\](core|langgraph))[/\\]dist[/\\].*\.(c?js)$/;
 const UNSEEN =
-  "The package cannot see this graph of @langchain/langgraph, so its call was not sent. " +
+  "A call was not sent, because idempotency-sidecar cannot track this @langchain/langgraph graph. " +
   "Call install() before the graph starts, and keep the @langchain packages out of the program's bundle.";
 
 type Storage = AsyncLocalStorage<{ extra?: Record<symbol, unknown> } | undefined>;

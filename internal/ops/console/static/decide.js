@@ -40,12 +40,12 @@ async function decide(seen, { call, effect, fields, send = () => ({}), done, ...
 
 const approve = (e) => button("approve", "Approve", () => decide(e, {
   title: "Approve this call?", verb: "Approve", call: "approve", done: `Approved ${e.route}.`,
-  effect: "The call that is waiting, or its next retry, is sent. The approval holds for this very request alone.",
+  effect: "The call that is waiting, or its next retry, is sent. The approval covers only the request shown here.",
 }), "primary");
 
 const liftDenial = (e) => button("approve", "Approve after all", () => decide(e, {
   title: "Lift this denial?", verb: "Approve", call: "approve", done: `Approved ${e.route}.`,
-  effect: "Nothing is sent now. This very request is sent when it comes again.",
+  effect: "Nothing is sent now. The request shown here is sent when the agent retries it.",
 }));
 
 const deny = (e) => button("deny", "Deny", () => decide(e, {
@@ -59,30 +59,30 @@ const resolve = (e, as, text, form) => button(as, text, () => decide(e, {
 
 const happened = (e, text) => resolve(e, "done", text, {
   title: "Record that it happened?",
-  effect: "It is never sent again. Retries get the answer that you give here.",
+  effect: "The call is never sent again. Retries get the response that you enter here.",
   fields: h("div.pair.answer",
-    field("The upstream's answer", h("textarea", { name: "body", rows: 2, autofocus: true, spellcheck: "false", placeholder: '{"id": "…"}' }), "An undo is built from it, so include the ids that one needs."),
+    field("The upstream's response", h("textarea", { name: "body", rows: 2, autofocus: true, spellcheck: "false", placeholder: '{"id": "…"}' }), "The undo is built from this body, so include the ids that the undo needs."),
     field("Status", h("input", { name: "status", type: "number", min: 200, max: 399, value: 200, required: true }))),
   send: (values) => ({ as: "done", status: Number(values.status), body: values.body }),
 });
 
 const didNotHappen = (e, text) => resolve(e, "rejected", text, {
   title: "Record that it did not happen?", danger: true,
-  effect: "Its key is freed, so a retry is sent. If it did happen after all, it then happens twice.",
+  effect: "The next retry of this call is sent. Check the upstream first: if the effect did happen, it will happen twice.",
 });
 
-const undone = (e) => resolve(e, "undone", "I undid it by hand", { title: "Record that it is undone?", effect: "No undo is sent for it, and its run goes on unwinding." });
-const kept = (e) => resolve(e, "kept", "Let it stand", { title: "Give up its undo?", effect: "The effect stands for good, and its run goes on unwinding." });
+const undone = (e) => resolve(e, "undone", "I undid it by hand", { title: "Record that it is undone?", effect: "No undo is sent for this effect. The rest of its run is then undone." });
+const kept = (e) => resolve(e, "kept", "Let it stand", { title: "Give up its undo?", effect: "The effect stays at the upstream, and is listed as not undone. The rest of its run is then undone." });
 
 const confirmUndo = (e) => resolve(e, "undone", "It is gone", {
   title: "Record that its undo worked?", danger: true,
-  effect: "Nothing is sent, so check the upstream first. Its key is freed, and the same call is then sent as a new effect.",
+  effect: "Nothing is sent, so check the upstream first. If the same call comes again, it is sent as a new effect.",
 });
-const keepUnconfirmed = (e) => resolve(e, "kept", "It still stands", { title: "Record that it stands?", effect: "The effect stands for good, and keeps its key." });
+const keepUnconfirmed = (e) => resolve(e, "kept", "It still stands", { title: "Record that it stands?", effect: "The effect stays at the upstream, and is listed as not undone. It keeps its key, so a retry is not sent." });
 
 const notOurs = (e) => resolve(e, "undone", "Nothing of the call is left", {
   title: "Record that the call has left nothing?",
-  effect: "What the lookup found was there before, or you have undone it by hand. No undo is sent, and the run goes on unwinding.",
+  effect: "Choose this if what the lookup found existed before the call, or if you have undone it by hand. No undo is sent for it. The rest of its run is then undone.",
 });
 
 const checked = (e) => resolve(e, "checked", "I checked the upstream", {
@@ -92,7 +92,7 @@ const checked = (e) => resolve(e, "checked", "I checked the upstream", {
 
 const reversed = (e) => resolve(e, "undone", "I undid it by hand", {
   title: "Record that it is undone?", danger: true,
-  effect: "Nothing is sent, so reverse it at the upstream first. Its key is freed, and the same call is then sent as a new effect. An abort no longer undoes it.",
+  effect: "Nothing is sent, so reverse it at the upstream first. If the same call comes again, it is sent as a new effect. An abort no longer undoes it.",
 });
 
 function allowRepeat(e) {
@@ -102,7 +102,7 @@ function allowRepeat(e) {
     title: "Allow one repeat?", verb: "Allow one repeat", danger: true, call: "repeat", done: `Allowed one repeat of ${e.route}.`,
     effect: [
       `Nothing is sent now. The next call ${place} that is equal or similar to this one is sent, so ${e.route} then happens a second time. `,
-      `That call may be a blind retry${e.keying === "caller" ? ", unless it has this effect's key" : ""}. `,
+      `That call could be an automatic retry${e.keying === "caller" ? ", unless it has this effect's key" : ""}. `,
       `It must still pass the route's guards${e.run ? ", and the run must be open" : ""}. Only one call gets through, and you cannot take this back.`,
     ],
     fields: refused?.differences && h("div.shown", differences(refused.differences)),
@@ -117,7 +117,7 @@ async function steer(id, call, body, query = {}) {
 const retry = (id) => button("retry", "Retry the run", async () => ask({
   title: `Retry run ${id}?`, verb: "Retry",
   content: [
-    h("p", "What is stuck is tried again, with the present config. Mend the cause first."),
+    h("p", "The stuck undo or deferred call is tried again, with the current config. Fix the cause first."),
     h("label.check", h("input", { type: "checkbox", name: "force" }),
       h("span", h("b", "Force. "), "Also repeat a request that may already have taken effect, send it to a changed url, or undo what a lookup found.")),
   ],
@@ -133,19 +133,19 @@ const commit = (id) => button("commit", "Commit", async () => {
     } catch (problem) {
       if (problem.code !== "run-incomplete") throw problem;
       show(incomplete, callList(problem.calls), h("label.check", h("input", { type: "checkbox", name: "partial" }),
-        h("span", h("b", "Partial. "), "Commit it as it is, in spite of these calls.")));
+        h("span", h("b", "Partial. "), "Commit the run as it is, in spite of these calls.")));
       throw new Problem(problem.code, "The run is incomplete, and is still open.");
     }
   };
   ask({
     title: `Commit run ${id}?`, verb: "Commit", act,
-    content: [h("p", "The run becomes final: nothing in it can be undone, what it deferred is sent, and it takes no new effects."), incomplete],
+    content: [h("p", "The run becomes final, and its deferred calls are sent. After that, it cannot be undone, and it takes no new effects."), incomplete],
   });
 });
 
 const restart = (id) => button("restart", "Restart", async () => ask({
   title: `Restart run ${id}?`, verb: "Restart",
-  content: h("p", "The run is open again, and nothing is sent now. When its calls come again, what was undone is sent anew, and what was left standing is replayed."),
+  content: h("p", "The run is reopened, and nothing is sent now. When the agent repeats its calls, those that were undone are sent again, and the others are replayed."),
   act: (who) => steer(id, "restart", who),
 }));
 

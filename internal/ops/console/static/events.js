@@ -11,13 +11,13 @@ const refusals = {
   "outcome-unknown": "the first call may have taken effect",
   "approval-pending": "nobody had decided yet",
   "approval-denied": "the call was denied",
-  "result-too-large": "the answer is too large to replay",
+  "result-too-large": "the response is too large to replay",
 };
 
 function repeatEvent(line, effect) {
   const times = line.count > 1 ? ` ×${number(line.count)}` : "";
   const from = line.run && line.run !== effect.run ? ` (in run ${line.run})` : "";
-  const why = line.code ? [line.code, line.why ?? refusals[line.code]].filter(Boolean).join(": ") : "it was the same call, so it got the answer on record and was not sent";
+  const why = line.code ? [line.code, line.why ?? refusals[line.code]].filter(Boolean).join(": ") : "it was the same call, so it got the stored response and was not sent";
   return { at: line.at, what: (line.code ? "retry refused" : "retry replayed") + times, reason: why + from, repeat: line, tone: line.code ? "refused" : "replay" };
 }
 

@@ -7,7 +7,7 @@ export const sections = [["", "Needs a person"], ["runs", "Runs"], ["effects", "
 export function help() {
   const keys = [
     ...sections.map(([, name], i) => [[String(i + 1)], name]), [["/"], "Search"], [["j", "k"], "The next or the previous item"],
-    [["Enter"], "Open it"], [["Tab"], "Go on to its buttons"], [["n"], "The next page"], [["t"], "Light or dark"], [["Esc"], "Close a form"], [["?"], "This list"],
+    [["Enter"], "Open it"], [["Tab"], "Move to its buttons"], [["n"], "The next page"], [["t"], "Light or dark"], [["Esc"], "Close a form"], [["?"], "This list"],
   ];
   open("Keys", h("dl.keys", keys.map(([names, what]) => h("div", h("dt", names.map((name) => h("kbd", name))), h("dd", what)))), h("div.buttons", cancel("Close")));
 }

@@ -85,7 +85,7 @@ async function update() {
   }
   if (mine !== turn) return;
   if (!session()) {
-    notice = "The session has ended. It lasts twelve hours, or until the sidecar restarts.";
+    notice = "The session has ended, so sign in again. A session lasts twelve hours, or until the sidecar restarts.";
     return drawSignIn();
   }
   const lost = failure && !["not-found", "bad-request"].includes(failure.code);
@@ -115,7 +115,7 @@ function arrive() {
   const [, ticket] = /^#ticket=(.*)$/.exec(location.hash) ?? [];
   if (ticket === undefined) return update();
   history.replaceState(null, "", "#/");
-  return enter(ticket, "That link has been used, or is more than ten minutes old.");
+  return enter(ticket, "That link has been used, or is more than ten minutes old. Get a new link.");
 }
 
 addEventListener("hashchange", arrive);

@@ -52,7 +52,7 @@ export const callList = (calls) => h("ul", calls.map((call) =>
 export const awaitsOwner = (e) => e.state === "stuck" && !e.deferred && e.found_by === "lookup" && !e.history.some((event) => event.what === "undo sent");
 
 export const idleReason = (run) =>
-  run.idle_with === "send" ? "What it deferred is not sent until it is committed." : "Its effects stand until it is aborted.";
+  run.idle_with === "send" ? "Its deferred calls are not sent until you commit it." : "Commit it to keep its effects, or abort it to undo them.";
 
 export const lastRefusal = (e, code) => e.repeats?.lines.findLast((line) => line.code === code);
 
@@ -92,12 +92,12 @@ export const runTable = (runs) =>
 const longestColoured = 50_000;
 
 export function body(message) {
-  if (!message.body) return h("p.dim.note", message.partial ? "The body was not kept." : "No body.");
+  if (!message.body) return h("p.dim.note", message.partial ? "The body was not stored." : "No body.");
   const tokens = !message.base64 && message.body.length < longestColoured && jsonTokens(message.body);
   return [
     message.base64 && h("p.dim.note", "The body is not text, and is shown in base64."),
     h("pre.body", { tabindex: 0 }, tokens ? tokens.map(([kind, text]) => (kind ? h(`span.${kind}`, text) : text)) : message.body.replaceAll("\r\n", "\n")),
-    message.partial && h("p.note.cut", "The body goes on, and the rest cannot be shown."),
+    message.partial && h("p.note.cut", "The rest of the body cannot be shown."),
   ];
 }
 

@@ -71,10 +71,10 @@ export async function attentionPage({ attention: a }) {
     return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run was left open."))];
   }
   return [
-    heading("Needs a person", `${plural(count, "thing")} that the sidecar will not guess at.`),
-    group("unknown", "warn", "May or may not have happened", "Check the upstream, then say what you found.", a.unknown),
-    group("stuck", "bad", "Stuck", "Mend the cause and retry, or deal with it by hand.", a.stuck, otherStuckRuns(a)),
-    group("contradicted", "bad", "Contradicted by a late answer", "Make the upstream agree with the record, then say so.", a.contradicted),
+    heading("Needs a person", `${plural(count, "thing")} for you to decide.`),
+    group("unknown", "warn", "May or may not have happened", "Check the upstream, then record what you found.", a.unknown),
+    group("stuck", "bad", "Stuck", "Fix the cause and retry, or record what you did by hand.", a.stuck, otherStuckRuns(a)),
+    group("contradicted", "bad", "Contradicted by a late response", "Make the upstream agree with the record, then confirm that here.", a.contradicted),
     group("held", "held", "Waiting for approval", "Nothing has been sent.", a.held),
     idleGroup(a),
   ];

@@ -40,7 +40,7 @@ export async function duplicatesPage({ query }) {
   return [
     heading("Duplicates stopped", null, tabs("Time", ["hour", "day", "week"].map((s) => [s, `Last ${s}`]), last, (to) => address(["duplicates"], { last: to }))),
     h("div.figures",
-      figure("", total(all), "Stopped", "Repeats that were not sent"), figure("replayed", all.replayed, "Replayed", "Given the answer on record"),
+      figure("", total(all), "Stopped", "Repeats that were not sent"), figure("replayed", all.replayed, "Replayed", "Given the stored response"),
       figure("refused", all.refused, "Refused", "Unsafe to replay or to send"), figure("", all.executed, "Executed", "Sent, and took effect")),
     total(all) > 0 ? panel(["Over time", h("small", series.step_seconds === 60 ? "By the minute" : "By the hour")], chart(series))
       : empty("–", `No duplicates in the last ${last}`, "When an agent repeats a call, it is counted here."),

@@ -10,18 +10,18 @@ function verdictOf(e) {
   const why = e.reason ? sentence(e.reason) : "";
   const recovered = e.history.findLast((event) => event.what === "recovered");
   const undoneBy = e.history.findLast((event) => event.what === "undone")?.by;
-  if (e.contradiction) return ["A late answer contradicts the record", sentence(e.contradiction)];
-  if (e.undo_unconfirmed) return ["It happened, and its undo may not have worked", `${why} Check the upstream, then say what you found.`];
+  if (e.contradiction) return ["A late response contradicts the record", sentence(e.contradiction)];
+  if (e.undo_unconfirmed) return ["It happened, and its undo may not have worked", `${why} Check the upstream, then record what you found.`];
   if (awaitsOwner(e)) return ["A lookup found it, and its undo was not sent", why];
   switch (stateOf(e)) {
     case "done": return ["It happened", recovered ? `${recovered.by ? `${recovered.by} said so` : "A lookup found it"}, after its outcome had been unknown.` : `The upstream answered ${e.status}.`];
     case "rejected": return ["It did not happen", why];
-    case "unknown": return ["It may or may not have happened", `${why} Check the upstream, then say what you found.`];
+    case "unknown": return ["It may or may not have happened", `${why} Check the upstream, then record what you found.`];
     case "sending": return ["It is being sent", "The upstream has not answered yet."];
     case "undoing": return ["It happened, and is being undone", "Its run was aborted."];
     case "undone": return ["It happened, and was undone", undoneBy ? `${undoneBy} said that it was undone by hand.` : "Its run was aborted."];
     case "stuck": return [e.deferred ? "It was deferred, and its send failed" : "It happened, and its undo failed", why];
-    case "held": return ["It has not been sent, and waits for approval", `${why} That runs out ${fromNow(e.approval.until)}.`];
+    case "held": return ["It has not been sent, and waits for approval", `${why} The time to decide ends ${fromNow(e.approval.until)}.`];
     default: return ["It has not been sent yet", why];
   }
 }
@@ -56,7 +56,7 @@ function reusePanel(e) {
   return line && panel(["Its key was reused", h("small", "The latest such call was refused ", when(line.last), ", and was not sent.")],
     line.differences
       ? differences(line.differences)
-      : h("p.note.dim", "The difference cannot be shown. It lies in a hidden value, or the calls were too large or too many to compare."),
+      : h("p.note.dim", "The difference cannot be shown. It is in a hidden value, or the calls were too large or too many to compare."),
     line.more > 0 && h("p.note.dim", `They also differ in ${plural(line.more, "other place")}.`));
 }
 
@@ -79,7 +79,7 @@ export async function effectPage({ id }) {
     h("div.columns",
       h("div", duplicatePanel(e), reusePanel(e), panel("History", story(eventsOf(e))),
         panel(["Request", callLine(e)], body(e.request), headers(e.request)),
-        answerPanel("Answer", e.response) ?? panel("Answer", h("p.note.dim", "None is on record.")),
+        answerPanel("Response", e.response) ?? panel("Response", h("p.note.dim", "No response is stored.")),
         answerPanel("Read before the call", e.before), answerPanel("Read before the undo", e.current)),
       h("div", panel("Details", facts([
         ["Sent", plural(e.sends, "time")], ["Retries", e.repeats && `${number(e.repeats.replayed)} replayed, ${number(e.repeats.refused)} refused`],

@@ -19,7 +19,7 @@ export async function runsPage({ query }) {
   ];
 }
 
-const notYet = () => empty("…", "None in this stretch", "One page looks at 20,000 effects. There are older ones.");
+const notYet = () => empty("…", "No match on this page", "Each page searches 20,000 effects. Choose Older to search the next 20,000.");
 
 export async function effectsPage({ query }) {
   const { effects, next } = await get(["effects"], { state: query.state, route: query.route, cursor: query.cursor, limit });

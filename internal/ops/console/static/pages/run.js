@@ -34,7 +34,7 @@ export async function runPage({ id, query }) {
       ? h(`div.verdict.${run.state === "stuck" ? "bad" : "warn"}`, h("b", "Not undone"), h("ul", run.not_undone.map((left) => h("li", link(byID.get(left.effect)), `: ${left.reason}.`))))
       : run.reason && h("div.verdict.bad", h("b", "It is stuck"), h("p", sentence(run.reason))),
     run.waiting && h("div.verdict.warn", h("b", "Waiting"), h("p", sentence(run.waiting))),
-    run.partial && h("div.verdict.warn", h("b", "Partial"), h("p", "It was committed although it was incomplete.")),
+    run.partial && h("div.verdict.warn", h("b", "Partial"), h("p", "The run was committed although it was incomplete.")),
     run.idle_with && h("div.verdict.warn", h("b", "Left open"), h("p", idleReason(run))),
     run.failed.length > 0 && h("div.verdict.warn", h("b", "Failed calls"), callList(run.failed)),
     run.unguarded.length > 0 && h("div.verdict.warn", h("b", "Unguarded writes, which no abort undoes"),
