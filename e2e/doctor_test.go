@@ -20,7 +20,7 @@ func TestDoctorChecksTheSetupAndSendsNothing(t *testing.T) {
 	api, s := runShop(t, testbed.Created)
 	s.Env = []string{"NO_PROXY=shop.test", "SIDECAR_MODE=observe"}
 	runBegin(t, s, doctorCommand()).ends(runSuccess).printed(`ok +sidecar.yaml is valid`, `warn +The mode is observe`, `ok +A sidecar starts`,
-		`ok +HTTPS to api.shop.test:443 is opened`, `note +This shell's variables do not point`, `warn .*shop.test is left out of NO_PROXY`)
+		`ok +HTTPS to api.shop.test:443 is intercepted`, `note +This shell's variables do not point`, `warn .*shop.test is left out of NO_PROXY`)
 	if log, err := os.ReadFile(filepath.Join(s.DataDir(), "run", "serve.log")); err != nil || strings.Contains(string(log), "api.shop.test") {
 		t.Errorf("the doctor's probe was taken for a call or for distrust: %s (error: %v)", log, err)
 	}

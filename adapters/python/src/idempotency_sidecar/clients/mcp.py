@@ -28,7 +28,7 @@ def patch(session: Any, _: object) -> None:
         if meta and takes_meta:
             kwargs["meta"] = meta
         elif meta:
-            warnings.warn("This version of mcp cannot send a tool call's run to the sidecar. Upgrade mcp.", stacklevel=2)
+            warnings.warn("This mcp is too old to send a tool call's run to the sidecar. Upgrade mcp.", stacklevel=2)
         result = await call_tool(*args, **kwargs)
         texts = [getattr(part, "text", "") for part in getattr(result, "content", None) or ()]
         _answered(kwargs["name"] if "name" in kwargs else args[1], meta, getattr(result, "meta", None), texts)
