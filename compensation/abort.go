@@ -81,7 +81,7 @@ func (r *Runs) undoRun(id string) error {
 			blockers = append(blockers, item.entry.Effect)
 		}
 	}
-	return r.conclude(id, lifecycle.RunUndoing, "unwound", blockers, func(e *ledger.Effect) bool {
+	return r.conclude(id, lifecycle.RunUndoing, "undo finished", blockers, func(e *ledger.Effect) bool {
 		action, _ := e.OnAbort(id, false)
 		return action == lifecycle.WaitForPerson || action == lifecycle.SettleFirst
 	})
@@ -160,7 +160,7 @@ func (p *undoPass) undo(item *undoItem) (progress, error) {
 			return result, err
 		}
 		if !errors.Is(err, errStopping) {
-			r.Log.Error("an undo is held up", "run", p.run, "effect", item.entry.Effect, "error", err)
+			r.Log.Error("an undo was interrupted by an error; the sidecar will retry", "run", p.run, "effect", item.entry.Effect, "error", err)
 		}
 		if !r.Tasks.Sleep(sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, 10*time.Second)) {
 			return result, err

@@ -42,7 +42,7 @@ func (r *Runs) Commit(id string, o CommitOptions) error {
 		obstacles := seen.obstacles()
 		if obstacles != nil && !o.Partial && !r.Observing {
 			return incompleteProblem(fmt.Sprintf("Run %q was not committed, and is still open", id), obstacles,
-				"Finish those calls and commit again, or abort the run. To commit it as it is, and send what it has deferred, commit with `partial`.")
+				"Finish those calls and commit again, or abort the run. To commit the run anyway and send its deferred calls, commit with `partial`.")
 		}
 		err = r.end(id, "commit", lifecycle.Commit{Decision: o.Decision, Partial: obstacles != nil}, o.Decision, func(_ *ledger.Tx, run *ledger.Run) error {
 			if run.Version != seen.run.Version && run.State == lifecycle.RunOpen {

@@ -87,7 +87,7 @@ func (r *Runs) previewRequests(v *ledger.View, run *ledger.Run, e *ledger.Effect
 	}
 	var lines []string
 	if read != nil && !e.Undo.Begun { // what follows cannot be known without sending that
-		lines = append(lines, bindings.Line(read)+", and if its answer allows, "+route.Summary.Undo)
+		lines = append(lines, bindings.Line(read)+", and if its response allows, "+route.Summary.Undo)
 	} else if err == nil {
 		for _, req := range remainingSteps(route.Undo, bindings, e, gone, &err) {
 			lines = append(lines, bindings.Line(req))

@@ -44,7 +44,7 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	}
 	route, u := r.present(original), e.Undo
 	refuse := func(why string) (switchover, error) {
-		return switchover{}, problem.New(problem.WrongState, "The undo of effect %s cannot go on: %s", e.ID, why).About(e.ID)
+		return switchover{}, problem.New(problem.WrongState, "The undo of effect %s cannot continue: %s", e.ID, why).About(e.ID)
 	}
 	s := switchover{seen: e, routeVersion: route.Version.ID, owned: force && e.Reason == mayBeAnothersReason, forced: force, queue: dedupe.QueueOf(route)}
 	if route.Upstream.URL() != original.Upstream.URL() {
@@ -61,7 +61,7 @@ func (r *Runs) switchoverOf(e *ledger.Effect, force bool) (switchover, error) {
 	case !force && r.keyMayBeForgotten(e, route):
 		return refuse(keyForgottenReason + ".")
 	case u.Begun && !route.Undo.BeginsLike(original.Undo, u.Step):
-		return refuse("the steps that it has done are no longer the first in the config. Put them back, or finish by hand and resolve it as undone.")
+		return refuse("the route's undo no longer begins with the steps that are already done. Put those steps back in the config, or finish the undo by hand and resolve the effect as undone.")
 	case u.InDoubt && !force && (!route.Undo.BeginsLike(original.Undo, u.Step+1) || !route.Undo.Steps[u.Step].Repeatable):
 		return refuse("it may already have taken effect, and is not repeatable. Check the upstream. " +
 			"Then resolve the effect as undone, or retry with force to send it again.")

@@ -79,9 +79,9 @@ func (r *Runs) AllowRepeat(effect, run string, version int, d lifecycle.Decision
 	}
 	switch {
 	case report.RepeatedBy != "":
-		report.Detail = fmt.Sprintf("Nothing has changed. Effect %s has already been repeated, by effect %s. For a further repeat, allow one of that effect.", effect, report.RepeatedBy)
+		report.Detail = fmt.Sprintf("Nothing has changed. Effect %s has already been repeated, by effect %s. To repeat the call again, allow a repeat of that newer effect.", effect, report.RepeatedBy)
 	case report.Changed:
-		report.Detail = fmt.Sprintf("One repeat of effect %s is allowed. Nothing was sent. The next call that would be taken for its retry or its duplicate is sent as a second effect.", effect)
+		report.Detail = fmt.Sprintf("One repeat of effect %s is allowed. Nothing was sent. The next call that looks like its retry or its duplicate will be sent as a second effect.", effect)
 	default:
 		report.Detail = fmt.Sprintf("Nothing has changed. One repeat of effect %s was already allowed, and has not been made yet.", effect)
 	}
@@ -157,7 +157,7 @@ func Describe(v *ledger.View, id string, visit func(*ledger.Effect)) (*Report, *
 func existing(r ledger.Reader, id string) (*ledger.Run, error) {
 	run, err := r.Run(id)
 	if err == nil && run == nil {
-		return nil, problem.New(problem.NotFound, "There is no run %q. A run begins with its first effect.", id)
+		return nil, problem.New(problem.NotFound, "There is no run %q. Check the id. A run exists only after its first effect.", id)
 	}
 	return run, err
 }

@@ -42,7 +42,7 @@ func (r *Runs) Restart(id string, wait time.Duration, d lifecycle.Decision) erro
 				return err
 			}
 		case waited >= wait && (seen.State == lifecycle.RunUndoing || waited >= releaseWait), !r.Tasks.Sleep(sched.NewSignal(), restartPoll):
-			return problem.New(problem.InFlight, "Run %q is still being undone. Restart it once that has ended.", id)
+			return problem.New(problem.InFlight, "Run %q is still being undone. Restart it when the undo has finished.", id)
 		}
 	}
 }
@@ -69,9 +69,9 @@ func notRestartableProblem(run *ledger.Run) error {
 	case !run.State.IsAborted():
 		return closedProblem(run, "restart")
 	case !run.WasAbortedByAgent():
-		return problem.New(problem.RunClosed, "Run %q was aborted by an operator or by its deadline, so it stays closed.", run.ID)
+		return problem.New(problem.RunClosed, "Run %q was aborted by an operator or by its deadline, so it stays closed and cannot be restarted.", run.ID)
 	}
-	return problem.New(problem.RunClosed, "Run %q is stuck, and cannot be restarted until a person has dealt with that: %s.", run.ID, run.Reason)
+	return problem.New(problem.RunClosed, "Run %q is stuck, and cannot be restarted until a person retries it or resolves its effects: %s.", run.ID, run.Reason)
 }
 
 // Follow makes a new run refuse the calls that equal what an earlier run has left standing, and what that run followed.
@@ -86,7 +86,7 @@ func (r *Runs) Follow(id, earlier string) error {
 		case err != nil || slices.Contains(run.Predecessors, earlier):
 			return err
 		case id == earlier || run.State != lifecycle.RunOpen || run.LastSeq > 0:
-			return problem.New(problem.WrongState, "Run %q has already begun, so it cannot follow another run.", id)
+			return problem.New(problem.WrongState, "Run %q has already begun, so it cannot follow another run. Send this request before the run's first call.", id)
 		}
 		all := slices.Concat(run.Predecessors, before.Predecessors)
 		if before.LastSeq > 0 { // a run that made nothing must not push out one that did

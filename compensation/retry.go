@@ -25,7 +25,7 @@ func (r *Runs) Retry(id string, force bool, d lifecycle.Decision) error {
 		case run.State.Label() != lifecycle.LabelStuck && (!run.State.IsWorking() || len(stuck) == 0):
 			return problem.New(problem.WrongState, "Run %q is %s. Only a run that is stuck, or that waits for an upstream, can be retried.", id, run.State)
 		case run.State.IsRestored() && !force:
-			return problem.New(problem.WrongState, "Run %q cannot go on: %s.", id, run.Reason)
+			return problem.New(problem.WrongState, "Run %q cannot continue: %s.", id, run.Reason)
 		case run.State.IsRestored():
 			stuck = nil // this force is for the restore, and an undo in doubt needs its own
 		}

@@ -85,7 +85,7 @@ func closedProblem(run *ledger.Run, what string) error {
 	was := "is " + run.State.String()
 	switch {
 	case run.State == lifecycle.RunRestoredOpen:
-		return problem.New(problem.RunClosed, "Run %q is stuck: %s. It can be ended after that.", run.ID, run.Reason)
+		return problem.New(problem.RunClosed, "Run %q is stuck: %s. After that, the run can be committed or aborted.", run.ID, run.Reason)
 	case run.State.IsAborted():
 		was = "was aborted"
 	case run.State.Label() == lifecycle.LabelStuck:

@@ -27,11 +27,11 @@ func (r *Runs) startTimeouts() {
 			saveEvery, tick = min(deadline/10, saveEvery), min(max(deadline/10, 10*time.Millisecond), tick)
 		}
 		if now := r.Ledger.Skew(); now != skew && !r.Observing {
-			r.Log.Info("the system clock has jumped, which counts for no retention or time-out", "by", (now - skew).Round(time.Second).String())
+			r.Log.Info("the system clock has jumped; the jump does not count towards any retention or timeout", "by", (now - skew).Round(time.Second).String())
 			skew = now
 		}
 		if err := errors.Join(r.Ledger.SaveUptime(saveEvery), r.enforceDeadline()); err != nil {
-			r.Log.Error("run deadlines cannot be kept", "error", err)
+			r.Log.Error("run deadlines cannot be checked; the sidecar will retry", "error", err)
 			return 4 * time.Second
 		}
 		return tick
@@ -47,7 +47,7 @@ func (r *Runs) startTimeouts() {
 			overdue.Sweep(now, r.Tasks.Stopping, r.eachRun(r.reportDelay)),
 			forget.Sweep(now, r.Tasks.Stopping, r.eachRun(r.forget)))
 		if err != nil {
-			r.Log.Error("old runs cannot be closed or forgotten", "error", err)
+			r.Log.Error("old runs cannot be expired or removed; the sidecar will retry", "error", err)
 			return 10 * time.Second
 		}
 		return time.Second

@@ -35,7 +35,7 @@ func (r *Runs) EndTurn(id string, ended int, wait time.Duration) (sending string
 		}
 		var incomplete error
 		if obstacles := seen.obstacles(); obstacles != nil {
-			seen.deferred, incomplete = nil, incompleteProblem(fmt.Sprintf("The turn of run %q has ended, but what it deferred was not sent", id), obstacles,
+			seen.deferred, incomplete = nil, incompleteProblem(fmt.Sprintf("The turn of run %q has ended, but its deferred calls were not sent", id), obstacles,
 				"A person can drop a deferred effect with `sidecar effects resolve EFFECT --as rejected`, or send them all by committing the run with `partial`.")
 		}
 		sending, err = r.endTurn(seen)

@@ -104,7 +104,7 @@ func (r *Runs) keyMayBeForgotten(e *ledger.Effect, route *policy.Route) bool {
 const keyForgottenReason = "an earlier attempt may have taken effect, and the upstream may have forgotten its key since (upstream_key.ttl). " +
 	"Check the upstream. Then resolve the effect as undone, or retry the run with force to send it again"
 
-const alreadyDeleted = "a later DELETE has already removed what it made"
+const alreadyDeleted = "a later DELETE has already removed what it created"
 
 const cannotBuild = "the undo cannot be built: "
 
@@ -329,7 +329,7 @@ func (a *attempt) recordLate(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Ev
 		return nil
 	}
 	if mayHaveActed && !a.route.Undo.Steps[a.Undo.Step].Repeatable {
-		tx.NotifyContradiction(e, "a person decided on its undo, and then a replica that had lost its lease reported that it did send that undo")
+		tx.NotifyContradiction(e, "a person decided on its undo, and then a replica that had lost its lease reported that it had sent that undo")
 	}
 	return tx.PutEffect(e)
 }

@@ -99,7 +99,7 @@ func (r *Runs) reportDelay(id string) error {
 		return tx.ApplyToRun(run, lifecycle.NoteDelay{Reason: reason})
 	})
 	if err == nil && noted {
-		r.Log.Warn("a run is still waiting", "run", id, "effect", e.ID, "reason", reason)
+		r.Log.Warn("a run is still waiting to finish its commit or abort; the sidecar keeps trying", "run", id, "effect", e.ID, "reason", reason)
 	}
 	return err
 }

@@ -28,7 +28,7 @@ func (r *Runs) work(id string) {
 		case run.State.IsClosed():
 			err = r.releaseEffects(run)
 		case r.paused():
-			r.Log.Warn("a run's undos and deferred effects wait until the mode is enforce again", "run", id)
+			r.Log.Warn("a run's undos and deferred effects are paused in observe mode; set `mode: enforce` to resume them", "run", id)
 			err = r.Ledger.DisownRun(id)
 			if err == nil {
 				return
@@ -45,7 +45,7 @@ func (r *Runs) work(id string) {
 			return
 		}
 		if err != nil && !errors.Is(err, errStopping) {
-			r.Log.Error("work on a run is held up", "run", id, "error", err)
+			r.Log.Error("a run's commit or abort was interrupted by an error; the sidecar will retry", "run", id, "error", err)
 			if !r.pool.sleep(id, sched.NewSignal(), sched.Backoff(100*time.Millisecond, failures, time.Minute)) {
 				return
 			}
@@ -153,7 +153,7 @@ func (r *Runs) scanForWork() time.Duration {
 			return v.Queued(ledger.ReleaseQueue, cursor, v.Now.Add(time.Hour), scanPageSize)
 		}))
 	if err != nil {
-		r.Log.Error("unfinished runs cannot be listed", "error", err)
+		r.Log.Error("unfinished runs cannot be listed; the sidecar will retry", "error", err)
 		return time.Second
 	}
 	return r.Ledger.PollInterval(time.Minute)

@@ -65,7 +65,7 @@ func (e *Engine) expireApproval(id string) error {
 
 // startApprovalTimeouts ends the approvals that no call is waiting on.
 func (e *Engine) startApprovalTimeouts() {
-	e.startSweeps(ledger.ApprovalQueue, 0, "approvals cannot be timed out", func(due []ledger.Item) (err error) {
+	e.startSweeps(ledger.ApprovalQueue, 0, "approval timeouts cannot be applied; the sidecar will retry", func(due []ledger.Item) (err error) {
 		for _, item := range due {
 			err = errors.Join(err, e.expireApproval(item.ID))
 		}

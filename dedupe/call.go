@@ -195,7 +195,7 @@ func (c *call) advance() (Result, error) {
 func (c *call) awaitSend(effect string) error {
 	left := c.deadline.Sub(c.engine.Tasks.Now())
 	if left <= 0 {
-		return problem.New(problem.InFlight, "The same call is still being sent. Try again to get its answer.").About(effect)
+		return problem.New(problem.InFlight, "The same call is still being sent. Retry to get its response.").About(effect)
 	}
 	if c.watch(effect) {
 		defer c.span.Child("wait").Set(tracing.Effect, effect).End()

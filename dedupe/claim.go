@@ -78,7 +78,7 @@ func (c *call) takeKey(tx *ledger.Tx, e *ledger.Effect, v verdict, event lifecyc
 	tx.Join(e, v.run, "")
 	err := tx.Apply(e, event)
 	for _, other := range v.competing {
-		err = errors.Join(err, tx.Apply(other, lifecycle.Drop{Reason: "another request under its key went ahead"}))
+		err = errors.Join(err, tx.Apply(other, lifecycle.Drop{Reason: "another request under its key was sent instead"}))
 	}
 	return err
 }
@@ -184,7 +184,7 @@ func (e *Engine) readBefore(sender upstream.Sender, span *tracing.Span, bindings
 	case !wire.IsSuccess(before.Status):
 		return nil, fmt.Errorf("the upstream answered %d", before.Status)
 	case before.Body == nil:
-		return nil, fmt.Errorf("its answer is larger than %s", e.Policy().Limits.ResponseBody)
+		return nil, fmt.Errorf("its response is larger than %s", e.Policy().Limits.ResponseBody)
 	}
 	return before, nil
 }

@@ -86,11 +86,11 @@ func (c *call) sameTenant(r ledger.Reader, e *ledger.Effect) error {
 	}
 	if _, found := c.Headers().Credentials.Lookup("cookie"); found {
 		return problem.New(problem.CredentialsChanged,
-			"This key was first used with other credentials, and this call's cookies count among them. If it is a retry, send the first call's cookies. "+
+			"This key was first used with other credentials, and cookies count as credentials. If it is a retry, send the first call's cookies. "+
 				"If each session is another customer, set `tenant: credentials` on upstream %q, and keep a call's cookies the same in its retries.", up.Name).AboutOtherTenant(e.ID)
 	}
 	return problem.New(problem.CredentialsChanged,
-		"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if one principal's token rotates, "+
+		"This key was first used with other credentials. Set `tenant` on upstream %q: `single` if it is one account whose token changes, "+
 			"or `credentials` if each credential is another customer.", up.Name).AboutOtherTenant(e.ID)
 }
 
@@ -117,12 +117,12 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 	case c.Route.ReplayOnChange:
 		return nil
 	case !failpoint.On("replay-to-a-different-request") && !failpoint.On("replay-a-similar-call") && !m.sameFingerprint:
-		advice := "Send that request again or use a new key"
+		advice := "For a retry, send the first request unchanged. For new work, use a new key"
 		if e.State.IsInDoubt() {
-			advice = "That request may have taken effect, so send it again unchanged to find out"
+			advice = "The first request may have taken effect, so send it again unchanged to find out"
 		}
 		return problem.New(problem.KeyReused,
-			"This key was first used for a different request. %s; or set `on_change: replay` on route %q to get the first result.", advice, c.Route.Name).About(e.ID)
+			"This key was first used for a different request. %s. To have a changed request get the first result, set `on_change: replay` on route %q.", advice, c.Route.Name).About(e.ID)
 	case m.context != nil && !c.hasKeyOf(e) && !c.repeatable():
 		return possibleDuplicate(e, "it differs only in "+namesOf(m.context), m.context, "Nothing was sent. An earlier call, which is %s, was the same except for %s. %s", e.State, namesOf(m.context), c.contextAdvice(m.context))
 	}

@@ -193,7 +193,7 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	return c.applyGuards(r, v)
 }
 
-const newRunAdvice = "To try again, restart the run once it is undone. A new run would repeat what `not_undone` lists, and that happened or may have."
+const newRunAdvice = "To try again, restart the run once it is undone. A new run would repeat the effects in `not_undone`, which happened or may have happened."
 
 func (c *call) runClosed(run *ledger.Run) error {
 	if run.State.IsRestored() {

@@ -21,7 +21,7 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 	kept := c.Redacted()
 	if kept.Body == nil || c.credentials.Signed() {
 		return Result{}, problem.New(problem.BadRequest,
-			"Route %q cannot defer this request: it is signed, or its body has a credential that cannot be picked out. Nothing was sent.", c.Route.Name)
+			"Route %q cannot defer this request: it is signed, or its body has a credential that the sidecar cannot remove before storing it. Nothing was sent. Remove `defer` from the route, or send an unsigned request with its credential in a header.", c.Route.Name)
 	}
 	d := c.draft(v)
 	bindings, _, err := c.prepare(&d.Effect)
@@ -58,7 +58,7 @@ func (c *call) answerDeferred(v verdict) (Result, error) {
 func (c *call) mayAwaitCommit(v verdict) error {
 	switch {
 	case v.run == nil:
-		return problem.New(problem.InFlight, "A run has deferred this effect, and has not committed yet. Try again once it has ended.").About(v.effect.ID)
+		return problem.New(problem.InFlight, "A run has deferred this effect, and has not committed yet. Try again once that run has ended.").About(v.effect.ID)
 	case v.runIsOpen(), v.effect.InRun(c.Run) && !v.run.State.IsClosed():
 		return nil
 	}
@@ -99,7 +99,7 @@ func (e *Engine) attemptDeferred(turn Turn, r resend, lock ledger.LockState, par
 	defer span.End()
 	bindings, outgoing, failure := e.rebuildDeferred(turn, span, r)
 	if failure != nil {
-		e.Log.Warn("a deferred effect cannot be sent", "effect", r.ID, "error", failure)
+		e.Log.Warn("a deferred effect cannot be sent; `sidecar effects show` says whether it will be retried or is stuck", "effect", r.ID, "error", failure)
 		return e.Ledger.Change(r.ID, func(tx *ledger.Tx, effect *ledger.Effect) error {
 			if effect.Version != r.Version {
 				return nil

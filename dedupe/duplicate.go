@@ -86,7 +86,7 @@ func (c *call) describeDuplicate(err error) error {
 		failure = c.noteRefusedAsDuplicate(p.Effect, reworded)
 	}
 	if failure != nil {
-		c.engine.Log.Warn("a possible duplicate cannot be compared with its effect", "effect", p.Effect, "error", failure)
+		c.engine.Log.Warn("a possible duplicate cannot be compared with the earlier call; the call is still refused, but the refusal may lack its differences", "effect", p.Effect, "error", failure)
 	}
 	p.Differences = append([]fingerprint.Difference{}, p.Differences[:min(len(p.Differences), maxDifferences)]...)
 	if result != nil {

@@ -88,7 +88,7 @@ func (e *Engine) Reload(p *policy.Policy) error {
 	}
 	e.Current.Store(p)
 	if err := e.loadHistory(); err != nil { // the next claim that needs to will load it
-		e.Log.Error("the routes of earlier effects cannot be read", "error", err)
+		e.Log.Error("the routes of earlier effects cannot be read; the sidecar will retry when a call needs them", "error", err)
 	}
 	e.scheduleNewLookups()
 	return nil
@@ -98,7 +98,7 @@ func (e *Engine) Reload(p *policy.Policy) error {
 func (e *Engine) scheduleNewLookups() {
 	e.Tasks.Go(func() {
 		if err := e.Ledger.EachEffectID(lifecycle.LabelUnknown, e.Tasks.Stopping, e.scheduleFirstLookup); err != nil {
-			e.Log.Error("unknown effects cannot be checked for new lookups", "error", err)
+			e.Log.Error("unknown effects cannot be checked for newly added lookups; reload the config to retry", "error", err)
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 // expired effect as forgotten whether or not it is still there.
 func (e *Engine) startExpiry() {
 	// The lag is for a duplicate that waited for the effect, and has yet to read its answer.
-	e.startSweeps(ledger.ExpiryQueue, time.Second, "expired effects cannot be removed", func(due []ledger.Item) error {
+	e.startSweeps(ledger.ExpiryQueue, time.Second, "expired effects cannot be removed; the sidecar will retry", func(due []ledger.Item) error {
 		// Small transactions side by side share their reads and their sync.
 		return sched.Each(e.Tasks, slices.Collect(slices.Chunk(due, 8)), e.expire)
 	})

@@ -144,7 +144,7 @@ func (id *identity) chooseKey(call *policy.Call) (values []string, err error) {
 	id.retention = route.TTL
 	switch mode := route.KeyMode; {
 	case call.Repeat != "" && (mode == policy.Business || route.Read):
-		return nil, problem.New(problem.BadRequest, "Route %q has a business key or records reads, so the header %s cannot apply. Nothing was sent.", route.Name, wire.HeaderRepeat)
+		return nil, problem.New(problem.BadRequest, "Route %q has a business key or records reads, so the header %s cannot apply. Nothing was sent. Remove the header.", route.Name, wire.HeaderRepeat)
 	case mode == policy.Business:
 		id.keyKind = lifecycle.BusinessKey
 		values, err = call.BusinessKey()

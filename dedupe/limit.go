@@ -31,10 +31,10 @@ func (c *call) checkLimits(r ledger.Reader, v verdict) error {
 		ofRoute++
 	}
 	if limit := c.Route.Limit; limit != nil && ofRoute >= *limit {
-		return problem.New(problem.LimitReached, "Nothing was sent: route %q allows %d effects in one run, and run %q has had them.", c.Route.Name, *limit, c.Run)
+		return problem.New(problem.LimitReached, "Nothing was sent: route %q allows %d effects in one run, and run %q has reached that limit. Stop, or have a person raise the route's `limit`.", c.Route.Name, *limit, c.Run)
 	}
 	if limit := c.engine.Policy().Runs.MaxEffects; all >= limit {
-		return problem.New(problem.LimitReached, "Nothing was sent: runs.max_effects allows %d effects in one run, and run %q has had them.", limit, c.Run)
+		return problem.New(problem.LimitReached, "Nothing was sent: runs.max_effects allows %d effects in one run, and run %q has reached that limit. Stop, or have a person raise it.", limit, c.Run)
 	}
 	return nil
 }

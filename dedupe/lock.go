@@ -140,8 +140,8 @@ func (c *call) awaitLockFor(lock ledger.Hash, effect string) (_ ledger.LockState
 	case status.keptUntil.IsZero():
 		return status.LockState, problem.New(problem.Locked, "Nothing was sent, because another effect has the `lock` of route %q. Try again shortly.", c.Route.Name)
 	}
-	return status.LockState, problem.New(problem.Locked, "Nothing was sent, because the upstream may still be at work on an unanswered call under the `lock` of route %q. "+
-		"The lock is free once that call is settled, or in %s.", c.Route.Name, max(status.keptUntil.Sub(c.engine.Tasks.Now()), time.Second).Round(time.Second))
+	return status.LockState, problem.New(problem.Locked, "Nothing was sent, because a call that holds the `lock` of route %q got no response, and the upstream may still be processing it. "+
+		"Try again once that call is settled, or in %s.", c.Route.Name, max(status.keptUntil.Sub(c.engine.Tasks.Now()), time.Second).Round(time.Second))
 }
 
 func (c *call) leaveQueue() {

@@ -68,18 +68,18 @@ func (e *Engine) lookUp(sender upstream.Sender, id string, credentials *policy.C
 	f.absentFrom = absentFrom(loaded.Effect, route, routeAtClaim).Add(min(age, time.Second))
 	switch {
 	case answer != nil && began.Add(time.Second-age).Before(loaded.Send.FirstAt):
-		f.reason = "the lookup's answer came from a cache, and is older than the call"
+		f.reason = "the lookup's response came from a cache, and is older than the call"
 	case err != nil:
 		f.reason, f.found = err.Error(), errors.Is(err, policy.ErrNoResult)
 	case answer == nil && len(loaded.Send.Stragglers) > 0 && !failpoint.On("believe-an-absence-while-a-replica-may-still-send"):
-		f.reason = "the lookup does not find it, but that replica may still send it, until it has reported back or restarted"
+		f.reason = "the lookup does not find it, but a replica that lost its lease may still send it, until that replica reports back or restarts"
 	case answer == nil && began.Before(f.absentFrom) && !failpoint.On("believe-an-absence-before-settle"):
 		f.tooEarlyUntil, f.reason = f.absentFrom, "the lookup does not find it, but it may still appear"
 		if settled := loaded.Send.EndedAt.Add(route.Lookup.Settle); route.RetryUnknown && began.Before(settled) { // it will not wait for the timeout too
 			f.tooEarlyUntil = settled
 		}
 	case answer == nil && age > time.Second && began.Add(time.Second-age).Before(f.absentFrom):
-		f.reason = "the lookup does not find it, but that answer came from a cache, and is too old to show an absence"
+		f.reason = "the lookup does not find it, but the lookup's response came from a cache, and is too old to prove that the call did not happen"
 	case answer == nil && loaded.Send.Accepted:
 		f.reason = "the lookup does not find it, but the upstream had accepted the call"
 	case answer == nil && route.Lookup.UsesSentAt && e.Ledger.Skew() < loaded.Skew:

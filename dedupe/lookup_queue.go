@@ -67,7 +67,7 @@ func (d *dueLookups) enqueue(id string) {
 		defer d.wake.Raise()
 		defer d.queued.Delete(id)
 		if err := e.lookUpInBackground(id, e.SenderIn(turn)); err != nil {
-			e.Log.Error("an unknown effect cannot be looked up", "effect", id, "error", err)
+			e.Log.Error("an unknown effect cannot be looked up; the sidecar will retry", "effect", id, "error", err)
 			e.Tasks.Sleep(sched.NewSignal(), 5*time.Second)
 		}
 	})

@@ -12,7 +12,7 @@ import (
 
 // OutOfMemory is the refusal of a call that has waited for memory in vain.
 func OutOfMemory() *problem.Problem {
-	return problem.New(problem.Overloaded, "Too many large requests and answers are under way, and no memory came free in %s. Try again shortly.", memory.MaxWait)
+	return problem.New(problem.Overloaded, "Too many large requests and responses are under way, and no memory became free in %s. Try again shortly.", memory.MaxWait)
 }
 
 // reserve gets the call this much memory besides its request's. It does not wait, because the call may be in a view, or

@@ -29,7 +29,7 @@ func (e *Engine) DecideApproval(id string, j ApprovalDecision) error {
 			if newer, err := tx.EffectByHash(effect.Identity); err != nil {
 				return err
 			} else if newer != nil && newer.ID != id && (newer.State.Stands() || !effect.IsDenied(tx.Now)) {
-				return problem.New(problem.WrongState, "Effect %s has taken this one's key since. Look at that one.", newer.ID).About(id)
+				return problem.New(problem.WrongState, "A newer effect, %s, now has this effect's key. Check the newer effect instead.", newer.ID).About(id)
 			}
 		}
 		if timeout := effect.ApprovalTimeout(tx.Now); timeout != nil {
@@ -114,8 +114,8 @@ func (e *Engine) Resolve(id string, r Resolution) error {
 		dropped := r.As == lifecycle.LabelRejected && effect.State == lifecycle.Deferred
 		if !effect.State.NeedsPerson() && !restored && !reversedByHand && !dropped || !effect.Allows(event) {
 			return problem.New(problem.WrongState,
-				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected, "+
-					"a stuck or unconfirmed undo as undone or kept, a done effect as undone, a deferred one as rejected, and a contradicted one as checked.", effect.State).About(id)
+				"The effect is %s. An unknown effect or a stuck send can be resolved as done or rejected. "+
+					"A stuck or unconfirmed undo can be resolved as undone or kept. A done effect can be resolved as undone, a deferred effect as rejected, and a contradicted effect as checked.", effect.State).About(id)
 		}
 		tx.Attach(effect, answer)
 		return cmp.Or(e.markConfirmed(tx, effect, changes, true), tx.Apply(effect, event))

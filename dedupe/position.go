@@ -32,7 +32,7 @@ func PositionOf(h wire.Header, proxyUser string) (p wire.Position, err error) {
 		p.Run, err = user.Run, checkText("The run in the proxy's user name", user.Run, wire.MaxRunLength)
 	}
 	if err == nil && p.Repeat != "" && !ledger.IsID(p.Repeat) {
-		err = problem.New(problem.BadRequest, "The header %s must be the id of an effect, as %s gave it.", wire.HeaderRepeat, wire.HeaderEffect)
+		err = problem.New(problem.BadRequest, "The header %s must be the id of an effect. Copy it from the header %s of the earlier response.", wire.HeaderRepeat, wire.HeaderEffect)
 	}
 	if err != nil {
 		return wire.Position{}, err

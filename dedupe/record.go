@@ -28,7 +28,7 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	case s.backoff != nil:
 		end.Backoff = s.backoff(response == nil || policy.IsTransient(response), response)
 	case route.Read && end.Outcome == lifecycle.Done && (response.Body == nil || failpoint.On("record-no-read")): // to ask again does no harm
-		end.Outcome, end.Reason = lifecycle.Rejected, "its answer was past limits.response_body"
+		end.Outcome, end.Reason = lifecycle.Rejected, "its response was larger than limits.response_body"
 	case end.Outcome == lifecycle.Rejected && response != nil && response.Body != nil && route.StoresRejection(end.Status) && !end.NeedsInput && !route.Read:
 		end.Outcome = lifecycle.RejectionStored
 	}
@@ -126,7 +126,7 @@ func (s *send) write(end lifecycle.FinishSend, answer *ledger.Blob, session ledg
 		return tx.Apply(e, event)
 	})
 	if err == nil && contradiction != "" {
-		s.engine.Log.Error("a late answer contradicts a decision", "route", route, "effect", s.effect, "run", run, "reason", contradiction)
+		s.engine.Log.Error("a late response contradicts a decision; check the upstream, and then resolve the effect", "route", route, "effect", s.effect, "run", run, "reason", contradiction)
 	}
 	return recorded, err
 }
@@ -142,7 +142,7 @@ func reopen(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) error {
 
 // RetryWrite repeats a write that failed with err, until it succeeds or the sidecar stops.
 func (e *Engine) RetryWrite(effect string, err error, write func() error) {
-	e.Log.Error("a result cannot be written yet", "effect", effect, "error", err)
+	e.Log.Error("a result cannot be written to the ledger; the sidecar will retry", "effect", effect, "error", err)
 	for n := 0; ; n++ {
 		running := e.Tasks.Sleep(sched.NewSignal(), sched.Backoff(50*time.Millisecond, n, 2*time.Second))
 		if write() == nil || !running {
@@ -156,7 +156,7 @@ func (s *send) unrecorded(cause error) Result {
 	if p.Code == problem.OutcomeUnknown {
 		p.Status = http.StatusBadGateway
 		if errors.Is(cause, errOvertaken) {
-			p.Detail = "This replica lost its lease during the call, and another dealt with it meanwhile. Try the same call again for what is on record."
+			p.Detail = "This replica lost its lease during the call, and another replica took the call over. Send the same call again to get the recorded outcome."
 		}
 	}
 	return Refusal(p)
@@ -164,7 +164,7 @@ func (s *send) unrecorded(cause error) Result {
 
 func unrecordedProblem(route *policy.Route, effect string) *problem.Problem {
 	if route.Read {
-		return problem.New(problem.LedgerUnavailable, "The answer to the read cannot be written to the ledger yet. Try again later.").About(effect)
+		return problem.New(problem.LedgerUnavailable, "The response to the read cannot be written to the ledger yet. Try again later.").About(effect)
 	}
 	p := problem.New(problem.OutcomeUnknown, "The call was sent, but its result cannot be written to the ledger yet. Try the same call again later.")
 	p.RetryAfter = time.Second

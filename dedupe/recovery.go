@@ -35,13 +35,13 @@ func (e *Engine) InterruptOrphan(id string) error {
 // startRecovery makes orphans unknown. No start waits for it, because a call or an abort that meets an orphan first does the same.
 func (e *Engine) startRecovery() {
 	e.Ledger.WatchReplicas(e.claims.dropped)
-	e.startScans(e.claims.dropped, lifecycle.LabelSending, e.InterruptOrphan, e.Ledger.PollInterval(24*time.Hour), "interrupted sends cannot be marked unknown yet")
+	e.startScans(e.claims.dropped, lifecycle.LabelSending, e.InterruptOrphan, e.Ledger.PollInterval(24*time.Hour), "interrupted sends cannot be marked unknown; the sidecar will retry")
 }
 
 // startStragglerChecks has an unknown effect looked up again once the replica that could still have sent it is dead.
 func (e *Engine) startStragglerChecks() {
 	if changed := sched.NewSignal(); e.Ledger.WatchReplicas(changed) {
-		e.startScans(changed, lifecycle.LabelUnknown, e.dropDeadStragglers, 10*time.Minute, "the sends of dead replicas cannot be written off yet")
+		e.startScans(changed, lifecycle.LabelUnknown, e.dropDeadStragglers, 10*time.Minute, "unknown effects cannot be checked for replicas that have stopped; the sidecar will retry")
 	}
 }
 

@@ -30,7 +30,7 @@ func (c *call) decideOnRepeat(r ledger.Reader, v *verdict) (decided bool, err er
 		return false, problem.New(problem.NotFound, "Nothing was sent. The header %s names no effect of this caller at this upstream. It may have expired.", wire.HeaderRepeat)
 	case first.State == lifecycle.Unknown:
 		return false, problem.New(problem.OutcomeUnknown,
-			"Nothing was sent. The effect in %s may or may not have happened, so it cannot be repeated. Send its own call again to find out.", wire.HeaderRepeat).About(first.ID)
+			"Nothing was sent. The effect in %s may or may not have happened, so it cannot be repeated. Send the original call again, without that header, to find out.", wire.HeaderRepeat).About(first.ID)
 	case first.State == lifecycle.Sending:
 		return false, problem.New(problem.InFlight, "The effect in %s is still being sent. Try again shortly.", wire.HeaderRepeat).About(first.ID)
 	}
@@ -135,11 +135,11 @@ func (e *Engine) CheckRepeatable(effect *ledger.Effect) error {
 	case effect.State.IsInDoubt():
 		reason = "It may or may not have happened. Settle or resolve it first."
 	case !effect.Allows(lifecycle.AllowRepeat{}):
-		reason = "It is " + effect.State.String() + ", and only an effect that is done or deferred stops another call."
+		reason = "It is " + effect.State.String() + ", and only an effect that is done or deferred can be repeated."
 	case effect.KeyKind == lifecycle.BusinessKey:
 		reason = "Its business key allows one effect. If that was reversed at the upstream, resolve it as undone."
 	case effect.Read, effect.KeyKind == lifecycle.NoKey, route != nil && route.KeyMode == policy.Required:
-		reason = "Its route takes no new call for its duplicate, so there is nothing to allow."
+		reason = "Its route never treats a new call as a duplicate, so there is nothing to allow. Send the new call, with a new key if the route needs one."
 	default:
 		return nil
 	}

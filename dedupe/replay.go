@@ -80,7 +80,7 @@ func (c *call) answerFrom(stored storedAnswer, effect string) (result Result, er
 func (c *call) replay(v verdict, stored storedAnswer) (Result, error) {
 	e := v.effect
 	if stored.Response == nil {
-		return Result{}, errors.Join(ledger.ErrDamaged, errors.New("a done effect has no answer"))
+		return Result{}, errors.Join(ledger.ErrDamaged, errors.New("a done effect has no stored response"))
 	}
 	result, err := c.answerFrom(stored, e.ID) // first, since a call that is refused memory must not be recorded as answered
 	if err != nil {
@@ -110,7 +110,7 @@ func (c *call) replay(v verdict, stored storedAnswer) (Result, error) {
 	c.span.Link(tracing.Ref(e.Trace))
 	if result.Answer == nil {
 		return Result{}, problem.New(problem.ResultTooLarge,
-			"The call happened, and was answered with %d, but that answer is past limits.response_body and cannot be replayed. Read the result from the upstream.",
+			"The call happened, and the upstream answered %d, but the response is larger than limits.response_body and cannot be replayed. Read the result from the upstream.",
 			e.Result.Status).About(e.ID)
 	}
 	result.Outcome, result.Effect = Replayed, e.ID
@@ -131,7 +131,7 @@ type replayStream struct {
 func (s replayStream) Read(p []byte) (int, error) {
 	n, err := s.body.Read(p)
 	if err != nil && !errors.Is(err, io.EOF) {
-		s.engine.Log.Error("a replay was cut off, because the rest of its answer cannot be read", "effect", s.effect, "error", err)
+		s.engine.Log.Error("a replay was cut off, because the rest of the stored response cannot be read; the caller can retry", "effect", s.effect, "error", err)
 	}
 	return n, err
 }

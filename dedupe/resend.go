@@ -97,7 +97,7 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 func (e *Engine) resendForAbort(s *Settlement, r resend) error {
 	bindings, outgoing, err := e.rebuild(r)
 	if err != nil || r.Request.Body == nil {
-		e.Log.Warn("an effect cannot be sent again", "effect", r.ID, "error", err)
+		e.Log.Warn("an unknown effect of an aborted run cannot be sent again to learn its outcome; if it stays unknown, check the upstream and resolve it", "effect", r.ID, "error", err)
 		return nil
 	}
 	stillWanted := func(tx *ledger.Tx, now *ledger.Effect) bool {

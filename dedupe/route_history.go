@@ -45,7 +45,7 @@ func (e *Engine) loadHistory() error {
 			}
 			route, err := e.routeOfVersion(v.Reader, version.ID)
 			if errors.Is(err, policy.ErrStoredRoute) { // its own effects report that, and it must not stop all others
-				e.Log.Error("a stored route cannot be used", "route", version.Route, "error", err)
+				e.Log.Error("a stored route cannot be used, so its effects cannot be looked up or undone; other routes are not affected", "route", version.Route, "error", err)
 				continue
 			} else if err != nil {
 				return err
@@ -94,7 +94,7 @@ func (e *Engine) startHistory() {
 	})
 	e.Tasks.Loop(sched.NewSignal(), func() time.Duration {
 		if err := e.pruneHistory(); err != nil {
-			e.Log.Error("the ledger cannot be checked for effects of earlier routes", "error", err)
+			e.Log.Error("the ledger cannot be checked for effects of earlier routes; the sidecar will retry in an hour", "error", err)
 		}
 		return time.Hour
 	})

@@ -167,7 +167,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	s.claimHandedOff, result.StreamSize = true, answer.Size
 	result.Stream = replay.Capture(answer, body, s.memory.NewBuffer(-1), limit, func(body []byte, err error) error {
 		if err != nil {
-			s.engine.Log.Warn("an answer was cut off while it was passed on", "route", route.ID, "effect", s.effect, "state", lifecycle.LabelUnknown)
+			s.engine.Log.Warn("a response was cut off while it was being forwarded, so the effect's outcome is unknown", "route", route.ID, "effect", s.effect, "state", lifecycle.LabelUnknown)
 			return s.record(endWithout(err, response), nil)
 		}
 		return s.record(end, &wire.Response{Status: answer.Status, Header: answer.Header, Body: body})
@@ -187,7 +187,7 @@ func (s *send) classify(response *wire.Response) (Result, lifecycle.FinishSend) 
 	route, needsInput := s.bindings.Call.Route, s.bindings.AsksForInput() || s.bindings.IsPaused()
 	class, reason := s.bindings.Classify()
 	if route.Read && (class != policy.Done || !wire.IsSuccess(response.Status)) {
-		class, reason = policy.Rejected, cmp.Or(reason, "the upstream's answer to a read was not 2xx")
+		class, reason = policy.Rejected, cmp.Or(reason, "the upstream's response to a read was not 2xx")
 	}
 	result := Result{Outcome: Unknown, Effect: s.effect, Reason: reason, Answer: response, needsInput: needsInput}
 	end := lifecycle.FinishSend{Outcome: lifecycle.Unknown, Status: response.Status, Reason: reason, NeedsInput: needsInput}

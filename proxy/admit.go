@@ -77,7 +77,7 @@ func (x *exchange) refuseWebPages() error {
 	}
 	if !x.hasKnownHost() {
 		return problem.New(problem.Unauthorized,
-			"The Host header names neither loopback, host.docker.internal nor an upstream. Call the sidecar at 127.0.0.1, or give it a SIDECAR_PROXY_TOKEN and send that in Sidecar-Token.")
+			"The Host header is not a loopback address, host.docker.internal or an upstream's host. Call the sidecar at 127.0.0.1, or give it a SIDECAR_PROXY_TOKEN and send that in Sidecar-Token.")
 	}
 	if x.isFromRemotePage() {
 		return problem.New(problem.Unauthorized,

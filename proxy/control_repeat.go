@@ -36,7 +36,7 @@ func (x *exchange) allowRepeat(run, query string) error {
 	case !json.Valid(x.request.Body) || decoder.Decode(&body) != nil || body.Effect == "":
 		return problem.New(problem.BadRequest, `The body must name the effect to repeat, as in {"effect": "ID"}. It may also have "by" and "reason". Nothing was done.`)
 	case len(body.By) > 255 || len(body.Reason) > 1024:
-		return problem.New(problem.BadRequest, "by may have 255 bytes, and reason 1,024. Nothing was done.")
+		return problem.New(problem.BadRequest, "`by` can have at most 255 bytes, and `reason` at most 1,024. Nothing was done.")
 	}
 	// The name is the agent's own word, so the record must not look like an operator's.
 	decision := lifecycle.Decision{By: "agent", Reason: body.Reason}

@@ -35,7 +35,7 @@ func (x *exchange) readRunRequest(run, query string, parameters ...string) (r ru
 		var wait time.Duration
 		switch {
 		case !slices.Contains(parameters, p.Name):
-			err = problem.New(problem.BadRequest, "The parameters here are %q. Nothing was done.", parameters)
+			err = problem.New(problem.BadRequest, "This request takes only the parameters %q. Nothing was done.", parameters)
 		case p.Name == "wait":
 			wait, err = compensation.ParseWait(p.Value)
 			r.deadline = time.Now().Add(wait)
@@ -47,7 +47,7 @@ func (x *exchange) readRunRequest(run, query string, parameters ...string) (r ru
 		}
 	}
 	if bytes.Contains(x.request.Body, []byte("dry_run")) {
-		return r, problem.New(problem.BadRequest, "A dry run is a call of the admin API. Nothing was done.")
+		return r, problem.New(problem.BadRequest, "Only the admin API can do a dry run. Nothing was done. Use `sidecar runs abort --dry-run`.")
 	}
 	if r.wait() > 0 && !x.conn.client.hold(unguardedShare) { // a refusal would leave the run open, so only its wait is dropped
 		r.deadline = time.Time{}

@@ -59,7 +59,7 @@ func (x *exchange) findDestination() error {
 	case in.serverName != "":
 		u := x.upstreamByHost(true, target)
 		if u == nil || u.Origin.Host() != in.serverName {
-			return problem.New(problem.NoUpstream, "The Host header names no https upstream at %s, for which this connection was opened.", in.serverName)
+			return problem.New(problem.NoUpstream, "This connection was opened for %s, but the Host header names no https upstream there. Open a separate connection for each host.", in.serverName)
 		}
 		x.setDirectDestination(u.Origin, u.Host, target)
 	case in.upstream != "":
@@ -173,7 +173,7 @@ func (x *exchange) locateByName(target string) error {
 		encoded, rest := wire.CutSegment(rest)
 		user, err := base64.RawURLEncoding.DecodeString(encoded)
 		if err != nil || wire.ParseProxyUser(string(user)).Launch == "" {
-			return problem.New(problem.BadRequest, "The path names no launch. Use SIDECAR_URL as `sidecar run` has set it, followed by a slash and the upstream's name.")
+			return problem.New(problem.BadRequest, "The path has no valid launch id. Use SIDECAR_URL as `sidecar run` has set it, followed by a slash and the upstream's name.")
 		}
 		x.user, launch, target = string(user), launchPrefix+"/"+encoded, withLeadingSlash(rest)
 	}

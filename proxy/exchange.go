@@ -100,9 +100,9 @@ func (x *exchange) handle() {
 	defer x.finish()
 	defer func() {
 		if r := recover(); r != nil {
-			x.server.Log.Error("a call failed", "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
+			x.server.Log.Error("the sidecar panicked while it handled a call, which may have been sent; please report this as a bug", "panic", fmt.Sprint(r), "stack", string(debug.Stack()))
 			x.framing.disableKeepAlive()
-			x.refuse(problem.New(problem.OutcomeUnknown, "The sidecar failed while it handled this call, which may have been sent.").
+			x.refuse(problem.New(problem.OutcomeUnknown, "The sidecar failed while it handled this call, which may have been sent. Check the upstream before you send it another way.").
 				WithStatus(http.StatusBadGateway))
 		}
 	}()

@@ -232,7 +232,7 @@ func (x *exchange) attachBridge(name string) error {
 	up, bridge, server := x.policy.Upstream(name), x.header.Get(mcp.HeaderBridge), x.header.Get(wire.HeaderServer)
 	switch {
 	case !strings.EqualFold(x.header.Get("Upgrade"), mcp.Protocol) || bridge == "" || server == "":
-		return problem.New(problem.BadRequest, "Only `sidecar mcp` of this version attaches here.")
+		return problem.New(problem.BadRequest, "Only `sidecar mcp` can attach here, and it must be the same version as the sidecar.")
 	case x.server.Tape != nil:
 		return problem.New(problem.NotOnTape, "The sidecar is playing a tape, and tapes do not cover MCP.")
 	case up == nil || up.Tools == nil || !up.Tools.Stdio:

@@ -57,7 +57,7 @@ func (x *toolExchange) observe(caller *mcp.Caller) {
 	if upstream.IsNotSent(err) {
 		x.result.Problem = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))
 	} else if err != nil {
-		x.result.Problem = problem.New(problem.OutcomeUnknown, "The call was passed on, but %s.", upstream.Describe(err))
+		x.result.Problem = problem.New(problem.OutcomeUnknown, "The call was forwarded, but %s.", upstream.Describe(err))
 	}
 }
 

@@ -51,7 +51,7 @@ func (x *exchange) noteDeletion(status int) {
 	at, _ := dedupe.PositionOf(x.header, x.user) // a call that passes through is not refused for its position
 	if call := x.upstreams[0].UnguardedCall(x.request, at); call != nil {
 		if err := x.server.engine.NoteUnguardedDelete(call, status); err != nil {
-			x.server.Log.Error("a deletion cannot be recorded, so a call that makes the thing again may be replayed", "upstream", call.Route.Upstream.Name, "error", err)
+			x.server.Log.Error("a DELETE cannot be recorded, so a later call that creates the resource again may be replayed and not sent", "upstream", call.Route.Upstream.Name, "error", err)
 		}
 	}
 }
@@ -108,7 +108,7 @@ func (x *exchange) forwardFailure(err error) error {
 		x.kind = refused
 		return problem.New(problem.BadRequest, "The sidecar does not forward requests to its own addresses.")
 	}
-	p := problem.New(problem.UpstreamFailed, "The call was passed on, but %s.", upstream.Describe(err))
+	p := problem.New(problem.UpstreamFailed, "The call was forwarded, but %s.", upstream.Describe(err))
 	if upstream.IsNotSent(err) {
 		p = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))
 	}

@@ -30,7 +30,7 @@ func (x *exchange) noteUnguarded(run, method, path string) {
 	shown := strings.Join(new(scrub.Scrubber).Path(up.URL(), segments), "/")
 	write := compensation.UnguardedWrite{Upstream: up.Name, Method: method, Path: strings.ToValidUTF8(shown[:min(len(shown), maxNotedPath)], "")}
 	if err := x.server.runs.NoteUnguarded(run, write); err != nil {
-		x.server.Log.Error("an unguarded write cannot be listed in its run", "run", run, "upstream", up.Name, "error", err)
+		x.server.Log.Error("an unguarded write cannot be recorded, so its run's report will not list it", "run", run, "upstream", up.Name, "error", err)
 	}
 }
 

@@ -140,7 +140,7 @@ func (s *Server) accept(listener Listener) error {
 		if errors.Is(err, net.ErrClosed) {
 			return err
 		} else if err != nil { // most likely it is out of file descriptors
-			s.Log.Warn("a connection cannot be taken yet", "error", err)
+			s.Log.Warn("a connection cannot be accepted; the sidecar will retry, but may need a higher limit on open files", "error", err)
 			s.conns.evictOne()
 			time.Sleep(20 * time.Millisecond)
 		} else if l := s.conns.add(c); l == nil {

@@ -55,7 +55,7 @@ func (s *Server) tlsConfigFor(c *requestConn, hello *tls.ClientHelloInfo) (*tls.
 		}
 	}
 	if len(hello.SupportedProtos) > 0 && !slices.Contains(hello.SupportedProtos, "http/1.1") && !slices.Contains(hello.SupportedProtos, "http/1.0") {
-		return nil, errors.New("the client does not offer HTTP/1.1, so its calls cannot be guarded; gRPC needs a host that is no upstream")
+		return nil, errors.New("the client does not offer HTTP/1.1, so its calls cannot be guarded; use gRPC only with hosts that are not upstreams")
 	}
 	leaf, err := s.Authority.Leaf(c.serverName)
 	if err != nil {

@@ -168,7 +168,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	go func() { s.failed <- s.admin.Serve(adminListener) }()
 	go func() { s.failed <- s.proxy.Serve() }()
 	if playback != nil {
-		log.Warn("every call is answered from a tape, and none is sent", "entries", playback.Len())
+		log.Warn("a tape is playing: every call is answered from the tape, and none is sent", "entries", playback.Len())
 	}
 	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", location.String(), "routes", len(compiled.Routes))
 	return s, nil

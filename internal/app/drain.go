@@ -19,7 +19,7 @@ func (s *Sidecar) WithDelayedDrain(ctx context.Context, asked <-chan os.Signal, 
 		select {
 		case <-ctx.Done():
 		case <-asked:
-			s.engine.Log.Info("a drain was asked for", "after", delay.String())
+			s.engine.Log.Info("drain requested", "after", delay.String())
 			sched.SleepUnless(ctx.Done(), delay)
 		}
 	}()

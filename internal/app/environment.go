@@ -52,7 +52,7 @@ func isWeak(variable string) bool {
 func warnOfWeakSecrets(log *slog.Logger) {
 	for _, name := range secretVariables() {
 		if isWeak(name) {
-			log.Warn("this is short enough to be guessed; use 32 random characters", "variable", name)
+			log.Warn("a token or secret is short enough to be guessed; use 32 random characters", "variable", name)
 		}
 	}
 }
@@ -67,7 +67,7 @@ func AdminToken(dir string) (string, error) {
 	path := filepath.Join(dir, adminTokenFile)
 	token, err := secret.ReadFile(path)
 	if err == nil && token == "" {
-		return "", fmt.Errorf("%s is empty; remove it to have a new token made", path)
+		return "", fmt.Errorf("%s is empty; remove it, and the sidecar will create a new token", path)
 	}
 	return token, err
 }

@@ -41,13 +41,13 @@ func liveness(store ledger.Store, location StoreLocation) (func() error, error) 
 func (s *Sidecar) NotifySystemd() {
 	notify := func(state string) {
 		if _, err := daemon.SdNotify(false, state); err != nil {
-			s.engine.Log.Warn("systemd cannot be notified", "error", err)
+			s.engine.Log.Warn("systemd cannot be notified, and may restart the sidecar; check NOTIFY_SOCKET", "error", err)
 		}
 	}
 	notify(daemon.SdNotifyReady)
 	timeout, err := daemon.SdWatchdogEnabled(false)
 	if err != nil {
-		s.engine.Log.Warn("systemd's watchdog is not fed", "error", err)
+		s.engine.Log.Warn("systemd's watchdog settings cannot be read, so systemd may restart the sidecar; check WATCHDOG_USEC and WATCHDOG_PID", "error", err)
 	}
 	if timeout > 0 {
 		s.repeat(timeout/4, func() {

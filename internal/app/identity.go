@@ -26,7 +26,7 @@ func (p StoreLocation) checkIdentity(id string) error {
 		return err
 	}
 	return fmt.Errorf("%s does not hold the ledger that this sidecar served before, so retries of its calls would be sent again. "+
-		"That ledger is lost, damaged or elsewhere: put it back, or run `sidecar restore`. To go on without its effects, remove %s", p, p.identityFile())
+		"That ledger is lost, damaged or elsewhere: put it back, or run `sidecar restore`. To start without its effects, remove %s", p, p.identityFile())
 }
 
 // bindIdentity has the data directory remember the ledger, and a database refuse this process once it holds another.

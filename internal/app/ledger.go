@@ -55,7 +55,7 @@ func checkLocation(ctx context.Context, location StoreLocation, cfg *config.Conf
 	dir := location.dir
 	if !location.IsDatabase() {
 		if _, err := os.Stat(filepath.Join(dir, instanceFile)); err == nil && !badger.Exists(dir) {
-			return fmt.Errorf("%s is a replica's data directory, and a new ledger there would forget the shared one; set store.url again, or another store.dir", dir)
+			return fmt.Errorf("%s is a replica's data directory, and a new ledger there would not know the shared ledger's effects; set store.url again, or set another store.dir", dir)
 		}
 		if err := checkPlacement(cfg); err != nil || badger.Exists(dir) {
 			return err
@@ -74,7 +74,7 @@ func checkLocation(ctx context.Context, location StoreLocation, cfg *config.Conf
 	}
 	err = ledger.CheckUsable(local)
 	if err == nil {
-		err = fmt.Errorf("the ledger in %s would be forgotten; move it with `sidecar migrate`, or set another store.dir", dir)
+		err = fmt.Errorf("store.url is set, so the ledger in %s would be left behind; move it with `sidecar migrate`, or set another store.dir", dir)
 	} else if errors.Is(err, ledger.ErrMoved) {
 		err = nil
 	}
@@ -97,7 +97,7 @@ func (s *Sidecar) openWithSecret(store ledger.Store, location StoreLocation, cfg
 		return nil, err
 	}
 	if isNew && !temporary && isWeak(secretVariable) {
-		return nil, fmt.Errorf("%s is short enough to be guessed, and a ledger keeps its secret for good; use 32 random characters", secretVariable)
+		return nil, fmt.Errorf("%s is short enough to be guessed, and a ledger can never change its secret; use 32 random characters", secretVariable)
 	}
 	o := ledger.Options{Scheduler: ledger.SchedulerFor(store), Memory: s.memory, Notices: func() bool { return s.engine.Policy().NotifyURL != nil }}
 	if peers, shared := store.(ledger.Peers); shared {

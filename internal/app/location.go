@@ -45,7 +45,7 @@ func ParseStoreLocation(text string) (p StoreLocation, err error) {
 	case config.IsDatabaseURL(text):
 		p.database, err = postgres.Parse(text)
 	case text == "" || mistypedURL.MatchString(text):
-		err = errors.New("a ledger's place is a directory, or a URL that begins with postgres://")
+		err = errors.New("a ledger's location must be a directory, or a URL that begins with postgres://")
 	default:
 		p.dir = text
 	}

@@ -21,8 +21,8 @@ const (
 func checkPlacement(cfg *config.Config) error {
 	dir := string(cfg.Store.Dir)
 	if pod := os.Getenv(podNameVariable); pod != "" && !strings.HasSuffix(pod, "-0") {
-		return fmt.Errorf("the pod %q would have a ledger of its own, and send the retries of other pods' calls; "+
-			"keep to a StatefulSet of one pod, or share a ledger with SIDECAR_STORE_URL", pod)
+		return fmt.Errorf("the pod %q would have a ledger of its own, so it would send the retries of other pods' calls as new calls; "+
+			"use a StatefulSet of one pod, or share a ledger with SIDECAR_STORE_URL", pod)
 	}
 	if dir == os.Getenv("SIDECAR_STORE_DIR") && !filepath.IsAbs(dir) && !badger.Exists(dir) && !isCurrentFolder(cfg.Dir) {
 		return fmt.Errorf("SIDECAR_STORE_DIR is the relative path %s, so each folder that the sidecar starts in would get a new ledger; give an absolute path", dir)

@@ -19,7 +19,7 @@ var (
 
 	errImporting = errors.New("a restore or a migration into this ledger has not finished; run it again")
 	// ErrMoved says that a ledger lives on in another store.
-	ErrMoved = errors.New("this ledger has been migrated, and would forget what has happened since; use the one that it went to, or run an interrupted `sidecar migrate` again")
+	ErrMoved = errors.New("this ledger has been migrated, and lacks everything that has happened since; use the ledger that it was migrated to, or run an interrupted `sidecar migrate` again")
 )
 
 // checkUsable fails if the store bears either mark.

@@ -13,7 +13,7 @@ import (
 // This file keeps this process's lease, by which other replicas know that it is alive.
 
 // ErrLapsed says that this replica must send nothing, since the others may have taken it for dead.
-var ErrLapsed = errors.New("this replica's lease has lapsed")
+var ErrLapsed = errors.New("this replica's lease has expired")
 
 // ReplicaOptions is what a ledger needs if other processes use its store too. Their schedulers must have one clock.
 type ReplicaOptions struct {
@@ -113,7 +113,7 @@ func (l *Ledger) keepLease() time.Duration {
 		err = l.refreshPeers()
 	}
 	if err != nil {
-		r.Log.Error("this replica's lease cannot be renewed", "error", err)
+		r.Log.Error("this replica's lease cannot be renewed; the sidecar will retry, and sends no guarded call while the lease is expired", "error", err)
 		r.tasks.Sleep(sched.NewSignal(), every/2)
 		return 0
 	}
@@ -147,7 +147,7 @@ func (l *Ledger) renew() error {
 	defer r.mu.Unlock()
 	if now := l.sched.Now(); !last.IsZero() && !now.Before(r.written.Until) {
 		r.term, r.graceUntil = r.term+1, now.Add(r.Lease/renewals)
-		r.Log.Warn("this replica's lease had lapsed, so others may have marked its sends unknown and taken its runs")
+		r.Log.Warn("this replica's lease expired and is now renewed; other replicas may have marked its sends unknown and taken over its runs")
 		r.wakeWatchers()
 	}
 	r.written, r.renewed = next, count.at

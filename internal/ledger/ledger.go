@@ -16,7 +16,7 @@ import (
 
 // ErrWrongSecret says that the ledger was written with another secret. Under this one no retry
 // would find its effect.
-var ErrWrongSecret = errors.New("the secret does not fit the ledger")
+var ErrWrongSecret = errors.New("the secret does not match the ledger")
 
 // Ledger is a store with the secret that it was written with.
 type Ledger struct {

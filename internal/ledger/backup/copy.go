@@ -59,7 +59,7 @@ func Migrate(source, target ledger.Store, progress Progress) (sum Sum, err error
 	}
 	if err != nil {
 		if stuck := load.UnmarkMigrated(source); stuck != nil {
-			return sum, errors.Join(err, fmt.Errorf("neither ledger can be served until this is run again: %w", stuck))
+			return sum, errors.Join(err, fmt.Errorf("neither ledger can be served until `sidecar migrate` is run again: %w", stuck))
 		}
 		return sum, abandon(load, err)
 	}
@@ -83,7 +83,7 @@ func copyAndVerify(load *ledger.Import, target ledger.Store, bytes int64, progre
 	if err := ledger.Export(target, held.add); err != nil {
 		return Sum{}, err
 	} else if held.sum() != given.sum() {
-		return Sum{}, fmt.Errorf("the copy has %d records of %d, or another checksum", held.Records, given.Records)
+		return Sum{}, fmt.Errorf("the copy does not match its source: it has %d of %d records, or a different checksum", held.Records, given.Records)
 	}
 	return given.Sum, nil
 }

@@ -39,7 +39,7 @@ func (e *Effect) OnAbort(run string, skipped bool) (action AbortAction, reason s
 	case e.KeptByPerson:
 		return LeaveStanding, "a person chose to keep it"
 	case e.State == Sending && !skipped:
-		return AwaitSend, "it is still being sent; what follows depends on its answer"
+		return AwaitSend, "it is still being sent; what follows depends on its response"
 	case !e.Undoable && !skipped && e.State == Done:
 		return LeaveStanding, cmp.Or(e.Reason, "its route has no undo")
 	case !e.Undoable && !skipped:

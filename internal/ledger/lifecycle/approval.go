@@ -55,7 +55,7 @@ func (e *Effect) ApprovalTimeout(now time.Time) Event {
 	case !e.State.IsApprovalRequest() || now.Before(e.Approval.Until):
 		return nil
 	case e.State == Approved:
-		return Drop{Reason: "its approval lapsed unused"}
+		return Drop{Reason: "its approval expired before the call was sent again"}
 	case e.Approval.ApproveOnTimeout:
 		return Approve{d}
 	}
@@ -83,7 +83,7 @@ func (a Approve) apply(e *Effect, now time.Time) State {
 	if failpoint.On("use-an-approval-that-has-lapsed") {
 		e.Approval.Until = now.Add(4 * e.Approval.Timeout)
 	}
-	e.Reason = "it is approved, and waits for its call to come again"
+	e.Reason = "it is approved, and is sent when the same call is made again"
 	e.History.Add(now, "approved", a.Decision)
 	return Approved
 }

@@ -88,7 +88,7 @@ func (s Restart) apply(r *Run, now time.Time) RunState {
 type Expire struct{}
 
 func (Expire) apply(r *Run, now time.Time) RunState {
-	r.record(now, "expired", Decision{Reason: "it had no call for runs.idle"})
+	r.record(now, "expired", Decision{Reason: "it had no call for longer than runs.idle"})
 	return RunExpired
 }
 
@@ -140,7 +140,7 @@ func (t Retry) apply(r *Run, now time.Time) RunState {
 type Restore struct{}
 
 func (Restore) apply(r *Run, now time.Time) RunState {
-	Block{"it was restored from a backup, and may have gone on since; check its upstreams, and then retry it with force"}.apply(r, now)
+	Block{"it was restored from a backup, and may have continued after the backup was taken; check its upstreams, and then retry it with force"}.apply(r, now)
 	if r.State.IsUndecided() {
 		return RunRestoredOpen
 	}

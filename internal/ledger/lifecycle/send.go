@@ -200,7 +200,7 @@ func (f FinishSend) apply(e *Effect, now time.Time) State {
 		if e.Send.Resend == Blind {
 			e.Send.Abandoned--
 		}
-		e.becomeUnknown("a second send failed, which says nothing about the first: "+f.Reason, now)
+		e.becomeUnknown("a second send failed, and the outcome of the first is still unknown: "+f.Reason, now)
 	default:
 		e.Send.Accepted = e.Send.Accepted || f.Accepted
 		e.NoteUnanswered()

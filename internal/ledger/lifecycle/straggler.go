@@ -47,7 +47,7 @@ func (e *Effect) LateAnswer(s Straggler, sentAs Resend, end FinishSend, now time
 	e.History.Note(now, "late answer", said)
 	switch {
 	case mayHaveHappened && s.Overruled:
-		contradiction = "a person resolved it as rejected, and then a replica that had lost its lease reported that it did send it: " + said
+		contradiction = "a person resolved it as rejected, and then a replica that had lost its lease reported that it had sent the call: " + said
 	case mayHaveHappened && !latest && e.Key.TTL == 0 && e.State.In(Undoing, Undone):
 		contradiction = "a replica that had lost its lease sent it too, perhaps after its undo: " + said
 	case !mayHaveHappened && latest && sentAs == NoResend && e.Result.Recovered:

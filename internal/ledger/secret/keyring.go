@@ -104,7 +104,7 @@ func (k *Keyring) AppendOpened(to []byte, owner string, sealed []byte) ([]byte, 
 			return plain, nil
 		}
 	}
-	return nil, errors.New("the encrypted value does not open with this secret")
+	return nil, errors.New("the encrypted value cannot be decrypted with this secret")
 }
 
 func (k *Keyring) cipher(name salt) cipher.AEAD {

@@ -12,7 +12,7 @@ func (a *api) backup(*http.Request) (int, any, error) {
 	return http.StatusOK, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/octet-stream")
 		if err := a.Backup(backupWriter{w, a.Tasks}); err != nil {
-			a.Log.Error("a backup failed", "error", err)
+			a.Log.Error("a backup failed; correct the cause, and take the backup again", "error", err)
 			panic(http.ErrAbortHandler)
 		}
 		a.Log.Info("backup")

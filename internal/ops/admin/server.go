@@ -199,7 +199,7 @@ func (a *api) authorize(r *http.Request, allowed access, parameters []string) er
 		return errUnauthorized
 	}
 	if a.origins.Check(r) != nil {
-		return problem.New(problem.Unauthorized, "A page of another site cannot decide anything. Use the console at this address.")
+		return problem.New(problem.Unauthorized, "A web page from another site cannot make changes. Use the console at this address.")
 	}
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		if name, _, _ := strings.Cut(pair, "="); pair != "" && r.Pattern != "/" && (!slices.Contains(parameters, name) || len(r.URL.Query()[name]) != 1) {
@@ -213,7 +213,7 @@ func (a *api) authorize(r *http.Request, allowed access, parameters []string) er
 func readBody(r *http.Request, into any) error {
 	content, err := io.ReadAll(r.Body)
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		return problem.New(problem.TooLarge, "The body is past limits.response_body, or for a request to explain, limits.request_body.")
+		return problem.New(problem.TooLarge, "The body is too large. The limit is limits.request_body for a request to explain, and limits.response_body for any other.")
 	}
 	content = bytes.TrimSpace(bom.Trim(content))
 	if err == nil && len(content) > 0 {
@@ -221,7 +221,7 @@ func readBody(r *http.Request, into any) error {
 		dec.DisallowUnknownFields()
 		err = dec.Decode(into)
 		if err == nil && dec.InputOffset() != int64(len(content)) {
-			err = errors.New("more follows the first value")
+			err = errors.New("there is more text after the first value")
 		}
 	}
 	if err != nil {
@@ -255,4 +255,4 @@ func pageQuery(r *http.Request, known []lifecycle.Label) (state lifecycle.Label,
 	return state, limit, nil
 }
 
-var errBadCursor = problem.New(problem.BadRequest, "cursor must be the `next` of an earlier answer to the same query.")
+var errBadCursor = problem.New(problem.BadRequest, "cursor must be the `next` of an earlier response to the same query.")

@@ -181,7 +181,7 @@ type Resolution struct {
 
 func (d Decision) check() (lifecycle.Decision, error) {
 	if len(d.By) > 255 || len(d.Reason) > 1024 {
-		return lifecycle.Decision{}, problem.New(problem.BadRequest, "by may have 255 bytes, and reason 1,024.")
+		return lifecycle.Decision{}, problem.New(problem.BadRequest, "`by` can have at most 255 bytes, and `reason` at most 1,024.")
 	}
 	return lifecycle.Decision{By: cmp.Or(d.By, "admin"), Reason: d.Reason}, nil
 }

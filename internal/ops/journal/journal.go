@@ -137,6 +137,6 @@ func (j *Journal) Flush() {
 		return
 	}
 	if err := errors.Join(j.writeCounts(taken.counts), j.writeRepeats(taken.repeats)); err != nil {
-		j.parts.Log.Warn("some replays and refusals will be missing from the console", "error", err)
+		j.parts.Log.Warn("some replays and refusals cannot be recorded, and will be missing from the console; calls are not affected", "error", err)
 	}
 }

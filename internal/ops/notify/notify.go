@@ -56,7 +56,7 @@ func (n *notifier) scan() time.Duration {
 	for after := ""; to != nil && n.Ledger.IsLeader(); {
 		notices, err := ledger.Read(n.Ledger, func(v *ledger.View) ([]ledger.Notice, error) { return v.Notices(after, pageSize) })
 		if err != nil {
-			n.Log.Warn("the notices cannot be read", "error", err)
+			n.Log.Warn("pending notices cannot be read from the ledger; the sidecar will retry", "error", err)
 			return 5 * time.Second
 		}
 		for _, notice := range notices {
@@ -84,7 +84,7 @@ func (n *notifier) enqueue(id string, to *url.URL) time.Duration {
 	n.Queues.Go(sched.Item{Queue: "notices to " + to.Host, Name: "notice " + id, IsRetry: d.failures > 0}, func(turn *sched.Turn) {
 		answer, err := n.deliver(n.SenderIn(turn), id)
 		if err != nil {
-			n.Log.Warn("a notice cannot be delivered yet", "error", err)
+			n.Log.Warn("a notice cannot be delivered to notify.url; the sidecar will retry", "error", err)
 		}
 		n.mu.Lock()
 		defer n.mu.Unlock()
@@ -130,9 +130,9 @@ func describeEvent(event string) string {
 	case string(lifecycle.LabelHeld):
 		return "waits for approval"
 	case ledger.NoticeWaiting:
-		return "has held up its run for five minutes, and is still being tried"
+		return "has delayed its run for five minutes, and the sidecar is still retrying"
 	case string(lifecycle.LabelContradicted):
-		return "has had a late answer that contradicts a decision"
+		return "got a late response that contradicts a decision"
 	}
 	return "is " + event
 }

@@ -150,7 +150,7 @@ func (t *Tape) Play(p *policy.Policy, c Call) (dedupe.Result, error) {
 	rec := t.next(c, same)
 	switch {
 	case rec.answer == nil:
-		return dedupe.Result{}, problem.New(problem.NotOnTape, "Entry %d of the tape is this call, but it has no answer, or its body was not saved.", rec.number)
+		return dedupe.Result{}, problem.New(problem.NotOnTape, "Entry %d of the tape is this call, but it has no response, or its body was not saved. Record the run again.", rec.number)
 	case rec.from.Deferred:
 		return dedupe.Result{Outcome: dedupe.Deferred, Answer: rec.answer}, nil
 	}

@@ -60,7 +60,7 @@ func NewMetrics() (*Metrics, error) {
 	var errs [5]error
 	m.calls, errs[0] = m.meter.Int64Counter("sidecar.calls", metric.WithDescription("Calls, by route, outcome and refusal code."))
 	m.added, errs[1] = m.meter.Float64Histogram("sidecar.added_latency", metric.WithUnit("s"), seconds,
-		metric.WithDescription("The time that a guarded call spent in the sidecar, but for its upstream and its waits."))
+		metric.WithDescription("The time that a guarded call spent in the sidecar, excluding its upstream's time and its waits."))
 	m.syncs, errs[2] = m.meter.Float64Histogram("sidecar.ledger.sync", metric.WithUnit("s"), seconds,
 		metric.WithDescription("The time to make one batch of writes durable."))
 	m.batches, errs[3] = m.meter.Int64Histogram("sidecar.ledger.batch_size", metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024),

@@ -34,11 +34,11 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 	if exporter == nil || err != nil {
 		return nil, func() {}, err
 	}
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing", "error", err) }))
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing failed, so some spans may be lost; calls are not affected", "error", err) }))
 	identity, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "idempotency-sidecar")), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
-		log.Warn("a part of OTEL_RESOURCE_ATTRIBUTES is left out", "error", err)
+		log.Warn("a malformed part of OTEL_RESOURCE_ATTRIBUTES is ignored", "error", err)
 	}
 	var batching []sdktrace.BatchSpanProcessorOption
 	if os.Getenv("OTEL_BSP_MAX_QUEUE_SIZE") == "" { // the default holds a few hundredths of a second's spans
@@ -49,7 +49,7 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 		ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 		defer cancel()
 		if err := provider.Shutdown(ctx); err != nil {
-			log.Warn("tracing", "error", err)
+			log.Warn("the last spans cannot be exported, and are lost", "error", err)
 		}
 	}, nil
 }
@@ -63,7 +63,7 @@ func propagates(log *slog.Logger) bool {
 		case "tracecontext", "baggage", "none":
 			known = append(known, name)
 		default:
-			log.Warn("a name in OTEL_PROPAGATORS is left out, because it can only be tracecontext, baggage or none", "value", name)
+			log.Warn("a name in OTEL_PROPAGATORS is ignored, because it can only be tracecontext, baggage or none", "value", name)
 		}
 	}
 	return known == nil || slices.Contains(known, "tracecontext") && !slices.Contains(known, "none")
@@ -89,7 +89,7 @@ func newExporter(ctx context.Context, log *slog.Logger) (sdktrace.SpanExporter, 
 		return otlptracegrpc.New(ctx, otlptracegrpc.WithRetry(otlptracegrpc.RetryConfig{}), otlptracegrpc.WithDialOption(grpc.WithNoProxy()))
 	case "", "http/protobuf":
 	default:
-		log.Warn("spans are sent as http/protobuf, because OTEL_EXPORTER_OTLP_PROTOCOL can only be that or grpc", "value", protocol)
+		log.Warn("spans are sent as http/protobuf, because OTEL_EXPORTER_OTLP_PROTOCOL can only be http/protobuf or grpc", "value", protocol)
 	}
 	return otlptracehttp.New(ctx, otlptracehttp.WithRetry(otlptracehttp.RetryConfig{}), otlptracehttp.WithEncoding(otlptracehttp.EncodingProtobuf),
 		otlptracehttp.WithProxy(func(*http.Request) (*url.URL, error) { return nil, nil }))

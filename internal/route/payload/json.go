@@ -40,7 +40,7 @@ func readJSON(content []byte, read func(*jsontext.Decoder) error, options ...jso
 		return jsonError(err)
 	}
 	if _, err := dec.ReadToken(); !errors.Is(err, io.EOF) {
-		return errors.New("the JSON is malformed: more follows its value")
+		return errors.New("the JSON is malformed: there is more text after its value")
 	}
 	return nil
 }
@@ -194,7 +194,7 @@ func skipToItem(dec *jsontext.Decoder, index string) bool {
 }
 
 var (
-	errNotObject    = errors.New("it does not lie in a JSON object")
+	errNotObject    = errors.New("it is not inside a JSON object")
 	errDuplicateKey = errors.New("the JSON has a duplicate key")
 )
 

@@ -97,7 +97,7 @@ func (s *Bindings) valueOf(variable, field string) any {
 
 func (s *Bindings) answerBody(answer *wire.Response) ref.Val {
 	if answer.Body == nil {
-		return types.WrapErr(errors.New("the body was past limits.response_body, and was not kept"))
+		return types.WrapErr(errors.New("the body was larger than limits.response_body, and was not kept"))
 	}
 	body, err := payload.Of(answer.Header, answer.Body, int64(s.policy.Limits.ResponseBody))
 	if err != nil {

@@ -119,7 +119,7 @@ func (s *Bindings) credentialsHint(answer *wire.Response) string {
 	if answer.Status != http.StatusUnauthorized && answer.Status != http.StatusForbidden || len(s.Call.Credentials()) > 0 || s.Call.Route.Upstream.headers != nil {
 		return ""
 	}
-	return " (it carried no credentials: for later calls, list their place under the upstream's `credentials`; for this one, set its `headers`)"
+	return " (it carried no credentials: for later calls, list the credential's header or field under the upstream's `credentials`; for this call, set the upstream's `headers`)"
 }
 
 // WithCookiesFrom returns the call as a client with a cookie jar would repeat it after this answer. It returns nil if

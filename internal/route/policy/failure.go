@@ -15,7 +15,7 @@ func (s *Bindings) failureInSuccess() string {
 	asResponse := *s
 	asResponse.Response = s.Undo
 	if rejected, _ := s.Call.Route.outcome.rejected.evalBool(&asResponse); rejected { // an error says that the rule is about other answers
-		return "the route's outcome.rejected is true of that"
+		return "the route's outcome.rejected is true for that response"
 	}
 	return failureInBody(s.Undo, int64(s.policy.Limits.ResponseBody))
 }

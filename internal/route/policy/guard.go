@@ -145,7 +145,7 @@ func (c *Call) Lock() (string, error) {
 		return err
 	})
 	if err == nil && value == "" {
-		err = fmt.Errorf("`%s` comes out empty", c.Route.lockText)
+		err = fmt.Errorf("`%s` is empty", c.Route.lockText)
 	}
 	if err != nil {
 		return "", problem.New(problem.RequirementFailed, "Nothing was sent, because the `lock` of route %q has no value: %v.", c.Route.Name, err)

@@ -118,7 +118,7 @@ func (l *Lookup) evaluatePage(s *Bindings) (*wire.Response, error) {
 	case found:
 		return l.answer(s)
 	case absent && s.lookupFailed():
-		return nil, fmt.Errorf("%s, which shows no absence", answered)
+		return nil, fmt.Errorf("%s, which does not prove that the call did not happen", answered)
 	case absent && s.omitsMark():
 		return nil, errors.New("the call was sent without its mark, so the lookup cannot show that it is absent")
 	case absent:
@@ -140,7 +140,7 @@ func (s *Bindings) lookupFailed() bool {
 func (l *Lookup) answer(s *Bindings) (*wire.Response, error) {
 	if l.result == nil {
 		if s.Lookup.Body == nil {
-			return nil, fmt.Errorf("%w, but its body is past limits.response_body", ErrNoResult)
+			return nil, fmt.Errorf("%w, but its body is larger than limits.response_body", ErrNoResult)
 		}
 		header := s.Lookup.Header.Without(func(name string) bool { return !wire.NameIn(name, []string{"Content-Type", "Content-Encoding"}) })
 		return &wire.Response{Status: l.status, Header: header, Body: s.Lookup.Body}, nil

@@ -194,7 +194,7 @@ func Choose(candidates []*Call, at wire.Position) (*Call, error) {
 		case chosen == nil:
 			chosen, cause = c, err
 		case !chosen.Route.covers(&c.Route.Guards), chosen.Route.resendsMoreThan(c.Route):
-			return nil, problem.New(problem.RequirementFailed, "Nothing was sent. The call may be one for the stricter route %q, and the `when` of route %q before it cannot be checked: %v.",
+			return nil, problem.New(problem.RequirementFailed, "Nothing was sent. The call may belong to the stricter route %q, but the `when` of the earlier route %q cannot be checked: %v. Correct the call, or that `when`.",
 				c.Route.Name, chosen.Route.Name, cause)
 		}
 		if err == nil {
@@ -247,7 +247,7 @@ func (r *Route) CallFromStored(stored *wire.Request, credentials Credentials, ru
 	call.Run, call.Step = run, step
 	call.readBody()
 	if stored.Body == nil {
-		call.bodyErr = errors.New("the request's body was not kept, because a credential could not be picked out of it")
+		call.bodyErr = errors.New("the request's body was not kept, because a credential could not be removed from it")
 	}
 	return call, nil
 }

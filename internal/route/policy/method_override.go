@@ -30,8 +30,8 @@ func (a Addressed) checkOverride(r *Route) error {
 		return err
 	}
 	if slices.ContainsFunc(methods, takes) {
-		return problem.New(problem.BadRequest, "Nothing was sent. The call asks for another method by a header or by %s, which would take it past route %q, `%s`. "+
-			"Send it with that method, or add a route for the method that it has, with the same guards.", methodField, r.Name, r.Summary.Match)
+		return problem.New(problem.BadRequest, "Nothing was sent. The call asks for another method by a header or by %s, which would bypass route %q, `%s`. "+
+			"Send the call with the method that it asks for, or add a route with the same guards for the method that it uses now.", methodField, r.Name, r.Summary.Match)
 	}
 	return nil
 }

@@ -157,7 +157,7 @@ func (p *Policy) ResolveByName(name, rest string) (upstreams []*Upstream, target
 	}
 	path, _, _ := strings.Cut(rest, "?")
 	if wire.EscapesRoot(path) {
-		return nil, "", problem.New(problem.BadRequest, "The path climbs out of upstream %q. Remove the .. segments.", name)
+		return nil, "", problem.New(problem.BadRequest, "The path leads outside the url of upstream %q. Remove the .. segments.", name)
 	}
 	upstreams = []*Upstream{up}
 	for _, inner := range p.UpstreamsAt(up.Origin, up.BasePath+path) {

@@ -84,7 +84,7 @@ func (p *Policy) CheckSpelling(a Addressed) error {
 }
 
 func (u *Upstream) misspelt() error {
-	return problem.New(problem.BadRequest, "Nothing was sent. The URL looks like one of upstream %q, but does not begin with %s as that is written. "+
+	return problem.New(problem.BadRequest, "Nothing was sent. The URL looks like one of upstream %q, but does not begin with exactly %s. "+
 		"Call that URL. If it is another service, or another name that you use, give it an upstream of its own.", u.Name, u.ShownURL())
 }
 

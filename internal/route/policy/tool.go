@@ -121,7 +121,7 @@ func (r *Route) describeAnswer(who string, answer *wire.Response) string {
 	case tool && answer.Status == wire.StatusInputRequired:
 		return who + " asked for more input"
 	case tool && answer.Status == wire.StatusPaused:
-		return who + " asked for more input and kept a state, so it may have acted"
+		return who + " asked for more input and saved its state, so it may have acted"
 	case tool && answer.Status == wire.StatusInputCancelled:
 		return "the user cancelled the tool's request for input"
 	case tool && answer.Status == http.StatusInternalServerError:

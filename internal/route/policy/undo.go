@@ -211,7 +211,7 @@ func (u *Undo) Unconfirmed(st *Step, s *Bindings, afterDoubt bool) string {
 	case status == http.StatusAccepted:
 		return "the upstream answered 202, so it has only accepted the request"
 	case status == http.StatusNotFound && !afterDoubt && u.notFoundRead == nil:
-		return "the upstream answered 404 at the first try, so the thing was gone already, or the path or the credentials are wrong"
+		return "the upstream answered 404 to the first attempt, so either the resource was already gone, or the path or the credentials are wrong"
 	}
 	return ""
 }

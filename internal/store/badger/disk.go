@@ -102,7 +102,7 @@ func (s *Store) warnOfHeadroom() (warned bool) {
 	now := s.disk.space(0)
 	err := now.require(writeFloor+tables, "a compaction may need")
 	if err != nil {
-		s.log.Warn("the ledger needs more room, or a compaction may fill the disk and end the process", "reason", err)
+		s.log.Warn("the ledger's disk is nearly full; free some space, or a compaction may fill the disk and crash the sidecar", "reason", err)
 	}
 	return err != nil
 }
@@ -121,5 +121,5 @@ func (s *Store) checkSpaceToStart() error {
 	for _, t := range tables {
 		need += t.size
 	}
-	return fmt.Errorf("%w; make %d MiB free, which a compaction may need", err, need>>20)
+	return fmt.Errorf("%w; free %d MiB, which a compaction may need", err, need>>20)
 }

@@ -115,7 +115,7 @@ func (s *Store) gcLoop() {
 		if err := s.db.RunValueLogGC(garbageShare); err == nil {
 			wait = 0 // there may be more
 		} else if !errors.Is(err, badger.ErrNoRewrite) && !errors.Is(err, badger.ErrRejected) {
-			s.log.Warn("the ledger's value log cannot be collected", "error", err)
+			s.log.Warn("disk space cannot be reclaimed from the ledger's value log; the sidecar will retry", "error", err)
 			wait = time.Minute
 		}
 	}

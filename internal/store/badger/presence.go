@@ -34,7 +34,7 @@ func (f neededFile) check() error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", errDisplaced, err)
 	} else if f.opened != nil && !os.SameFile(f.opened, now) {
-		return fmt.Errorf("%w: %s is another file now", errDisplaced, f.path)
+		return fmt.Errorf("%w: %s was replaced", errDisplaced, f.path)
 	}
 	return nil
 }

@@ -189,7 +189,7 @@ func (s *Store) enter() error {
 
 func (s *Store) fail(err error) {
 	if s.failure.CompareAndSwap(nil, &err) {
-		s.log.Error("the ledger has failed, and guarded calls are refused from now on", "error", err)
+		s.log.Error("the ledger has failed, and guarded calls are refused from now on; correct the cause, and restart the sidecar", "error", err)
 	}
 }
 
@@ -252,7 +252,7 @@ func (s *Store) closeBadger() error {
 	}
 	// Badger's Close writes a table, which on a full disk ends the process. All is durable without it.
 	if err := s.disk.checkSpaceToWrite(); err != nil {
-		s.log.Warn("the ledger is left as after a crash, which loses nothing", "reason", err)
+		s.log.Warn("the disk is too full to close the ledger cleanly; no record is lost, but free some space before the next start", "reason", err)
 		return nil
 	}
 	closed := make(chan error, 1)

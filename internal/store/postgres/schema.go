@@ -72,7 +72,7 @@ func findSchema(ctx context.Context, tx pgx.Tx) (schema string, exists bool, err
 	if len(onPath) == 1 {
 		return onPath[0], true, nil
 	} else if len(onPath) > 1 {
-		return "", false, fmt.Errorf("each of the schemas %s has a ledger; set search_path, in the URL or for the role, to the one that is meant", strings.Join(onPath, ", "))
+		return "", false, fmt.Errorf("each of the schemas %s has a ledger; set search_path, in the URL or for the role, to the schema that you want", strings.Join(onPath, ", "))
 	}
 	var chosenInURL bool
 	err = tx.QueryRow(ctx, "SELECT coalesce(current_schema()::text, ''), source = 'client' FROM pg_settings WHERE name = 'search_path'").Scan(&schema, &chosenInURL)

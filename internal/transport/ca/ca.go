@@ -70,7 +70,7 @@ func open(dir string) (*Authority, error) {
 		err = errors.New("it has expired")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w; put back a copy of %s, or remove it to have a new CA made", err, keyFile)
+		return nil, fmt.Errorf("%w; put back a copy of %s, or remove it, and the sidecar will create a new CA", err, keyFile)
 	}
 	a := &Authority{own: own, leaves: map[string]*tls.Certificate{}}
 	path := filepath.Join(dir, certFile)

@@ -114,7 +114,7 @@ func (bs *Bridges) Servers(upstream string) (servers []string) {
 func (bs *Bridges) call(req upstream.Request, name string, f Frame) (r *reply, err error) {
 	server := req.Message.Header.Get(wire.HeaderServer)
 	if server == "" && name == "" && len(bs.Servers(req.Tools.Name)) > 1 { // an effect of format 2 does not record its server
-		return nil, &upstream.NotSentError{Err: errors.New("several different servers are attached, and it is not on record which of them made the effect; leave only that one attached")}
+		return nil, &upstream.NotSentError{Err: errors.New("several different servers are attached, and the ledger does not say which of them made the effect; detach all but the server that made it")}
 	}
 	bs.mu.Lock()
 	attached := slices.Clone(bs.attached)
@@ -182,7 +182,7 @@ func (b *bridge) write(req upstream.Request, f Frame) error {
 	}
 	if err := json.NewEncoder(b.conn).Encode(f); err != nil { // half a frame is never acted on
 		_ = b.conn.Close()
-		return &upstream.NotSentError{Err: errors.New("its `sidecar mcp` has gone")}
+		return &upstream.NotSentError{Err: errors.New("its `sidecar mcp` has disconnected")}
 	}
 	return nil
 }

@@ -63,7 +63,7 @@ func Decline(m *Message) []byte {
 	case m.Method == "ping":
 		return object{{"jsonrpc", quote("2.0")}, {"id", m.id()}, {"result", []byte("{}")}}.bytes()
 	}
-	return errorAnswer(m.id(), noSuchMethod, "The idempotency sidecar made this call, and has nobody to ask.")
+	return errorAnswer(m.id(), noSuchMethod, "The idempotency sidecar made this call, and has no user to ask for input.")
 }
 
 // Send implements upstream.Sender.

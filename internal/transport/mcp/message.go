@@ -107,7 +107,7 @@ func parseMessage(raw []byte) (*Message, *ParseError) {
 	case m.id() == nil:
 		return parseErr(invalidRequest, "A tools/call needs an id, which is a string or a number.")
 	case textOf(m.params.get("name")) == "", m.params.hasCaseVariant("name", "arguments"), arguments != nil && arguments.Kind() != '{' && arguments.Kind() != 'n':
-		return parseErr(invalidParams, "The params of a tools/call have the tool's name, and its arguments as an object.")
+		return parseErr(invalidParams, "The params of a tools/call must have the tool's name, and its arguments as an object.")
 	}
 	m.Tool = textOf(m.params.get("name"))
 	return m, nil

@@ -119,7 +119,7 @@ func textResult(text string, failed bool) object {
 
 // Refuse gives the tool call a result that a model can read.
 func (m *Message) Refuse(p *problem.Problem, outcome string) []byte {
-	next := "To call the tool again as it is will not help."
+	next := "Calling the tool again with the same arguments will not help."
 	if p.RetryAfter > 0 {
 		next = "Call it again later with the same arguments, which is safe."
 	} else if p.Code == problem.OutcomeUnknown {

@@ -31,7 +31,7 @@ func (x *exchange) readHead(req Request) (*Answer, error) {
 			return x.switchProtocols(wire.Collect(h.All())), nil
 		}
 		if h.StatusCode() == http.StatusSwitchingProtocols || interim == maxInterim {
-			return nil, fmt.Errorf("the upstream sent %d and no final answer", h.StatusCode())
+			return nil, fmt.Errorf("the upstream sent %d and no final response", h.StatusCode())
 		}
 	}
 	header := wire.Collect(h.All())
@@ -101,7 +101,7 @@ func (x *exchange) readTrailer() error {
 			x.answer.Trailer = append(x.answer.Trailer, wire.Field{Name: name, Value: value})
 		}
 	}
-	return errors.New("the answer's trailer is too long")
+	return errors.New("the response's trailer is too long")
 }
 
 // Close reuses the connection only if the request and the answer were both complete. It returns no error. Closing fails

@@ -141,7 +141,7 @@ func (c *Client) connectTunnel(cn net.Conn, proxy *url.URL, address string, via 
 	if IsTimeout(err) {
 		return nil, fmt.Errorf("the proxy: %w", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("the proxy at %s gave no valid answer", proxy.Host)
+		return nil, fmt.Errorf("the proxy at %s gave no valid response", proxy.Host)
 	}
 	if !wire.IsSuccess(answer.StatusCode) {
 		return nil, refusedBy(proxy, answer.StatusCode)

@@ -75,7 +75,7 @@ type Answer struct {
 }
 
 // ErrNoResponse says that a tool call was not answered as MCP requires.
-var ErrNoResponse = errors.New("the server ended, or gave an answer that is too long or has no JSON-RPC response")
+var ErrNoResponse = errors.New("the server ended, or sent a response that is too long or is not JSON-RPC")
 
 // NotSentError says that the upstream cannot have seen the request.
 type NotSentError struct{ Err error }
@@ -103,19 +103,19 @@ func Describe(err error) string {
 	case IsNotSent(err):
 		return "the upstream could not be reached: " + err.Error()
 	case IsTimeout(err):
-		return "the upstream did not finish its answer in time"
+		return "the upstream did not finish its response before the timeout"
 	case network, errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-		return "the connection was lost before the answer was complete"
+		return "the connection was lost before the response was complete"
 	case errors.Is(err, ErrNoResponse):
 		return ErrNoResponse.Error()
 	case errors.Is(err, ErrCached):
 		return ErrCached.Error()
 	}
-	return "the upstream's answer is not valid HTTP"
+	return "the upstream's response is not valid HTTP"
 }
 
 // ErrCached says that a read was answered by a cache, so it may not show the upstream as it is now.
-var ErrCached = errors.New("a cache gave an old answer, although the request said `Cache-Control: no-cache`")
+var ErrCached = errors.New("a cache gave an old response, although the request said `Cache-Control: no-cache`")
 
 // ReadUpTo reads the whole body, or stops once it has more than limit bytes. The body that it returns is never nil.
 func (a *Answer) ReadUpTo(limit int64) (body []byte, whole bool, err error) {
