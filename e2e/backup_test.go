@@ -142,7 +142,7 @@ func TestARestoreRefusesWhatItCannotTrust(t *testing.T) {
 		backupCommand(t, heir, true, want, "restore", file+".bad")
 	}
 	heir.Env = []string{"SIDECAR_SECRET=another secret, as long as it should be"}
-	backupCommand(t, heir, true, "does not fit", "restore", file)
+	backupCommand(t, heir, true, "does not match", "restore", file)
 	heir.Env = nil
 	startMust(t, os.Remove(file+".secret"))
 	backupCommand(t, heir, true, "needs the secret", "restore", file)

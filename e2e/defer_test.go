@@ -192,7 +192,7 @@ func TestObserveModeSendsNothingThatWasDeferredBefore(t *testing.T) {
 	deferMail(t, s, "r", "a")
 	s.Reload("mode: observe\n" + api.Config(deferRoute("defer: true")))
 	s.Commit("r") // the answer is about the observed run of that name
-	testbed.Eventually(t, "the commit is put off", func() bool { return strings.Contains(s.Log(), "until the mode is enforce again") })
+	testbed.Eventually(t, "the commit is put off", func() bool { return strings.Contains(s.Log(), "are paused in observe mode") })
 	api.Saw(t)
 	s.Reload(api.Config(deferRoute("defer: true")))
 	sagaBecomes(t, s, "r", "committed: done")

@@ -19,7 +19,7 @@ func askToDrain(t *testing.T, s *testbed.Sidecar) {
 		t.Fatalf("the hook is %q", hook)
 	}
 	commandShows(t, s, []string{hook[1], fmt.Sprint(s.PID())})
-	testbed.Eventually(t, "it is asked", func() bool { return strings.Contains(s.Log(), "a drain was asked for") })
+	testbed.Eventually(t, "it is asked", func() bool { return strings.Contains(s.Log(), "drain requested") })
 }
 
 func TestThePreStopHookDrainsASidecarWhoseAgentNeverEnds(t *testing.T) {

@@ -40,7 +40,7 @@ func TestALostCallOfAnAbortedRunIsNotToldToSendAgain(t *testing.T) {
 	s := testbed.Start(t, settleRoute(sagaUpstream(t, sagaScript{"POST": {testbed.Drop}}), "POST"))
 	lost := settlePost(s).IsProblem(t, 502, "outcome-unknown")
 	sagaIs(t, s.Abort("trip"), "stuck: unknown", lost.Effect())
-	if refusal := settlePost(s).IsProblem(t, 409, "run-closed"); !strings.Contains(refusal.Body, "A new run would repeat what `not_undone` lists") {
+	if refusal := settlePost(s).IsProblem(t, 409, "run-closed"); !strings.Contains(refusal.Body, "A new run would repeat the effects in `not_undone`") {
 		t.Errorf("the refusal does not warn of the unknown effect: %s", refusal.Body)
 	}
 }

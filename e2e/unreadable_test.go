@@ -81,7 +81,7 @@ routes:
 					sends++
 				}
 			}
-			if sends != 1 || !strings.Contains(retry.Body, "shows no absence") {
+			if sends != 1 || !strings.Contains(retry.Body, "does not prove that the call did not happen") {
 				t.Errorf("after %d sends the retry got %+v", sends, retry)
 			}
 		})

@@ -227,7 +227,7 @@ func TestThreeReplicasKeepThePromisesThroughKillsFreezesCutsAndRestarts(t *testi
 	givenUp := strings.Count(logs, `"msg":"recovery"`)
 	t.Logf("%d calls in %d runs made %d charges and %d refunds; %d sends were given up, and %d runs taken over",
 		len(s.history), s.runs.Load(), len(b.charges), len(b.refunds), givenUp, strings.Count(logs, "run taken over"))
-	if givenUp == 0 || len(b.refunds) == 0 || !strings.Contains(logs, "lease had lapsed") {
+	if givenUp == 0 || len(b.refunds) == 0 || !strings.Contains(logs, "lease expired and is now renewed") {
 		t.Error("the faults missed the sends")
 	}
 }

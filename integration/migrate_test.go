@@ -84,7 +84,7 @@ func TestAMigrationOrRestoreThatIsRefusedLeavesBothLedgersInService(t *testing.T
 		t.Errorf("it said: %s", said)
 	}
 	local.Env = []string{fleetSecret}
-	refusedCommand(t, local, "does not fit", "migrate", "--to", db.URL(db.Addr, db.newDatabase(t)))
+	refusedCommand(t, local, "does not match", "migrate", "--to", db.URL(db.Addr, db.newDatabase(t)))
 	local.Env = nil
 	// This database fails in the middle of the copy.
 	failing := db.newDatabase(t)

@@ -313,8 +313,8 @@ func forgetfulStarts(t *testing.T, db *postgres) {
 	local := testbed.Start(t, api.Config(replicaRoutes))
 	check(t, errors.Join(fleet[0].Stop(), local.Stop()))
 	local.Env, fleet[0].Env = fleet[0].Env, nil
-	refusedStart(t, local, "would be forgotten")
-	refusedStart(t, fleet[0], "would forget the shared one")
+	refusedStart(t, local, "would be left behind")
+	refusedStart(t, fleet[0], "would not know the shared ledger's effects")
 	for _, typo := range []string{"postgres:/me:hunter2@db/x", "me:hunter2@db/x", "host=db password=hunter2"} {
 		if said := refusedCommand(t, local, "a URL that begins with", "migrate", "--from", "sidecar-data", "--to", typo); strings.Contains(said, "hunter2") {
 			t.Errorf("it said: %s", said)
@@ -402,7 +402,7 @@ func TestAReplicaThatCannotJoinSaysWhyAndChangesNothing(t *testing.T) {
 	check(t, s.Stop())
 	const versions = "SELECT sum(version % 1000000) FROM sidecar_ledger"
 	before := db.ask(t, database, versions)
-	refused(url, "does not fit the ledger", "SIDECAR_SECRET=another secret, just as long as the right one")
+	refused(url, "does not match the ledger", "SIDECAR_SECRET=another secret, just as long as the right one")
 	for password, want := range map[string]string{
 		"hunter2": "password authentication failed", "hunter/2": "percent-encode", "2/hunter": "percent-encode", "2?hunter": "percent-encode",
 		"2#hunter": "percent-encode", "hunter%2": "percent-encode", "hunter 2": "percent-encode", "2@hunter": "percent-encode",

@@ -234,7 +234,7 @@ func checkNames(checked *cel.Ast, visible variables) (err error) {
 		switch header := headerNamed(e); {
 		case err != nil:
 		case header != strings.ToLower(header):
-			err = fmt.Errorf("header names must be in lower case; write %q", strings.ToLower(header))
+			err = fmt.Errorf("header names must be lower-case; write %q", strings.ToLower(header))
 		case e.Kind() == ast.IdentKind:
 			variable, _, _ := strings.Cut(e.AsIdent(), ".")
 			if (fieldsOf(variable) != nil || variable == "run" || variable == "step") && !slices.Contains(visible, variable) {

@@ -121,5 +121,5 @@ func (s *Store) checkSpaceToStart() error {
 	for _, t := range tables {
 		need += t.size
 	}
-	return fmt.Errorf("%w; free %d MiB, which a compaction may need", err, need>>20)
+	return fmt.Errorf("%w; make %d MiB free, which a compaction may need", err, need>>20)
 }

@@ -212,7 +212,7 @@ func (w *world) checkAtRest(final bool) {
 		made := w.thingsOf(e.ID)
 		standing := slices.DeleteFunc(slices.Clone(made), func(t *thing) bool { return !t.alive() })
 		unsent := e.State.Label() == lifecycle.LabelRejected || e.State.Label() == lifecycle.LabelHeld || e.State.Label() == lifecycle.LabelStuck && e.Deferral.On
-		w.reach("approvals lapsed", final && strings.Contains(e.Reason, "lapsed unused"))
+		w.reach("approvals lapsed", final && strings.Contains(e.Reason, "approval expired"))
 		w.reach("approvals overtaken", final && strings.Contains(e.Reason, "another request under its key"))
 		w.reach("denied by default", final && strings.Contains(e.Reason, "nobody decided"))
 		switch {
