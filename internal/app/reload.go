@@ -117,7 +117,7 @@ func (s *Sidecar) reload(source *Source, digest string) {
 		return
 	}
 	if len(waiting) > 0 {
-		log.Warn("these settings change only with a restart; restart the sidecar to apply them", "settings", waiting)
+		log.Warn("these settings change only with a restart", "settings", waiting)
 	}
 	log.Info("reloaded", "routes", len(s.engine.Policy().Routes))
 }
