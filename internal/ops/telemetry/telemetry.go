@@ -34,7 +34,9 @@ func Start(ctx context.Context, log *slog.Logger) (tracer *tracing.Tracer, stop 
 	if exporter == nil || err != nil {
 		return nil, func() {}, err
 	}
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("tracing failed, so some spans may be lost; calls are not affected", "error", err) }))
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) {
+		log.Warn("tracing failed, so some spans may be lost; calls are not affected", "error", err)
+	}))
 	identity, err := resource.New(ctx,
 		resource.WithAttributes(attribute.String("service.name", "idempotency-sidecar")), resource.WithTelemetrySDK(), resource.WithFromEnv())
 	if err != nil {
