@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
+	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
 )
@@ -84,4 +85,15 @@ func commit(s *sidecar) func(string, lifecycle.Decision) error {
 	return func(id string, d lifecycle.Decision) error {
 		return s.Runs.Commit(id, compensation.CommitOptions{Decision: d})
 	}
+}
+
+func TestAReportSaysWhyACallThatAPersonRejectedHasFailed(t *testing.T) {
+	enginetest.Run(t, routes, func(t *testing.T, s *sidecar) {
+		s.Upstream.Script(book, enginetest.Lost)
+		lost := s.Want("outcome-unknown", s.Call(book, `{}`, run, "r"))
+		s.Must(s.Engine.Resolve(lost.Problem.Effect, dedupe.Resolution{Decision: byTest, As: lifecycle.LabelRejected}))
+		if failed := s.WantRun("r", "open: rejected").Failed; len(failed) != 1 || failed[0].Reason != "a person resolved it as rejected" {
+			t.Errorf("the failed calls are %+v", failed)
+		}
+	})
 }

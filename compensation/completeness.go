@@ -80,7 +80,9 @@ func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {
 		r.lastSuccess[e.Route] = entry.Seq
 	case !lifecycle.IsExpectedRejection(status) || e.IsDenied(v.Now): // it was rejected, or is done only under `outcome.partial`
 		call := problem.Call{Effect: e.ID, Route: e.Route, Status: status, Reason: e.Reason}
-		if call.Reason == "" {
+		if call.Reason == "" && status == 0 {
+			call.Reason = "a person resolved it as rejected"
+		} else if call.Reason == "" {
 			call.Reason = fmt.Sprintf("the upstream answered %d", status)
 		}
 		r.failures = append(r.failures, failure{Call: call, seq: entry.Seq, denied: e.IsDenied(v.Now)})

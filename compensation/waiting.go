@@ -45,7 +45,7 @@ func (r *Runs) describeWait(e *ledger.Effect) string {
 	case r.paused():
 		return effect + " waits until the mode is enforce again"
 	case e.State == lifecycle.Sending:
-		return effect + " is being sent, and its answer has not come"
+		return effect + " is being sent, and its response has not come"
 	case e.State == lifecycle.Unknown:
 		subject = "the lookup or the second send of unknown " + effect
 	case e.State == lifecycle.Deferred:
@@ -63,6 +63,8 @@ func (r *Runs) describeWait(e *ledger.Effect) string {
 		return text + ": " + failure + ". The upstream has another url now, which `sidecar runs retry` switches to"
 	case failure != "":
 		return text + ": " + failure
+	case e.State == lifecycle.Unknown:
+		return "unknown " + effect + " is being settled. If its lookup does not find it, the sidecar waits until an absence counts"
 	case e.Lock != "" && !e.Locked:
 		return text + ", or for the route's lock"
 	case queued > 0 && e.Undo.Claim == lifecycle.Claim{}:

@@ -69,15 +69,15 @@ func (c *call) explain(v verdict, err error) (x Explanation) {
 	case v.action == replayAnswer && v.effect.Result.Recovered:
 		x = Explanation{Outcome: Recovered, Effect: v.effect.ID, Reason: "It gets the result that a lookup or a person gave."}
 	case v.action == replayAnswer:
-		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first answer, and is not sent."}
+		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "It gets the first response, and is not sent."}
 	case v.action == awaitSend && v.settleOnly:
 		x = ExplainRefusal(c.describeDuplicate(possibleDuplicate(v.effect, "a call like it is being sent", nil, "A call like it is being sent. It is refused, unless that call fails.")))
 	case v.action == awaitSend:
-		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that answer."}
+		x = Explanation{Outcome: Replayed, Effect: v.effect.ID, Reason: "The same call is being sent, so it waits for that response."}
 	case c.canSettle():
 		x = Explanation{Outcome: Unknown, Effect: v.effect.ID, Reason: "Its effect is unknown, so the sidecar tries to settle that: " + c.Route.Summary.IfUnknown + "."}
 	default:
-		x = ExplainRefusal(unknownProblem(v.effect.ID, "its first send brought no clear answer", false))
+		x = ExplainRefusal(unknownProblem(v.effect.ID, "its first send brought no clear response", false))
 	}
 	x.KeyKind = string(c.keyKind)
 	return x

@@ -28,6 +28,9 @@ func (c *call) decideOnRepeat(r ledger.Reader, v *verdict) (decided bool, err er
 		return false, err
 	case first == nil || first.Expired(r.Now) || first.Account != c.account && !first.IsFormat2():
 		return false, problem.New(problem.NotFound, "Nothing was sent. The header %s names no effect of this caller at this upstream. It may have expired.", wire.HeaderRepeat)
+	case first.Route != c.Route.ID && (first.Method != c.method() || first.Path != c.ShownPath()): // it would use up the repeat, or be taken for a duplicate of it
+		return false, problem.New(problem.BadRequest,
+			"Nothing was sent. The header %s names an effect of route %q, and this call is for route %q. Put the header only on the call that repeats that effect.", wire.HeaderRepeat, first.Route, c.Route.Name)
 	case first.State == lifecycle.Unknown:
 		return false, problem.New(problem.OutcomeUnknown,
 			"Nothing was sent. The effect in %s may or may not have happened, so it cannot be repeated. Send the original call again, without that header, to find out.", wire.HeaderRepeat).About(first.ID)

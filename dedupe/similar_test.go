@@ -201,6 +201,11 @@ func TestRepeatingOnPurpose(t *testing.T) {
 		"not of another account's effect": `
 			executed POST /refunds FIRST | X-Org-Id=a
 			not-found POST /refunds FIRST | X-Org-Id=b repeat=1`,
+		"not by a call on another route": `
+			executed POST /refunds FIRST | run=r
+			bad-request POST /messages {"text":"before"} | run=r repeat=1
+			executed POST /refunds FIRST | run=r repeat=1
+			bad-request POST /messages {"text":"after"} | run=r repeat=1`,
 		"not under a business key": `
 			executed POST /business FIRST
 			bad-request POST /business FIRST | repeat=1`,

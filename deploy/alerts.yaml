@@ -25,7 +25,7 @@ groups:
         expr: max(sidecar_effects{state="contradicted"}) > 0
         labels: {severity: page}
         annotations:
-          summary: A late answer contradicts what was decided about an effect.
+          summary: A late response contradicts what was decided about an effect.
           description: Run `sidecar effects list --state contradicted`.
       - alert: SidecarRunIdle
         expr: max(sidecar_runs{state="idle"}) > 0

@@ -124,6 +124,6 @@ func TestTheWorkerOfTheGuideDoesAJobOnceOverThreeDeliveries(t *testing.T) {
 	s.Env = []string{"API=" + api.URL}
 	out, err := s.Command("run", "--", installed("agents", "bin", "python"), "worker.py")
 	check(t, err)
-	says(t, out, "job-1 failed: out of stock\nundone\ncommitted\ncommitted\n")
+	says(t, out, "job-1 did not finish: out of stock\nundone\ncommitted\ncommitted\n")
 	api.Saw(t, "POST /orders", "DELETE /orders/1", "POST /orders")
 }

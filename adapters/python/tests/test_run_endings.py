@@ -101,6 +101,17 @@ def test_a_failed_job_is_done_once_when_it_is_restarted(shop):
     assert again.state == "committed"
 
 
+def test_a_job_that_is_still_being_undone_does_not_start_and_says_so(shop):
+    with pytest.raises(ZeroDivisionError), run("job", wait=0):
+        shop.post().raise_for_status()
+        shop.services.__exit__()  # the undo cannot connect
+        raise ZeroDivisionError
+    again = run("job", restart=True, wait=0)
+    with pytest.raises(errors.InFlight), again:
+        pytest.fail("the block ran")
+    assert again.state == "undoing"
+
+
 @pytest.mark.parametrize(("ending", "orders"), [("sys.exit(1)", 0), ("raise ConnectionError", 1)])
 def test_undo_on_failure_spares_only_a_run_that_was_left_open_on_purpose(tmp_path, monkeypatch, ending, orders):
     program = f"""

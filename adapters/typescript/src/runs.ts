@@ -124,7 +124,7 @@ export class RunHandle implements Run {
     try {
       await this.#ask("restart");
     } catch (error) {
-      if (error instanceof RunClosed) {
+      if (error instanceof RunClosed || error instanceof InFlight) {
         this.state = (await this.#report()).state;
       }
       throw error;

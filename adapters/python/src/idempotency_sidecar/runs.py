@@ -103,7 +103,7 @@ class Run:
         if self._restart and not context.is_inside(self.id):
             try:
                 self._ask("restart")
-            except RunClosed:
+            except (RunClosed, InFlight):  # it is closed for good, or is still being undone
                 self.state = self._report()["state"]
                 raise
 
