@@ -104,7 +104,7 @@ func TestAFileOrALinePastALimitIsRefusedUnderAMemoryCap(t *testing.T) {
 printf '#!/bin/sh\nexec prlimit --data=%d %s "$@"' >sidecar; chmod +x sidecar`, memoryCap, testbed.Binary()))
 	for command, want := range map[string]string{
 		"./sidecar check -c huge":                                                               "larger than 1MiB",
-		"./sidecar check -c aliases":                                                            "aliases expand",
+		"./sidecar check -c aliases":                                                            "with its aliases written out, the file has more than 250000 values",
 		"./sidecar init --stdout --openapi huge":                                                "larger than 64 MiB",
 		"./sidecar serve --tape huge":                                                           "larger than 256 MiB",
 		"./sidecar explain /tools -d @huge":                                                     "larger than 256 MiB",
