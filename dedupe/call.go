@@ -147,7 +147,7 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 func (c *call) advance() (Result, error) {
 	var stored storedAnswer
 	v, err := ledger.Read(c.engine.Ledger, func(view *ledger.View) (verdict, error) {
-		v, err := c.decide(view.Reader)
+		v, err := c.decideIn(view)
 		if err == nil && v.action == replayAnswer {
 			stored, err = c.readStored(view, v.effect)
 		}

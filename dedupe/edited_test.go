@@ -1,6 +1,13 @@
 package dedupe_test
 
-import "testing"
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
+)
 
 func TestTodaysConfigDecidesWhetherAnEarlierEffectIsTheCalls(t *testing.T) {
 	playStories(t, "routes: [{name: order, match: POST /orders, key: [request.body.id], fingerprint: {ignore: [body.note]}}]", map[string]string{
@@ -101,4 +108,33 @@ func TestADecisionOutlastsARename(t *testing.T) {
 		approve 1
 		edit routes: [{name: renamed, match: POST /orders, approval: true, wait: 1ms}]
 		executed:1 POST /orders {}`})
+}
+
+// Two engines on one store stand for two replicas. The first has not yet heard of the second's config.
+func TestRestartedCodeFindsAStepThatWasMadeUnderAnotherReplicasConfig(t *testing.T) {
+	enginetest.Run(t, "routes: [{name: lamp, match: PATCH /lamp}]", func(t *testing.T, s *sidecar) {
+		switchTo := func(via *dedupe.Engine, want, on, attempt string) string {
+			t.Helper()
+			time.Sleep(time.Millisecond) // ids sort by time
+			s.Engine = via
+			return s.Want(want, s.Call("PATCH /lamp", `{"on":`+on+`}`, "Sidecar-Run", "r", "Sidecar-Attempt", attempt)).Effect
+		}
+		stale := s.Engine
+		switchTo(stale, "executed", "true", "first")
+		synctest.Wait()
+		s.Start()
+		edited := s.Engine
+		defer edited.Tasks.Stop()
+		defer stale.Tasks.Stop()
+		s.Reload("routes: [{name: renamed, match: PATCH /lamp}]")
+		switchTo(edited, "executed", "false", "first")
+		third := switchTo(edited, "executed", "true", "first")
+		switchTo(edited, "executed", "false", "first")
+
+		switchTo(edited, "replayed", "true", "second")
+		switchTo(edited, "replayed", "false", "second")
+		if got := switchTo(stale, "replayed", "true", "second"); got != third {
+			t.Errorf("the third step was given effect %s, want %s", got, third)
+		}
+	})
 }

@@ -35,7 +35,7 @@ func (e *Engine) Explain(matched *policy.Call) Explanation {
 		}
 		return ExplainRefusal(err)
 	}
-	return c.explain(ledger.Read(e.Ledger, func(view *ledger.View) (verdict, error) { return c.decide(view.Reader) }))
+	return c.explain(ledger.Read(e.Ledger, c.decideIn))
 }
 
 // ExplainRefusal explains a call that would fail with err.

@@ -40,6 +40,9 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 		return m, nil
 	}
 	o, err := c.overrideOf(r, e)
+	if o != nil && !c.engine.Observing { // the effect may have been made again, under a route version that this replica has not heard of
+		err = c.checkHistory(r)
+	}
 	if err != nil || o == nil || c.isRestarting(e, o) {
 		return m, err
 	}

@@ -36,7 +36,7 @@ func (e *Engine) ChooseRetired(candidates []*policy.Call, at wire.Position) *pol
 		if err != nil {
 			continue
 		}
-		v, err := ledger.Read(e.Ledger, func(view *ledger.View) (verdict, error) { return c.decide(view.Reader) })
+		v, err := ledger.Read(e.Ledger, c.decideIn)
 		if err != nil || v.action != passThrough {
 			return matched
 		}

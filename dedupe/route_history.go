@@ -24,7 +24,7 @@ type routeHistory struct {
 	listed map[string]bool
 }
 
-// errStaleHistory says that a claim was decided with an old routeHistory.
+// errStaleHistory says that a call was decided with an old routeHistory.
 var errStaleHistory = errors.New("a route version has come into use or gone out of it")
 
 // loadHistory reads the list anew, and compiles its routes for the policy in force.
@@ -32,45 +32,65 @@ func (e *Engine) loadHistory() error {
 	if e.Observing {
 		return nil
 	}
-	return e.Ledger.View(func(v *ledger.View) error {
-		revision, revisionErr := v.RoutesRevision()
-		versions, err := v.RouteVersions()
-		if err := errors.Join(revisionErr, err); err != nil {
-			return err
-		}
-		h := &routeHistory{revision: revision, listed: map[string]bool{}}
-		for _, version := range versions {
-			if version.Unused {
-				continue
-			}
-			route, err := e.routeOfVersion(v.Reader, version.ID)
-			if errors.Is(err, policy.ErrStoredRoute) { // its own effects report that, and it must not stop all others
-				e.Log.Error("a stored route cannot be used, so its effects cannot be looked up or undone; other routes are not affected", "route", version.Route, "error", err)
-				continue
-			} else if err != nil {
-				return err
-			}
-			h.listed[version.ID] = version.Review == ""
-			// A version with another `when` may have taken calls that its successor does not.
-			if !slices.ContainsFunc(h.routes, func(known *policy.Route) bool { return known.KeysLike(route) && known.SelectsLike(route) }) {
-				h.routes = append(h.routes, route)
-			}
-		}
-		e.history.Store(h)
-		return nil
-	})
+	_, err := ledger.Read(e.Ledger, e.loadHistoryFrom)
+	return err
 }
 
-// enterHistory is part of each transaction that makes an effect. It confirms that the call has looked under every version in use.
-func (c *call) enterHistory(tx *ledger.Tx) error {
-	revision, err := tx.RoutesRevision()
-	switch {
-	case err != nil:
-		return err
-	case revision != c.history.revision && !failpoint.On("claim-with-an-old-list-of-routes"):
+func (e *Engine) loadHistoryFrom(v *ledger.View) (*routeHistory, error) {
+	revision, revisionErr := v.RoutesRevision()
+	versions, err := v.RouteVersions()
+	if err := errors.Join(revisionErr, err); err != nil {
+		return nil, err
+	}
+	h := &routeHistory{revision: revision, listed: map[string]bool{}}
+	for _, version := range versions {
+		if version.Unused {
+			continue
+		}
+		route, err := e.routeOfVersion(v.Reader, version.ID)
+		if errors.Is(err, policy.ErrStoredRoute) { // its own effects report that, and it must not stop all others
+			e.Log.Error("a stored route cannot be used, so its effects cannot be looked up or undone; other routes are not affected", "route", version.Route, "error", err)
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		h.listed[version.ID] = version.Review == ""
+		// A version with another `when` may have taken calls that its successor does not.
+		if !slices.ContainsFunc(h.routes, func(known *policy.Route) bool { return known.KeysLike(route) && known.SelectsLike(route) }) {
+			h.routes = append(h.routes, route)
+		}
+	}
+	e.history.Store(h)
+	return h, nil
+}
+
+// decideIn is decide on a snapshot. It takes the snapshot's own list if the decision turns out to depend on that.
+func (c *call) decideIn(view *ledger.View) (verdict, error) {
+	v, err := c.decide(view.Reader)
+	if !errors.Is(err, errStaleHistory) {
+		return v, err
+	}
+	history, err := c.engine.loadHistoryFrom(view)
+	if err != nil {
+		return verdict{}, err
+	}
+	c.history = history
+	return c.decide(view.Reader)
+}
+
+// checkHistory confirms that the call has looked under every version in use.
+func (c *call) checkHistory(r ledger.Reader) error {
+	revision, err := r.RoutesRevision()
+	if err == nil && revision != c.history.revision && !failpoint.On("claim-with-an-old-list-of-routes") {
 		return errStaleHistory
-	case c.history.listed[c.Route.Version.ID]:
-		return nil
+	}
+	return err
+}
+
+// enterHistory is part of each transaction that makes an effect.
+func (c *call) enterHistory(tx *ledger.Tx) error {
+	if err := c.checkHistory(tx.Reader); err != nil || c.history.listed[c.Route.Version.ID] {
+		return err
 	}
 	return tx.ChangeRouteVersion(c.Route.Version.ID, func(version *ledger.RouteVersion) bool {
 		version.Unused, version.Review = false, ""
