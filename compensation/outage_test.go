@@ -338,6 +338,34 @@ func TestARefundInDoubtIsNotRepeatedOnceItsKeyMayBeForgotten(t *testing.T) {
 	})
 }
 
+// The disk fails as the refund goes out, so its result is never written, as if the process had died there.
+func TestARefundThatACrashCutOffIsRepeatedOnlyWhileItsKeyIsRemembered(t *testing.T) {
+	for downtime, want := range map[time.Duration]struct {
+		run     string
+		refunds int
+	}{time.Minute: {"undone: undone", 2}, 2 * time.Hour: {"stuck: stuck", 1}} {
+		t.Run(downtime.String(), func(t *testing.T) {
+			enginetest.Run(t, twoUpstreams, func(t *testing.T, s *sidecar) {
+				s.Call("POST /charges", `{}`, run, "r")
+				s.Upstream.Intercept(func(upstream.Request) (reply, bool) {
+					s.Store.FailWrites.Store(true)
+					return reply{}, false
+				})
+				s.Must(s.Runs.Abort("r", byTest))
+				wantCount(t, s, "POST /refunds", 1)
+				s.Stop()
+				s.Upstream.Intercept(nil)
+				s.Store.FailWrites.Store(false)
+				time.Sleep(downtime)
+				s.Start()
+				time.Sleep(time.Minute)
+				s.WantRun("r", want.run)
+				wantCount(t, s, "POST /refunds", want.refunds)
+			})
+		})
+	}
+}
+
 func TestABlindDeferredSendIsRepeatedOnlyTenTimes(t *testing.T) {
 	enginetest.Run(t, "routes: [{name: mail, match: POST /mails, defer: true, on_unknown: retry}]", func(t *testing.T, s *sidecar) {
 		s.Call(mail, `{}`, run, "r")
