@@ -199,3 +199,6 @@ func field(of, name string) string {
 	}
 	return fmt.Sprintf("%s[%q]", of, name)
 }
+
+// quoted is the expression for a text.
+func quoted(text string) string { return strconv.Quote(strings.ToValidUTF8(text, "\ufffd")) }

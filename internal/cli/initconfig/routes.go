@@ -91,13 +91,6 @@ func (r *route) findKey() {
 	}
 }
 
-var (
-	// readVerbs has only words that can hardly name a write, because a write that is taken for a read is unguarded.
-	// So it leaves out "check", "verify" and plurals such as "searches".
-	readVerbs  = strings.Fields("search query lookup find get list describe count preview validate calculate")
-	writeVerbs = strings.Fields("create add send submit update set save delete remove start run execute import upload post put new make pay charge and or")
-)
-
 // reasonNotToGuard says why a POST should not be replayed, or returns "".
 func (r *route) reasonNotToGuard() string {
 	if r.Method != "POST" || r.keyIn != "" || r.path.approximate || slices.Contains(r.Successes, "201") {
