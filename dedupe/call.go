@@ -53,6 +53,10 @@ type call struct {
 	// equalUnderOtherKey are effects of those routes that are the same request in the same scope.
 	equalUnderOtherKey []*ledger.Effect
 	reassessed         map[firstCallID]*reassessment
+	// otherProtocols are the readings of the call's carrier, as of otherProtocolsFor. isOtherProtocol is true of such a reading.
+	otherProtocols    []*call
+	otherProtocolsFor *routeHistory
+	isOtherProtocol   bool
 
 	signal    sched.Signal
 	watched   string

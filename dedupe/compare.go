@@ -19,7 +19,7 @@ import (
 // comparison is how the two calls differ. They have the same tenant and the same targets.
 type comparison struct {
 	sameFingerprint bool
-	// destination is set if the first call went to another URL, or to another stdio server.
+	// destination is set if the first call went to another URL or another stdio server, or was read in another protocol.
 	destination *fingerprint.Difference
 	// context lists the context headers that differ.
 	context []fingerprint.Difference
@@ -44,7 +44,9 @@ func (c *call) compare(r ledger.Reader, e *ledger.Effect) (m comparison, err err
 		if err != nil {
 			return m, err
 		}
-		if was, now := routeAtClaim.Upstream, c.Route.Upstream; was.URL() != now.URL() {
+		if was, now := routeAtClaim.Upstream, c.Route.Upstream; was.Protocol() != now.Protocol() {
+			m.destination = new(protocolDifference(was.Protocol(), now.Protocol()))
+		} else if was.URL() != now.URL() {
 			m.destination = new(fingerprint.NewDifference("url", strconv.Quote(was.ShownURL()), strconv.Quote(now.ShownURL())))
 		}
 	}
@@ -130,6 +132,9 @@ func (c *call) mayReplay(e *ledger.Effect, m comparison) error {
 }
 
 func (c *call) otherDestinationProblem(e *ledger.Effect, m comparison) error {
+	if m.destination.Place == protocolPlace {
+		return otherProtocolProblem(e, *m.destination)
+	}
 	differences := append([]fingerprint.Difference{*m.destination}, m.context...)
 	if m.destination.Place == "server" {
 		return possibleDuplicate(e, "the same call went to another server", differences, "Nothing was sent. An earlier call with this key went to a server with another command or folder. "+

@@ -68,7 +68,7 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 	switch aborted := v.run != nil && v.run.State.IsAborted(); {
 	case err != nil:
 		return v, err
-	case c.Route.IsRetired() && aborted:
+	case c.takesOnlyExactRetries() && aborted:
 		return verdict{action: passThrough}, nil
 	case c.Route.Read && (v.run == nil || aborted):
 		return verdict{action: passThrough}, c.refusal
@@ -79,7 +79,7 @@ func (c *call) decide(r ledger.Reader) (v verdict, err error) {
 		return v, err
 	}
 	v.effect, err = c.find(r, v.runIsOpen())
-	if err == nil && c.Route.IsRetired() {
+	if err == nil && c.takesOnlyExactRetries() {
 		if exact, err := c.isExactRetry(r, v.effect); !exact {
 			return verdict{action: passThrough}, err
 		}
@@ -191,7 +191,7 @@ func (c *call) decideInDoubt(r ledger.Reader, v verdict) (_ verdict, err error) 
 
 // decideOnNewCall takes a call whose key is free.
 func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error) {
-	if c.Route.IsRetired() {
+	if c.takesOnlyExactRetries() {
 		return verdict{action: passThrough}, nil
 	}
 	// Without a key, find has been through the same list. A request from before the route lost its `approval` holds up only a run.
@@ -207,13 +207,13 @@ func (c *call) decideOnNewCall(r ledger.Reader, v verdict) (_ verdict, err error
 	case c.Repeat != "":
 		decided, err = c.decideOnRepeat(r, &v)
 	default:
-		for _, decideBy := range []func(*call, ledger.Reader, *verdict) (bool, error){(*call).decideBySimilar, (*call).decideByEarlierTurns, (*call).decideByPredecessors} {
+		for _, decideBy := range []func(*call, ledger.Reader, *verdict) (bool, error){(*call).decideBySimilar, (*call).decideByEarlierTurns, (*call).decideByPredecessors, (*call).decideByOtherProtocols} {
 			if !decided && err == nil && v.repeats == nil {
 				decided, err = decideBy(c, r, &v)
 			}
 		}
 	}
-	if decided || err != nil {
+	if decided || err != nil || c.isOtherProtocol { // only today's route has guards
 		return v, err
 	}
 	return c.applyGuards(r, v)

@@ -62,7 +62,7 @@ func (c *call) duplicateProblem(e *ledger.Effect, why string) error {
 // runs outside any transaction. The refusal stands even if they cannot be read.
 func (c *call) describeDuplicate(err error) error {
 	p, isProblem := errors.AsType[*problem.Problem](err)
-	if !isProblem || p.Code != problem.PossibleDuplicate {
+	if !isProblem || p.Code != problem.PossibleDuplicate || p.Why == whyOtherProtocol { // requests of two protocols cannot be compared
 		return err
 	}
 	var result *wire.Response

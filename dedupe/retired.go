@@ -49,6 +49,9 @@ func (e *Engine) asRetryWithoutKey(matched *policy.Call) *policy.Call {
 	return e.ChooseRetired(e.RetiredCandidates([]*policy.Upstream{matched.Route.Upstream}, matched.Request), matched.Position)
 }
 
+// takesOnlyExactRetries is false for a reading in another protocol, since no route of today's can compare a call with its effects.
+func (c *call) takesOnlyExactRetries() bool { return c.Route.IsRetired() && !c.isOtherProtocol }
+
 // isExactRetry is all that a retired route asks. It leaves any other call to today's config.
 func (c *call) isExactRetry(r ledger.Reader, e *ledger.Effect) (bool, error) {
 	if e == nil || e.FreesKey(c.arrived) || c.keyKind == lifecycle.NoKey {

@@ -64,6 +64,15 @@ func (e *Engine) loadHistoryFrom(v *ledger.View) (*routeHistory, error) {
 	return h, nil
 }
 
+// loadHistoryIfStale gives the list as the snapshot has it.
+func (e *Engine) loadHistoryIfStale(v *ledger.View) (*routeHistory, error) {
+	revision, err := v.RoutesRevision()
+	if known := e.history.Load(); err != nil || known.revision == revision {
+		return known, err
+	}
+	return e.loadHistoryFrom(v)
+}
+
 // decideIn is decide on a snapshot. It takes the snapshot's own list if the decision turns out to depend on that.
 func (c *call) decideIn(view *ledger.View) (verdict, error) {
 	v, err := c.decide(view.Reader)

@@ -65,6 +65,7 @@ type exchange struct {
 
 	destination
 	candidates []*policy.Call
+	protocol   string // "" for plain HTTP
 	// stream is nil unless the body was still arriving when it was asked for.
 	stream   *streamedBody
 	bodyRead bool
@@ -242,12 +243,15 @@ func (x *exchange) matchRetired() error {
 }
 
 func (x *exchange) checkUnmatched() error {
+	if x.call != nil || wire.IsRead(x.method) {
+		return nil
+	}
 	for _, u := range x.upstreams {
-		if x.call == nil && u.Deny && !wire.IsRead(x.method) {
+		if u.Deny {
 			return problem.New(problem.NoRoute, "No route matches this write, and upstream %q has `unmatched: deny`. Add a route for it.", u.Name)
 		}
 	}
-	return nil
+	return x.checkOtherProtocols()
 }
 
 // callEngine hands the call to the engine. Only now does it count against maxCalls, so a slow upload takes no slot.
@@ -261,6 +265,7 @@ func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 	s.stats.begin(x.user)
 	x.engineStart = time.Now()
 	caller.Span, caller.HungUp, caller.Memory = x.span, client.hasHungUp, x.memory
+	x.call.Carrier = x.carrier()
 	return s.engine.Handle(x.call, caller)
 }
 

@@ -33,6 +33,9 @@ func (x *serviceExchange) serveMCP() error {
 	messages, batch, fault := mcp.Parse(content)
 	switch {
 	case fault != nil && !x.up.IsEndpoint(x.request.Path()) && !bytes.Contains(content, []byte("jsonrpc")): // such as a request for a token
+		if err := x.checkOtherProtocols(); err != nil {
+			return err
+		}
 		return x.pass(unguarded)
 	case fault != nil:
 		return x.refuseWhole(problem.New(problem.BadRequest, "%v", fault), mcpReply(http.StatusBadRequest, fault.Answer()))

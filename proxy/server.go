@@ -46,6 +46,8 @@ type Engine interface {
 	Handle(call *policy.Call, caller dedupe.Caller) dedupe.Result
 	RetiredCandidates(upstreams []*policy.Upstream, req *wire.Request) []*policy.Call
 	ChooseRetired(candidates []*policy.Call, at wire.Position) *policy.Call
+	HasOtherProtocols(carrier policy.Carrier) bool
+	CheckOtherProtocols(carrier policy.Carrier) error
 	NoteUnguardedDelete(call *policy.Call, status int) error
 	NoteRefusal(at wire.Position, route string, result dedupe.Result) dedupe.Result
 	IsSending() bool

@@ -35,7 +35,7 @@ type operation interface {
 }
 
 func (x *serviceExchange) serve() error {
-	x.candidates = nil
+	x.candidates, x.protocol = nil, x.up.Protocol()
 	if x.up.Translation == nil {
 		return x.serveMCP()
 	}
@@ -70,6 +70,9 @@ func (x *exchange) reply(reply *wire.Reply) {
 
 // serveTogether takes calls that cannot be guarded one by one. It passes them if none has a route, and otherwise sends none.
 func (x *serviceExchange) serveTogether(calls []operation, refusal func(guarded operation) *problem.Problem, reply func(*problem.Problem) *wire.Reply) error {
+	if err := x.checkOtherProtocols(); err != nil {
+		return x.refuseWhole(err, reply(problem.From(err)))
+	}
 	for _, call := range calls {
 		if _, err := x.match(call); err != nil || x.call != nil {
 			p := refusal(call)
@@ -98,6 +101,9 @@ func (x *serviceExchange) serveCall(call operation) error {
 			x.call = nil
 			kind, err = x.applyUnmatched(call)
 		}
+	}
+	if err == nil && x.call == nil && kind == unguarded {
+		err = x.checkOtherProtocols()
 	}
 	switch {
 	case err != nil && x.policy.Observe && !errors.Is(err, errCutOff):

@@ -82,6 +82,10 @@ func (r *Report) setDecision(x dedupe.Explanation) {
 func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
 	var tool *mcp.Message
 	up := policy.ServiceAmong(upstreams, policy.Candidates(upstreams, message))
+	carrier := policy.Carrier{Request: message, Header: header, Upstreams: upstreams}
+	if up != nil {
+		carrier.Protocol = up.Protocol()
+	}
 	if up != nil && up.Translation != nil {
 		var err error
 		message, err = translatedCallIn(up, message)
@@ -111,6 +115,9 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	}
 	retired := engine.ChooseRetired(engine.RetiredCandidates(upstreams, message), at)
 	if len(candidates) == 0 && retired == nil {
+		if err := engine.CheckOtherProtocols(carrier); err != nil {
+			return err
+		}
 		err := r.pass(upstreams, message.Method, "No route matches it")
 		r.Reason += nearMisses(engine.Policy(), upstreams)
 		return err
@@ -130,6 +137,9 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	}
 	call = cmp.Or(call, retired)
 	if call == nil {
+		if err := engine.CheckOtherProtocols(carrier); err != nil {
+			return err
+		}
 		var names []string
 		for _, c := range candidates {
 			names = append(names, c.Route.Name)
@@ -155,6 +165,7 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 		r.Attempt = at.Attempt
 	}
 	r.Route = &Route{Name: route.Name, Match: s.Match, Key: s.Key, IfUnknown: s.IfUnknown, Undo: s.Undo, Guards: s.Guards}
+	call.Carrier = carrier
 	x := engine.Explain(call)
 	r.setDecision(x)
 	for _, c := range call.Credentials() { // an expression's error hides only the long ones by itself

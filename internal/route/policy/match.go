@@ -123,6 +123,8 @@ type Call struct {
 	wire.Position
 	// Path lies below the upstream's URL.
 	Path wire.Path
+	// Carrier is set by the front. It is empty for a stored request.
+	Carrier Carrier
 
 	// These are computed when they are first needed.
 	likeness        *likeness.Profile

@@ -97,6 +97,7 @@ func (c *Call) Under(other *Route) *Call {
 	if call == nil {
 		return nil
 	}
+	call.Carrier = c.Carrier
 	call.Position, call.body, call.bodyErr, call.parsed = c.Position, c.body, c.bodyErr, c.parsed
 	if other.Version.headerRules == c.Route.Version.headerRules {
 		call.sorted = c.Headers()
