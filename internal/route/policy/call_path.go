@@ -1,11 +1,21 @@
 package policy
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
+
+var beginsWithCallPath = regexp.MustCompile(`^(\s*\S+\s+)(\$\{\s*request\.path\s*\})`)
+
+// withLeadingSlash reads "GET ${request.path}" as "GET /${request.path}". No other value is sure to be a path.
+func withLeadingSlash(line config.Text) config.Text {
+	line.Value = beginsWithCallPath.ReplaceAllString(line.Value, "$1/$2")
+	return line
+}
 
 // withCallPath fills in request.path and {name...} in one segment of a template, with their slashes unescaped. Escaped,
 // they would address another resource, whose 404 would count as undone. No other value can add a segment.

@@ -57,7 +57,7 @@ func (c *compiler) request(r config.Request, visible variables) *requestTemplate
 	} else if r.Request.IsZero() {
 		return nil
 	}
-	method, target, ok := c.splitLine(r.Request)
+	method, target, ok := c.splitLine(withLeadingSlash(r.Request))
 	if !ok {
 		return nil
 	}
