@@ -174,7 +174,7 @@ func (s entryWriter) message(header wire.Header, raw []byte) (pairs []Pair, text
 			pairs = append(pairs, Pair{f.Name, f.Value})
 		}
 	}
-	if utf8.ValidString(text) {
+	if utf8.ValidString(text) && isOwnText(text, header.Get("Content-Type")) {
 		return pairs, text, "", float64(len(text))
 	}
 	return pairs, base64.StdEncoding.EncodeToString([]byte(text)), "base64", float64(len(text))

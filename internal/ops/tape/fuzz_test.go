@@ -11,6 +11,8 @@ func FuzzTapes(f *testing.F) {
 	f.Add([]byte(`{"log":{"entries":[{"request":{"method":"POST","url":"https://u@a.test:1/b?c#d","postData":{"mimeType":"a/b","params":[{"name":"n","value":"v"}]}},
 "response":{"status":201,"headers":[{"name":"X","value":"a\nb"}],"content":{"size":1,"mimeType":"text/plain","text":"YQ==","encoding":"base64"}}},
 {"request":{"method":"GET","url":"data:,"}}]}}`))
+	f.Add([]byte(`{"log":{"entries":[{"request":{"method":"POST","url":"http://a","postData":{"mimeType":"multipart/form-data","params":[{"name":"n","fileName":"f","contentType":"a/b; charset=gbk"}]}},
+"response":{"status":200,"headers":[],"content":{"mimeType":"text/plain; charset=latin1; a=\"é\"","text":"日"}}}]}}`))
 	f.Fuzz(func(t *testing.T, content []byte) {
 		tape, err := parse(content)
 		if err != nil {

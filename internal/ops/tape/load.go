@@ -3,7 +3,6 @@ package tape
 import (
 	"bytes"
 	"cmp"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -180,14 +179,10 @@ func (l *loader) recordingOf(raw []byte) (*recording, error) {
 	}
 	t := &recording{from: e.Origin, origin: origin, request: &wire.Request{Method: e.Request.Method, Target: target, Header: headerOf(e.Request.Headers)}}
 	if data := e.Request.PostData; data != nil {
-		t.request.Body, err = decode(data.Text, data.Encoding)
+		t.request.Body, t.request.Header, err = data.body(withType(t.request.Header, data.MimeType))
 		if err != nil {
 			return nil, fmt.Errorf("request.postData: %w", err)
 		}
-		if data.Text == "" {
-			t.request.Body = formOf(data.Params)
-		}
-		t.request.Header = withType(t.request.Header, data.MimeType)
 	}
 	t.answer, err = answerOf(e.Request.Method, e.Response)
 	return t, err
@@ -204,11 +199,11 @@ func answerOf(method string, r Response) (*wire.Response, error) {
 	}
 	answer := &wire.Response{Status: r.Status, Header: withType(headerOf(r.Headers), r.Content.MimeType), Body: []byte{}}
 	if r.Content.Text != nil {
-		body, err := decode(*r.Content.Text, r.Content.Encoding)
+		body, header, err := r.Content.body(answer.Header)
 		if err != nil {
 			return nil, fmt.Errorf("response.content: %w", err)
 		}
-		answer.Body = body
+		answer.Body, answer.Header = body, header
 	}
 	return answer, nil
 }
@@ -231,23 +226,4 @@ func headerOf(pairs []Pair) (h wire.Header) {
 		}
 	}
 	return h.Forwardable()
-}
-
-func formOf(params []Pair) []byte {
-	fields := make([]string, len(params))
-	for i, p := range params {
-		fields[i] = wire.Escape(p.Name) + "=" + wire.Escape(p.Value)
-	}
-	return []byte(strings.Join(fields, "&"))
-}
-
-func decode(text, encoding string) ([]byte, error) {
-	if encoding == "" {
-		return []byte(text), nil
-	}
-	content, err := base64.StdEncoding.DecodeString(text)
-	if err != nil || !strings.EqualFold(encoding, "base64") {
-		return nil, errors.New("it has an encoding, and its text is not base64")
-	}
-	return content, nil
 }
