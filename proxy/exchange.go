@@ -82,6 +82,7 @@ type exchange struct {
 	call        *policy.Call
 	result      dedupe.Result
 	would       *dedupe.Explanation // only in observe mode
+	wouldRoute  string
 }
 
 func (s *Server) newExchange(f framing, conn *requestConn) *exchange {
@@ -161,7 +162,7 @@ func (x *exchange) serve() error {
 	}
 	switch err := x.match(); {
 	case err != nil && x.policy.Observe && !errors.Is(err, errCutOff):
-		x.would = new(dedupe.ExplainRefusal(err))
+		x.noteWould(new(dedupe.ExplainRefusal(err)))
 	case err != nil:
 		return x.noteRefusal(x.position(), err).Problem
 	case x.call != nil && x.policy.Observe:

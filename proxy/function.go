@@ -39,7 +39,7 @@ func (x *exchange) callFunction(name string) error {
 	}
 	call, err := x.matchFunction(name)
 	if err != nil && x.policy.Observe && call != nil {
-		x.would = new(dedupe.ExplainRefusal(err))
+		x.noteWould(new(dedupe.ExplainRefusal(err)))
 		return x.passFunction()
 	} else if err != nil {
 		return x.noteRefusal(x.position(), err).Problem

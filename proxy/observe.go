@@ -26,7 +26,7 @@ func (s *Server) SetObserver(observe func(*policy.Call) *dedupe.Observation, run
 // observe sends a call that matched a route, and reports what enforce mode would have done with it.
 func (x *exchange) observe() error {
 	o := x.server.observer.Load().observe(x.call)
-	x.would = &o.Explanation
+	x.noteWould(&o.Explanation)
 	ended := false
 	end := func(response *wire.Response, err error) {
 		ended, x.result.Outcome = true, o.End(response, err)
@@ -61,7 +61,7 @@ func (x *exchange) observe() error {
 // observeWith is observe for a service or a function, whose call has its own sender.
 func (x *exchange) observeWith(caller upstream.Sender) {
 	o := x.server.observer.Load().observe(x.call)
-	x.would = &o.Explanation
+	x.noteWould(&o.Explanation)
 	x.conn.client.setState(connPinned)
 	defer x.conn.client.setState(connActive)
 	up := x.call.Route.Upstream
@@ -71,6 +71,14 @@ func (x *exchange) observeWith(caller upstream.Sender) {
 		x.result.Problem = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))
 	} else if err != nil {
 		x.result.Problem = problem.New(problem.OutcomeUnknown, "The call was forwarded, but %s.", upstream.Describe(err))
+	}
+}
+
+// noteWould keeps what enforce mode would have done. It keeps the route too, since a call that is passed loses its own.
+func (x *exchange) noteWould(would *dedupe.Explanation) {
+	x.would = would
+	if x.call != nil {
+		x.wouldRoute = x.call.Route.Name
 	}
 }
 

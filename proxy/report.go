@@ -122,6 +122,10 @@ func kindsOfDifference(differences []fingerprint.Difference) string {
 }
 
 func (x *exchange) count() {
+	if x.would != nil {
+		x.server.Journal.NoteObserved(x.wouldRoute, x.would.Summary())
+		x.server.Metrics.CountObserved(x.wouldRoute, x.would.Summary(), 1)
+	}
 	if x.kind == uncounted {
 		return
 	}

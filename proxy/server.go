@@ -94,6 +94,7 @@ type Options struct {
 	Metrics *telemetry.Metrics
 	Journal interface {
 		Note(*policy.Call, dedupe.Result)
+		NoteObserved(route, would string)
 	}
 	Tracer *tracing.Tracer // nil if tracing is off
 	Log    *slog.Logger

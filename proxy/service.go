@@ -55,7 +55,7 @@ func (x *serviceExchange) pass(kind string) error {
 // refuseWhole refuses a request that cannot be read or guarded. reply is the refusal in its protocol.
 func (x *serviceExchange) refuseWhole(err error, reply *wire.Reply) error {
 	if x.policy.Observe && !errors.Is(err, errCutOff) {
-		x.would = new(dedupe.ExplainRefusal(err))
+		x.noteWould(new(dedupe.ExplainRefusal(err)))
 		return x.pass(unguarded)
 	}
 	x.refuse(err)
@@ -107,7 +107,7 @@ func (x *serviceExchange) serveCall(call operation) error {
 	}
 	switch {
 	case err != nil && x.policy.Observe && !errors.Is(err, errCutOff):
-		x.would = new(dedupe.ExplainRefusal(err))
+		x.noteWould(new(dedupe.ExplainRefusal(err)))
 		return x.pass(unguarded)
 	case err != nil:
 		x.result = x.noteRefusal(positionOrNone(call), err)

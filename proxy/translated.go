@@ -35,6 +35,8 @@ func (x *serviceExchange) serveTranslated() error {
 func (x *serviceExchange) serveOtherPath() error {
 	if err := x.checkUnmatched(); err != nil && !x.policy.Observe {
 		return x.noteRefusal(x.position(), err).Problem
+	} else if err != nil {
+		x.noteWould(new(dedupe.ExplainRefusal(err)))
 	}
 	x.noteUnguarded(x.position(), x.method, x.request.Path())
 	return x.pass(unguarded)

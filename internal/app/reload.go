@@ -141,6 +141,9 @@ func (s *Sidecar) prepareFor(p *policy.Policy) error {
 	for _, r := range p.Routes {
 		for _, outcome := range []string{"executed", "replayed"} {
 			s.metrics.InitCounter(telemetry.Call{Route: r.Name, Outcome: outcome})
+			if p.Observe {
+				s.metrics.CountObserved(r.Name, outcome, 0)
+			}
 		}
 	}
 	if !p.Observe {

@@ -346,6 +346,7 @@ paths:
       summary: Count the calls that were executed, replayed and refused as repeats, by route and over time
       description: >
         An hour comes by the minute, and a day or a week by the hour. The counts are best effort.
+        What observe mode would have done is counted apart, as totals by route.
       parameters:
         - {name: last, in: query, schema: {type: string, enum: [hour, day, week], default: hour}}
       responses:
@@ -685,7 +686,7 @@ components:
         refused: {type: integer, description: Only those refused as repeats of an effect.}
     Series:
       type: object
-      required: [from, step_seconds, steps, routes]
+      required: [from, step_seconds, steps, routes, observed]
       properties:
         from: {type: string, format: date-time}
         step_seconds: {type: integer}
@@ -700,6 +701,19 @@ components:
                 properties:
                   route: {type: string}
                   steps: {type: array, items: {$ref: "#/components/schemas/Count"}}
+        observed:
+          type: array
+          description: The calls of observe mode. All were sent, and none is counted in `routes`.
+          items: {$ref: "#/components/schemas/ObservedRoute"}
+    ObservedRoute:
+      type: object
+      required: [route, would]
+      properties:
+        route: {type: string, description: "The route's name. It is empty for calls that would have been refused with no route."}
+        would:
+          type: object
+          description: The number of calls for each outcome or refusal code that enforce mode would have given.
+          additionalProperties: {type: integer}
     Pass:
       type: object
       required: [token, by, expires_at]

@@ -36,8 +36,9 @@ var (
 )
 
 type slot struct {
-	Start  int64            `json:"start"`
-	Routes map[string]Count `json:"routes"`
+	Start    int64            `json:"start"`
+	Routes   map[string]Count `json:"routes"`
+	Observed observedCounts   `json:"observed,omitempty"`
 }
 
 func (r ring) start(at int64) int64 { return at - at%r.step }
@@ -46,23 +47,34 @@ func (r ring) name(at int64) string { return fmt.Sprintf("counts/%d/%d", r.step,
 
 // read returns the slot for a time. The slot is empty if it still holds an older interval.
 func (r ring) read(from ledger.Reader, at int64) slot {
-	if s := readMemo[slot](from, r.name(at)); s.Start == r.start(at) && s.Routes != nil {
-		return s
+	s := readMemo[slot](from, r.name(at))
+	if s.Start != r.start(at) || s.Routes == nil {
+		s = slot{Start: r.start(at), Routes: map[string]Count{}}
 	}
-	return slot{r.start(at), map[string]Count{}}
+	if s.Observed == nil {
+		s.Observed = observedCounts{}
+	}
+	return s
 }
 
-func (j *Journal) writeCounts(counts map[routeMinute]Count) error {
+func (j *Journal) writeCounts(taken batch) error {
 	return j.parts.Ledger.Update(func(tx *ledger.Tx) error {
 		for _, r := range []ring{minutes, hours} {
 			slots := map[int64]slot{}
-			for at, count := range counts {
-				s, ok := slots[r.start(at.minute)]
+			slotOf := func(minute int64) slot {
+				s, ok := slots[r.start(minute)]
 				if !ok {
-					s = r.read(tx.Reader, at.minute)
+					s = r.read(tx.Reader, minute)
 					slots[s.Start] = s
 				}
+				return s
+			}
+			for at, count := range taken.counts {
+				s := slotOf(at.minute)
 				s.Routes[at.route] = s.Routes[at.route].plus(count)
+			}
+			for at, calls := range taken.observed {
+				slotOf(at.minute).Observed.add(at.route, at.would, calls)
 			}
 			for _, start := range slices.Sorted(maps.Keys(slots)) {
 				if err := putMemo(tx, r.name(start), slots[start]); err != nil {
@@ -84,6 +96,8 @@ type Series struct {
 	Steps       int       `json:"steps"`
 	// Routes is sorted by replayed plus refused calls, highest first.
 	Routes []RouteSeries `json:"routes"`
+	// Observed has the totals of observe mode, which are no part of Routes.
+	Observed []ObservedRoute `json:"observed"`
 }
 
 // RouteSeries is a route's total, and its count in each step.
@@ -101,10 +115,14 @@ func (j *Journal) Counts(span time.Duration) (Series, error) {
 	}
 	steps := min(max(int64(span.Seconds())/r.step, 1), r.slots)
 	from := r.start(j.parts.Tasks.Now().Unix()) - (steps-1)*r.step
-	routes := map[string]*RouteSeries{}
+	routes, observed := map[string]*RouteSeries{}, observedCounts{}
+	stepOf := func(at int64) (step int64, inSpan bool) {
+		step = (r.start(at) - from) / r.step
+		return step, step >= 0 && step < steps
+	}
 	add := func(route string, at int64, count Count) {
-		step := (r.start(at) - from) / r.step
-		if step < 0 || step >= steps {
+		step, inSpan := stepOf(at)
+		if !inSpan {
 			return
 		}
 		if routes[route] == nil {
@@ -122,17 +140,23 @@ func (j *Journal) Counts(span time.Duration) (Series, error) {
 			for route, count := range s.Routes {
 				add(route, s.Start, count)
 			}
+			observed.merge(s.Observed)
 		}
 		return nil
 	})
 	j.mu.Lock()
-	pending := maps.Clone(j.pending.counts)
+	pending, pendingObserved := maps.Clone(j.pending.counts), maps.Clone(j.pending.observed)
 	j.mu.Unlock()
 	for at, count := range pending {
 		add(at.route, at.minute, count)
 	}
+	for at, calls := range pendingObserved {
+		if _, inSpan := stepOf(at.minute); inSpan {
+			observed.add(at.route, at.would, calls)
+		}
+	}
 
-	series := Series{From: time.Unix(from, 0).UTC(), StepSeconds: r.step, Steps: int(steps), Routes: []RouteSeries{}}
+	series := Series{From: time.Unix(from, 0).UTC(), StepSeconds: r.step, Steps: int(steps), Routes: []RouteSeries{}, Observed: observed.sorted()}
 	for _, s := range routes {
 		series.Routes = append(series.Routes, *s)
 	}

@@ -1,5 +1,6 @@
 // Package journal records, for the console, the calls that were not sent: each effect's repeats and each route's
-// counts. It is best effort. Calls are written in batches every few seconds, and what does not fit is dropped.
+// counts. It also counts, apart from those, what observe mode would have done. It is best effort. Calls are written in
+// batches every few seconds, and what does not fit is dropped.
 package journal
 
 import (
@@ -35,13 +36,14 @@ type Journal struct {
 
 // batch is what has not been written yet.
 type batch struct {
-	repeats map[string]*Repeats // by effect
-	lines   int
-	counts  map[routeMinute]Count
+	repeats  map[string]*Repeats // by effect
+	lines    int
+	counts   map[routeMinute]Count
+	observed map[observedMinute]int
 }
 
 func newBatch() batch {
-	return batch{repeats: map[string]*Repeats{}, counts: map[routeMinute]Count{}}
+	return batch{repeats: map[string]*Repeats{}, counts: map[routeMinute]Count{}, observed: map[observedMinute]int{}}
 }
 
 // New makes a journal that is stored in parts.Ledger.
@@ -133,10 +135,10 @@ func (j *Journal) Flush() {
 	taken := j.pending
 	j.pending = newBatch()
 	j.mu.Unlock()
-	if len(taken.counts)+len(taken.repeats) == 0 || j.parts.Ledger.CheckSpace() != nil {
+	if len(taken.counts)+len(taken.observed)+len(taken.repeats) == 0 || j.parts.Ledger.CheckSpace() != nil {
 		return
 	}
-	if err := errors.Join(j.writeCounts(taken.counts), j.writeRepeats(taken.repeats)); err != nil {
+	if err := errors.Join(j.writeCounts(taken), j.writeRepeats(taken.repeats)); err != nil {
 		j.parts.Log.Warn("some replays and refusals cannot be recorded, and will be missing from the console; calls are not affected", "error", err)
 	}
 }

@@ -165,3 +165,24 @@ func TestRepeatsGoWithTheirEffect(t *testing.T) {
 		t.Errorf("%+v is left", kept["e"])
 	}
 }
+
+func TestObservedCallsAreAddedUpAndGrowOld(t *testing.T) {
+	f := newFixture(t)
+	observed := func(span time.Duration, want string) {
+		t.Helper()
+		if got := must(f.Counts(span)); fmt.Sprint(got.Observed) != want || len(got.Routes) != 0 {
+			t.Errorf("the last %s has %v and %v, want only %s", span, got.Observed, got.Routes, want)
+		}
+	}
+	for range 2 {
+		f.NoteObserved("ask", "executed")
+		f.NoteObserved("pay", "replayed")
+		f.Flush()
+	}
+	f.NoteObserved("pay", "replayed")
+	const all = "[{pay map[replayed:3]} {ask map[executed:2]}]"
+	observed(time.Hour, all)
+	f.clock.now = f.clock.now.Add(time.Hour)
+	observed(time.Hour, "[]")
+	observed(MaxSpan, all)
+}

@@ -27,6 +27,7 @@ type Metrics struct {
 	meter        metric.Meter
 	calls        metric.Int64Counter
 	unmatched    metric.Int64Counter
+	observed     metric.Int64Counter
 	added, syncs metric.Float64Histogram
 	batches      metric.Int64Histogram
 
@@ -34,6 +35,8 @@ type Metrics struct {
 	labels map[Call]labels
 	// upstreamLabels holds a []metric.AddOption for each upstream's name.
 	upstreamLabels sync.Map
+	// observedLabels holds a []metric.AddOption for each pair of a route and what would have happened.
+	observedLabels sync.Map
 }
 
 // Call is what calls are counted by. Route and Code may be empty.
@@ -59,7 +62,7 @@ func NewMetrics() (*Metrics, error) {
 		meter:   provider.Meter(scope), labels: map[Call]labels{},
 	}
 	seconds := metric.WithExplicitBucketBoundaries(.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 2.5)
-	var errs [5]error
+	var errs [6]error
 	m.calls, errs[0] = m.meter.Int64Counter("sidecar.calls", metric.WithDescription("Calls, by route, outcome and refusal code."))
 	m.added, errs[1] = m.meter.Float64Histogram("sidecar.added_latency", metric.WithUnit("s"), seconds,
 		metric.WithDescription("The time that a guarded call spent in the sidecar, excluding its upstream's time and its waits."))
@@ -68,6 +71,7 @@ func NewMetrics() (*Metrics, error) {
 	m.batches, errs[3] = m.meter.Int64Histogram("sidecar.ledger.batch_size", metric.WithExplicitBucketBoundaries(1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024),
 		metric.WithDescription("The writes in one batch."))
 	m.unmatched, errs[4] = m.meter.Int64Counter("sidecar.unmatched_writes", metric.WithDescription("Writes to a configured upstream that matched no route, and passed unguarded."))
+	m.observed, errs[5] = m.meter.Int64Counter("sidecar.observed_calls", metric.WithDescription("Calls that observe mode sent, by route and by what enforce mode would have done."))
 	return m, errors.Join(errs[:]...)
 }
 
@@ -88,6 +92,18 @@ func (m *Metrics) CountUnmatchedWrite(upstream string) {
 		m.upstreamLabels.Store(upstream, options)
 	}
 	m.unmatched.Add(context.Background(), 1, options.([]metric.AddOption)...)
+}
+
+// CountObserved adds calls of observe mode. would is the outcome or the refusal code that enforce mode would have given.
+// Adding none exports the counter as zero.
+func (m *Metrics) CountObserved(route, would string, calls int64) {
+	key := [2]string{route, would}
+	options, known := m.observedLabels.Load(key)
+	if !known {
+		options = []metric.AddOption{metric.WithAttributes(attribute.String("route", route), attribute.String("would", would))}
+		m.observedLabels.Store(key, options)
+	}
+	m.observed.Add(context.Background(), calls, options.([]metric.AddOption)...)
 }
 
 // InitCounter exports a counter as zero, so that its first call shows as an increase.

@@ -90,7 +90,8 @@ async function update() {
   }
   const lost = failure && !["not-found", "bad-request"].includes(failure.code);
   if (lost) show(alerts, h("p.banner.bad", `${failure.message} What is shown may be out of date.`));
-  else show(alerts, attention?.observing && h("p.banner.warn", "This is observe mode: every call is sent, and the console shows none of them."));
+  else show(alerts, attention?.observing && h("p.banner.warn", "This is observe mode: every call is sent, and none is listed as a run or an effect. ",
+    h("a", { href: "#/duplicates" }, "See what would have happened.")));
   if (!failure) {
     draw(key, content);
   } else if (!lost || drawn !== key) {

@@ -32,6 +32,7 @@ export const callLine = (e) => h("code.call", h("b", e.method), " ", e.path, e.r
 export const heading = (title, lead, ...rest) => h("div.heading", h("div", h("h1", title), lead && h("p.lead", lead)), rest);
 export const empty = (sign, title, ...text) => h("div.panel.empty", h("div.sign", { "aria-hidden": "true" }, sign), h("h2", title), h("p", text));
 export const panel = (title, ...content) => h("section.panel", h("h2", title), content);
+export const figure = (kind, n, name, meaning) => h("div.panel.figure", h("span", kind && h(`i.swatch.${kind}`), name), h("b", number(n)), h("small", meaning));
 export const facts = (pairs) => h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
 
 const differingValue = (kind, text) => h("td", text ? h(`code.chip.${kind}`, text) : h("span.dim", "absent"));

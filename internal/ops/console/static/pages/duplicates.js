@@ -2,7 +2,8 @@
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { dayAndHour, minute, number } from "../format.js";
-import { address, empty, heading, panel, row, table, tabs } from "../parts.js";
+import { observedSection } from "../observed.js";
+import { address, empty, figure, heading, panel, row, table, tabs } from "../parts.js";
 
 const total = (c) => c.replayed + c.refused;
 const sum = (counts) => Object.fromEntries(["executed", "replayed", "refused"].map((kind) => [kind, counts.reduce((n, c) => n + c[kind], 0)]));
@@ -27,23 +28,32 @@ function chart(series) {
     steps.map((_, i) => (i + 1) % every === 0 && h("span.tick", { style: `left:${((i + 0.5) / series.steps) * 100}%` }, label(i))));
 }
 
-const figure = (kind, n, name, meaning) => h("div.panel.figure", h("span", kind && h(`i.swatch.${kind}`), name), h("b", number(n)), h("small", meaning));
-
 const routeRow = (r) => row(r.route, h("a.item", { href: address(["effects"], { route: r.route }) }, r.route),
   h("span.spark", { "aria-hidden": "true" }, bars(r.steps, Math.max(...r.steps.map(total), 1))),
   h("b", number(total(r))), number(r.replayed), number(r.refused), number(r.executed));
 
-export async function duplicatesPage({ query }) {
-  const last = query.last ?? "hour";
-  const series = await get(["duplicates"], { last });
+function stoppedCounts(series, none) {
   const all = sum(series.routes);
   return [
-    heading("Duplicates stopped", null, tabs("Time", ["hour", "day", "week"].map((s) => [s, `Last ${s}`]), last, (to) => address(["duplicates"], { last: to }))),
     h("div.figures",
       figure("", total(all), "Stopped", "Repeats that were not sent"), figure("replayed", all.replayed, "Replayed", "Given the stored response"),
       figure("refused", all.refused, "Refused", "Unsafe to replay or to send"), figure("", all.executed, "Executed", "Sent, and took effect")),
-    total(all) > 0 ? panel(["Over time", h("small", series.step_seconds === 60 ? "By the minute" : "By the hour")], chart(series))
-      : empty("–", `No duplicates in the last ${last}`, "When an agent repeats a call, it is counted here."),
+    total(all) > 0 ? panel(["Over time", h("small", series.step_seconds === 60 ? "By the minute" : "By the hour")], chart(series)) : none,
     series.routes.length > 0 && table("routes", ["Route", "Over time", "Stopped", "Replayed", "Refused", "Executed"], series.routes.map(routeRow)),
   ];
+}
+
+export async function duplicatesPage({ query, attention }) {
+  const last = query.last ?? "hour";
+  const series = await get(["duplicates"], { last });
+  const times = tabs("Time", ["hour", "day", "week"].map((s) => [s, `Last ${s}`]), last, (to) => address(["duplicates"], { last: to }));
+  if (!attention.observing && series.observed.length === 0) {
+    return [heading("Duplicates stopped", null, times), stoppedCounts(series, empty("–", `No duplicates in the last ${last}`, "When an agent repeats a call, it is counted here."))];
+  }
+  const sections = [
+    h("section.mode.did", { "data-key": "enforced" }, h("h2", "Enforce mode: what was really stopped"),
+      series.routes.length > 0 ? stoppedCounts(series) : h("p.dim", `No duplicate was stopped in the last ${last}.`)),
+    observedSection(series.observed, last),
+  ];
+  return [heading("Duplicates", null, times), attention.observing ? sections.reverse() : sections];
 }
