@@ -49,6 +49,9 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/ledger
             - github.com/idempotency-sidecar/sidecar/internal/ops/admin
             - github.com/idempotency-sidecar/sidecar/internal/ops/explain
+            - github.com/idempotency-sidecar/sidecar/internal/ops/fault
+            - github.com/idempotency-sidecar/sidecar/internal/ops/intercept
+            - github.com/idempotency-sidecar/sidecar/internal/ops/tape
             - github.com/idempotency-sidecar/sidecar/internal/route
             - github.com/idempotency-sidecar/sidecar/internal/store
             - github.com/idempotency-sidecar/sidecar/internal/transport
@@ -80,6 +83,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/dedupe
             - github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle
             - github.com/idempotency-sidecar/sidecar/internal/memory
+            - github.com/idempotency-sidecar/sidecar/internal/ops/intercept
             - github.com/idempotency-sidecar/sidecar/internal/ops/journal
             - github.com/idempotency-sidecar/sidecar/internal/ops/tape
             - github.com/idempotency-sidecar/sidecar/internal/ops/telemetry
@@ -113,6 +117,7 @@ linters:
             - github.com/idempotency-sidecar/sidecar/internal/failpoint
             - github.com/idempotency-sidecar/sidecar/internal/ledger
             - github.com/idempotency-sidecar/sidecar/internal/memory
+            - github.com/idempotency-sidecar/sidecar/internal/ops/intercept
             - github.com/idempotency-sidecar/sidecar/internal/ops/tracing
             - github.com/idempotency-sidecar/sidecar/internal/route
             - github.com/idempotency-sidecar/sidecar/internal/sched

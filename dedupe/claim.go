@@ -8,6 +8,7 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -184,7 +185,7 @@ func (e *Engine) readBefore(sender upstream.Sender, span *tracing.Span, bindings
 	if req == nil {
 		return nil, err
 	}
-	before, err := e.FetchCurrent(sender, span, bindings.Call.Route, req)
+	before, err := e.FetchCurrent(e.Intercepted(sender, intercept.Read, bindings), span, bindings.Call.Route, req)
 	switch {
 	case err != nil:
 		return nil, errors.New(upstream.Describe(err))

@@ -12,6 +12,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/memory"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -25,8 +26,10 @@ type Parts struct {
 	Sender  upstream.Sender
 	// Prepare, unless nil, is told of a request while its claim is being synced, so that it can connect meanwhile. It must not block.
 	Prepare func(upstream.Request)
-	Tasks   *sched.Group
-	Log     *slog.Logger
+	// Hooks, unless nil, see every request for an effect before its sender does.
+	Hooks *intercept.Hooks
+	Tasks *sched.Group
+	Log   *slog.Logger
 	// Memory, unless nil, bounds the answers that are held.
 	Memory *memory.Budget
 	// Tracer is nil if tracing is off.

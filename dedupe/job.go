@@ -7,6 +7,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
@@ -64,7 +65,7 @@ func (e *Engine) PollOnce(sender upstream.Sender, span *tracing.Span, poll *poli
 	if err != nil {
 		return PollResult{Reason: err.Error()}
 	}
-	answer, _, err := e.read(sender, span, bindings.Call.Route, req) // a job's end is final, however old the answer is
+	answer, _, err := e.read(e.Intercepted(sender, intercept.Read, bindings), span, bindings.Call.Route, req) // a job's end is final, however old the answer is
 	if err != nil {
 		r.Reason = "the poll failed: " + upstream.Describe(err)
 	} else {

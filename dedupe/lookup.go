@@ -7,6 +7,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
@@ -111,7 +112,7 @@ func (e *Engine) runLookup(
 		return nil, 0, err
 	}
 	answer, err = route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
-		page, pageAge, err := e.read(sender, span, route, req)
+		page, pageAge, err := e.read(e.Intercepted(sender, intercept.Lookup, bindings), span, route, req)
 		if err != nil {
 			return nil, errors.New("the lookup failed: " + upstream.Describe(err))
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/memory"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
@@ -140,7 +141,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	}
 	out, span := upstreamRequest(s.span, route, req, s.checkLease)
 	out.Memory = s.memory
-	answer, err := s.sender.Send(out)
+	answer, err := s.engine.Intercepted(s.sender, intercept.Call, s.bindings).Send(out)
 	var response *wire.Response
 	var body []byte
 	var whole bool

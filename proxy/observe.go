@@ -65,7 +65,7 @@ func (x *exchange) observeWith(caller upstream.Sender) {
 	x.conn.client.setState(connPinned)
 	defer x.conn.client.setState(connActive)
 	up := x.call.Route.Upstream
-	answer, err := upstream.Fetch(caller, upstream.Request{Origin: up.Origin, Link: up.Link, Service: up.Service, Message: x.call.Request}, bridge.MaxMessageSize)
+	answer, err := upstream.Fetch(x.intercepted(caller), upstream.Request{Origin: up.Origin, Link: up.Link, Service: up.Service, Message: x.call.Request}, bridge.MaxMessageSize)
 	x.result = dedupe.Result{Outcome: o.End(answer, err), Answer: answer}
 	if upstream.IsNotSent(err) {
 		x.result.Problem = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))

@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -67,7 +68,7 @@ func (x *exchange) send() (*upstream.Answer, error) {
 			x.request.Header = append(x.request.Header, wire.Field{Name: "Trailer", Value: names})
 		}
 	}
-	return x.server.Client.Send(req)
+	return x.intercepted(x.server.Client).Send(req)
 }
 
 // link returns the connection settings of the most specific upstream.
@@ -107,6 +108,9 @@ func (x *exchange) forwardFailure(err error) error {
 	if errors.Is(err, upstream.ErrForbidden) {
 		x.kind = refused
 		return problem.New(problem.BadRequest, "The sidecar does not forward requests to its own addresses.")
+	}
+	if errors.Is(err, intercept.ErrDropConnection) {
+		_ = x.conn.client.Close()
 	}
 	p := problem.New(problem.UpstreamFailed, "The call was forwarded, but %s.", upstream.Describe(err))
 	if upstream.IsNotSent(err) {

@@ -31,6 +31,7 @@ func (x *exchange) finish() {
 		x.memory.Release()
 	}
 	x.count()
+	x.tellHooks()
 	r := x.result
 	attrs := make([]slog.Attr, 0, 14)
 	add := func(name, value string) {

@@ -18,6 +18,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/memory"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
@@ -90,9 +91,12 @@ type Options struct {
 	// Memory, unless nil, bounds the bodies that are held.
 	Memory *memory.Budget
 	// Tape, unless nil, answers every call.
-	Tape    *tape.Tape
-	Metrics *telemetry.Metrics
-	Journal interface {
+	Tape *tape.Tape
+	// Hooks, unless nil, see every call. With AllHosts, that includes the HTTPS calls to hosts that are no upstreams.
+	Hooks    *intercept.Hooks
+	AllHosts bool
+	Metrics  *telemetry.Metrics
+	Journal  interface {
 		Note(*policy.Call, dedupe.Result)
 		NoteObserved(route, would string)
 	}

@@ -37,7 +37,7 @@ func (x *exchange) connect() error {
 	switch {
 	case isOwn:
 		inner.upstream = own.Upstream
-	case x.policy.Intercepts(origin), s.Tape != nil && s.Tape.Has(origin.Address):
+	case x.policy.Intercepts(origin), s.AllHosts, s.Tape != nil && s.Tape.Has(origin.Address):
 		inner.origin, inner.authority = origin, x.target
 	case s.Tape != nil:
 		return problem.New(problem.NotOnTape, "The tape has no call to %s, and nothing is sent while it plays.", origin.Address)

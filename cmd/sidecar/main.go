@@ -36,7 +36,7 @@ func rootCommand() *cobra.Command {
 		Short: "Make an agent's retried calls happen once, and undo its aborted runs",
 		Long: "The sidecar is a proxy between an agent and the APIs that it calls.\n" +
 			"It makes the agent's retried calls happen once, and undoes its aborted runs.",
-		Example:       "  sidecar demo\n  sidecar init --profile stripe\n  sidecar run --undo-on-failure -- python agent.py",
+		Example:       "  sidecar demo\n  sidecar learn -- python agent.py\n  sidecar drill -- python agent.py\n  sidecar run -- python agent.py",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -48,7 +48,7 @@ func rootCommand() *cobra.Command {
 		}
 	}
 	section("Guard calls:", demoCommand(), runCommand(), serveCommand(), mcpCommand())
-	section("Set up:", initCommand(), profilesCommand(), schemaCommand(), checkCommand(), explainCommand(), doctorCommand(), caCommand())
+	section("Set up:", learnCommand(), drillCommand(), initCommand(), profilesCommand(), schemaCommand(), checkCommand(), explainCommand(), doctorCommand(), caCommand())
 	section("Operate:", consoleCommand(), effectsCommand(), runsCommand(), tapeCommand(), healthCommand(), drainCommand(), backupCommand(), restoreCommand(), migrateCommand())
 	root.AddCommand(benchCommand(), versionCommand())
 

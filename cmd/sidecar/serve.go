@@ -14,6 +14,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/fault"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 )
 
@@ -29,6 +30,8 @@ func serveCommand() *cobra.Command {
 	}
 	configFlags(cmd)
 	tapeFile := cmd.Flags().String("tape", "", "answer every call from this HAR file, and send nothing")
+	faults := cmd.Flags().Bool("faults", false, "for tests: let the admin API make calls fail on purpose")
+	cmd.MarkFlagsMutuallyExclusive("tape", "faults")
 	drainDelay := cmd.Flags().Duration("drain-delay", 30*time.Second, "how long to keep serving after SIGUSR1, which 'sidecar drain' sends")
 	onDemand := cmd.Flags().Bool(autostart.Flag, false, "stop when no `sidecar run` uses it")
 	_ = cmd.Flags().MarkHidden(autostart.Flag)
@@ -43,9 +46,12 @@ func serveCommand() *cobra.Command {
 			return err
 		}
 		app.TuneRuntime()
-		var playback *tape.Tape
+		var testing app.Testing
+		if *faults {
+			testing.Faults = new(fault.Set)
+		}
 		if cmd.Flag("tape").Changed { // an empty file name is an error, and must not send calls to the real upstreams
-			playback, err = tape.Load(*tapeFile)
+			testing.Tape, err = tape.Load(*tapeFile)
 			if err != nil {
 				return err
 			}
@@ -63,7 +69,7 @@ func serveCommand() *cobra.Command {
 		defer queue.Drain()
 		log := app.NewLogWriter(queue)
 		defer log.Flush()
-		sidecar, err := app.Start(ctx, cfg, playback, slog.New(slog.NewJSONHandler(log, nil)))
+		sidecar, err := app.Start(ctx, cfg, testing, slog.New(slog.NewJSONHandler(log, nil)))
 		if err != nil {
 			return err
 		}

@@ -64,8 +64,8 @@ type Sidecar struct {
 	closers      []func() error // in the order of opening
 }
 
-// Start returns once the sidecar accepts calls. With a tape, the sidecar answers from the tape and does not touch the ledger.
-func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *slog.Logger) (_ *Sidecar, err error) {
+// Start returns once the sidecar accepts calls.
+func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.Logger) (_ *Sidecar, err error) {
 	s := &Sidecar{startConfig: cfg, stopWatching: func() {}, failed: make(chan error, 2)}
 	defer func() {
 		if err != nil {
@@ -79,25 +79,27 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	if err != nil {
 		return nil, err
 	}
-	parts := dedupe.Parts{Current: compiled.AsCurrent(), Log: log}
+	parts := dedupe.Parts{Current: compiled.AsCurrent(), Log: log, Hooks: testing.hooks()}
 	warnOfWeakSecrets(log)
-	tracer, stopTracing, err := telemetry.Start(ctx, log)
-	if err != nil {
-		return nil, err
+	if testing.Scratch == nil {
+		tracer, stopTracing, err := telemetry.Start(ctx, log)
+		if err != nil {
+			return nil, err
+		}
+		parts.Tracer = tracer
+		s.onClose(stopTracing)
 	}
-	s.onClose(stopTracing)
 	s.metrics, err = telemetry.NewMetrics()
 	if err != nil {
 		return nil, err
 	}
-	parts.Tracer = tracer
 	dir := string(cfg.Store.Dir)
 	s.memory = memory.NewBudget(memory.Options{
 		Size: memoryBudget(), Scheduler: sched.System{}, SpillDir: dir, CheckSpace: func() error { return parts.Ledger.Store().CheckSpace() },
 	})
 	parts.Memory = s.memory
 	var location StoreLocation
-	parts.Ledger, location, err = s.openLedger(ctx, cfg, playback != nil, log)
+	parts.Ledger, location, err = s.openLedger(ctx, cfg, testing.Tape != nil || testing.Scratch != nil, log)
 	if err != nil {
 		return nil, err
 	}
@@ -105,9 +107,9 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	if err := s.metrics.Watch(parts.Ledger); err != nil {
 		return nil, err
 	}
-	front := proxy.Options{Token: ProxyToken(), Tape: playback, Metrics: s.metrics, AwaitReload: s.awaitReload}
-	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, tracer, log
-	front.Memory = s.memory
+	front := proxy.Options{Token: ProxyToken(), Tape: testing.Tape, Metrics: s.metrics, AwaitReload: s.awaitReload}
+	front.Ready, front.Tracer, front.Log = parts.Ledger.Probe, parts.Tracer, log
+	front.Memory, front.Hooks, front.AllHosts = s.memory, parts.Hooks, testing.Scratch != nil
 	front.Alive, err = liveness(parts.Ledger.Store(), location)
 	if err != nil {
 		return nil, err
@@ -137,7 +139,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 		}
 	}
 	client := upstream.NewClient(max(int(cfg.Limits.Headers), 64<<10), own...)
-	front.Client, front.MCP, client.Offline = client, &mcp.Client{Transport: client, Bridges: new(bridge.Set)}, playback != nil
+	front.Client, front.MCP, client.MayDial = client, &mcp.Client{Transport: client, Bridges: new(bridge.Set)}, testing.mayDial()
 	translating := translate.Sender{Transport: client, Next: function.Sender{Bridges: front.MCP.Bridges, Next: front.MCP}}
 	parts.Sender, parts.Prepare = &oauth.Sender{Transport: client, Next: translating}, client.Prepare
 	s.onClose(client.Close)
@@ -156,6 +158,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	api := admin.Handler(admin.Options{
 		Ledger: parts.Ledger, Engine: s.engine, Runs: s.runs, Journal: s.journal, Metrics: s.metrics.Handler, Tasks: parts.Tasks, Log: log,
 		Token: token, TraceURL: cfg.Admin.TraceURL.Value, Explain: explain.Live(s.engine, front.MCP.Bridges.Servers),
+		Faults:     testing.Faults,
 		ExportTape: func(run string) (*tape.HAR, error) { return tape.Export(s.engine, run) },
 		Backup:     func(w io.Writer) error { return backup.Write(w, parts.Ledger.Store()) },
 	})
@@ -172,9 +175,7 @@ func Start(ctx context.Context, cfg *config.Config, playback *tape.Tape, log *sl
 	notify.Start(s.engine)
 	go func() { s.failed <- s.admin.Serve(adminListener) }()
 	go func() { s.failed <- s.proxy.Serve() }()
-	if playback != nil {
-		log.Warn("a tape is playing: every call is answered from the tape, and none is sent", "entries", playback.Len())
-	}
+	testing.warn(log)
 	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", location.String(), "routes", len(compiled.Routes))
 	return s, nil
 }

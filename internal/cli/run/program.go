@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,17 +47,30 @@ func (e *Exit) Error() string {
 // program is the user's command. It shares our files and process group, so a terminal, a pipeline
 // and job control treat it as if it had been started directly.
 type program struct {
-	cmd     *exec.Cmd
-	signals chan os.Signal
+	cmd      *exec.Cmd
+	signals  chan os.Signal
+	timeout  time.Duration
+	timedOut bool
+	exec     func(*exec.Cmd) error
 }
 
-func findProgram(args []string) (*program, error) {
+// killDelay is how long a program that has timed out has between SIGTERM and SIGKILL.
+const killDelay = 3 * time.Second
+
+// CheckProgram fails as Run would if the command cannot be found.
+func CheckProgram(command []string) error {
+	_, err := findProgram(Job{Command: command})
+	return err
+}
+
+func findProgram(job Job) (*program, error) {
+	args := job.Command
 	path, err := exec.LookPath(args[0])
 	if err != nil && !errors.Is(err, exec.ErrDot) { // a shell follows a relative entry in PATH too
 		return nil, cannotRun(args[0], err)
 	}
-	cmd := &exec.Cmd{Path: path, Args: args, Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr, SysProcAttr: killWithParent()}
-	return &program{cmd: cmd, signals: make(chan os.Signal, 16)}, nil
+	cmd := &exec.Cmd{Path: path, Args: args, Stdin: cmp.Or(job.Stdin, os.Stdin), Stdout: cmp.Or(job.Stdout, os.Stdout), Stderr: os.Stderr, SysProcAttr: killWithParent()}
+	return &program{cmd: cmd, signals: make(chan os.Signal, 16), timeout: job.Timeout, exec: job.Exec}, nil
 }
 
 func cannotRun(name string, err error) error {
@@ -74,6 +88,10 @@ func cannotRun(name string, err error) error {
 
 // run starts the program, forwards signals to it until it ends, and returns its status.
 func (p *program) run(env []string) (Exit, error) {
+	p.cmd.Env = env
+	if p.exec != nil {
+		return p.exit(p.exec(p.cmd))
+	}
 	// Linux sends the parent-death signal when the thread that started the child exits.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
@@ -84,28 +102,41 @@ func (p *program) run(env []string) (Exit, error) {
 	}
 	// A closed stderr must not kill this process before it has ended the run.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	p.cmd.Env = env
 	if err := p.cmd.Start(); err != nil {
 		return Exit{}, cannotRun(p.cmd.Args[0], err)
 	}
 	ended := make(chan error, 1)
 	go func() { ended <- p.cmd.Wait() }()
+	var deadline <-chan time.Time
+	if p.timeout > 0 {
+		deadline = time.After(p.timeout)
+	}
 	for {
 		select {
 		case s := <-p.signals:
 			if !terminalDelivered(p.cmd.Process, s) {
 				_ = p.cmd.Process.Signal(s) // it may have just ended
 			}
+		case <-deadline:
+			if p.timedOut || p.cmd.Process.Signal(syscall.SIGTERM) != nil {
+				_ = p.cmd.Process.Kill()
+			}
+			p.timedOut, deadline = true, time.After(killDelay)
 		case err := <-ended:
-			if p.cmd.ProcessState == nil {
-				return Exit{}, err
-			}
-			if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return Exit{Status: statusFromSignal + int(status.Signal()), Signal: status.Signal()}, nil
-			}
-			return Exit{Status: p.cmd.ProcessState.ExitCode()}, nil
+			return p.exit(err)
 		}
 	}
+}
+
+// exit says how the program ended, given the error of waiting for it.
+func (p *program) exit(err error) (Exit, error) {
+	if p.cmd.ProcessState == nil {
+		return Exit{}, cannotRun(p.cmd.Args[0], err)
+	}
+	if status, ok := p.cmd.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
+		return Exit{Status: statusFromSignal + int(status.Signal()), Signal: status.Signal()}, nil
+	}
+	return Exit{Status: p.cmd.ProcessState.ExitCode()}, nil
 }
 
 // untilInterrupt returns a context that ends at the next Ctrl-C or SIGTERM. It ignores signals for the first half second,

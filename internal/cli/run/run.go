@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"os/exec"
 	"strings"
+	"time"
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
@@ -33,12 +36,22 @@ type Job struct {
 	Quiet bool
 	// NoInstrument leaves Python and Node programs with the proxy variables alone.
 	NoInstrument bool
+	// AllHosts leaves NO_PROXY empty, so that the sidecar sees the calls to every host.
+	AllHosts bool
+	// Stdin and Stdout replace this process's own, if they are set.
+	Stdin, Stdout *os.File
+	// Timeout, unless it is zero, ends a program that is still running after so long.
+	Timeout time.Duration
+	// Exec, if it is set, runs the program to its end in place of this package, and gets no signals forwarded.
+	Exec func(*exec.Cmd) error
 }
 
 // Result is how a program ended, and what happened to its calls.
 type Result struct {
 	Exit   Exit
 	Report CallReport
+	// TimedOut is true if the job's Timeout ended the program.
+	TimedOut bool
 }
 
 // CheckRunID rejects a run id that the sidecar would reject.
@@ -75,7 +88,7 @@ type session struct {
 
 // Run runs the job to its end. A program that fails is reported in the result, and not as an error.
 func Run(ctx context.Context, job Job) (result Result, err error) {
-	program, err := findProgram(job.Command)
+	program, err := findProgram(job)
 	if err != nil {
 		return result, err
 	}
@@ -111,6 +124,9 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	if err != nil {
 		return before, err
 	}
+	if s.AllHosts {
+		env.set("", "NO_PROXY", "no_proxy")
+	}
 	if s.NoInstrument {
 		env.removeInstrumentation()
 	} else if err := env.instrument(autostart.Dir(s.Source.Config)); err != nil {
@@ -132,6 +148,7 @@ func (s *session) runProgram(ctx context.Context, p *program, result *Result) (b
 	s.readEarlier(ctx)
 	result.Report = CallReport{Bundle: env.Bundle, InRun: s.Run != "", earlier: s.earlier.Effects}
 	result.Exit, err = p.run(env.Variables)
+	result.TimedOut = p.timedOut
 	return before, err
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/console"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/fault"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -90,6 +91,8 @@ type Options struct {
 	Token      string
 	// TraceURL is `admin.trace_url`.
 	TraceURL string
+	// Faults is nil unless the sidecar was started with --faults.
+	Faults *fault.Set
 }
 
 type api struct {
@@ -130,6 +133,9 @@ func Handler(o Options) http.Handler {
 	mux.Handle("GET /v1/attention", a.serve(a.attention))
 	mux.Handle("GET /v1/search", a.serve(a.search, "q"))
 	mux.Handle("GET /v1/duplicates", a.serve(a.duplicates, "last"))
+	mux.Handle("GET /v1/faults", a.serveTo(byToken, a.withFaults(a.listFaults)))
+	mux.Handle("POST /v1/faults", a.serveTo(byToken, a.withFaults(a.addFault)))
+	mux.Handle("DELETE /v1/faults/{id}", a.serveTo(byToken, a.withFaults(a.removeFault)))
 	mux.Handle("POST /v1/console/tickets", a.serveTo(byToken, a.issueTicket))
 	mux.Handle("POST /v1/console/session", a.serveTo(byToken|byTicket, a.signIn))
 	mux.Handle("DELETE /v1/console/session", a.serveTo(bySession, a.signOut))

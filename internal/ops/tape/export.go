@@ -62,11 +62,7 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		effects = append(effects, e)
 	}
 
-	har := &HAR{Log[Entry]{Version: "1.2", Creator: Creator{Name: "idempotency-sidecar"}, Entries: []Entry{}}}
-	if info, ok := debug.ReadBuildInfo(); ok {
-		har.Log.Creator.Version = info.Main.Version
-	}
-	size := 0.0
+	har, size := newHAR(), 0.0
 	for _, e := range effects {
 		entry := s.entry(e)
 		entry.Origin.Repeat = e.Repeat.Of != "" && !allowed[e.ID]
@@ -80,6 +76,14 @@ func Export(engine *dedupe.Engine, run string) (*HAR, error) {
 		har.Log.Entries = append(har.Log.Entries, entry)
 	}
 	return har, nil
+}
+
+func newHAR() *HAR {
+	har := &HAR{Log[Entry]{Version: "1.2", Creator: Creator{Name: "idempotency-sidecar"}, Entries: []Entry{}}}
+	if info, ok := debug.ReadBuildInfo(); ok {
+		har.Log.Creator.Version = info.Main.Version
+	}
+	return har
 }
 
 // exportedEffect is an effect with the answer that its caller got, before anything is hidden.
@@ -124,7 +128,7 @@ type entryWriter struct {
 	limit int64
 }
 
-// path keeps the bytes of each segment that has no secret.
+// path keeps the bytes of each segment that has no secret. route may be nil.
 func (s entryWriter) path(route *policy.Route, written string) string {
 	segments := strings.Split(written, "/")
 	var places []int
@@ -134,7 +138,11 @@ func (s entryWriter) path(route *policy.Route, written string) string {
 			places, decoded = append(places, i), append(decoded, wire.Unescape(segment))
 		}
 	}
-	for i, shown := range s.Path("", route.HidePath(decoded)) {
+	hidden := decoded
+	if route != nil {
+		hidden = route.HidePath(decoded)
+	}
+	for i, shown := range s.Path("", hidden) {
 		if shown != decoded[i] {
 			segments[places[i]] = wire.Escape(shown)
 		}
@@ -142,19 +150,20 @@ func (s entryWriter) path(route *policy.Route, written string) string {
 	return strings.Join(segments, "/")
 }
 
-func (s entryWriter) entry(e exportedEffect) Entry {
-	up, path := e.route.Upstream, e.Path
-	if below, ok := strings.CutPrefix(e.Request.Path(), up.BasePath); ok {
+// entryBelow begins an entry for a request whose path lies below its route's upstream.
+func (s entryWriter) entryBelow(route *policy.Route, path string, req *wire.Request) Entry {
+	up := route.Upstream
+	if below, ok := strings.CutPrefix(req.Path(), up.BasePath); ok {
 		path = below
 	}
-	path = s.path(e.route, path)
-	entry := Entry{
-		StartedDateTime: e.CreatedAt.UTC().Format(time.RFC3339Nano),
-		Request:         s.request(up.ShownURL()+path, e.Request),
-		Response:        s.response(e.answer),
-		Comment:         s.Text(e.comment),
-		Origin:          Origin{Upstream: up.Name, Path: path, Route: e.Route, Step: e.Step, Scope: e.Scope, Deferred: e.Deferral.On},
-	}
+	path = s.path(route, path)
+	return Entry{Request: s.request(up.ShownURL()+path, req), Origin: Origin{Upstream: up.Name, Path: path}}
+}
+
+func (s entryWriter) entry(e exportedEffect) Entry {
+	entry := s.entryBelow(e.route, e.Path, e.Request)
+	entry.StartedDateTime, entry.Response, entry.Comment = e.CreatedAt.UTC().Format(time.RFC3339Nano), s.response(e.answer), s.Text(e.comment)
+	entry.Origin.Route, entry.Origin.Step, entry.Origin.Scope, entry.Origin.Deferred = e.Route, e.Step, e.Scope, e.Deferral.On
 	if took := e.Send.EndedAt.Sub(e.Send.FirstAt); took > 0 {
 		entry.Time, entry.Timings.Wait = float64(took.Milliseconds()), float64(took.Milliseconds())
 	}

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/text/encoding/htmlindex"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -58,6 +59,12 @@ type Origin struct {
 	Scope    string `json:"scope,omitempty"`
 	Repeat   bool   `json:"repeat,omitempty"`
 	Deferred bool   `json:"deferred,omitempty"`
+	// Purpose is set if the request was the sidecar's own, such as a lookup. Effect and Key are the values that marks were made from.
+	Purpose intercept.Purpose `json:"purpose,omitempty"`
+	Effect  string            `json:"effect,omitempty"`
+	Key     string            `json:"key,omitempty"`
+	// Trailer is that of the response, which HAR has no place for.
+	Trailer []Pair `json:"trailer,omitempty"`
 }
 
 // Timings are in milliseconds.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -44,6 +45,18 @@ func (k *UpstreamKey) write(req *wire.Request, key string) error {
 		key = strconv.Quote(key) // for those characters, Go's escapes are the ones in RFC 9651
 	}
 	return k.at.set(req, key, nil)
+}
+
+// In gives the key that a request has, or "". k may be nil.
+func (k *UpstreamKey) In(req *wire.Request, limit int64) string {
+	if k == nil {
+		return ""
+	} else if k.at.part == inHeader {
+		return req.Header.Get(k.at.name)
+	}
+	body, _ := payload.Of(req.Header, req.Body, limit) // a body that cannot be read has no key
+	key, _, _ := body.Get(k.at.name)
+	return key
 }
 
 // IsStoredResponse reports whether the upstream says that it stored this response under the key. The

@@ -61,7 +61,7 @@ func (c *Client) Tunnel(address string, link *wire.Link, via []string) (net.Conn
 
 // dial must be called with the files of a dial.
 func (c *Client) dial(w connKey, link *wire.Link, via []string, deadline time.Time) (_ *conn, err error) {
-	if c.Offline {
+	if c.MayDial != nil && !c.MayDial(w.origin) {
 		return nil, errors.New("the sidecar is playing a tape")
 	}
 	if w.origin.Host() == wire.StdioHost {

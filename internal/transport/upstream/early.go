@@ -28,7 +28,7 @@ func (c *Client) Prepare(req Request) {
 	key := connKeyOf(req)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.closed || c.Offline || c.hasIdle(key) {
+	if c.closed || c.MayDial != nil && !c.MayDial(req.Origin) || c.hasIdle(key) {
 		return
 	}
 	d := &earlyDial{done: make(chan struct{})}

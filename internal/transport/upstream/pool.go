@@ -21,8 +21,8 @@ const maxIdleConns = 1024 // for each origin
 
 // Client is the Sender that uses the network.
 type Client struct {
-	// Offline, if it is set before the first use, keeps the client from dialling at all.
-	Offline bool
+	// MayDial, if it is set before the first use, says which origins the client may connect to.
+	MayDial func(wire.Origin) bool
 
 	maxHead  int
 	own      []netip.AddrPort

@@ -1,0 +1,139 @@
+package drill
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/fault"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
+	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
+)
+
+// judge says what went wrong in a trial. For a guarded one, it also says which setting would mend that.
+func (d *drill) judge(t *trial) Outcome {
+	o := Outcome{ExitStatus: t.status, Hung: t.program.hasHung, Problems: []Problem{}, NotRecorded: append([]string{}, t.standIn.missingWrites...)}
+	add := func(count *int, kind ProblemKind, write string, fix func() string) {
+		if slices.Contains(d.Skip, write) {
+			return
+		}
+		*count++
+		problem := Problem{Kind: kind, Write: write}
+		if t.guarded {
+			problem.Fix = fix()
+		}
+		if !slices.Contains(o.Problems, problem) {
+			o.Problems = append(o.Problems, problem)
+		}
+	}
+	for _, a := range t.standIn.acts {
+		if a.isDuplicate {
+			add(&o.Duplicates, Duplicate, a.write, func() string { return d.fixForDuplicate(t, a) })
+		}
+	}
+	for _, a := range t.leftovers {
+		add(&o.Leftovers, Leftover, a.write, func() string { return d.fixForLeftover(t, a) })
+	}
+	for _, e := range t.waiting {
+		add(&o.NeedPerson, NeedsPerson, t.standIn.writeOf(e), func() string { return d.fixForWaiting(e) })
+	}
+	return o
+}
+
+func (s *standIn) writeOf(e admin.Effect) string {
+	if i := slices.IndexFunc(s.acts, func(a *act) bool { return a.effect == e.ID }); i >= 0 {
+		return s.acts[i].write
+	}
+	return e.Route
+}
+
+const (
+	businessKey = "a business key, such as `key: [request.body.order_id]`"
+	fixOutcome  = "Its `outcome.rejected` takes a 502 for proof that nothing happened. Leave 5xx statuses out of that rule."
+)
+
+func (d *drill) fixForDuplicate(t *trial, a *act) string {
+	switch {
+	case d.policy.Observe:
+		return "Remove `mode: observe`, which stops nothing."
+	case a.route == nil:
+		return d.fixForNoRoute(a) + " If the call only reads, give that route `read: true`."
+	case a.first != nil && a.first.effect == a.effect && a.route.RetryUnknown:
+		return "Remove `on_unknown: retry`, which sends a call again blindly. Add a `lookup` or an `upstream_key` in its place."
+	case a.first != nil && a.first.effect == a.effect && a.route.Lookup != nil:
+		return "Its `lookup` says that the write is absent when it is there. Correct `found` and `absent`, or raise `settle`."
+	case a.route.KeyMode == policy.None:
+		return "Remove `key: none`, which sends every retry. If equal calls are meant, leave the write out with --skip."
+	case a.first == nil:
+		return "Give the route " + businessKey + "."
+	}
+	return d.fixForRetry(t, a)
+}
+
+// fixForRetry is for a retry that the sidecar did not recognise, or whose first call it took for failed.
+func (d *drill) fixForRetry(t *trial, a *act) string {
+	var places []string
+	for _, difference := range a.call.DifferencesFrom(d.policy, a.first.call.Request) {
+		if !strings.Contains(difference.Was+difference.Now, scrub.Hidden) {
+			places = append(places, difference.Place)
+		}
+	}
+	keyHeader := a.route.KeyHeader
+	switch {
+	case a.route.KeyMode == policy.Business && len(places) > 0:
+		return fmt.Sprintf("The retry differs in %s. Make the route's `key` from values that stay the same.", strings.Join(places, ", "))
+	case slices.Contains(places, "path"):
+		return "The retry has another path. Have the program derive the id in the path from its work, or give the route " + businessKey + "."
+	case len(places) > 0:
+		return fmt.Sprintf("The retry differs in %[1]s. If it is still the same call, add `fingerprint: {ignore: [%[1]s]}`, or %[2]s.", strings.Join(places, ", "), businessKey)
+	case t.fault == fault.BadGateway && a.write == t.write && a.route.HasOutcome():
+		return fixOutcome
+	case a.call.Request.Header.Get(keyHeader) != a.first.call.Request.Header.Get(keyHeader):
+		return fmt.Sprintf("The retry has another %s. Set `key: derived`, or give the route %s.", keyHeader, businessKey)
+	case a.run != a.first.run:
+		return "The retry is in another run. Give each launch of the same work the same run id, or give the route " + businessKey + "."
+	}
+	return "The retry is in another step, or is marked as a repeat. Give the route " + businessKey + "."
+}
+
+func (d *drill) fixForNoRoute(a *act) string {
+	req, pattern := a.call.Request, patternOf(a.call.Origin, a.call.Request.Path())
+	up := d.policy.Upstream(a.upstream)
+	if up == nil {
+		return fmt.Sprintf("Add an upstream with `url: %s://%s`, and a route with `match: %s %s`.", a.call.Origin.Scheme(), strings.TrimSuffix(a.call.Origin.Address, ":443"), req.Method, pattern)
+	}
+	below := patternOf(a.call.Origin, strings.TrimPrefix(req.Path(), up.BasePath))
+	return fmt.Sprintf("Add a route with `upstream: %s` and `match: %s %s`.", up.Name, req.Method, below)
+}
+
+func (d *drill) fixForLeftover(t *trial, a *act) string {
+	switch {
+	case d.policy.Observe:
+		return "Remove `mode: observe`, which undoes nothing."
+	case a.route == nil:
+		return d.fixForNoRoute(a)
+	case t.fault == fault.BadGateway && a.write == t.write && a.route.HasOutcome():
+		return fixOutcome
+	case slices.ContainsFunc(t.standIn.acts, func(other *act) bool { return other.isDuplicate && other.write == a.write }):
+		return "An undo reverses one send of an effect. Mend the duplicate."
+	case a.route.Lookup != nil && a.write == t.write:
+		return "Its `lookup` says that the write is absent when it is there. Correct `found` and `absent`, or raise `settle`."
+	}
+	return "The abort sent no undo for it. Check the `when` of its `undo`."
+}
+
+func (d *drill) fixForWaiting(e admin.Effect) string {
+	switch route := d.policy.Route(e.Route); {
+	case e.State == lifecycle.LabelStuck:
+		return "Check its `undo`: " + strings.TrimSuffix(e.Reason, ".") + "."
+	case d.lacksLookup(e.Route):
+		return "The tape has no response for its `lookup`, which may settle it. Drill without --tape, and keep that recording with --save."
+	case route != nil && route.Lookup != nil:
+		return "Its `lookup` did not settle it. Correct `found` and `absent`."
+	case route != nil && route.UpstreamKey != nil:
+		return "A retry would settle it, and the program made none. Add a `lookup`."
+	}
+	return "Add a `lookup`, or an `upstream_key` if the API deduplicates by a key."
+}
