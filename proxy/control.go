@@ -112,6 +112,9 @@ func (x *exchange) listUpstreams(query string) error {
 	if values, _ := url.ParseQuery(query); values.Get("config") != "" && digest != "" {
 		setup["other_config"] = values.Get("config") != digest
 	}
+	if x.server.AllHosts {
+		setup["all_hosts"] = true
+	}
 	if x.server.Tape != nil {
 		setup["tape"] = true
 	}

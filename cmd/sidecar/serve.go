@@ -30,7 +30,7 @@ func serveCommand() *cobra.Command {
 	}
 	configFlags(cmd)
 	tapeFile := cmd.Flags().String("tape", "", "answer every call from this HAR file, and send nothing")
-	faults := cmd.Flags().Bool("faults", false, "for tests: let the admin API make calls fail on purpose")
+	faults := cmd.Flags().Bool("faults", false, "for tests: use an empty ledger that is not kept, and let the admin API make calls fail")
 	cmd.MarkFlagsMutuallyExclusive("tape", "faults")
 	drainDelay := cmd.Flags().Duration("drain-delay", 30*time.Second, "how long to keep serving after SIGUSR1, which 'sidecar drain' sends")
 	onDemand := cmd.Flags().Bool(autostart.Flag, false, "stop when no `sidecar run` uses it")

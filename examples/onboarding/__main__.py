@@ -7,12 +7,13 @@ worker.py and sidecar.yaml are what you would write. This file plays the queue, 
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
 from typing import Any
 
-from examples.stage import Services, Sidecar
+from examples.stage import Services, Sidecar, binary
 
 from .network import Network
 from .servers import start_gitea, start_mailpit
@@ -22,12 +23,19 @@ Job = dict[str, Any]
 
 
 class Worker:
-    """worker.py as a process."""
+    """worker.py as a process under `sidecar run`."""
 
     def __init__(self) -> None:
-        command, env = [sys.executable, str(here / "worker.py")], os.environ | {"GITEA_TOKEN": gitea.token}
+        command = [binary(), "run", "--listen", sidecar.url.removeprefix("http://"), sys.executable, here / "worker.py"]
         self._process = subprocess.Popen(
-            command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, text=True
+            list(map(str, command)),
+            cwd=sidecar.folder,
+            env=os.environ | {"GITEA_URL": network.url, "GITEA_TOKEN": gitea.token, "MAIL_URL": mailpit.url},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            text=True,
+            start_new_session=True,
         )
         stack.enter_context(self._process)
         stack.callback(self.kill)
@@ -47,7 +55,8 @@ class Worker:
         return ", ".join([result["ending"] for result in results] + left)
 
     def kill(self) -> None:
-        self._process.kill()
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
 
 

@@ -2,6 +2,8 @@
 
 It reads one job a line from standard input, and writes how each has ended.
 Its queue should deliver a job again unless that ends as committed or closed.
+If there is such a job, the exit status is 1.
+Start it with: sidecar run -- python worker.py
 """
 
 import base64
@@ -14,16 +16,16 @@ from typing import Any
 
 import requests
 
-from idempotency_sidecar import install, run
+from idempotency_sidecar import run
 from idempotency_sidecar.errors import RunClosed
 
-install()
-SIDECAR, TOKEN = os.environ["SIDECAR_URL"], os.environ["GITEA_TOKEN"]
+GITEA, TOKEN = os.environ.get("GITEA_URL", "http://127.0.0.1:3000"), os.environ["GITEA_TOKEN"]
+MAIL = os.environ.get("MAIL_URL", "http://127.0.0.1:8025")
 
 
 def gitea(method: str, path: str, **body: Any) -> requests.Response:
     headers = {"Authorization": f"token {TOKEN}"}
-    response = requests.request(method, f"{SIDECAR}/gitea{path}", json=body or None, headers=headers, timeout=60)
+    response = requests.request(method, f"{GITEA}/api/v1{path}", json=body or None, headers=headers, timeout=60)
     if (method, response.status_code) != ("DELETE", 404):
         response.raise_for_status()
     return response
@@ -36,7 +38,7 @@ def send_mail(to: str, subject: str, text: str) -> None:
         "Subject": subject,
         "Text": text,
     }
-    requests.post(f"{SIDECAR}/mail/send", json=mail, timeout=60).raise_for_status()
+    requests.post(f"{MAIL}/api/v1/send", json=mail, timeout=60).raise_for_status()
 
 
 def join_team(user: str, name: str) -> None:
@@ -63,7 +65,8 @@ def offboard(job: dict[str, Any]) -> None:
     gitea("DELETE", f"/admin/users/{job['user']}?purge=true")
 
 
-def work(job: dict[str, Any]) -> None:
+def work(job: dict[str, Any]) -> bool:
+    """Reports whether the queue is done with the job."""
     attempt = run(job["id"], restart=True)  # a job that failed and was undone begins anew
     try:
         with attempt:
@@ -75,9 +78,10 @@ def work(job: dict[str, Any]) -> None:
         ending = f"{attempt.state} after {type(error).__name__}"
     sys.stdout.write(json.dumps({"id": job["id"], "ending": ending, "not_undone": attempt.not_undone}) + "\n")
     sys.stdout.flush()
+    return ending in ("committed", "closed")
 
 
 if __name__ == "__main__":
     with ThreadPoolExecutor(3) as pool:
-        for line in sys.stdin:
-            pool.submit(work, json.loads(line))
+        jobs = [pool.submit(work, json.loads(line)) for line in sys.stdin]
+    sys.exit(0 if all(job.result() for job in jobs) else 1)

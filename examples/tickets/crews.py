@@ -1,5 +1,6 @@
-"""Two crews that repeat a write."""
+"""Two crews that repeat a write. To run only them, give a help desk's URL: python -m examples.tickets.crews URL"""
 
+import sys
 from typing import Any
 
 import requests
@@ -8,6 +9,7 @@ from crewai.tasks.task_output import TaskOutput
 from crewai.tools import BaseTool, tool
 
 from examples.stage.crew_model import finish, saying, use
+from idempotency_sidecar import run
 
 
 def write_and_raise(url: str) -> None:
@@ -46,3 +48,9 @@ def _kick_off(only_tool: BaseTool, script: list[str], **settings: Any) -> None:
     agent = Agent(role="Support", goal="Help", backstory="You staff the desk.", llm=saying(script), tools=[only_tool])
     task = Task(description="Order 7 is late.", expected_output="A reply.", agent=agent, **settings)
     Crew(agents=[agent], tasks=[task]).kickoff()
+
+
+if __name__ == "__main__":
+    with run("order-7"):
+        write_and_raise(sys.argv[1])
+        reword(sys.argv[1])

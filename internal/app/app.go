@@ -99,7 +99,7 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	})
 	parts.Memory = s.memory
 	var location StoreLocation
-	parts.Ledger, location, err = s.openLedger(ctx, cfg, testing.Tape != nil || testing.Scratch != nil, log)
+	parts.Ledger, location, err = s.openLedger(ctx, cfg, testing != Testing{}, log)
 	if err != nil {
 		return nil, err
 	}

@@ -10,16 +10,16 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// Testing makes a sidecar that tests an agent. It is zero in production, and at most one field is set.
+// Testing makes a sidecar that tests an agent. It is zero in production. At most one field is set, and the sidecar then has an empty ledger of its own.
 type Testing struct {
-	// Tape answers every call, and the config's ledger is not touched.
+	// Tape answers every call.
 	Tape *tape.Tape
 	// Faults lets the admin API make sends go wrong.
 	Faults  *fault.Set
 	Scratch *Scratch
 }
 
-// Scratch is for a sidecar inside `learn` or `drill`. It has an empty ledger of its own, sends no traces, and opens HTTPS to every host.
+// Scratch is for a sidecar inside `learn` or `drill`. It sends no traces, and opens HTTPS to every host.
 type Scratch struct {
 	intercept.Hooks
 	// MayDial says which origins it may connect to. If it is nil, it may connect to any.
@@ -51,7 +51,7 @@ func (t Testing) warn(log *slog.Logger) {
 		log.Warn("a tape is playing: every call is answered from the tape, and none is sent", "entries", t.Tape.Len())
 	}
 	if t.Faults != nil {
-		log.Warn("the admin API can make calls fail on purpose, because of --faults; use this only in tests")
+		log.Warn("--faults is for tests: the ledger is empty and is not kept, and the admin API can make calls fail")
 	}
 }
 

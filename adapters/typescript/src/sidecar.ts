@@ -34,6 +34,8 @@ export class Sidecar {
   readonly launchPath: string;
   readonly #launchUser: string;
   #upstreams: Set<string> | undefined;
+  /** It is true of the sidecar of `learn` and `drill`. */
+  #seesAllHosts = false;
   #listedAt = -Infinity;
   #listing: Promise<void> | undefined;
   #outage: { since: number; last: number } | undefined;
@@ -54,8 +56,14 @@ export class Sidecar {
   }
 
   /** Reports whether the address is an upstream. It gives undefined until the sidecar has answered once. */
-  guards(address: Address): boolean | undefined {
+  isUpstream(address: Address): boolean | undefined {
     return this.#upstreams?.has(serverAt(address));
+  }
+
+  /** Reports whether an HTTP client's calls to the address must go through the sidecar, or gives undefined as isUpstream does. */
+  guards(address: Address): boolean | undefined {
+    const isMadeUp = address.port === 80 && !address.host.includes("."); // as by a client on a Unix socket
+    return (this.#seesAllHosts && !isMadeUp) || this.isUpstream(address);
   }
 
   /** A host can join or leave the config at any time. */
@@ -64,10 +72,12 @@ export class Sidecar {
   }
 
   async list(question: Question = {}): Promise<void> {
-    const listed = field(await this.ask("GET", "upstreams", question), "upstreams");
+    const setup = await this.ask("GET", "upstreams", question);
+    const listed = field(setup, "upstreams");
     if (!Array.isArray(listed)) {
       throw this.down("did not answer as a sidecar does");
     }
+    this.#seesAllHosts = field(setup, "all_hosts") === true;
     this.#upstreams = new Set((listed as Address[]).map(serverAt));
     this.#listedAt = performance.now();
   }

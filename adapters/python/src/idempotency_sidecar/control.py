@@ -84,6 +84,7 @@ class Sidecar:
             raise SidecarError(f"SIDECAR_URL must be the sidecar's `listen` address, in the form {DEFAULT_URL}.")
         self.launch_path = parts.path.rstrip("/")
         self._upstreams: set[Address] | None = None
+        self._sees_all_hosts = False  # as the sidecar of `learn` and `drill` does
         self._authority: str | None = None
         self._was_up = False
         self._away_since: float | None = None
@@ -202,11 +203,17 @@ class Sidecar:
         return refusals.parse(response.status, response.headers, answer) or self._down(f"gave {response.status}")
 
     def refresh(self) -> set[Address]:
-        listed = self.ask("GET", "upstreams")["upstreams"]
-        self._upstreams = {_server_at((upstream["host"], upstream["port"])) for upstream in listed}
+        setup = self.ask("GET", "upstreams")
+        self._sees_all_hosts = bool(setup.get("all_hosts"))
+        self._upstreams = {_server_at((upstream["host"], upstream["port"])) for upstream in setup["upstreams"]}
         return self._upstreams
 
     def guards(self, address: Address) -> bool:
+        """Reports whether an HTTP client's calls to the address must go through the sidecar."""
+        is_made_up = address[1] == 80 and "." not in address[0]  # as by a client on a Unix socket
+        return self.is_upstream(address) or self._sees_all_hosts and not is_made_up
+
+    def is_upstream(self, address: Address) -> bool:
         """Reports whether the address is an upstream. The list is cached, so calls to other hosts survive an outage."""
         return _server_at(address) in (self.refresh() if self._upstreams is None else self._upstreams)
 
@@ -216,7 +223,7 @@ class Sidecar:
         The answer is never cached, since the host can join or leave the config. When it joins, the
         sidecar closes the tunnels that a client's pool still has.
         """
-        return _server_at(address) in self.refresh()
+        return _server_at(address) in self.refresh() or self._sees_all_hosts
 
     def _may_come_back(self) -> bool:
         """All calls share one wait, so a queue of them does not wait once each."""

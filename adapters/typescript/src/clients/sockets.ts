@@ -18,7 +18,7 @@ export function patchSockets(): void {
     if (sidecar.isAt(target)) {
       return connect(...args);
     }
-    if (sidecar.guards(target) !== undefined) {
+    if (sidecar.isUpstream(target) !== undefined) {
       guard(socket, sidecar, target);
       return connect(...args);
     }
@@ -52,7 +52,7 @@ function addressIn(args: unknown[]): Address | undefined {
  * TLS and HTTP/2 write below JavaScript, but no request before the event loop has turned.
  */
 function guard(socket: net.Socket, sidecar: Sidecar, target: Address): void {
-  if (!sidecar.guards(target)) {
+  if (!sidecar.isUpstream(target)) {
     return;
   }
   const error = goesAround(`A connection to ${authorityOf(target)}`);

@@ -206,7 +206,7 @@ function stopIfAround(message: unknown): void {
     return;
   }
   const { origin } = targetOf(String(request.origin), request.path);
-  if (origin && findSidecar().guards(addressOf(origin))) {
+  if (origin && findSidecar().isUpstream(addressOf(origin))) {
     socket.destroy(goesAround(`A ${request.method} to ${origin.host}`));
   }
 }

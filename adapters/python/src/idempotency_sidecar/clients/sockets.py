@@ -74,5 +74,5 @@ def _refuse_an_upstream(sock: Any) -> None:
         return
     ip, port = peer
     for host in (getattr(sock, "server_hostname", None) or _names.get(ip, ip), ip):
-        if sidecar.guards((host, port)):
+        if sidecar.is_upstream((host, port)):
             raise hop.going_around("request", (host, port))
