@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from .servers import start_gitea, start_mailpit
+from examples.onboarding.servers import start_gitea, start_mailpit
 
 
 @pytest.fixture(scope="module")
