@@ -11,6 +11,7 @@ import (
 	"cel.dev/cel-go/interpreter"
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/translate/grpc"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -27,8 +28,9 @@ type Bindings struct {
 	// An expression cannot read a nil answer, or a nil Body.
 	Response, Lookup, Before, Current, Poll, Undo *wire.Response
 
-	policy *Policy
-	parsed map[*wire.Response]ref.Val
+	policy   *Policy
+	parsed   map[*wire.Response]ref.Val
+	defaults defaultsRule
 	// readText is true once the current expression has read a plain-text body.
 	readText bool
 }
@@ -98,6 +100,9 @@ func (s *Bindings) valueOf(variable, field string) any {
 func (s *Bindings) answerBody(answer *wire.Response) ref.Val {
 	if answer.Body == nil {
 		return types.WrapErr(errors.New("the body was larger than limits.response_body, and was not kept"))
+	}
+	if protocol, isGRPC := s.Call.Route.Upstream.Translation.(grpc.Protocol); isGRPC && wire.IsSuccess(answer.Status) {
+		return s.grpcBody(protocol, answer)
 	}
 	content := answer.Body
 	if translation := s.Call.Route.Upstream.Translation; translation != nil && answer == s.Response && len(content) > 0 && wire.IsSuccess(answer.Status) {

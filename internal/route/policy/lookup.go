@@ -157,7 +157,7 @@ func (l *Lookup) answer(s *Bindings) (*wire.Response, error) {
 		header := s.Lookup.Header.Without(func(name string) bool { return !wire.NameIn(name, []string{"Content-Type", "Content-Encoding"}) })
 		return &wire.Response{Status: l.status, Header: header, Body: s.Lookup.Body}, nil
 	}
-	value, err := l.result.eval(s)
+	value, err := l.result.eval(s.under(allDefaults))
 	if err != nil {
 		return nil, fmt.Errorf("%w, but its result %w", ErrNoResult, err)
 	}

@@ -61,12 +61,16 @@ func (s *Bindings) Classify() (Class, string) {
 	if s.Call.Run != "" && s.Call.Route.Defer == nil {
 		partial = Done
 	}
+	lenient := s.under(allDefaults) // a field that a gRPC server has added must not make every call unknown
 	for _, rule := range []struct {
 		name  string
 		test  *expr
 		class Class
 	}{{"unknown", o.unknown, Unknown}, {"partial", o.partial, partial}, {"rejected", o.rejected, Rejected}, {"done", o.done, Done}} {
-		holds, err := rule.test.evalBool(s)
+		holds, err := rule.test.evalBool(lenient)
+		if holds && rule.class == Rejected && lenient != s { // a rejection frees the key, so it may not rest on a field in doubt
+			holds, err = rule.test.evalBool(s)
+		}
 		switch {
 		case err != nil && s.Call.Route.Upstream.Service != nil && !s.Call.Route.isFromService(s.Response): // the rule is about results
 		case err != nil && rule.class != Done && s.isRuleAboutErrors(err):

@@ -88,7 +88,7 @@ func (r *Route) RepeatableFor(step int) (d time.Duration, isLimited bool) {
 }
 
 // ReadRequest is the undo's `read`, or nil.
-func (u *Undo) ReadRequest(s *Bindings) (*wire.Request, error) { return u.read.render(s) }
+func (u *Undo) ReadRequest(s *Bindings) (*wire.Request, error) { return u.read.renderForUndo(s) }
 
 // SkipReason says why the undo does not apply to this effect, or gives "" if it does.
 func (u *Undo) SkipReason(s *Bindings) (string, error) {
@@ -113,7 +113,7 @@ func (u *Undo) NotFoundRequest(s *Bindings) (*wire.Request, error) {
 	if u.notFoundRead == nil || s.Undo.Status != http.StatusNotFound {
 		return nil, nil
 	}
-	return u.notFoundRead.render(s)
+	return u.notFoundRead.renderForUndo(s)
 }
 
 // IsGone evaluates `gone` on the answer to NotFoundRequest. An error is no evidence, and counts as false.
@@ -145,7 +145,7 @@ func (st *Step) Request(s *Bindings, key string) (*wire.Request, error) {
 	if holds, err := st.when.evalBool(s); st.when != nil && !holds {
 		return nil, err
 	}
-	req, err := st.request.render(s)
+	req, err := st.request.renderForUndo(s)
 	if err != nil {
 		return nil, err
 	}
@@ -225,7 +225,7 @@ func (u *Undo) Unconfirmed(st *Step, s *Bindings, afterDoubt bool) string {
 	switch status := s.Undo.Status; {
 	case st.done != nil:
 	case s.Call.Route.Upstream.Translation != nil:
-		return doubtInResult(s.Call.Route.Upstream.Translation.ResultIn(s.Undo))
+		return cmp.Or(s.doubtInMessage(), doubtInResult(s.Call.Route.Upstream.Translation.ResultIn(s.Undo)))
 	case status == http.StatusAccepted:
 		return "the upstream answered 202, so it has only accepted the request"
 	case status == http.StatusNotFound && !afterDoubt && u.notFoundRead == nil:

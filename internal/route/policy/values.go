@@ -210,6 +210,9 @@ func appendJSON(out []byte, v ref.Val) (_ []byte, err error) {
 }
 
 func appendMap(out []byte, m traits.Mapper) (_ []byte, err error) {
+	if err := checkWhole(m); err != nil {
+		return nil, err
+	}
 	members := map[string]ref.Val{}
 	for it := m.Iterator(); it.HasNext() == types.True; {
 		key := it.Next()

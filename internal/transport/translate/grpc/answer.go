@@ -18,6 +18,8 @@ const (
 	trailerPrefix = "Trailer."
 	// headerMessage has a response's own bytes, if its JSON could not give them back.
 	headerMessage = wire.KeptPrefix + "Message"
+	// headerMethod names the method that those bytes are a response of.
+	headerMethod = wire.KeptPrefix + "Method"
 )
 
 // statuses has the HTTP status of each code that shows that a call has not happened. gRPC's libraries never generate the
@@ -73,12 +75,13 @@ func (p Protocol) decode(method protoreflect.MethodDescriptor, reply *wire.Reply
 	if err != nil {
 		return translate.HTTPAnswer(reply)
 	}
-	body, unknown, err := p.toJSON(method.Output(), message, true)
+	body, unknown, err := p.toJSON(method.Output(), message, withDefaults)
 	if err != nil {
 		body = translate.Marshal(translate.Unreadable + err.Error())
 	}
 	if err != nil || unknown != nil {
-		stored = append(stored, wire.Field{Name: headerMessage, Value: base64.StdEncoding.EncodeToString(message)})
+		stored = append(stored, wire.Field{Name: headerMessage, Value: base64.StdEncoding.EncodeToString(message)},
+			wire.Field{Name: headerMethod, Value: string(method.Parent().FullName()) + "/" + string(method.Name())})
 	}
 	return translate.JSONAnswer(http.StatusOK, stored, body)
 }

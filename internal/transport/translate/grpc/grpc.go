@@ -172,7 +172,7 @@ func (c *call) Load() (err error) {
 	c.message, err = messageIn(c.carrier.Body, c.carrier.Header, c.protocol.Limits.RequestBody)
 	if err == nil {
 		var unknown error
-		c.request.Body, unknown, err = c.protocol.toJSON(c.method.Input(), c.message, false)
+		c.request.Body, unknown, err = c.protocol.toJSON(c.method.Input(), c.message, onlyCarried)
 		err = cmp.Or(err, unknown)
 	}
 	if err == nil {

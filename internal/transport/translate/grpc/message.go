@@ -72,9 +72,18 @@ func measure(message protoreflect.MessageDescriptor, content []byte, depthLeft i
 	return nil
 }
 
+// jsonForm says what JSON has of the fields that a message did not carry.
+type jsonForm int
+
+const (
+	// onlyCarried is for requests, so that a new field in the descriptors does not make a retry differ from its first call.
+	onlyCarried jsonForm = iota
+	withDefaults
+	withDefaultsAndDoubts
+)
+
 // toJSON leaves out the fields that the descriptors lack, and names the first of them in unknown.
-// Requests leave out defaults, so that a new field in the descriptors does not make a retry differ from its first call.
-func (p Protocol) toJSON(descriptor protoreflect.MessageDescriptor, content []byte, withDefaults bool) (_ []byte, unknown, err error) {
+func (p Protocol) toJSON(descriptor protoreflect.MessageDescriptor, content []byte, form jsonForm) (_ []byte, unknown, err error) {
 	if err := measure(descriptor, content, p.Limits.Depth-1, new(int)); err != nil {
 		return nil, nil, err
 	}
@@ -82,7 +91,7 @@ func (p Protocol) toJSON(descriptor protoreflect.MessageDescriptor, content []by
 	if err := (proto.UnmarshalOptions{AllowPartial: true, Resolver: p.types}).Unmarshal(content, message); err != nil {
 		return nil, nil, err
 	}
-	w := jsonWriter{Protocol: p, withDefaults: withDefaults, out: make([]byte, 0, 2*len(content)+64)}
+	w := jsonWriter{Protocol: p, form: form, out: make([]byte, 0, 2*len(content)+64)}
 	w.message(message)
 	return w.out, w.unknown, w.err
 }
@@ -100,7 +109,7 @@ func (p Protocol) fromJSON(descriptor protoreflect.MessageDescriptor, content []
 
 type jsonWriter struct {
 	Protocol
-	withDefaults bool
+	form         jsonForm
 	out          []byte
 	unknown, err error
 }
@@ -116,13 +125,22 @@ func (w *jsonWriter) message(m protoreflect.Message) {
 	for field := range m.Range { // with the extensions
 		fields = append(fields, field)
 	}
-	for i := 0; w.withDefaults && i < descriptor.Fields().Len(); i++ {
+	for i := 0; w.form != onlyCarried && i < descriptor.Fields().Len(); i++ {
 		if field := descriptor.Fields().Get(i); !field.HasPresence() && !m.Has(field) {
 			fields = append(fields, field)
 		}
 	}
 	slices.SortFunc(fields, func(a, b protoreflect.FieldDescriptor) int { return int(a.Number() - b.Number()) })
-	w.sequence("{}", len(fields), func(i int) {
+	var inDoubt [][]byte
+	if w.form == withDefaultsAndDoubts {
+		inDoubt = fieldsInDoubt(m)
+	}
+	w.sequence("{}", len(fields)+min(len(inDoubt), 1), func(i int) {
+		if i == len(fields) {
+			w.name(FieldsInDoubt)
+			w.sequence("[]", len(inDoubt), func(j int) { w.out = append(w.out, inDoubt[j]...) })
+			return
+		}
 		w.name(fields[i].TextName())
 		w.field(fields[i], m.Get(fields[i]))
 	})
@@ -147,7 +165,7 @@ func (w *jsonWriter) wellKnown(m protoreflect.Message) {
 		if held, err := w.types.FindMessageByURL(m.Get(fields.ByNumber(1)).String()); err == nil {
 			inner := w.Protocol
 			inner.Limits.Depth /= 2 // each Any is converted twice, so few may nest
-			_, unknown, err := inner.toJSON(held.Descriptor(), m.Get(fields.ByNumber(2)).Bytes(), false)
+			_, unknown, err := inner.toJSON(held.Descriptor(), m.Get(fields.ByNumber(2)).Bytes(), onlyCarried)
 			w.unknown, w.err = cmp.Or(w.unknown, unknown), cmp.Or(w.err, err)
 		}
 	}
