@@ -292,7 +292,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 	if failpoint.On("believe-an-unconfirmed-undo") || step.Poll != nil && failpoint.On("believe-an-accepted-undo") {
 		return a.stepFinished(""), true
 	}
-	return a.stepFinished(a.route.Undo.Unconfirmed(step, a.bindings, a.Undo.InDoubt)), true
+	return a.stepFinished(a.route.Undo.Unconfirmed(step, a.bindings, req, a.Undo.InDoubt)), true
 }
 
 // failure adds the route's limit and the backoff.

@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -250,6 +251,40 @@ def test_an_undo_that_fails_is_not_reported_as_undone(shop, undo):
         named(undo=undo)(lambda: 1)()
         raise KeyError
     assert job.state == "stuck"
+
+
+@pytest.mark.parametrize(
+    ("returned", "is_undone"),
+    [
+        (None, True),
+        (True, True),
+        ("Deleted", True),
+        ({"ok": True}, True),
+        ({"id": "re_1", "status": "succeeded"}, True),
+        (httpx.Response(204), True),
+        (subprocess.CompletedProcess([], 0), True),
+        (SimpleNamespace(rowcount=1), True),
+        (0, False),
+        (1, False),
+        ("no such row", False),
+        ("E42", False),
+        ([], False),
+        ((False, "too late"), False),
+        ({"message": "too late"}, False),
+        ({"id": "re_1", "status": "declined"}, False),
+        (httpx.Response(200, json={"ok": False}), False),
+        (httpx.Response(302), False),
+        (SimpleNamespace(rowcount=0), False),
+        (ValueError("too late"), False),
+        ((line for line in "never run"), False),
+    ],
+)
+def test_only_a_known_success_confirms_an_undo(shop, returned, is_undone):
+    undos = []
+    with pytest.raises(KeyError), run("r") as job:
+        named(undo=lambda result: undos.append(result) or returned)(lambda: 1)()
+        raise KeyError
+    assert (job.state, len(job.not_undone), undos) == ("undone", 0 if is_undone else 1, [1])
 
 
 def test_an_argument_whose_keys_json_would_change_is_refused(shop):

@@ -9,11 +9,13 @@ import { quoted, warn } from "./log.js";
 import { isOneOf, type ErrorClass } from "./runs.js";
 
 const NAME = /^[\p{L}\p{N}_$][\p{L}\p{N}\p{M}_$.:-]{0,127}$/u;
+const STATUS_NAMES = ["status", "statusCode", "exitCode"];
+const NO_CONTENT = 204;
 const BAD_REQUEST = 400;
 const MAX_RESULT_SIZE = 100 << 20; // the sidecar reads no longer message
 
 export interface EffectOptions<Args extends unknown[] = unknown[], Result = unknown> {
-  /** Reverses a call when its run is aborted. It has failed if it throws, or gives `false`. */
+  /** Reverses a call when its run is aborted. It has failed if it throws, or gives `false`. To confirm it, give nothing or `true`. */
   undo?: (result: Result, ...args: Args) => unknown;
   /** Says what became of a call whose outcome is unknown. It gives the result, or null or undefined if nothing happened. */
   lookup?: (...args: Args) => Result | null | undefined | Promise<Result | null | undefined>;
@@ -116,27 +118,35 @@ export class EffectFunction {
   }
 }
 
+function isProcess(result: unknown): boolean {
+  return field(result, "pid") !== undefined || field(result, "stderr") !== undefined;
+}
+
 /** Reads the result of a library that reports a failure without throwing: an HTTP response or a finished process. */
 function failureIn(result: unknown): string | undefined {
-  const isProcess = field(result, "pid") !== undefined || field(result, "stderr") !== undefined;
-  const name = ["status", "statusCode", "exitCode"].find((candidate) => {
+  const name = STATUS_NAMES.find((candidate) => {
     const code = field(result, candidate);
-    return isProcess ? code !== undefined && code !== 0 : typeof code === "number" && code >= BAD_REQUEST;
+    return isProcess(result) ? code !== undefined && code !== 0 : typeof code === "number" && code >= BAD_REQUEST;
   });
   return name && `returned a result whose ${name} is ${String(field(result, name))}`;
 }
 
-/** The sidecar looks for `ok: false` in the result. */
+/** Gives a library's result as JSON if the sidecar can judge it so. A response's body could report a failure. */
+function plainForm(result: unknown): unknown {
+  if (STATUS_NAMES.some((name) => field(result, name) === (isProcess(result) ? 0 : NO_CONTENT))) {
+    return true;
+  }
+  const rowCount = field(result, "rowCount");
+  return typeof rowCount === "number" && result?.constructor !== Object ? { rowCount } : result;
+}
+
+/** The sidecar looks for a sign of success in the result. */
 function judgeUndo(result: unknown): string {
   const failure = failureIn(result);
   if (failure) {
     return ending("failed", failure);
   }
-  try {
-    return result === false ? ending("not done", "returned false") : encode({ ending: "returned", result: result ?? null });
-  } catch {
-    return returned(null);
-  }
+  return result === false ? ending("not done", "returned false") : returned(plainForm(result));
 }
 
 function judgeLookup(result: unknown): string {

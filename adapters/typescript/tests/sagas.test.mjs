@@ -15,7 +15,7 @@ function fail() {
 test("a function runs once, and an abort undoes it in order with HTTP calls", async () => {
   const word = unique();
   const log = [];
-  const undo = (...args) => log.push([...args, stage.count(word)]);
+  const undo = (...args) => void log.push([...args, stage.count(word)]);
   const credit = effect(unique(), async (customer, amount) => ({ id: log.push(`${customer} ${amount}`) }), { undo });
   const mail = effect(unique(), ({ to }) => void log.push(to), { undo });
   const failed = run(word, async () => {
@@ -111,7 +111,7 @@ test("a rollback undoes a sibling's call that is under way, and refuses its late
     sibling = hold().then(() => stage.post({ word }));
     return Promise.all([sibling, begun.then(fail)]);
   };
-  const hold = effect(unique(), holdSlowly, { undo: () => seats.pop() });
+  const hold = effect(unique(), holdSlowly, { undo: () => seats.pop() === "1A" });
   await run(word, async () => {
     await assert.rejects(savepoint("trip", branches), Failure);
     await assert.rejects(sibling, /has been rolled back/);
@@ -134,3 +134,24 @@ for (const [what, undo] of [
     assert.equal((await stage.report(word)).state, "stuck");
   });
 }
+
+test("only a known success confirms an undo", async () => {
+  class QueryResult {
+    command = "DELETE";
+    constructor(rowCount) {
+      this.rowCount = rowCount;
+    }
+  }
+  const confirming = [undefined, true, { ok: true }, new Response(null, { status: 204 }), { pid: 1, status: 0 }, new QueryResult(1)];
+  const others = [0, "no such row", { status: "declined" }, new Response('{"ok":false}'), new QueryResult(0), new Error("too late"), new Map(), () => 1];
+  for (const result of [...confirming, ...others]) {
+    const [word, undos] = [unique(), []];
+    const undo = (made) => {
+      undos.push(made);
+      return result;
+    };
+    await assert.rejects(run(word, () => effect(unique(), () => 1, { undo })().then(fail)));
+    const report = await stage.report(word);
+    assert.deepEqual([result, report.state, report.not_undone?.length ?? 0, undos], [result, "undone", confirming.includes(result) ? 0 : 1, [1]]);
+  }
+});

@@ -82,7 +82,7 @@ func (r *Report) setDecision(x dedupe.Explanation) {
 func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
 	var tool *mcp.Message
 	up := policy.ServiceAmong(upstreams, policy.Candidates(upstreams, message))
-	carrier := policy.Carrier{Request: message, Header: header, Upstreams: upstreams}
+	carrier := policy.Carrier{Request: message, Header: header, Upstreams: upstreams, ToolCallIn: mcp.ToolCallIn}
 	if up != nil {
 		carrier.Protocol = up.Protocol()
 	}

@@ -3,8 +3,6 @@ package policy
 import (
 	"slices"
 
-	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/mcp"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
@@ -19,6 +17,8 @@ type Carrier struct {
 	// Upstreams are those under whose url the request lies. Protocol is how it is read, and is "" for plain HTTP.
 	Upstreams []*Upstream
 	Protocol  string
+	// ToolCallIn is mcp.ToolCallIn. That package also sends, so this one does not import it.
+	ToolCallIn func(carrier *wire.Request, client wire.Header, keyHeader string, limit int64) (*wire.Request, wire.Header)
 }
 
 // MayHaveReadOtherwise reports whether the route can have taken this request in another protocol. It needs no body.
@@ -42,33 +42,15 @@ func (r *Route) MatchCarrier(carrier Carrier) (*Call, wire.Header) {
 	case up.Service == nil:
 		return r.Match(carrier.Request), carrier.Header
 	case up.Translation == nil:
-		return r.matchToolCall(carrier)
+		req, header := carrier.ToolCallIn(carrier.Request, carrier.Header, r.KeyHeader, int64(r.policy.Limits.RequestBody))
+		if req == nil {
+			return nil, nil
+		}
+		return r.Match(req), header
 	}
 	m := r.Upstream.Translation.Read(carrier.Request, func() error { return nil })
 	if m.Err != nil || m.Unguardable != "" || len(m.Calls) != 1 {
 		return nil, nil
 	}
 	return r.Match(m.Calls[0].Request()), carrier.Header
-}
-
-// matchToolCall takes the key and the position from the message's `_meta`. A malformed call has made no effect.
-func (r *Route) matchToolCall(carrier Carrier) (*Call, wire.Header) {
-	body, err := payload.Of(carrier.Request.Header, carrier.Request.Body, int64(r.policy.Limits.RequestBody))
-	if err != nil || payload.IsTooWide(body.Content) {
-		return nil, nil
-	}
-	messages, isBatch, fault := mcp.Parse(body.Content)
-	if fault != nil || isBatch || messages[0].Tool == "" {
-		return nil, nil
-	}
-	req := messages[0].Request(carrier.Request)
-	req.Header, err = messages[0].WithKey(req.Header, r.KeyHeader)
-	if err != nil {
-		return nil, nil
-	}
-	header, err := messages[0].WithPosition(carrier.Header)
-	if err != nil {
-		return nil, nil
-	}
-	return r.Match(req), header
 }

@@ -10,12 +10,14 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bom"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/translate"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // failureInSuccess says how s.Undo, which has a 2xx status, shows that the undo failed. It gives "" if it does not.
 func (s *Bindings) failureInSuccess() string {
+	if s.Call.Route.Upstream.IsFunction() && s.Undo.Status == wire.StatusNoResult { // its body is not the undo's own
+		return ""
+	}
 	asResponse := *s
 	asResponse.Response = s.Undo
 	if rejected, _ := s.Call.Route.outcome.rejected.evalBool(&asResponse); rejected { // an error says that the rule is about other answers
@@ -24,31 +26,28 @@ func (s *Bindings) failureInSuccess() string {
 	answer := s.Undo
 	if translation := s.Call.Route.Upstream.Translation; translation != nil {
 		answer = &wire.Response{Body: translation.ResultIn(answer)}
+	} else if s.Call.Route.Upstream.Protocol() == wire.MCP {
+		answer = &wire.Response{Body: toolOutputIn(answer.Body)}
 	}
 	return failureInBody(answer, int64(s.policy.Limits.ResponseBody))
 }
 
-// doubtInResult says why an operation's result is no evidence that it has done anything. It gives "" if it is.
-func doubtInResult(result []byte) string {
-	const advice = "; if that is how it reports success, give the undo a `done`"
-	var value any
-	_ = json.Unmarshal(result, &value) // else it is nil
+// doubtInOperationResult knows the ways in which a gRPC, GraphQL or JSON-RPC result says no without a status. It gives "" if it finds none.
+func doubtInOperationResult(value any) string {
 	fields, isObject := value.(map[string]any)
 	delete(fields, "__typename")
 	values := slices.Collect(maps.Values(fields))
-	switch text, _ := value.(string); {
-	case strings.HasPrefix(text, translate.Unreadable):
-		return text
+	switch {
 	case !isObject && (value == nil || value == false || value == 0.0):
-		return "its result is null, false or 0" + advice
+		return "its result is null, false or 0"
 	case len(values) > 0 && !slices.ContainsFunc(values, func(v any) bool { return v != nil }):
-		return "every field of its result is null" + advice
+		return "every field of its result is null"
 	case slices.ContainsFunc(values, func(v any) bool { return v == false }) && !slices.ContainsFunc(values, func(v any) bool { return v == true }):
-		return "a field of its result is false" + advice
+		return "a field of its result is false"
 	}
 	for _, v := range append(values, value) {
 		if isNegativeEnum(v) {
-			return fmt.Sprintf("its result has the value %.60s%s", v, advice)
+			return fmt.Sprintf("its result has the value %.60s", v)
 		}
 	}
 	return ""

@@ -221,15 +221,17 @@ func (st *Step) Classify(s *Bindings) (class Class, again bool, reason string) {
 
 // Unconfirmed says why s.Undo, which Classify takes for done, is no evidence that the step worked. It gives "" if it is.
 // afterDoubt is true if an earlier attempt may have taken effect, which explains a 404.
-func (u *Undo) Unconfirmed(st *Step, s *Bindings, afterDoubt bool) string {
+func (u *Undo) Unconfirmed(st *Step, s *Bindings, sent *wire.Request, afterDoubt bool) string {
 	switch status := s.Undo.Status; {
 	case st.done != nil:
 	case s.Call.Route.Upstream.Translation != nil:
-		return cmp.Or(s.doubtInMessage(), doubtInResult(s.Call.Route.Upstream.Translation.ResultIn(s.Undo)))
+		return cmp.Or(s.doubtInMessage(), st.doubtInResult(s, sent))
 	case status == http.StatusAccepted:
 		return "the upstream answered 202, so it has only accepted the request"
 	case status == http.StatusNotFound && !afterDoubt && u.notFoundRead == nil:
 		return "the upstream answered 404 to the first attempt, so either the resource was already gone, or the path or the credentials are wrong"
+	case wire.IsSuccess(status):
+		return st.doubtInResult(s, sent)
 	}
 	return ""
 }

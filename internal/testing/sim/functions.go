@@ -100,5 +100,11 @@ func (w *world) prepareInProgram(req *wire.Request) func() *wire.Response {
 		p.Header = p.Header.With("X-Effect", req.Header.Get(wire.HeaderEffectOfFunction))
 	}
 	w.checkSend(&p)
-	return func() *wire.Response { return w.act(p, 0) }
+	return func() *wire.Response {
+		answer := w.act(p, 0)
+		if wire.OperationOf(req) == "undo" && answer.Status == http.StatusOK {
+			return reply(http.StatusOK, "null") // the undo returns nothing
+		}
+		return answer
+	}
 }

@@ -35,10 +35,11 @@ def effect(
 def effect(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Runs a plain or async function once, however often it is retried. Its arguments and its result must be JSON.
 
-    `undo(result, *args, **kwargs)` reverses it when its run is aborted. `lookup(*args, **kwargs)` says what became of a
-    call whose outcome is unknown: it returns the result, or None if nothing happened. `key(*args, **kwargs)` gives a
-    business key. `not_done` names the exceptions that, like NotDone, mean that nothing happened. `owned` says that
-    the lookup finds only what the call made, and `settle` is the seconds after which its None counts.
+    `undo(result, *args, **kwargs)` reverses it when its run is aborted: it returns None or True, or else raises.
+    `lookup(*args, **kwargs)` says what became of a call whose outcome is unknown: it returns the result, or None if
+    nothing happened. `key(*args, **kwargs)` gives a business key. `not_done` names the exceptions that, like NotDone,
+    mean that nothing happened. `owned` says that the lookup finds only what the call made, and `settle` is the seconds
+    after which its None counts.
     """
     if function is None:
         return functools.partial(effect, **options)

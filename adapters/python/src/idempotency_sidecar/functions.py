@@ -53,6 +53,15 @@ def _failure_in(result: object) -> str | None:
     return None
 
 
+def _plain_form(result: object) -> object:
+    """Gives a library's result as JSON if the sidecar can judge it so. A response's body could report a failure."""
+    statuses = [getattr(result, name, None) for name in ("status_code", "status")]
+    if getattr(result, "returncode", None) == 0 or HTTPStatus.NO_CONTENT in statuses:
+        return True
+    rows = getattr(result, "rowcount", None)
+    return {"rowcount": rows} if isinstance(rows, int) else result
+
+
 def ending(kind: str, detail: str) -> bytes:
     return encode({"ending": kind, "detail": detail})
 
@@ -145,9 +154,7 @@ class Function:
                 return ending("not done", "returned False")
             if failure := _failure_in(result):
                 return ending("failed", failure)
-            with contextlib.suppress(TypeError, ValueError, RecursionError):  # the sidecar looks for `ok: false` in it
-                return encode({"ending": "returned", "result": result})
-            return returned(None)
+            return returned(_plain_form(result))  # the sidecar looks for a sign of success in it
 
         assert self.undo
         self._serve(request, self.undo, "undo", [request.message.get("result")], judge)
