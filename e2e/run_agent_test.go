@@ -75,7 +75,7 @@ func runAgentStep(step string, input *bufio.Reader) {
 		status, _ := strconv.Atoi(os.ExpandEnv(rest))
 		os.Exit(status)
 	default:
-		panic(step)
+		drillAgentStep(verb, rest, input)
 	}
 }
 
