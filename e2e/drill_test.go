@@ -116,6 +116,7 @@ func TestADrillFailsEachConfigThatLetsADuplicateThroughAndNamesTheSetting(t *tes
 		"a blind resend": {drillRoute + "\n    on_unknown: retry", "--fault lost", drillCharge, "Remove `on_unknown: retry`"},
 		"502 as proof":   {drillRoute + "\n    outcome: {rejected: response.status >= 400}", "--fault 502", drillCharge, "`outcome.rejected` takes a 502"},
 		"a random field": {drillRoute, "--fault kill", `must POST API/charges {"order":"RANDOM"}`, "`fingerprint: {ignore: \\[body.order\\]}`.*differ from one run"},
+		"a random key":   {drillRoute, "--fault kill", `retry POST API/charges {}`, "`generated_keys: true`"},
 		"a blind lookup": {drillRoute + "\n    lookup: {request: GET /charges, found: 'size(lookup.body) > 9', absent: 'size(lookup.body) <= 9'}",
 			"--fault lost", drillCharge, "`lookup` says that the write is absent.*did not find the write"},
 		"a leftover": {drillRoute + "\n    outcome: {rejected: response.status >= 400}" + undo, "--fault 502 --undo-on-failure", drillCharge, "charge: leftover"},
@@ -138,7 +139,7 @@ func TestADrillTakesForADuplicateOnlyWhatTheUpstreamWouldDoTwice(t *testing.T) {
 		steps         []string
 		want          string
 	}{
-		"an upstream's key": {drillRoute + "\n    upstream_key: {header: Idempotency-Key, ttl: 24h}", "--fault lost,kill",
+		"an upstream's key": {drillRoute + "\n    upstream_key: {header: Idempotency-Key, ttl: 24h}\n    generated_keys: true", "--fault lost,kill --run order-7",
 			[]string{`retry POST API/charges {"amount":5}`}, `without +ok +1 duplicate\n +with +ok +ok\n`},
 		"a PUT": {"routes: [{name: put, match: 'PUT /flags/{id}'}]", "--fault lost", []string{`must PUT API/flags/1 {"on":true}`}, `without +ok\n +with +ok\n`},
 		"a write that was undone": {drillRoute + "\n    undo: {request: 'POST /charges/${response.body.id}/refund', done: undo.body.status == 'refunded'}",
@@ -248,7 +249,7 @@ func TestADrillClearsAProgramsStateAndEndsOneThatHangs(t *testing.T) {
 	api := drillShop(t)
 	s := testbed.New(t, api.Config(drillRoute))
 	steps := []string{"proxy-loopback", "checkpoint done", strings.ReplaceAll(drillCharge, "API", api.URL), "finish done"}
-	runBegin(t, s, []string{"drill", "--yes", "--save", "run.har", "--fault", "kill", "--reset", "rm -f done"}, steps...).ends(runSuccess).printed("1 duplicate")
+	runBegin(t, s, []string{"drill", "--yes", "--save", "run.har", "--fault", "kill", "--reset", "/bin/rm -f done"}, steps...).ends(runSuccess).printed("1 duplicate")
 	runBegin(t, s, strings.Fields("drill --tape run.har --timeout 1s"), slices.Concat(steps[:1], steps[2:3], []string{"hang"})...).
 		ends(drillNotMade).said("still running after 1s, and was ended")
 	api.Saw(t, "POST /charges")

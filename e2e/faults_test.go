@@ -12,12 +12,12 @@ func TestOnlyASidecarForTestsTakesFaults(t *testing.T) {
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.Start(t, api.Config("routes: [{name: order, match: POST /orders}]"))
 	const lose = `{"route":"order","fault":"lost"}`
-	adminCall(s, "POST", "/v1/faults", lose).IsProblem(t, http.StatusNotFound, "not-found")
+	adminOf(t, s).call("POST", "/v1/faults", lose).IsProblem(t, http.StatusNotFound, "not-found")
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusCreated, "executed")
 
 	s.Args = []string{"--faults"}
 	s.Crash()
-	adminCall(s, "POST", "/v1/faults", lose).Is(t, http.StatusCreated, "")
+	adminOf(t, s).call("POST", "/v1/faults", lose).Is(t, http.StatusCreated, "")
 	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusBadGateway, "unknown")
 
 	s.Args = nil // the real ledger is as it was

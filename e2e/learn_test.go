@@ -78,7 +78,7 @@ func TestLearnSaysWhyItHasNoDraft(t *testing.T) {
 		"no call":    {"", "exit 0", "made no call through the sidecar"},
 		"a failure":  {"", "exit 3", "made no call, and ended with status 3"},
 		"a hang":     {"--timeout 300ms", "hang", "made no call, and was ended after 300ms"},
-		"only reads": {"", "GET API/charges", "no write"},
+		"only reads": {"", "GET API/charges", "nothing to guard"},
 		"a base URL": {"", "POST $SIDECAR_URL/shop/charges", "calls an upstream by its name"},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -64,8 +64,10 @@ git add -A; git -c user.name=test -c user.email=test@example.invalid commit -qm 
 func TestThePythonPackageInstallsFromAWheelAndFromAGitURL(t *testing.T) {
 	t.Parallel()
 	repository := gitRepository(t, "adapters/python")
-	const example = `import os, urllib.request
+	const example = `import importlib.metadata, importlib.util, os, urllib.request
 from idempotency_sidecar import run, step
+[plugin] = importlib.metadata.entry_points(group="pytest11")
+assert importlib.util.find_spec(plugin.value)
 with run("trip-42"):
     for night in (0, 1, 1):
         with step(f"night {night}"):

@@ -69,11 +69,10 @@ func TestTheTutorialPrintsWhatItSays(t *testing.T) {
 	}
 }
 
-// The agent stands for the reader's own. It charges twice, and then fails.
-const failingStripeAgent = `import os, urllib.request
+// The agent stands for the reader's own. It charges twice.
+const retryingAgent = `import os, urllib.request
 for _ in range(2):
-    urllib.request.urlopen(os.environ["API"] + "/v1/charges", b"amount=500&currency=usd&customer=cus_1")
-raise SystemExit(3)
+    urllib.request.urlopen(os.environ["API"] + "/charges", b"amount=500&currency=usd&customer=cus_1")
 `
 
 func TestTheReadmesCommandsDoWhatItSays(t *testing.T) {
@@ -85,16 +84,15 @@ func TestTheReadmesCommandsDoWhatItSays(t *testing.T) {
 	check(t, err)
 	says(t, strings.ReplaceAll(string(ci), " -count=1", ""), "step "+tests)
 
-	stripe := testbed.NewUpstream(t, func(w http.ResponseWriter, _ *http.Request, _ int) {
-		testbed.Reply(w, http.StatusOK, `{"id":"ch_1","object":"charge","status":"succeeded","paid":true,"captured":true,"refunded":false,"amount":500,"amount_refunded":0}`)
-	})
-	folder := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(folder, "agent.py"), []byte(failingStripeAgent), 0o600))
+	api, folder := testbed.NewUpstream(t, testbed.Created), t.TempDir()
+	check(t, os.WriteFile(filepath.Join(folder, "agent.py"), []byte(retryingAgent), 0o600))
 	install, guard, _ := strings.Cut(blocks[1].text, "\n")
-	script := fmt.Sprintf("%s\ncd %q\nPATH=%q:$PATH\n{\n%s} || echo \"exit $?\"", install, folder, installed("agents", "bin"), guard)
-	says(t, shell(t, "..", script, append(newGoPath(t), "API="+stripe.URL, "SIDECAR_UPSTREAMS_STRIPE_URL="+stripe.URL)...), "1 sent, 1 replayed", "1 effect undone", "exit 3")
-	if charges, refunds := len(stripe.Seen("POST /v1/charges")), len(stripe.Seen("POST /v1/refunds")); charges != 1 || refunds != 1 {
-		t.Errorf("there were %d charges and %d refunds, want one of each", charges, refunds)
+	// The commands get a terminal, at which the reader answers the drill's question.
+	const atTerminal = `python -c 'import os, pty; exit(os.waitstatus_to_exitcode(pty.spawn(["bash", "-ec", os.environ["GUARD"]])))' <<< y`
+	script := fmt.Sprintf("%s\ncd %q\nPATH=%q:$PATH\n%s", install, folder, installed("agents", "bin"), atTerminal)
+	says(t, shell(t, "..", script, append(newGoPath(t), "API="+api.URL, "GUARD="+guard)...), "Duplicates: ", "Run it? [y/N]", "Passed: ", "1 sent, 1 replayed")
+	if charges := len(api.Seen("POST /charges")); charges != 4 {
+		t.Errorf("there were %d charges, want two under learn, one under drill and one under run", charges)
 	}
 }
 

@@ -91,7 +91,7 @@ func (d *drill) fixForRetry(t *trial, a *act) string {
 	case t.fault == fault.BadGateway && a.write == t.write && a.route.HasOutcome():
 		return fixOutcome
 	case a.call.Request.Header.Get(keyHeader) != a.first.call.Request.Header.Get(keyHeader):
-		return fmt.Sprintf("The retry has another %s. Set `key: derived`, or give the route %s.", keyHeader, businessKey)
+		return fmt.Sprintf("The retry has another %s. If the client makes its keys up at random, add `generated_keys: true`. Otherwise give the route %s.", keyHeader, businessKey)
 	case a.run != a.first.run:
 		return "The retry is in another run. Give each launch of the same work the same run id, or give the route " + businessKey + "."
 	}

@@ -9,7 +9,7 @@ import (
 	"syscall"
 )
 
-var shell = [2]string{"sh", "-c"}
+var shell = [2]string{"/bin/sh", "-c"}
 
 func inOwnGroup(cmd *exec.Cmd) {
 	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, new(syscall.SysProcAttr))

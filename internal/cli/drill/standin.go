@@ -145,7 +145,7 @@ func (s *standIn) write(req intercept.Request) (*upstream.Answer, error) {
 	s.hasStruck = true
 	answer, err := s.plan.fault.Strike(send, s.kill)
 	if s.plan.fault == fault.Lost && !s.plan.guarded { // with no sidecar, the program's own connection would break
-		err = errors.Join(err, intercept.ErrDropConnection)
+		err, s.model.sawFailure = errors.Join(err, intercept.ErrDropConnection), true
 	}
 	return answer, err
 }

@@ -356,6 +356,52 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Series"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/faults:
+    get:
+      operationId: listFaults
+      summary: List the faults of a sidecar that was started with --faults
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema: {type: object, required: [faults], properties: {faults: {type: array, items: {$ref: "#/components/schemas/Fault"}}}}
+        default: {$ref: "#/components/responses/Problem"}
+    post:
+      operationId: addFault
+      summary: Make the next send on a route go wrong, once
+      description: >
+        Only a sidecar that was started with --faults has this call. Several faults of one route strike in turn.
+        A `kill` holds the upstream's response back for up to 30 seconds. End the program while the fault is `holding`, and then remove the fault.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [route, fault]
+              properties:
+                route: {type: string, description: "The route's name, or function:NAME."}
+                fault: {type: string, enum: [lost, "502", "429", kill]}
+      responses:
+        "201":
+          description: The answer.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Fault"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/faults/{id}:
+    delete:
+      operationId: removeFault
+      summary: Remove a fault, and release a response that it holds
+      parameters: [{name: id, in: path, required: true, schema: {type: string}}]
+      responses:
+        "200":
+          description: The answer.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Fault"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/console/tickets:
     post:
       operationId: issueTicket
@@ -471,6 +517,14 @@ components:
               effect: {type: string}
               calls: {type: array, description: "With `run-incomplete`, the first 100 calls that are in the way.", items: {$ref: "#/components/schemas/Call"}}
   schemas:
+    Fault:
+      type: object
+      required: [id, route, fault, state]
+      properties:
+        id: {type: string}
+        route: {type: string}
+        fault: {type: string, enum: [lost, "502", "429", kill]}
+        state: {type: string, enum: [armed, holding, struck]}
     Call:
       type: object
       required: [route, reason]
