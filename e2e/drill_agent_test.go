@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	random "math/rand/v2"
 	"net"
 	"net/http"
 	"os"
@@ -25,7 +26,7 @@ func drillAgentStep(verb, rest string, input *bufio.Reader) {
 			os.Exit(1)
 		}
 	case "retry": // it tries twice under one key, as an SDK does
-		runAgentHeader.Set("Idempotency-Key", rand.Text())
+		runAgentHeader.Set("Idempotency-Key", fmt.Sprintf("%08x-1d2e-4f3a-9b8c-%012x", random.Uint32(), random.Int64N(1<<48)))
 		if _, ok := drillAgentCall(words[0], words[1], words[2]); !ok {
 			drillAgentStep("must", rest, input)
 		}

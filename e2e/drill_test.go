@@ -117,7 +117,7 @@ func TestADrillFailsEachConfigThatLetsADuplicateThroughAndNamesTheSetting(t *tes
 		"502 as proof":   {drillRoute + "\n    outcome: {rejected: response.status >= 400}", "--fault 502", drillCharge, "`outcome.rejected` takes a 502"},
 		"a random field": {drillRoute, "--fault kill", `must POST API/charges {"order":"RANDOM"}`, "`fingerprint: {ignore: \\[body.order\\]}`.*differ from one run"},
 		"a random key":   {drillRoute, "--fault kill", `retry POST API/charges {}`, "`generated_keys: true`"},
-		"a blind lookup": {drillRoute + "\n    lookup: {request: GET /charges, found: 'size(lookup.body) > 9', absent: 'size(lookup.body) <= 9'}",
+		"a blind lookup": {drillRoute + "\n    lookup: {request: GET /charges, found: 'size(lookup.body) > 9', absent: 'size(lookup.body) <= 9', settle: 10ms}",
 			"--fault lost", drillCharge, "`lookup` says that the write is absent.*did not find the write"},
 		"a leftover": {drillRoute + "\n    outcome: {rejected: response.status >= 400}" + undo, "--fault 502 --undo-on-failure", drillCharge, "charge: leftover"},
 	} {
@@ -141,6 +141,8 @@ func TestADrillTakesForADuplicateOnlyWhatTheUpstreamWouldDoTwice(t *testing.T) {
 	}{
 		"an upstream's key": {drillRoute + "\n    upstream_key: {header: Idempotency-Key, ttl: 24h}\n    generated_keys: true", "--fault lost,kill --run order-7",
 			[]string{`retry POST API/charges {"amount":5}`}, `without +ok +1 duplicate\n +with +ok +ok\n`},
+		"a refused retry": {drillRoute + "\n    generated_keys: true", "--fault kill", []string{`retry POST API/charges {"amount":5}`},
+			"with +gives up\n\ncharge: unfinished .*charge with `possible-duplicate`"},
 		"a PUT": {"routes: [{name: put, match: 'PUT /flags/{id}'}]", "--fault lost", []string{`must PUT API/flags/1 {"on":true}`}, `without +ok\n +with +ok\n`},
 		"a write that was undone": {drillRoute + "\n    undo: {request: 'POST /charges/${response.body.id}/refund', done: undo.body.status == 'refunded'}",
 			"--fault kill --undo-on-failure", []string{drillCharge}, `without +1 duplicate\n +with +ok\n`},

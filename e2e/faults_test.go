@@ -18,7 +18,7 @@ func TestOnlyASidecarForTestsTakesFaults(t *testing.T) {
 	s.Args = []string{"--faults"}
 	s.Crash()
 	adminOf(t, s).call("POST", "/v1/faults", lose).Is(t, http.StatusCreated, "")
-	s.Call("POST", "/api/orders", `{}`).Is(t, http.StatusBadGateway, "unknown")
+	s.Call("POST", "/api/orders", `{}`).IsProblem(t, http.StatusBadGateway, "outcome-unknown")
 
 	s.Args = nil // the real ledger is as it was
 	s.Crash()

@@ -74,6 +74,8 @@ type exchange struct {
 	// memory holds the request's body and the answer. releasesLater is true if the response's body is to release it.
 	memory        *memory.Hold
 	releasesLater bool
+	// dropsConnection is true if a hook wants the client to get no response.
+	dropsConnection bool
 
 	// These are for the log, the trace and the statistics.
 	status      int

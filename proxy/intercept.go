@@ -18,6 +18,9 @@ func (x *exchange) intercepted(sender upstream.Sender) upstream.Sender {
 }
 
 func (x *exchange) tellHooks() {
+	if x.dropsConnection {
+		defer func() { _ = x.conn.client.Close() }()
+	}
 	hooks := x.server.Hooks
 	if hooks == nil || hooks.Answered == nil || x.kind == uncounted {
 		return

@@ -109,9 +109,7 @@ func (x *exchange) forwardFailure(err error) error {
 		x.kind = refused
 		return problem.New(problem.BadRequest, "The sidecar does not forward requests to its own addresses.")
 	}
-	if errors.Is(err, intercept.ErrDropConnection) {
-		_ = x.conn.client.Close()
-	}
+	x.dropsConnection = errors.Is(err, intercept.ErrDropConnection)
 	p := problem.New(problem.UpstreamFailed, "The call was forwarded, but %s.", upstream.Describe(err))
 	if upstream.IsNotSent(err) {
 		p = problem.New(problem.NotSent, "Nothing was sent: %s.", upstream.Describe(err))

@@ -39,7 +39,17 @@ func (d *drill) judge(t *trial) Outcome {
 	for _, e := range t.waiting {
 		add(&o.NeedPerson, NeedsPerson, t.standIn.writeOf(e), func() string { return d.fixForWaiting(e) })
 	}
+	if t.guarded && len(o.Problems) == 0 && (o.Hung || o.ExitStatus != 0) {
+		o.Problems = append(o.Problems, Problem{Kind: Unfinished, Write: t.write, Fix: whyUnfinished(t)})
+	}
 	return o
+}
+
+func whyUnfinished(t *trial) string {
+	if refusals := t.standIn.refusals; len(refusals) > 0 {
+		return "The sidecar answered " + strings.Join(refusals, ", and ") + ". Have the program handle that, or give the route " + businessKey + "."
+	}
+	return "The sidecar refused nothing, so the cause is in the program or in the recording."
 }
 
 func (s *standIn) writeOf(e admin.Effect) string {

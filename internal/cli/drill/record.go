@@ -19,18 +19,21 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// longestSettle bounds the wait for a lookup to find a write that has just been made.
-const longestSettle = 30 * time.Second
+// lookupTries is how often a lookup that has missed its write is made again.
+const lookupTries = 5
 
 // recorder is the sidecar's side of the one run whose calls are real.
 type recorder struct {
 	*drill
-	session *tape.Session
-	sidecar atomic.Pointer[scratch.Sidecar]
+	session     *tape.Session
+	sidecar     atomic.Pointer[scratch.Sidecar]
+	lookingUp   sync.WaitGroup
+	interrupted <-chan struct{}
 
 	mu     sync.Mutex
 	writes map[string]int
@@ -45,7 +48,7 @@ func (d *drill) record(ctx context.Context) error {
 	if err := d.confirmRecording(ctx); err != nil {
 		return err
 	}
-	r := &recorder{drill: d, writes: map[string]int{}, missedLookups: map[string]bool{}}
+	r := &recorder{drill: d, interrupted: ctx.Done(), writes: map[string]int{}, missedLookups: map[string]bool{}}
 	r.session = &tape.Session{BodyLimit: int64(max(d.policy.Limits.RequestBody, d.policy.Limits.ResponseBody)), Answered: r.answered}
 	result, err := r.launch(ctx)
 	if err != nil {
@@ -112,6 +115,7 @@ func (r *recorder) launch(ctx context.Context) (result run.Result, err error) {
 	if err == nil {
 		awaitQuiet(ctx, sidecar.Admin, r.Timeout)
 	}
+	r.lookingUp.Wait()
 	return result, err
 }
 
@@ -140,20 +144,40 @@ func (r *recorder) answered(req intercept.Request, response *wire.Response) {
 	if whyNotAWrite(req, r.allowed) != "" || !tookEffect(response) {
 		return
 	}
-	route, missed := req.Route(), false
-	if route != nil && req.Effect().ID != "" {
-		missed = r.sidecar.Load().RehearseReads(req.Bindings, response)
+	r.mu.Lock()
+	r.writes[nameOf(req)]++
+	r.mu.Unlock()
+	if req.Effect().ID == "" || !r.sidecar.Load().RehearseReads(req.Bindings, response) {
+		return
 	}
-	if missed {
-		time.Sleep(min(max(route.Lookup.Settle, time.Second), longestSettle))
-		missed = r.sidecar.Load().RehearseReads(req.Bindings, response)
+	// The program goes on, so its request has to be copied.
+	sent := req.Bindings.Call
+	call, err := sent.Route.CallFromStored(tape.Clone(sent.Request), nil, strings.Clone(sent.Run), strings.Clone(sent.Step))
+	if err == nil {
+		bindings := call.Bindings()
+		bindings.Effect, bindings.Before = req.Bindings.Effect, req.Bindings.Before
+		r.lookingUp.Go(func() { r.lookUpAgain(bindings, response) })
+	}
+}
+
+// lookUpAgain gives a write the time that its route allows it to appear in.
+func (r *recorder) lookUpAgain(sent *policy.Bindings, response *wire.Response) {
+	route := sent.Call.Route
+	settle := min(route.Lookup.Settle, r.Timeout)
+	r.printf("The lookup of %s does not find its write yet. It is tried for up to %s.", route.Name, settle)
+	for range lookupTries {
+		select {
+		case <-r.interrupted:
+			return
+		case <-time.After(settle / lookupTries):
+		}
+		if !r.sidecar.Load().RehearseReads(sent, response) {
+			return
+		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.writes[nameOf(req)]++
-	if missed {
-		r.missedLookups[route.Name] = true
-	}
+	r.missedLookups[route.Name] = true
 }
 
 // check fails unless the recording is that of a whole, successful run.

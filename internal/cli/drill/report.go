@@ -49,6 +49,8 @@ const (
 	Duplicate   ProblemKind = "duplicate"
 	Leftover    ProblemKind = "leftover"
 	NeedsPerson ProblemKind = "needs a person"
+	// Unfinished is a program that hangs or gives up.
+	Unfinished ProblemKind = "unfinished"
 )
 
 // Problem is what happened to a write, which need not be the one that the fault struck.
@@ -125,7 +127,7 @@ func (r *Report) fixes() string {
 			}
 		}
 	}
-	order := []ProblemKind{Duplicate, Leftover, NeedsPerson}
+	order := []ProblemKind{Duplicate, Leftover, NeedsPerson, Unfinished}
 	slices.SortStableFunc(problems, func(a, b Problem) int { return slices.Index(order, a.Kind) - slices.Index(order, b.Kind) })
 	var lines []string
 	for _, p := range problems {

@@ -38,6 +38,8 @@ type standIn struct {
 	missing, missingWrites []string
 	// varying has the places in which writes differed from their entries, and undrilled the calls that were taken for reads.
 	varying, undrilled []string
+	// refusals describes the writes that the sidecar refused.
+	refusals []string
 }
 
 func (d *drill) newStandIn(p plan, kill func()) *standIn {
@@ -88,6 +90,9 @@ func (s *standIn) answered(call intercept.Answered) {
 	if call.Route != nil || initconfig.ReasonNotAWrite(initconfig.SeenCall{Origin: call.Origin, Request: call.Request}) == "" {
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if call.Route != nil && call.Code != "" {
+			s.refusals = appendOnce(s.refusals, fmt.Sprintf("%s with `%s`", call.Route.Name, call.Code))
+		}
 		s.model.sawFailure = s.model.sawFailure || s.hasStruck && call.Code != string(problem.PossibleDuplicate)
 	}
 }
@@ -145,7 +150,7 @@ func (s *standIn) write(req intercept.Request) (*upstream.Answer, error) {
 	s.hasStruck = true
 	answer, err := s.plan.fault.Strike(send, s.kill)
 	if s.plan.fault == fault.Lost && !s.plan.guarded { // with no sidecar, the program's own connection would break
-		err, s.model.sawFailure = errors.Join(err, intercept.ErrDropConnection), true
+		err = errors.Join(err, intercept.ErrDropConnection)
 	}
 	return answer, err
 }
