@@ -56,6 +56,8 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 		m.why = "the upstream has accepted a DELETE of what that call made, but has not confirmed it"
 	case o.kind == switched:
 		m.why = later + " has changed that since, and a POST that is sent again may do more than change it back"
+	case c.method() == http.MethodPut && c.keyKind == lifecycle.DerivedKey: // it may add to a collection
+		m.why = later + " has gone to the same path since, and this route's PUT is not safe to repeat"
 	case !o.by.GivenToInvocation(c.receipt):
 		m.why = later + ", which came from elsewhere, has changed that since"
 	case c.mayAccumulate():

@@ -13,6 +13,7 @@ const overrideRoutes = `routes:
   - {name: delete, match: "DELETE /{path...}", ttl: 1m}
   - {name: patch, match: "PATCH /lamps/{id}"}
   - {name: put, match: "PUT /lamps/{id}"}
+  - {name: invoice, match: PUT /invoices, key: derived}
   - {name: switch, match: "POST /lamps/{id}"}
   - {name: later, match: "PATCH /later", defer: true}
   - {name: restorable, match: "PATCH /dials/{id}", undo: {request: POST /restore}}
@@ -138,6 +139,11 @@ func TestALaterUpdateOverridesAnEarlierOne(t *testing.T) {
 			replayed:2 PATCH /lamps/1 {"on":true}
 			executed PUT /lamps/1 {}
 			executed PATCH /lamps/1 {"on":true}`,
+		"a PUT with a key may have created something": `
+			executed PUT /invoices {"for":"ada"}
+			executed PUT /invoices {"for":"bob"}
+			possible-duplicate:1 PUT /invoices {"for":"ada"}
+			replayed:2 PUT /invoices {"for":"bob"}`,
 		"a number may be an increment": `
 			executed PATCH /lamps/1 {"brightness":5}
 			executed PATCH /lamps/1 {"brightness":30}
