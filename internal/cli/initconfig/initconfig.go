@@ -1,5 +1,5 @@
-// Package initconfig is `sidecar init`. It writes a first config: an example, built-in profiles,
-// or routes proposed from an API's OpenAPI description.
+// Package initconfig drafts a first config, for `sidecar init` and `sidecar learn`: an example, built-in profiles,
+// or routes proposed from an API's OpenAPI description or from the calls that a program made.
 package initconfig
 
 import (
@@ -69,17 +69,22 @@ func New(o Options, compile func(*config.Config) (*policy.Policy, error)) (Draft
 		p.line("\n# Add your own routes under `routes`. They are matched before a profile's routes.")
 	}
 	d.YAML = p.String()
+	_, err = d.check(compile)
+	return d, err
+}
+
+func (d Draft) check(compile func(*config.Config) (*policy.Policy, error)) (compiled *policy.Policy, err error) {
 	if len(d.YAML) > int(config.MaxFileSize) {
-		return d, errTooManyRoutes
+		return nil, errTooManyRoutes
 	}
 	cfg, err := config.Parse("the new config", []byte(d.YAML))
 	if err == nil {
-		_, err = compile(cfg)
+		compiled, err = compile(cfg)
 	}
 	if err != nil {
-		return d, fmt.Errorf("nothing was written, because it would not be valid: %w", err)
+		return nil, fmt.Errorf("nothing was written, because it would not be valid: %w", err)
 	}
-	return d, nil
+	return compiled, nil
 }
 
 // urls maps each upstream to its URL, or to "". hasCustom is true if one upstream is not a profile.
@@ -116,8 +121,7 @@ func (p *yamlWriter) profile(name, url string) error {
 	if !slices.Contains(config.Profiles(), name) {
 		return fmt.Errorf("%q is not a profile. There are: %s. For an API's description, use --openapi FILE", name, strings.Join(config.Profiles(), ", "))
 	}
-	alone := fmt.Appendf(nil, "upstreams: {%[1]s: {profile: %[1]s}}", name)
-	if _, err := config.Parse("", alone); err != nil && url == "" {
+	if url == "" && ownURL(name) == "" {
 		return fmt.Errorf("the profile %[1]s has no fixed host; add --url %[1]s=https://HOST (`sidecar profiles %[1]s` says more)", name)
 	}
 	p.line("  %s:", name)

@@ -16,6 +16,8 @@ type path struct {
 	segments []segment
 	// approximate is true if the path matches more than the description says. No undo can be built from such a path.
 	approximate bool
+	// isLeaf is true if the description has no path below this one.
+	isLeaf bool
 }
 
 // segment is fixed text, or a parameter between a fixed prefix and suffix. The text is escaped.
@@ -55,6 +57,39 @@ func parsePath(written string) (p path) {
 		p.segments = append(p.segments, s)
 	}
 	return p
+}
+
+// endsInPathParameter reports whether the last parameter's name says that its value may have slashes.
+func (p path) endsInPathParameter() bool {
+	name := normalizeName(p.last().param)
+	return strings.HasSuffix(name, "path") || name == "branch" || name == "ref"
+}
+
+// extendToRest lets the last parameter take several segments. It reports false if they could belong to another operation.
+func (p path) extendToRest() bool {
+	last := p.last()
+	if !p.isLeaf || last.param == "" || last.prefix+last.suffix != "" {
+		return false
+	}
+	p.segments[len(p.segments)-1].rest = true
+	return true
+}
+
+// matches is a route's test of a path.
+func (p path) matches(texts wire.Path) bool {
+	for i, s := range p.segments {
+		if i >= len(texts) {
+			return false
+		}
+		prefix, suffix := wire.Unescape(s.prefix), wire.Unescape(s.suffix)
+		switch text := texts[i]; {
+		case s.rest:
+			return true
+		case s.param == "" && text != prefix, s.param != "" && (len(text) <= len(prefix+suffix) || !strings.HasPrefix(text, prefix) || !strings.HasSuffix(text, suffix)):
+			return false
+		}
+	}
+	return len(texts) == len(p.segments)
 }
 
 // uniqueNames has the names that are taken, each with the last number that was tried after it.
@@ -99,16 +134,6 @@ func words(text string) []string {
 		spaced, afterLower = append(spaced, c), isLower
 	}
 	return strings.Fields(strings.ToLower(string(spaced)))
-}
-
-func (p path) params() map[string]bool {
-	names := map[string]bool{}
-	for _, s := range p.segments {
-		if s.param != "" {
-			names[s.param] = true
-		}
-	}
-	return names
 }
 
 // fill returns the path with each parameter replaced by the result of value.

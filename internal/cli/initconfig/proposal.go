@@ -9,9 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http/httpguts"
-
-	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig/openapi"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -25,6 +22,10 @@ type apiProposal struct {
 	routes  []*route
 	servers []string
 	schemes []openapi.Scheme
+	// isAlone is true if the config has no other upstream.
+	isAlone bool
+	// profile names a built-in profile for the same API, if there is one.
+	profile string
 }
 
 func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
@@ -55,9 +56,17 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	if parsed, err := url.Parse(server); err == nil {
 		d.base, _ = wire.CleanPath(parsed.EscapedPath())
 	}
-	d.routes, err = propose(writes, server, func(r *route) bool {
-		return o.Only == nil || slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) })
-	})
+	reads := document.Reads()
+	all, names := propose(writes, reads, server), uniqueNames{}
+	index := indexItems(all, reads) // the writes that are not chosen get no route, but may serve as undos
+	for _, r := range all {
+		r.setName(names)
+		if o.Only == nil || slices.ContainsFunc(o.Only, func(prefix string) bool { return strings.HasPrefix(r.Path, prefix) }) {
+			d.routes, r.undo = append(d.routes, r), index.undoOf(r)
+		}
+	}
+	err = excludeDisabled(d.routes, all)
+	d.isAlone, d.profile = len(o.Profiles) == 0, profileAt(cmp.Or(server, d.url), document.Title())
 	d.schemes = document.Schemes()
 	switch {
 	case document.Err() != nil:
@@ -69,7 +78,7 @@ func proposeAPI(o Options, givenURL string) (*apiProposal, error) {
 	case len(writes) > 0:
 		return nil, fmt.Errorf("no write in %s has a path that begins with the prefix in --only; the first write's path is %s", o.OpenAPI, commentText(writes[0].Path))
 	default:
-		return nil, errors.New(strings.TrimSpace(o.OpenAPI + " describes no POST, PUT, PATCH or DELETE, so there is nothing to guard. " + d.unresolved()))
+		return nil, errors.New(strings.TrimSpace(o.OpenAPI + " describes no POST, PUT, PATCH or DELETE, so there is nothing to guard. " + unresolvedNote(document)))
 	}
 }
 
@@ -98,27 +107,23 @@ func (d *apiProposal) writeUpstream(p *yamlWriter) {
 	if title := d.Title(); title != "" {
 		p.line("    # %s", commentText(title))
 	}
+	if d.profile != "" {
+		p.line("    # REVIEW: the built-in profile knows this API better. `sidecar profiles %s` prints it.", d.profile)
+	}
 	p.line("    url: %s", scalar(d.url))
 	var credentials []string
 	var rotates bool
 	listed := map[string]bool{}
 	for _, s := range d.schemes {
 		rotates = rotates || s.Type == "oauth2" || s.Type == "openIdConnect"
-		header := s.In == "header" && httpguts.ValidHeaderFieldName(s.Name) && !wire.IsNeverForwarded(s.Name) &&
-			!wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
+		header := s.In == "header" && isHeaderName(s.Name) && !wire.NameIn(s.Name, []string{"Authorization", "Host", "Content-Length"})
 		if credential := s.In + "." + s.Name; s.Type == "apiKey" && (header || s.In == "query" && s.Name != "") && !listed[credential] {
 			credentials, listed[credential] = append(credentials, credential), true
 		}
 	}
-	if credentials != nil {
-		p.line("    credentials:")
-	}
-	for _, credential := range credentials {
-		p.line("      - %s", scalar(credential))
-	}
+	p.credentials(credentials)
 	if rotates {
-		p.line("    # REVIEW: a retry with a refreshed token is refused. If all calls are for one account, allow the retry:")
-		p.line("    # tenant: single")
+		p.refreshedTokens()
 	}
 }
 
@@ -131,13 +136,8 @@ func (d *apiProposal) writeRoutes(p *yamlWriter) {
 	if d.count(func(r *route) bool { return r.keyIn != "" }) > 0 {
 		p.line("# Set each upstream_key's ttl to how long the API keeps a key. The ttl here is short, because the description does not say.")
 	}
-	p.line("routes:")
-	for _, r := range d.routes {
-		if p.Len() > int(config.MaxFileSize) { // it will be refused
-			return
-		}
-		p.route(r, d.name, d.base)
-	}
+	upstream := &upstreamRoutes{name: d.name, base: d.base, routes: d.routes}
+	p.routes([]*upstreamRoutes{upstream}, d.isAlone)
 }
 
 func (d *apiProposal) count(matches func(*route) bool) (n int) {
@@ -156,15 +156,24 @@ func (d *apiProposal) notes() string {
 	if len(d.servers) > 1 {
 		text += fmt.Sprintf("The description has %d servers. The config has %s; --url chooses another.\n", len(d.servers), commentText(d.url))
 	}
-	return text + d.unresolved()
+	if d.profile != "" {
+		text += fmt.Sprintf("This API has a built-in profile, with tested routes, lookups and undos. To use it instead: sidecar init %s\n", d.profile)
+	}
+	if len(d.routes) > manyRoutes {
+		text += "For just the routes that your program uses: sidecar learn --openapi FILE -- YOUR PROGRAM\n"
+	}
+	return text + unresolvedNote(d.Document)
 }
 
-func (d *apiProposal) unresolved() string {
+// manyRoutes is more than a person would read.
+const manyRoutes = 30
+
+func unresolvedNote(d *openapi.Document) string {
 	if len(d.Unresolved) == 0 {
 		return ""
 	}
 	// A remote reference can have a credential in it.
 	first, _, _ := strings.Cut(slices.Min(slices.Collect(maps.Keys(d.Unresolved))), "?")
-	return fmt.Sprintf("References to other files or to missing parts were not followed (%d, such as %s). "+
-		"Writes behind them have no route; bundle the description into one file.\n", len(d.Unresolved), commentText(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
+	return fmt.Sprintf("References that lead out of the description's folder, or nowhere, were not followed (%d, such as %s). "+
+		"What lies behind them is left out; bundle the description into one file.\n", len(d.Unresolved), commentText(cmp.Or(first[strings.LastIndex(first, "@")+1:], `""`)))
 }

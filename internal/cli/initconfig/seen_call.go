@@ -33,6 +33,59 @@ type parsedCall struct {
 	sent any
 }
 
+// observation is a call with all that a draft needs to know of it.
+type observation struct {
+	*parsedCall
+	// order is the number of calls before it.
+	order int
+	// reason is "" for a write.
+	reason  string
+	carried message
+	// got is the response's body, in the form of sent.
+	got any
+	// isSecret is true for each segment of the path that has a secret.
+	isSecret []bool
+}
+
+func observe(seen SeenCall, order int) *observation {
+	c := &observation{parsedCall: parseCall(seen), order: order}
+	c.reason, c.carried = c.reasonNotAWrite(), c.message()
+	if c.reason == aModelCall || c.reason == telemetry {
+		c.sent, c.body = nil, payload.Body{} // they are large, and name nothing that a path has
+	} else {
+		c.got = valueOf(c.responseBody())
+	}
+	return c
+}
+
+func (c *parsedCall) responseBody() (body payload.Body) {
+	if c.Response != nil {
+		body, _ = payload.Of(c.Response.Header, c.Response.Body, bodyLimits.ResponseBody)
+	}
+	return body
+}
+
+func (c *observation) isWrite() bool { return c.reason == "" }
+
+// isGuessedRead is true of a call that only its name keeps from being a write.
+func (c *observation) isGuessedRead() bool { return c.reason == likeARead || c.reason == likeASearch }
+
+// isUnguardedPOST is true of a call that is no write, although the sidecar would take it for one.
+func (c *observation) isUnguardedPOST() bool { return !c.isWrite() && !wire.IsRead(c.Request.Method) }
+
+func (c *parsedCall) isBelow(base wire.Path) bool {
+	return len(c.path) >= len(base) && slices.Equal(c.path[:len(base)], base)
+}
+
+// those gives the items for which a test is true.
+func those[T any](all []T, test func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !test(item) })
+}
+
+func every[T any](items []T, test func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !test(item) })
+}
+
 func parseCall(seen SeenCall) *parsedCall {
 	c := &parsedCall{SeenCall: seen}
 	c.path, _ = wire.CleanPath(seen.Request.Path())
@@ -42,17 +95,24 @@ func parseCall(seen SeenCall) *parsedCall {
 }
 
 // valueOf gives nil for a body that is neither JSON nor a form, or that has too many values.
-func valueOf(body payload.Body) (value any) {
+func valueOf(body payload.Body) any {
 	switch {
 	case payload.ValuesCost(body.Content, 0) > 4*bodyLimits.RequestBody:
+		return nil
 	case body.LooksLikeJSON():
-		decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body.Content, []byte("\ufeff"))))
-		decoder.UseNumber()
-		if decoder.Decode(&value) != nil {
-			return nil
-		}
+		return jsonValue(body.Content)
 	case body.Kind == payload.Form:
 		return formValue(string(body.Content))
+	default:
+		return nil
+	}
+}
+
+func jsonValue(content []byte) (value any) {
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(content, []byte("\ufeff"))))
+	decoder.UseNumber()
+	if decoder.Decode(&value) != nil {
+		return nil
 	}
 	return value
 }

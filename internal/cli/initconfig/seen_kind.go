@@ -97,13 +97,13 @@ func (c *parsedCall) sendsByGET() bool {
 	return c.Request.Method == http.MethodGet && (c.pathEndsIn("/chat.postMessage") || botSend.MatchString(c.path.String()))
 }
 
+// isBelowContents is true if the last segment may be the name of a file in a repository.
+func (c *parsedCall) isBelowContents() bool { return slices.Index(c.path, "contents") > 1 }
+
 func (c *parsedCall) reasonByPath() string {
 	last := strings.TrimSuffix(c.lastSegment(), ".json")
-	if fileStart(c.path, nil) >= 0 {
-		return ""
-	}
 	switch all := words(last[strings.LastIndex(last, ":")+1:]); {
-	case !isReadSegment(last):
+	case !isReadSegment(last), c.isBelowContents():
 		return ""
 	case slices.Contains(all, "query") && writingStatement.MatchString(strings.ReplaceAll(wire.Unescape(c.Request.Query()+" "+string(c.body.Content)), "+", " ")):
 		return ""
@@ -161,6 +161,8 @@ var (
 func (c *parsedCall) isTelemetry() bool {
 	path, agent := c.path.String(), strings.ToLower(c.Request.Header.Get("User-Agent"))
 	switch {
+	case c.isIn("telemetry.crewai.com"):
+		return true
 	case c.pathEndsIn("/v1/traces", "/v1/metrics", "/v1/logs"):
 		return wire.MediaType(c.Request.Header.Get("Content-Type")) == "application/x-protobuf" || strings.Contains(agent, "otlp") ||
 			c.has("resourceSpans") || c.has("resourceMetrics") || c.has("resourceLogs")
@@ -171,7 +173,7 @@ func (c *parsedCall) isTelemetry() bool {
 	case postHogPath.MatchString(path):
 		return c.isIn("posthog.com") || strings.HasPrefix(agent, "posthog") || strings.HasPrefix(c.parameter("api_key"), "phc_")
 	default:
-		return strings.HasPrefix(path, "/opentelemetry.proto.collector.") || c.isIn("telemetry.crewai.com") || strings.HasPrefix(path, "/crewai_plus/api/v1/tracing/") ||
+		return strings.HasPrefix(path, "/opentelemetry.proto.collector.") || strings.HasPrefix(path, "/crewai_plus/api/v1/tracing/") ||
 			c.pathEndsIn("/v1/traces/ingest", "/api/public/ingestion")
 	}
 }
@@ -185,6 +187,6 @@ var (
 func (c *parsedCall) isTokenRequest() bool {
 	path := strings.ToLower(c.path.String())
 	return grantType.MatchString(c.parameter("grant_type")) || installationToken.MatchString(path) || isTokenPath(path) ||
-		isSignIn(c.lastSegment()) && fileStart(c.path, nil) < 0 ||
+		isSignIn(c.lastSegment()) && !c.isBelowContents() ||
 		strings.HasPrefix(c.action().name, "AssumeRole") || c.pathEndsIn(":generateAccessToken", ":generateIdToken")
 }

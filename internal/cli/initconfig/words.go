@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// This file judges operations by the words in their names.
+// This file judges operations and paths by the words in their names.
 
 var (
 	// readVerbs has only words that can hardly name a write, because a write that is taken for a read is unguarded.
@@ -71,3 +71,30 @@ func isSignIn(name string) bool {
 var tokenPath = regexp.MustCompile(`(oauth.*|/auth|/openid-connect|/connect)/(access_)?token$|/(auth|token)/refresh$`)
 
 func isTokenPath(path string) bool { return tokenPath.MatchString(path) }
+
+// isPlural judges the last word of a name, so it is true of "line_items" and false of "status".
+func isPlural(name string) bool {
+	all := words(strings.TrimSuffix(name, ".json"))
+	if len(all) == 0 {
+		return false
+	}
+	last := all[len(all)-1]
+	isSingular := func(ending string) bool { return strings.HasSuffix(last, ending) }
+	return len(last) > 3 && strings.HasSuffix(last, "s") && !slices.ContainsFunc([]string{"ss", "us", "sis"}, isSingular)
+}
+
+// singular gives the words of a name, with the last one in the singular.
+func singular(name string) []string {
+	all := words(strings.TrimSuffix(name, ".json"))
+	if !isPlural(name) {
+		return all
+	}
+	last := &all[len(all)-1]
+	for _, ending := range [][2]string{{"ies", "y"}, {"sses", "ss"}, {"ches", "ch"}, {"shes", "sh"}, {"xes", "x"}, {"uses", "us"}, {"s", ""}} {
+		if stem, found := strings.CutSuffix(*last, ending[0]); found {
+			*last = stem + ending[1]
+			break
+		}
+	}
+	return all
+}

@@ -7,8 +7,6 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
-	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // yamlWriter writes YAML line by line, since half of it is comments that the user turns into settings.
@@ -39,31 +37,4 @@ func scalar(text string) string {
 // commentText makes text safe and short enough for a one-line comment.
 func commentText(text string) string {
 	return terminal.Safe(terminal.Truncate(strings.Join(strings.Fields(text), " "), 120))
-}
-
-func (p *yamlWriter) route(r *route, upstream string, base wire.Path) {
-	p.line("")
-	if r.Summary != "" {
-		p.line("  # %s", commentText(r.Summary))
-	}
-	indent := "  "
-	if r.disabledReason != "" {
-		p.line("  # REVIEW: not guarded, because %s.", commentText(r.disabledReason))
-		indent = "  # "
-	}
-	p.line("%s- name: %s", indent, scalar(r.name))
-	p.line("%s  upstream: %s", indent, scalar(upstream))
-	p.line("%s  match: %s", indent, scalar(r.Method+" "+policy.WriteBelow(base, r.path.String())))
-	if r.when != nil {
-		p.line("%s  when: %s", indent, scalar(strings.Join(r.when, " && ")))
-	}
-	if r.keyIn != "" {
-		p.line("%s  upstream_key: {%s: %s, ttl: 10m}", indent, r.keyIn, scalar(r.keyName))
-	}
-	if r.undo != nil {
-		p.line("    # REVIEW: %s.", commentText(r.undo.warning))
-		p.line("    # undo:")
-		method, path, _ := strings.Cut(r.undo.request, " ")
-		p.line("    #   request: %s", scalar(method+" "+policy.WriteBelow(base, path)))
-	}
 }

@@ -1,6 +1,7 @@
 package openapi
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -69,7 +70,7 @@ type Operation struct {
 	Parameters []Parameter
 	// RequestBody is the schema of the request. ResponseBody is the schema of the first successful response.
 	RequestBody, ResponseBody Schema
-	NeedsBody                 bool
+	TakesBody, NeedsBody      bool
 	// Successes are its 2xx statuses, as written.
 	Successes []string
 }
@@ -78,23 +79,30 @@ type Operation struct {
 type Parameter struct {
 	In, Name string
 	Required bool
+	// Type is such as "string" or "integer", and is "" if the description does not say.
+	Type string
 }
 
 // Writes lists the operations whose method may change something, by path.
-func (d *Document) Writes() (writes []*Operation) {
+func (d *Document) Writes() []*Operation { return d.operations("post", "put", "patch", "delete") }
+
+// Reads lists the operations whose method is GET, by path.
+func (d *Document) Reads() []*Operation { return d.operations("get") }
+
+func (d *Document) operations(methods ...string) (found []*Operation) {
 	paths := d.resolve(d.root["paths"])
 	for _, path := range paths.names() {
 		if !strings.HasPrefix(path, "/") { // an extension
 			continue
 		}
 		item := d.resolve(paths[path])
-		for _, method := range []string{"post", "put", "patch", "delete"} {
+		for _, method := range methods {
 			if o := d.resolve(item[method]); o != nil {
-				writes = append(writes, d.operation(strings.ToUpper(method), path, item, o))
+				found = append(found, d.operation(strings.ToUpper(method), path, item, o))
 			}
 		}
 	}
-	return writes
+	return found
 }
 
 func (d *Document) operation(method, path string, item, o object) *Operation {
@@ -105,15 +113,16 @@ func (d *Document) operation(method, path string, item, o object) *Operation {
 	}
 	body := d.resolve(o["requestBody"])
 	op.RequestBody, op.NeedsBody = d.content(body, "json", "x-www-form-urlencoded"), body.is("required")
+	op.TakesBody = body != nil
 	for _, value := range slices.Concat(item.list("parameters"), o.list("parameters")) {
 		switch p := d.resolve(value); p.text("in") {
 		case "body", "formData":
-			op.NeedsBody = op.NeedsBody || p.is("required")
+			op.TakesBody, op.NeedsBody = true, op.NeedsBody || p.is("required")
 			if p["schema"] != nil {
 				op.RequestBody = Schema{d, p["schema"]}
 			}
 		default:
-			op.Parameters = append(op.Parameters, Parameter{p.text("in"), p.text("name"), p.is("required")})
+			op.Parameters = append(op.Parameters, Parameter{p.text("in"), p.text("name"), p.is("required"), cmp.Or(p.text("type"), Schema{d, p["schema"]}.Type())})
 		}
 	}
 	responses := d.resolve(o["responses"])
@@ -141,33 +150,4 @@ func (d *Document) content(body object, formats ...string) Schema {
 		}
 	}
 	return Schema{}
-}
-
-// Schema describes a value. The zero Schema has no fields.
-type Schema struct {
-	document *Document
-	value    any
-}
-
-// Fields returns the value's properties, including those of allOf. It leaves out those of oneOf and anyOf.
-func (s Schema) Fields() map[string]Schema {
-	fields := map[string]Schema{}
-	const maxParts = 100 // the limit also ends reference cycles
-	for parts, seen := []any{s.value}, 0; s.document != nil && seen < min(len(parts), maxParts); seen++ {
-		part := s.document.resolve(parts[seen])
-		for name, value := range s.document.resolve(part["properties"]) {
-			fields[name] = Schema{s.document, value}
-		}
-		parts = append(parts, part.list("allOf")...)
-	}
-	return fields
-}
-
-// IsReadOnly reports whether only the server sets the value.
-func (s Schema) IsReadOnly() bool { return s.document.resolve(s.value).is("readOnly") }
-
-// IsScalar reports whether the value could be a path parameter.
-func (s Schema) IsScalar() bool {
-	kind := s.document.resolve(s.value).text("type")
-	return kind != "object" && kind != "array" && kind != "boolean" && len(s.Fields()) == 0
 }

@@ -1,7 +1,7 @@
 // Package openapi reads the parts of an OpenAPI 3 or Swagger 2 description that a config needs.
 //
 // It does not validate, and it resolves references lazily, because published descriptions are often
-// large, cyclic and slightly wrong. It never reads another file or a URL.
+// large, cyclic and slightly wrong. It never reads a URL, or a file outside the description's folder.
 package openapi
 
 import (
@@ -9,8 +9,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -24,11 +26,17 @@ const maxHops = 32
 
 // Document is a parsed description.
 type Document struct {
-	root object
-	// Unresolved holds the references met so far that lead out of the file, or nowhere.
+	root   object
+	folder string
+	// files has the content of each file that was read, by its path from the folder.
+	files map[string]any
+	// Unresolved holds the references met so far that lead out of the folder, or nowhere.
 	Unresolved map[string]bool
 	// allowance is how much more may be read. See spendOn.
 	allowance int
+	used      usage
+	// err is set if the files that it refers to are past a limit.
+	err error
 }
 
 type object map[string]any
@@ -38,17 +46,14 @@ func Load(file string) (*Document, error) {
 	if strings.HasPrefix(file, "http://") || strings.HasPrefix(file, "https://") {
 		return nil, errors.New("the API's description must be a file; download it first")
 	}
-	content, err := textfile.Read(file, maxFileMiB<<20)
-	if errors.Is(err, textfile.ErrTooLarge) {
-		return nil, fmt.Errorf("%s is larger than %d MiB, %s", file, maxFileMiB, theLimit)
-	} else if err != nil {
+	d := &Document{folder: filepath.Dir(file), Unresolved: map[string]bool{}, allowance: baseAllowanceMiB << 20}
+	value, err := d.load(file, "")
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return nil, err
-	}
-	d := &Document{Unresolved: map[string]bool{}, allowance: baseAllowanceMiB<<20 + allowancePerByte*len(content)}
-	value, err := decode(content)
-	if err != nil {
+	} else if err != nil {
 		return nil, fmt.Errorf("%s %s", file, printable(err.Error()))
 	}
+	d.files = map[string]any{filepath.Base(file): value}
 	d.root, _ = value.(map[string]any)
 	if !strings.HasPrefix(d.root.text("openapi"), "3") && !d.isSwagger() {
 		return nil, fmt.Errorf("%s is not an OpenAPI 3 or Swagger 2 description: it has neither `openapi: 3…` nor `swagger: \"2.0\"`", file)
@@ -59,32 +64,39 @@ func Load(file string) (*Document, error) {
 func (d *Document) isSwagger() bool { return strings.HasPrefix(d.root.text("swagger"), "2") }
 
 // decode tries JSON first, which is much quicker to read, and has escapes that YAML lacks.
-// An error reads on from the file's name.
-func decode(content []byte) (value any, err error) {
+// An error reads on from the file's name. name is as for load.
+func (d *Document) decode(content []byte, name string) (value any, err error) {
 	var jsonErr error
 	if bytes.HasPrefix(bytes.TrimSpace(content), []byte("{")) {
-		if textfile.CountJSON(content, textfile.JSONCount{Values: maxJSONValues}).Values > maxJSONValues {
-			return nil, fmt.Errorf("has more than %d values, %s", maxJSONValues, theLimit)
+		d.used.jsonValues += textfile.CountJSON(content, textfile.JSONCount{Values: maxJSONValues}).Values
+		if d.used.jsonValues > maxJSONValues {
+			return nil, fmt.Errorf("has more than %d values, %w", maxJSONValues, errLimit)
 		}
 		jsonErr = json.Unmarshal(content, &value)
 		if jsonErr == nil {
-			return printableJSON(value), nil
+			value = printableJSON(value)
+			if name != "" {
+				qualifyJSON(value, name)
+			}
+			return value, nil
 		}
 	}
-	if countYAMLIndicators(content) > maxYAMLIndicators {
+	d.used.yamlIndicators += countYAMLIndicators(content)
+	if d.used.yamlIndicators > maxYAMLIndicators {
 		if jsonErr != nil {
 			return nil, fmt.Errorf("is not valid JSON: %w", jsonErr)
 		}
-		return nil, fmt.Errorf("has more than %d keys, items and comments, %s in YAML; convert it to JSON", maxYAMLIndicators, theLimit)
+		return nil, fmt.Errorf("has more than %d keys, items and comments, %w in YAML; convert it to JSON", maxYAMLIndicators, errLimit)
 	}
 	var node yaml.Node
 	if err := yaml.Unmarshal(content, &node); err != nil {
 		return nil, fmt.Errorf("is neither JSON nor YAML: %w", errors.Join(jsonErr, err))
 	}
-	a := &anchors{values: map[*yaml.Node]any{}}
+	a := &anchors{values: map[*yaml.Node]any{}, merged: d.used.merged, file: name}
 	value = a.decode(&node)
+	d.used.merged = a.merged
 	if a.merged > maxMerged {
-		return nil, fmt.Errorf("merges more than %d keys with <<, %s", maxMerged, theLimit)
+		return nil, fmt.Errorf("merges more than %d keys with <<, %w", maxMerged, errLimit)
 	}
 	return value, nil
 }
@@ -94,6 +106,8 @@ type anchors struct {
 	values map[*yaml.Node]any
 	// merged counts the maps and the keys that were merged. A merge copies, so it is the one way in which aliases can expand.
 	merged int
+	// file is the name by which references are qualified.
+	file string
 }
 
 func (a *anchors) decode(n *yaml.Node) (value any) {
@@ -128,6 +142,9 @@ func (a *anchors) mapping(n *yaml.Node) map[string]any {
 	fields := map[string]any{}
 	for pair := range slices.Chunk(n.Content, 2) {
 		value := a.decode(pair[1])
+		if ref, isText := value.(string); isText && pair[0].Value == "$ref" {
+			value = qualify(ref, a.file)
+		}
 		if pair[0].Value != "<<" {
 			fields[printable(pair[0].Value)] = value
 			continue
@@ -169,19 +186,25 @@ func (d *Document) resolve(value any) object {
 			break
 		}
 	}
-	d.Unresolved[ref] = true
+	d.Unresolved[strings.TrimSuffix(ref, "#")] = true
 	return nil
 }
 
 func (d *Document) find(ref string) any {
-	pointer, local := strings.CutPrefix(ref, "#/")
-	if !local {
+	file, fragment, _ := strings.Cut(ref, "#")
+	var at any = map[string]any(d.root)
+	if file != "" {
+		at = d.file(file)
+	}
+	pointer, isPointer := strings.CutPrefix(fragment, "/")
+	if file != "" && fragment == "" {
+		return at
+	} else if !isPointer {
 		return nil
 	}
 	if decoded, err := url.PathUnescape(pointer); err == nil {
 		pointer = decoded
 	}
-	var at any = map[string]any(d.root)
 	for token := range strings.SplitSeq(pointer, "/") {
 		switch v := at.(type) {
 		case map[string]any:

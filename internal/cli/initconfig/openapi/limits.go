@@ -1,11 +1,15 @@
 package openapi
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // The limits of a description, which docs/reference/limits.md states. GitHub's has half a million values, and two million with
 // its references written out.
 const (
 	maxFileMiB        = 64
+	maxFiles          = 10_000
 	maxJSONValues     = 2_500_000
 	maxYAMLIndicators = 1_200_000
 	maxMerged         = 500_000
@@ -15,9 +19,15 @@ const (
 	allowancePerByte = 4
 	// valueWeight is what a member or an item costs besides its text.
 	valueWeight = 32
-
-	theLimit = "the limit for an API's description"
 )
+
+var errLimit = errors.New("the limit for an API's description")
+
+// usage is how much of each limit the description's files have taken together.
+type usage struct{ bytes, jsonValues, yamlIndicators, merged int }
+
+// stop ends all reading.
+func (d *Document) stop(err error) { d.err, d.allowance = err, -1 }
 
 // countYAMLIndicators counts the characters that can begin a key, an item or a comment, also those inside text.
 // The parser builds the whole document before it returns, so the count must be taken without it.
@@ -61,9 +71,9 @@ func (d *Document) spendOn(o object) bool {
 
 // Err is set if the description was too much to read. All that was read from it is then incomplete.
 func (d *Document) Err() error {
-	if d.allowance >= 0 {
-		return nil
+	if d.err != nil || d.allowance >= 0 {
+		return d.err
 	}
-	return fmt.Errorf("with references and aliases followed, its writes come to more than %d MiB plus %d times the file's size, %s",
-		baseAllowanceMiB, allowancePerByte, theLimit)
+	return fmt.Errorf("with references and aliases followed, its writes come to more than %d MiB plus %d times the file's size, %w",
+		baseAllowanceMiB, allowancePerByte, errLimit)
 }
