@@ -68,6 +68,7 @@ var limitConstants = map[string]string{
 	"Headers and other":          "internal/ops/tape/load.go maxItems",
 	"Entries that `not-on-tape`": "internal/ops/tape/play.go maxCompared",
 	"An OpenAPI file":            "internal/cli/initconfig/openapi/limits.go maxFileMiB",
+	"Files of one description":   "internal/cli/initconfig/openapi/limits.go maxFiles",
 	"Values and names":           "internal/cli/initconfig/openapi/limits.go maxJSONValues",
 	"Keys, items":                "internal/cli/initconfig/openapi/limits.go maxYAMLIndicators",
 	"Keys that are merged":       "internal/cli/initconfig/openapi/limits.go maxMerged",

@@ -77,8 +77,8 @@ func (c *parsedCall) isBelow(base wire.Path) bool {
 	return len(c.path) >= len(base) && slices.Equal(c.path[:len(base)], base)
 }
 
-// those gives the items for which a test is true.
-func those[T any](all []T, test func(T) bool) []T {
+// filter gives the items for which a test is true.
+func filter[T any](all []T, test func(T) bool) []T {
 	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !test(item) })
 }
 

@@ -52,7 +52,7 @@ func (d *description) place(origins [][]*observation) {
 	hasOwn, most := slices.ContainsFunc(origins, isOwn), 0
 	routes := propose(d.writes, nil, "")
 	for _, calls := range origins {
-		writes := those(calls, (*observation).isWrite)
+		writes := filter(calls, (*observation).isWrite)
 		if len(writes) == 0 || hasOwn && !isOwn(calls) {
 			continue
 		}
@@ -69,7 +69,7 @@ func (d *description) place(origins [][]*observation) {
 // bestBase gives the base below which the routes match the most writes, and their number.
 func bestBase(routes []*route, writes []*observation, bases []wire.Path) (best wire.Path, most int) {
 	for _, base := range bases {
-		n := len(those(writes, func(c *observation) bool {
+		n := len(filter(writes, func(c *observation) bool {
 			return c.isBelow(base) && !slices.Contains(c.isSecret[:len(base)], true) && matching(routes, c.Request.Method, c.path[len(base):]) != nil
 		}))
 		if n > most {
@@ -81,7 +81,7 @@ func bestBase(routes []*route, writes []*observation, bases []wire.Path) (best w
 
 // matching gives the first route for a path. Failing that, it gives one whose last parameter may have the path's slashes.
 func matching(routes []*route, method string, texts wire.Path) *route {
-	routes = those(routes, func(r *route) bool { return r.Method == method })
+	routes = filter(routes, func(r *route) bool { return r.Method == method })
 	for _, r := range routes {
 		if r.path.matches(texts) {
 			return r

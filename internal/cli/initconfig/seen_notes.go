@@ -14,8 +14,8 @@ func (l *learner) notes(compiled *policy.Policy, hasReviews bool) string {
 	undos, lookups := 0, 0
 	for _, u := range l.upstreams {
 		lines = append(lines, u.note())
-		undos += len(those(u.routes, func(r *route) bool { return r.undo != nil }))
-		lookups += len(those(u.routes, func(r *route) bool { return r.lookup != nil }))
+		undos += len(filter(u.routes, func(r *route) bool { return r.undo != nil }))
+		lookups += len(filter(u.routes, func(r *route) bool { return r.lookup != nil }))
 	}
 	var leftAlone, unguarded, replayed tally
 	for _, c := range l.calls {
@@ -50,7 +50,7 @@ func (l *learner) notes(compiled *policy.Policy, hasReviews bool) string {
 		}
 	}
 	if undos+lookups > 0 {
-		proposed := those([]string{counted(undos, "undo"), counted(lookups, "lookup")}, func(text string) bool { return text[0] != '0' })
+		proposed := filter([]string{counted(undos, "undo"), counted(lookups, "lookup")}, func(text string) bool { return text[0] != '0' })
 		lines = append(lines, "Proposed as comments: "+strings.Join(proposed, " and ")+".")
 	}
 	if hasReviews {
@@ -63,10 +63,10 @@ func (u *seenUpstream) note() string {
 	if u.disabledReason != "" {
 		return fmt.Sprintf("%s: commented out, because %s.", u.name, u.disabledReason)
 	}
-	own := len(those(u.routes, func(r *route) bool { return r.disabledReason == "" && !r.changesProfile }))
+	own := len(filter(u.routes, func(r *route) bool { return r.disabledReason == "" && !r.changesProfile }))
 	text := counted(own, "route")
 	if u.profile != nil {
-		n := u.inProfile + len(those(u.routes, func(r *route) bool { return r.changesProfile }))
+		n := u.inProfile + len(filter(u.routes, func(r *route) bool { return r.changesProfile }))
 		text = "the " + u.profile.name + " profile"
 		if n > 0 {
 			text += " for " + counted(n, "kind") + " of write"

@@ -61,7 +61,7 @@ func findProfile(calls []*observation, hosts profileHosts, described string) *pr
 	if name == "" {
 		return nil
 	}
-	writes, tried := those(calls, (*observation).isWrite), map[string]bool{}
+	writes, tried := filter(calls, (*observation).isWrite), map[string]bool{}
 	for length := range 3 { // a stand-in may be served below a path
 		for _, c := range writes {
 			if length > len(c.path) || length > 0 && (c.isSecret[length-1] || looksLikeValue(c.path[length-1]) && !isVersionAt(c.path, length-1)) {

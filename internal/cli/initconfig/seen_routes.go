@@ -29,8 +29,8 @@ func (l *learner) draftHTTPRoutes(u *seenUpstream, calls []*observation) error {
 	}
 	described := propose(writes, reads, "")
 	index := indexItems(described, reads)
-	seen := l.groupByRoute(u, those(calls, func(c *observation) bool { return c.reason != aRead }), described)
-	neighbours := those(described, func(r *route) bool { return r.disabledReason != "" })
+	seen := l.groupByRoute(u, filter(calls, func(c *observation) bool { return c.reason != aRead }), described)
+	neighbours := filter(described, func(r *route) bool { return r.disabledReason != "" })
 	u.hasPOSTReads = u.hasPOSTReads || len(neighbours) > 0
 	for _, r := range seen {
 		if !r.decideOnGuarding() {
@@ -62,8 +62,8 @@ func (l *learner) draftHTTPRoutes(u *seenUpstream, calls []*observation) error {
 		u.add(r)
 	}
 	sortRoutes(u.routes)
-	own := those(u.routes, func(r *route) bool { return !r.changesProfile })
-	off := those(u.routes, func(r *route) bool { return r.disabledReason != "" && !slices.Contains(neighbours, r) })
+	own := filter(u.routes, func(r *route) bool { return !r.changesProfile })
+	off := filter(u.routes, func(r *route) bool { return r.disabledReason != "" && !slices.Contains(neighbours, r) })
 	return excludeDisabled(own, slices.Concat(neighbours, off, u.profileNeighbours()))
 }
 

@@ -36,7 +36,7 @@ func learnSecrets(calls []*observation) secrets {
 // issuedTokens is true for the long texts in the responses to token requests.
 func issuedTokens(calls []*observation) map[string]bool {
 	tokens := map[string]bool{}
-	for _, c := range those(calls, func(c *observation) bool { return c.reason == aTokenRequest }) {
+	for _, c := range filter(calls, func(c *observation) bool { return c.reason == aTokenRequest }) {
 		visitTexts(c.got, 3, func(_ []string, text string) { tokens[text] = len(text) >= scrub.CredentialLength })
 	}
 	return tokens

@@ -38,7 +38,7 @@ type seenUpstream struct {
 // draftUpstreams takes the calls of one origin. It gives one upstream, and one more for each endpoint of another protocol.
 func (l *learner) draftUpstreams(calls []*observation) (upstreams []*seenUpstream, err error) {
 	origin := calls[0].Origin
-	descriptions := those(l.descriptions, func(d *description) bool {
+	descriptions := filter(l.descriptions, func(d *description) bool {
 		_, describes := d.bases[origin]
 		return describes
 	})
@@ -50,7 +50,7 @@ func (l *learner) draftUpstreams(calls []*observation) (upstreams []*seenUpstrea
 	endpoints, plain := splitByEndpoint(calls)
 	newUpstream := func(base wire.Path) *seenUpstream {
 		u := &seenUpstream{upstreamRoutes: upstreamRoutes{base: base}, origin: origin}
-		u.calls = those(calls, func(c *observation) bool { return c.isBelow(base) })
+		u.calls = filter(calls, func(c *observation) bool { return c.isBelow(base) })
 		upstreams = append(upstreams, u)
 		return u
 	}
@@ -58,13 +58,13 @@ func (l *learner) draftUpstreams(calls []*observation) (upstreams []*seenUpstrea
 	if profile != nil {
 		newUpstream(profile.base).profile = profile
 	}
-	if others := those(plain, func(c *observation) bool { return profile == nil || !c.isBelow(profile.base) }); slices.ContainsFunc(others, (*observation).isWrite) {
+	if others := filter(plain, func(c *observation) bool { return profile == nil || !c.isBelow(profile.base) }); slices.ContainsFunc(others, (*observation).isWrite) {
 		newUpstream(baseOf(others, descriptions))
 	}
 	for _, u := range upstreams {
 		var own []*observation
-		own, plain = those(plain, func(c *observation) bool { return c.isBelow(u.base) }), those(plain, func(c *observation) bool { return !c.isBelow(u.base) })
-		u.descriptions, u.credentials = descriptions, l.secrets.credentialsIn(those(own, (*observation).isWrite))
+		own, plain = filter(plain, func(c *observation) bool { return c.isBelow(u.base) }), filter(plain, func(c *observation) bool { return !c.isBelow(u.base) })
+		u.descriptions, u.credentials = descriptions, l.secrets.credentialsIn(filter(own, (*observation).isWrite))
 		if err := l.draftHTTPRoutes(u, own); err != nil {
 			return nil, err
 		}
@@ -78,7 +78,7 @@ func (l *learner) draftUpstreams(calls []*observation) (upstreams []*seenUpstrea
 			u.protocol, u.disabledReason, u.calls = e.protocol, e.obstacle(), e.calls
 			u.endsInSlash = len(e.path) > 0 && len(e.path) == len(e.calls[0].path) && strings.HasSuffix(e.calls[0].Request.Path(), "/")
 		}
-		u.credentials = append(u.credentials, l.secrets.credentialsIn(those(e.calls, (*observation).isWrite))...)
+		u.credentials = append(u.credentials, l.secrets.credentialsIn(filter(e.calls, (*observation).isWrite))...)
 		l.draftOperationRoutes(u, e)
 	}
 	for _, u := range upstreams {
@@ -92,7 +92,7 @@ func (l *learner) draftUpstreams(calls []*observation) (upstreams []*seenUpstrea
 
 // baseOf gives the path for the url of an upstream with no profile. The reads count too, since a lookup is one.
 func baseOf(calls []*observation, descriptions []*description) wire.Path {
-	writes := those(calls, (*observation).isWrite)
+	writes := filter(calls, (*observation).isWrite)
 	if len(descriptions) > 0 {
 		base := descriptions[0].bases[calls[0].Origin]
 		isBelow := func(d *description) bool {
@@ -107,7 +107,7 @@ func baseOf(calls []*observation, descriptions []*description) wire.Path {
 	if len(base) == 0 {
 		return nil
 	}
-	return commonBase(append(writes, those(calls, func(c *observation) bool {
+	return commonBase(append(writes, filter(calls, func(c *observation) bool {
 		return c.reason == aRead && wire.IsSuccess(c.status()) && len(c.path) > len(base) && c.path[0] == base[0]
 	})...))
 }
@@ -236,7 +236,7 @@ func (u *seenUpstream) write(p *yamlWriter) {
 	slices.Sort(u.credentials)
 	credentials := slices.Compact(u.credentials)
 	if u.profile != nil {
-		credentials = those(credentials, func(place string) bool { return !slices.Contains(u.profile.credentials, place) })
+		credentials = filter(credentials, func(place string) bool { return !slices.Contains(u.profile.credentials, place) })
 	}
 	p.credentials(credentials)
 	if u.hasPathCredential() && !slices.ContainsFunc(u.calls, func(c *observation) bool { return c.isWrite() && c.hasCredentialHeader() }) {

@@ -74,6 +74,6 @@ func (d *Document) Err() error {
 	if d.err != nil || d.allowance >= 0 {
 		return d.err
 	}
-	return fmt.Errorf("with references and aliases followed, its writes come to more than %d MiB plus %d times the file's size, %w",
+	return fmt.Errorf("with references and aliases followed, its operations come to more than %d MiB plus %d times the file's size, %w",
 		baseAllowanceMiB, allowancePerByte, errLimit)
 }
