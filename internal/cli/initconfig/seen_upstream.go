@@ -179,6 +179,9 @@ func (u *seenUpstream) suggestedName(s secrets) string {
 		if slices.Contains([]string{"amazonaws", "googleapis", "example", "internal"}, own) {
 			own = first
 		}
+		if own == "www" && len(u.base) > 0 { // www.googleapis.com/calendar/v3
+			own = u.base[0]
+		}
 		names = append(names, own)
 	}
 	for _, d := range u.descriptions {
