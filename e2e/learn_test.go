@@ -91,3 +91,12 @@ func TestLearnSaysWhyItHasNoDraft(t *testing.T) {
 		})
 	}
 }
+
+func TestADraftHoldsForAClientThatMakesUpItsKeys(t *testing.T) {
+	t.Parallel()
+	api := drillShop(t)
+	s, _ := withNoConfig(t)
+	const step = `retry POST API/charges {"amount":5}`
+	drill(t, s, api, runSuccess, "learn --save run.har", step)
+	drill(t, s, api, runSuccess, "drill --tape run.har --run order-7 --fault kill", step).printed(`without +1 duplicate\n +with +ok\n`)
+}

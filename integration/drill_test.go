@@ -77,9 +77,9 @@ func TestTheThreeCommandsOnTheOnboardingWorkerWithNoConfig(t *testing.T) {
 	check(t, os.WriteFile(filepath.Join(a.dir, "gitea.json"), []byte(description.Body), 0o600))
 
 	a.shows(hire("adalove", "learn --openapi gitea.json"), "Wrote sidecar.yaml")
-	a.hasDraft(5, token, "adalove")
+	says(t, a.hasDraft(3, token, "adalove"), "profile: gitea", "DELETE /api/v1/admin/users/")
 	a.shows(hire("bobross", "drill --yes --fault kill"), `\[5/5\]`, drillPassed)
-	a.shows(hire("cyrus", "run")+"; "+hire("cyrus", "run"), "5 sent", "5 replayed")
+	a.shows(hire("cyrus", "run")+"; "+hire("cyrus", "run"), "5 sent", "committed")
 
 	for _, user := range []string{"adalove", "bobross", "cyrus"} {
 		if commits := g.names(t, boss, "/api/v1/repos/"+user+"/notes/commits", "sha"); len(commits) != 2 {

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -116,8 +117,13 @@ func (s *standIn) perform(a *act) tape.Candidate {
 	return a.entry
 }
 
-// isIdempotent is true if HTTP promises that a second send does nothing more.
-func (a *act) isIdempotent() bool { return wire.IsRepeatable(a.call.Request.Method) }
+// isIdempotent is true if HTTP promises that a second send does nothing more, and nothing says that this API differs.
+func (a *act) isIdempotent() bool {
+	if a.route != nil && a.route.KeyMode == policy.Derived && a.call.Request.Method == http.MethodPut {
+		return false
+	}
+	return wire.IsRepeatable(a.call.Request.Method) && !initconfig.CreatesByPUT(initconfig.SeenCall{Request: a.call.Request, Response: a.entry.Answer})
+}
 
 // replaces reports whether this write overwrites an earlier one, or deletes what that made. Doing that one again is then no duplicate.
 func (a *act) replaces(earlier *act) bool {
@@ -126,8 +132,8 @@ func (a *act) replaces(earlier *act) bool {
 	case a.call.Origin != earlier.call.Origin || a.entry.Number == earlier.entry.Number:
 		return false
 	case now.Path() == was.Path():
-		setsState := func(method string) bool { return wire.IsRepeatable(method) || method == http.MethodPatch }
-		return setsState(now.Method) && setsState(was.Method) || now.Method == http.MethodDelete || was.Method == http.MethodDelete
+		setsState := func(a *act) bool { return a.isIdempotent() || a.call.Request.Method == http.MethodPatch }
+		return setsState(a) && setsState(earlier) || now.Method == http.MethodDelete || was.Method == http.MethodDelete
 	}
 	id := wire.Unescape(path.Base(now.Path()))
 	return now.Method == http.MethodDelete && was.Method == http.MethodPost && (hasValue(earlier.entry.Answer.Body, id) || hasValue(was.Body, id))

@@ -2,6 +2,7 @@ package drill
 
 import (
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -76,6 +77,8 @@ func (d *drill) fixForDuplicate(t *trial, a *act) string {
 		return "Its `lookup` says that the write is absent when it is there. Correct `found` and `absent`, or raise `settle`."
 	case a.route.KeyMode == policy.None:
 		return "Remove `key: none`, which sends every retry. If equal calls are meant, leave the write out with --skip."
+	case a.route.KeyMode == policy.Auto && a.call.Request.Method == http.MethodPut && a.first != nil && a.first.call.Request.Path() == a.call.Request.Path():
+		return "This PUT creates an item, so it is not safe to send again. Set `key: derived`."
 	case a.first == nil:
 		return "Give the route " + businessKey + "."
 	}

@@ -50,7 +50,7 @@ func TestADraftIsAsShortAsAPersonsConfig(t *testing.T) {
 upstreams:
   shop:
     url: https://api.shop.test/api/v1
-    unmatched: guard   # REVIEW: also guards writes with no route. Remove it if the API takes reads as POST.
+    # unmatched: guard   # REVIEW: also guards writes with no route. Enable it unless the API takes reads as POST.
 
 routes:
   - name: create-order
@@ -205,7 +205,7 @@ func TestCallsWithNamesGetTheirProtocol(t *testing.T) {
 		`POST /graphql {"query": "mutation { a b }"}`:           {"match: POST /graphql"},
 		`POST /rpc {"jsonrpc": "2.0", "method": "wallet.send"}`: {"protocol: jsonrpc\n\n", "  - name: wallet-send\n    match: method wallet.send"},
 		`POST /rpc [{"jsonrpc": "2.0", "method": "send"}]`:      {"in a batch", "#   match: method send"},
-		strings.ReplaceAll(tool, "%", "order") + "200":          {"protocol: mcp\n    unmatched: guard", "match: tool order"},
+		strings.ReplaceAll(tool, "%", "order") + "200":          {"protocol: mcp\n    # unmatched: guard", "match: tool order"},
 		strings.ReplaceAll(tool, "%", "order") + "202":          {"HTTP+SSE", "#   match: tool order"},
 		"POST /shop.Orders/Place | Content-Type: application/grpc": {
 			"#   protocol: grpc\n  #   descriptors:", "#   match: rpc shop.Orders/Place",

@@ -84,6 +84,9 @@ func (p *yamlWriter) routeSettings(indent string, r *route, sharedSuccessField s
 	if r.when != nil {
 		p.line("%swhen: %s", indent, scalar(strings.Join(r.when, " && ")))
 	}
+	if r.hasRandomKeys {
+		p.line("%sgenerated_keys: true   # the client's keys look random, so a retry may bring another", indent)
+	}
 	if r.keyIn != "" && !r.isKeyGuessed {
 		p.line("%supstream_key: {%s: %s, ttl: 10m}", indent, r.keyIn, scalar(r.keyName))
 	}

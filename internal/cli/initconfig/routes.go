@@ -25,6 +25,8 @@ type route struct {
 	when           []string
 	// keyIn is "header" or "field" if the upstream takes an idempotency key. keyName names that header or field.
 	keyIn, keyName string
+	// hasRandomKeys is true if the program's client makes up a key for each call.
+	hasRandomKeys bool
 	// isKeyGuessed is true if only the client has shown that.
 	isKeyGuessed bool
 	// createsByPUT is true of a PUT that is not safe to repeat.

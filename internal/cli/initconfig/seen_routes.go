@@ -8,6 +8,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig/openapi"
+	"github.com/idempotency-sidecar/sidecar/internal/route/likeness"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -198,18 +199,25 @@ func (r *seenRoute) useWhatWasSeen(s secrets) {
 		isJob = isJob || c.status() == http.StatusAccepted
 	}
 	if r.Method == http.MethodPut && r.path.last().param == "" {
-		isCreated := slices.ContainsFunc(r.calls, func(c *observation) bool { return c.status() == http.StatusCreated })
-		r.createsByPUT = r.createsByPUT || len(ids) > 1 || isCreated && isPlural(r.path.last().prefix)
+		r.createsByPUT = r.createsByPUT || len(ids) > 1 || slices.ContainsFunc(r.calls, func(c *observation) bool { return CreatesByPUT(c.SeenCall) })
 	}
 	if isJob {
 		r.reviews = append(r.reviews, "the API answered 202, so the work may still fail; if the API reports on it, add a `poll`")
 	}
 }
 
+// CreatesByPUT is true of a PUT that has added an item to a collection, and so would add another if it were sent again.
+func CreatesByPUT(call SeenCall) bool {
+	path, _ := wire.CleanPath(call.Request.Path())
+	isCreated := call.Response != nil && call.Response.Status == http.StatusCreated
+	return call.Request.Method == http.MethodPut && isCreated && len(path) > 0 && isPlural(path[len(path)-1]) && !(len(path) > 1 && isPlural(path[len(path)-2]))
+}
+
 func (r *seenRoute) guessKey(c *observation, s secrets) {
 	for _, f := range c.Request.Header {
 		if isKeyName(f.Name) && isHeaderName(f.Name) && !s.hasSecret(f.Name) {
 			r.keyIn, r.keyName, r.isKeyGuessed = "header", f.Name, true
+			r.hasRandomKeys = wire.SameName(f.Name, wire.HeaderKey) && likeness.IsRandomKey(f.Value)
 			return
 		}
 	}

@@ -247,9 +247,11 @@ func (u *seenUpstream) write(p *yamlWriter) {
 	} else if u.hasIssuedToken {
 		p.refreshedTokens()
 	}
-	if u.guardsUnmatched() {
-		p.line("    unmatched: guard   # REVIEW: also guards writes with no route. Remove it if %s.", map[string]string{
-			"": "the API takes reads as POST", wire.GraphQL: "a mutation must repeat", wire.MCP: "a tool only reads and is not marked so",
+	if u.guardsUnmatched() && u.protocol == wire.GraphQL {
+		p.line("    unmatched: guard   # also guards the mutations that have no route")
+	} else if u.guardsUnmatched() { // it is off, since a read that the program makes only later would get an old response
+		p.line("    # unmatched: guard   # REVIEW: also guards writes with no route. Enable it unless %s.", map[string]string{
+			"": "the API takes reads as POST", wire.MCP: "a tool only reads and is not marked so",
 		}[u.protocol])
 	}
 }

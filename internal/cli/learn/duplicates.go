@@ -36,8 +36,10 @@ func (o Options) reportDuplicates(ctx context.Context, dir scratch.Dir, draft in
 		switch c.Would {
 		case "replayed":
 			o.printf("Duplicates: %s was sent %s more with an equal request. With the draft, such a call gets the first response.", c.Name, times(c.Count))
-		case "refused: " + string(problem.PossibleDuplicate):
-			o.printf("Duplicates: %s was sent %s more in other words. With the draft, such a call is refused.", c.Name, times(c.Count))
+		case string(problem.PossibleDuplicate):
+			o.printf("Duplicates: %s was sent %s more in other words, or under another key. With the draft, such a call is refused.", c.Name, times(c.Count))
+		case "unknown":
+			o.printf("Duplicates: %s was sent %s more after a call whose outcome was unknown. With the draft, such a call is not sent blindly.", c.Name, times(c.Count))
 		default:
 			continue
 		}
