@@ -30,6 +30,9 @@ func drillAgentStep(verb, rest string, input *bufio.Reader) {
 		if _, ok := drillAgentCall(words[0], words[1], words[2]); !ok {
 			drillAgentStep("must", rest, input)
 		}
+	case "in-a-new-step":
+		runAgentHeader.Set("Sidecar-Step", rand.Text())
+		drillAgentStep("must", rest, input)
 	case "from-input":
 		line, _ := input.ReadString('\n')
 		drillAgentStep("must", rest+" "+line, input)

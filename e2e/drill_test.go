@@ -110,14 +110,15 @@ func TestADrillFailsEachConfigThatLetsADuplicateThroughAndNamesTheSetting(t *tes
 	t.Parallel()
 	const undo = "\n    undo: {request: 'DELETE /charges/${response.body.id}'}"
 	for name, c := range map[string]struct{ config, flags, step, want string }{
-		"no route":           {"routes: [{name: other, match: POST /other}]", "--fault kill", drillCharge, "Add a route with `upstream: api` and `match: POST /charges`"},
-		"observe mode":       {"mode: observe\n" + drillRoute, "--fault kill", drillCharge, "Remove `mode: observe`"},
-		"key: none":          {drillRoute + "\n    key: none", "--fault kill", drillCharge, "Remove `key: none`"},
-		"a blind resend":     {drillRoute + "\n    on_unknown: retry", "--fault lost", drillCharge, "Remove `on_unknown: retry`"},
-		"502 as proof":       {drillRoute + "\n    outcome: {rejected: response.status >= 400}", "--fault 502", drillCharge, "`outcome.rejected` takes a 502"},
-		"a random field":     {drillRoute, "--fault kill", `must POST API/charges {"order":"RANDOM"}`, "`fingerprint: {ignore: \\[body.order\\]}`.*differ from one run"},
-		"a random key":       {drillRoute, "--fault kill", `retry POST API/charges {}`, "`generated_keys: true`"},
-		"a PUT that creates": {"routes: [{name: invoice, match: PUT /invoices}]", "--fault kill", `must PUT API/invoices {}`, "Set `key: derived`"},
+		"no route":                  {"routes: [{name: other, match: POST /other}]", "--fault kill", drillCharge, "Add a route with `upstream: api` and `match: POST /charges`"},
+		"observe mode":              {"mode: observe\n" + drillRoute, "--fault kill", drillCharge, "Remove `mode: observe`"},
+		"key: none":                 {drillRoute + "\n    key: none", "--fault kill", drillCharge, "Remove `key: none`"},
+		"a blind resend":            {drillRoute + "\n    on_unknown: retry", "--fault lost", drillCharge, "Remove `on_unknown: retry`"},
+		"502 as proof":              {drillRoute + "\n    outcome: {rejected: response.status >= 400}", "--fault 502", drillCharge, "`outcome.rejected` takes a 502"},
+		"a random field":            {drillRoute, "--fault kill", `must POST API/charges {"order":"RANDOM"}`, "`fingerprint: {ignore: \\[body.order\\]}`.*differ from one run"},
+		"a random key":              {drillRoute, "--fault kill", `retry POST API/charges {}`, "`generated_keys: true`"},
+		"a PUT that creates":        {"routes: [{name: invoice, match: PUT /invoices}]", "--fault kill", `must PUT API/invoices {}`, "Set `key: derived`"},
+		"a new step at each launch": {drillRoute, "--fault kill", `in-a-new-step POST API/charges {}`, "Add --undo-on-failure or --run ID"},
 		"a blind lookup": {drillRoute + "\n    lookup: {request: GET /charges, found: 'size(lookup.body) > 9', absent: 'size(lookup.body) <= 9', settle: 10ms}",
 			"--fault lost", drillCharge, "`lookup` says that the write is absent.*did not find the write"},
 		"a leftover": {drillRoute + "\n    outcome: {rejected: response.status >= 400}" + undo, "--fault 502 --undo-on-failure", drillCharge, "charge: leftover"},

@@ -96,7 +96,7 @@ def test_a_fault_strikes_a_function(sidecar):
 
 
 def test_mistakes_are_named(sidecar):
-    with pytest.raises(SidecarError, match="no route named \"ordr\""):
+    with pytest.raises(SidecarError, match='no route named "ordr"'):
         sidecar.fault("ordr", "lost")
     with pytest.raises(SidecarError, match="must be one of"):
         sidecar.fault("order", "fire")

@@ -105,8 +105,10 @@ func (d *drill) fixForRetry(t *trial, a *act) string {
 		return fixOutcome
 	case a.call.Request.Header.Get(keyHeader) != a.first.call.Request.Header.Get(keyHeader):
 		return fmt.Sprintf("The retry has another %s. If the client makes its keys up at random, add `generated_keys: true`. Otherwise give the route %s.", keyHeader, businessKey)
+	case a.isAfterRestart != a.first.isAfterRestart && d.Run == "" && !d.UndoOnFailure && (a.run == "" || a.run != a.first.run):
+		return "Nothing tells the sidecar that the second launch continues the first. Add --undo-on-failure or --run ID, here and to `sidecar run`. Or give the route " + businessKey + "."
 	case a.run != a.first.run:
-		return "The retry is in another run. Give each launch of the same work the same run id, or give the route " + businessKey + "."
+		return "The retry is in another run. Give each try of the same work the same run id, or give the route " + businessKey + "."
 	}
 	return "The retry is in another step, or is marked as a repeat. Give the route " + businessKey + "."
 }

@@ -24,8 +24,8 @@ type standIn struct {
 	plan plan
 	kill func()
 
-	mu        sync.Mutex
-	hasStruck bool
+	mu                      sync.Mutex
+	hasStruck, hasRestarted bool
 	// writes has the names of the writes that took effect, in the order of their first calls.
 	writes []string
 	acts   []*act
@@ -50,7 +50,7 @@ func (d *drill) newStandIn(p plan, kill func()) *standIn {
 func (s *standIn) restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.playedReads, s.model = map[int]bool{}, model{}
+	s.playedReads, s.model, s.hasRestarted = map[int]bool{}, model{}, true
 }
 
 // send is the hook that answers in place of next.

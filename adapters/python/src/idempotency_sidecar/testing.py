@@ -144,9 +144,13 @@ class Sidecar:
     def unused_faults(self) -> list[str]:
         """Describes each fault that has tested nothing."""
         armed = [f for f in self._ask("GET", "faults")["faults"] if f["state"] == "armed"]
-        problems = [f"No call on route {f['route']!r} was sent, so the fault {f['fault']!r} never struck." for f in armed]
+        problems = [
+            f"No call on route {f['route']!r} was sent, so the fault {f['fault']!r} never struck." for f in armed
+        ]
         if self._had_nothing_to_kill:
-            problems.append("The fault 'kill' had no program to end. Start it with sidecar.launch() or sidecar.start().")
+            problems.append(
+                "The fault 'kill' had no program to end. Start it with sidecar.launch() or sidecar.start()."
+            )
         return problems
 
     def approve(self, route: str | None = None, *, timeout: float = 10) -> Json:
