@@ -81,15 +81,15 @@ func (d *drill) record(ctx context.Context) error {
 }
 
 func (d *drill) confirmRecording(ctx context.Context) error {
-	const warning = "A drill first records one run of the program. That run's calls are real, and your own ledger will not know them."
+	const warning = "drill first records one run of the program. That run's calls are real, and your own ledger will not know them"
 	switch {
 	case d.Yes:
 		d.printf("Recording one run of the program. Its calls are real.")
 		return nil
 	case !d.input.isTerminal:
-		return errors.New(warning + " To allow that, add --yes. To use an earlier recording, add --tape FILE")
+		return errors.New("a " + warning + ". To allow that, add --yes. To use an earlier recording, add --tape FILE")
 	}
-	d.printf(warning)
+	d.printf("A %s.", warning)
 	if !d.input.ask(ctx, d.Messages, "Run it?") {
 		return errors.New("the program was not run")
 	}

@@ -210,7 +210,8 @@ func (r *seenRoute) useWhatWasSeen(s secrets) {
 func CreatesByPUT(call SeenCall) bool {
 	path, _ := wire.CleanPath(call.Request.Path())
 	isCreated := call.Response != nil && call.Response.Status == http.StatusCreated
-	return call.Request.Method == http.MethodPut && isCreated && len(path) > 0 && isPlural(path[len(path)-1]) && !(len(path) > 1 && isPlural(path[len(path)-2]))
+	isItem := len(path) > 1 && isPlural(path[len(path)-2]) // as in /labels/bugs
+	return call.Request.Method == http.MethodPut && isCreated && len(path) > 0 && isPlural(path[len(path)-1]) && !isItem
 }
 
 func (r *seenRoute) guessKey(c *observation, s secrets) {
