@@ -29,6 +29,7 @@ func (d *decoder) check(c *Config, root *Node) {
 		d.fail(root.posOf("store", "lease"), "lease must be from 1s to 10m")
 	}
 	d.oneOf("mode", c.Mode, "enforce", "observe")
+	d.checkAccess(c.Access, root.get("access"))
 	checkRange(d, root.posOf("limits", "request_body"), "request_body", c.Limits.RequestBody, 1, 1<<30)
 	checkRange(d, root.posOf("limits", "response_body"), "response_body", c.Limits.ResponseBody, 1, 1<<30)
 	checkRange(d, root.posOf("limits", "headers"), "headers", c.Limits.Headers, 256, 1<<20)

@@ -30,6 +30,7 @@ type Config struct {
 	Notify struct {
 		URL Text `json:"url"`
 	} `json:"notify"`
+	Access Access `json:"access"`
 	Limits Limits `json:"limits"`
 	Runs   Runs   `json:"runs"`
 	Proxy  Text   `json:"proxy"`

@@ -31,6 +31,8 @@ func (root *schemaNode) settingsIn(n *schemaNode) (_ *schemaNode, around string)
 			inner = root.Definitions[strings.TrimPrefix(n.Ref, "#/definitions/")]
 		case n.AllOf != nil:
 			inner = n.AllOf[0]
+		case n.Items != nil && n.Items.Properties["token"] != nil:
+			inner, around = n.Items, "[{name: a, token: t, %s}]"
 		case n.Items != nil:
 			inner, around = n.Items, "[{name: r, match: POST /x, %s}]"
 		case json.Unmarshal(n.AdditionalProperties, &inner) == nil:

@@ -14,7 +14,7 @@ import (
 
 // failureCodes are the refusals after which a write has not happened. The others concern a call that has, or still may.
 var failureCodes = []problem.Code{
-	problem.RequirementFailed, problem.LimitReached, problem.Locked, problem.ApprovalDenied, problem.NotSent,
+	problem.RequirementFailed, problem.LimitReached, problem.Locked, problem.Paused, problem.ApprovalDenied, problem.NotSent,
 	problem.MissingKey, problem.NoRoute, problem.BadRequest, problem.TooLarge,
 }
 

@@ -167,6 +167,16 @@ export class InFlight extends Refusal {
   static override readonly code = "in-flight";
 }
 
+/** An operator has paused new effects. Nothing was sent. */
+export class Paused extends Refusal {
+  static override readonly code = "paused";
+}
+
+/** The token's role may not do this. */
+export class Forbidden extends Refusal {
+  static override readonly code = "forbidden";
+}
+
 /** Another effect holds the route's lock. */
 export class Locked extends Refusal {
   static override readonly code = "locked";

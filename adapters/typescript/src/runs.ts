@@ -2,7 +2,7 @@
 
 import { attachForOffers } from "./bridge.js";
 import { enter, frameAround } from "./context.js";
-import { ApprovalPending, InFlight, Locked, NotFound, OutcomeUnknown, RunClosed, RunIncomplete, RunStuck, SidecarDown, type Call } from "./errors.js";
+import { ApprovalPending, InFlight, Locked, NotFound, OutcomeUnknown, Paused, RunClosed, RunIncomplete, RunStuck, SidecarDown, type Call } from "./errors.js";
 import { Block } from "./frames.js";
 import { newId } from "./ids.js";
 import { field, isObject, textField } from "./json.js";
@@ -12,7 +12,7 @@ import type { Report } from "./writes.js";
 
 const MAX_ID_LENGTH = 255;
 const CONFLICT = 409;
-const NO_FAILURES = [SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown];
+const NO_FAILURES = [SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown, Paused];
 
 export type ErrorClass = abstract new (...args: never[]) => unknown;
 

@@ -1,8 +1,8 @@
 // What became of the writes of a block, as far as its end depends on them.
 
-import { ApprovalPending, InFlight, Locked, OutcomeUnknown, PossibleDuplicate, RunClosed, SidecarDown, type Call } from "./errors.js";
+import { ApprovalPending, InFlight, Locked, OutcomeUnknown, Paused, PossibleDuplicate, RunClosed, SidecarDown, type Call } from "./errors.js";
 
-const WAITS: (string | undefined)[] = [ApprovalPending.code, InFlight.code, Locked.code];
+const WAITS: (string | undefined)[] = [ApprovalPending.code, InFlight.code, Locked.code, Paused.code];
 const EXPECTED_REJECTIONS = [404, 409, 410];
 const UNAVAILABLE = 503;
 

@@ -31,6 +31,7 @@ type Policy struct {
 	Link *wire.Link
 	// NotifyURL is nil if notifications are off.
 	NotifyURL *url.URL
+	Access    Access
 
 	environment Environment
 	env         *cel.Env
@@ -67,6 +68,7 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 	}
 	c := newCompiler(env)
 	p.routeForFunctions, p.derived = cfg.RouteForFunctions(), &derivedRoutes{functions: map[wire.Function]*Upstream{}, inner: map[string]*Route{}}
+	p.Access = c.access(p, cfg.Access)
 	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
 	for _, named := range cfg.Upstreams {
 		u := *named.Value

@@ -19,6 +19,7 @@ const (
 	MissingKey         Code = "missing-key"
 	BadRequest         Code = "bad-request"
 	Unauthorized       Code = "unauthorized"
+	Forbidden          Code = "forbidden"
 	NoRoute            Code = "no-route"
 	NoUpstream         Code = "no-upstream"
 	NotFound           Code = "not-found"
@@ -43,6 +44,7 @@ const (
 	Locked             Code = "locked"
 	ApprovalPending    Code = "approval-pending"
 	ApprovalDenied     Code = "approval-denied"
+	Paused             Code = "paused"
 	NotOnTape          Code = "not-on-tape"
 )
 
@@ -53,7 +55,7 @@ func (c Code) defaults() (status int, retry bool) {
 		return http.StatusBadRequest, false
 	case Unauthorized:
 		return http.StatusUnauthorized, false
-	case NoRoute, ApprovalDenied, LimitReached:
+	case Forbidden, NoRoute, ApprovalDenied, LimitReached:
 		return http.StatusForbidden, false
 	case NoUpstream, NotFound:
 		return http.StatusNotFound, false
@@ -65,7 +67,7 @@ func (c Code) defaults() (status int, retry bool) {
 		return http.StatusUnprocessableEntity, false
 	case NotSent, UpstreamFailed:
 		return http.StatusBadGateway, true
-	case LedgerUnavailable, Overloaded:
+	case LedgerUnavailable, Overloaded, Paused:
 		return http.StatusServiceUnavailable, true
 	default:
 		return http.StatusConflict, false

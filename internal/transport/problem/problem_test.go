@@ -22,6 +22,7 @@ var released = map[problem.Code]string{
 	problem.TooLarge: "too-large 413 false", problem.KeyReused: "key-reused 422 false", problem.RequirementFailed: "requirement-failed 422 false",
 	problem.NotOnTape: "not-on-tape 422 false", problem.NotSent: "not-sent 502 true", problem.UpstreamFailed: "upstream-failed 502 true",
 	problem.LedgerUnavailable: "ledger-unavailable 503 true", problem.Overloaded: "overloaded 503 true", problem.PossibleDuplicate: "possible-duplicate 409 false",
+	problem.Forbidden: "forbidden 403 false", problem.Paused: "paused 503 true",
 }
 
 func TestEachCodeKeepsItsNameStatusAndHintAndIsInTheManual(t *testing.T) {

@@ -75,6 +75,14 @@ class InFlight(Refusal):
     """The effect is still being sent, or is being undone."""
 
 
+class Paused(Refusal):
+    """An operator has paused new effects. Nothing was sent."""
+
+
+class Forbidden(Refusal):
+    """The token's role may not do this."""
+
+
 class Locked(Refusal):
     """Another effect holds the route's lock."""
 

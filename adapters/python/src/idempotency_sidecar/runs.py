@@ -17,6 +17,7 @@ from .errors import (
     Locked,
     NotFound,
     OutcomeUnknown,
+    Paused,
     RunClosed,
     RunIncomplete,
     RunStuck,
@@ -30,7 +31,7 @@ _MAX_ID_LENGTH = 255
 
 # Exception classes, by name so that no framework is imported. LangGraph's pauses all derive from the first.
 _FRAMEWORK_PAUSES = {"GraphBubbleUp", "NodeCancelledError", "HumanFeedbackPending", "RunCancelled"}
-_NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown)
+_NO_FAILURES = (KeyboardInterrupt, SystemExit, SidecarDown, ApprovalPending, InFlight, Locked, OutcomeUnknown, Paused)
 
 _Exceptions = type[BaseException] | tuple[type[BaseException], ...]
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
 
-from .errors import ApprovalPending, Call, InFlight, Locked, OutcomeUnknown, PossibleDuplicate, RunClosed
+from .errors import ApprovalPending, Call, InFlight, Locked, OutcomeUnknown, Paused, PossibleDuplicate, RunClosed
 
-_WAITS = (ApprovalPending.code, InFlight.code, Locked.code)
+_WAITS = (ApprovalPending.code, InFlight.code, Locked.code, Paused.code)
 _EXPECTED_REJECTIONS = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.GONE)
 
 
