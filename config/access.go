@@ -40,7 +40,7 @@ func (d *decoder) checkAccess(a Access, n *Node) {
 	for _, agent := range a.Agents {
 		d.checkMember(agent.Pos, agent.Name, agent.Token)
 	}
-	roles := map[string]string{}
+	roles := map[string]string{"admin": "admin"} // the admin token has that name
 	for _, operator := range a.Operators {
 		d.checkMember(operator.Pos, operator.Name, operator.Token)
 		d.oneOf("role", operator.Role, "viewer", "approver", "admin")

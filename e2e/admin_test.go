@@ -217,7 +217,7 @@ func TestResolvingAsDoneAnswersRetriesAndResumesTheAbort(t *testing.T) {
 	a.call("POST", resolve, `{"as":"rejected"}`).IsProblem(t, http.StatusConflict, "wrong-state")
 
 	s.Crash()
-	if e := adminOK[admin.EffectDetail](a, "GET", "/v1/effects/"+id, ""); !adminDecision(e.History, "on-call", "seen in the portal") {
+	if e := adminOK[admin.EffectDetail](a, "GET", "/v1/effects/"+id, ""); !adminDecision(e.History, "admin for on-call", "seen in the portal") {
 		t.Errorf("the history lacks the decision: %+v", e.History)
 	}
 }
@@ -311,7 +311,7 @@ func TestAStuckUndoFinishesAfterTheTokenIsReplacedAndTheRunIsRetried(t *testing.
 	}
 	setToken("fresh")
 	run := adminOK[admin.RunDetail](a, "POST", "/v1/runs/r/retry?wait=60s", `{"by":"on-call","reason":"new token"}`)
-	if run.State != "undone" || len(run.NotUndone) != 0 || refunds.Load() != 2 || !adminDecision(run.History, "on-call", "new token") {
+	if run.State != "undone" || len(run.NotUndone) != 0 || refunds.Load() != 2 || !adminDecision(run.History, "admin for on-call", "new token") {
 		t.Errorf("after %d refunds the run is %+v", refunds.Load(), run)
 	}
 	api.Saw(t, "POST /charges", "POST /charges", "POST /charges/2/refund", "POST /charges/2/refund", "POST /charges/1/refund")

@@ -31,12 +31,12 @@ func TestTheApproverSeesTheWholeCallWithoutItsCredentials(t *testing.T) {
 			`POST /coupons\?k=.*shop=berlin`, `"amount":9000`, "sidecar effects approve "+id)
 
 	operator.call("POST", "/v1/effects/"+id+"/approve", `{"version":99}`).IsProblem(t, http.StatusConflict, "wrong-state")
-	printed += commandShows(t, s, []string{"effects", "approve", id, "--by", "support", "--reason", "late\x1b[2J"}, `Approval +approved until \d`, "approved by support: late")
+	printed += commandShows(t, s, []string{"effects", "approve", id, "--by", "support", "--reason", "late\x1b[2J"}, `Approval +approved until \d`, "approved by admin for support: late")
 	if all := notice + shown + printed + s.Log(); strings.Contains(all, "SECRET") || strings.ContainsAny(printed, "\x1b\u009b\u202e") {
 		t.Errorf("a credential or a control character shows in %q", all)
 	}
 	call().Is(t, http.StatusCreated, "executed")
-	if e := adminOK[admin.EffectDetail](operator, "GET", "/v1/effects/"+id, ""); e.Approval.State != "approved" || !adminDecision(e.History, "support", "late\x1b[2J") {
+	if e := adminOK[admin.EffectDetail](operator, "GET", "/v1/effects/"+id, ""); e.Approval.State != "approved" || !adminDecision(e.History, "admin for support", "late\x1b[2J") {
 		t.Errorf("the effect is %+v", e.Effect)
 	}
 	if seen := api.Seen(""); len(seen) != 1 || seen[0].Header.Get("Authorization") != "Bearer SECRET3" || !strings.Contains(seen[0].Body, "SECRET2") {

@@ -51,11 +51,11 @@ func TestAnOperatorFreesAStuckRunFromTheCommandLine(t *testing.T) {
 	commandShows(t, s, []string{"runs", "abort", "trip/42", "--dry-run"}, `Nothing was changed`, `stuck`, `leave`, `undo +POST /charges/1/refund`)
 	commandShows(t, s, []string{"runs", "list"}, `trip/42 .* open`)
 	commandFails(t, s, []string{"runs", "abort", "trip42"}, `not-found`)
-	commandFails(t, s, []string{"runs", "abort", "trip/42", "--by", "on-call", "--reason", "cancelled"}, `is stuck`, `aborted by on-call: cancelled`, `Not undone`, `needs a person`)
+	commandFails(t, s, []string{"runs", "abort", "trip/42", "--by", "on-call", "--reason", "cancelled"}, `is stuck`, `aborted by admin for on-call: cancelled`, `Not undone`, `needs a person`)
 	api.Saw(t, "POST /charges", "POST /mails", "POST /charges")
 
 	commandShows(t, s, []string{"effects", "resolve", id, "--as", "done", "--status", "201", "--body", `{"id": 3}`, "--by", "on-call", "--reason", "seen"},
-		`recovered by on-call: seen`)
+		`recovered by admin for on-call: seen`)
 	testbed.Eventually(t, "the run is undone", func() bool { return s.Run("trip/42").State == "undone" })
 	commandShows(t, s, []string{"runs", "show", "trip/42"}, `is undone`, `run +opened`, `1 charge +sent`, `3 charge +unknown`, `run +stuck`, `run +resumed`,
 		`3 charge +undo sent: POST /charges/3/refund`, `1 charge +undone`, `run +undone`, `Not undone`, `2 mail +its route has no undo`)
@@ -147,7 +147,7 @@ func TestAnOperatorRestartsOnlyARunThatItsAgentAborted(t *testing.T) {
 	if run := adminOK[admin.RunDetail](a, "GET", "/v1/runs/job", ""); !run.CanRestart {
 		t.Errorf("the run is %+v", run)
 	}
-	commandShows(t, s, []string{"runs", "restart", "job", "--by", "on-call"}, `is open`, `restarted by on-call`)
+	commandShows(t, s, []string{"runs", "restart", "job", "--by", "on-call"}, `is open`, `restarted by admin for on-call`)
 	charge().Is(t, http.StatusCreated, "executed")
 
 	commandShows(t, s, []string{"runs", "abort", "job", "--by", "agent"}, `is undone`)
@@ -178,7 +178,7 @@ func TestAnOperatorSettlesAnUnconfirmedUndo(t *testing.T) {
 			charge().IsProblem(t, http.StatusConflict, "possible-duplicate")
 
 			commandFails(t, s, []string{"effects", "resolve", id, "--as", "checked"}, `wrong-state`)
-			commandShows(t, s, []string{"effects", "resolve", id, "--as", as, "--by", "on-call"}, as+` by on-call`)
+			commandShows(t, s, []string{"effects", "resolve", id, "--as", as, "--by", "on-call"}, as+` by admin for on-call`)
 			charge().Is(t, http.StatusCreated, outcome)
 			if got, want := len(api.Seen("POST")), map[string]int{"undone": 2, "kept": 1}[as]; got != want {
 				t.Errorf("the upstream saw %d charges, want %d", got, want)

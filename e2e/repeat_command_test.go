@@ -39,7 +39,7 @@ func TestEffectsRepeatLetsOneCallThrough(t *testing.T) {
 
 	commandShows(t, s, []string{"effects", "repeat", first, "--by", "ann", "--reason", "two nights"}, "^One repeat of effect "+first+" is allowed")
 	commandShows(t, s, []string{"effects", "repeat", first, "--by", "bob"}, "^Nothing has changed.* has not been made yet")
-	if out := commandShows(t, s, []string{"effects", "show", first}, `Repeat +allowed`, "repeat allowed by ann: two nights"); strings.Contains(out, "bob") {
+	if out := commandShows(t, s, []string{"effects", "show", first}, `Repeat +allowed`, "repeat allowed by admin for ann: two nights"); strings.Contains(out, "bob") {
 		t.Errorf("the second command is on record:\n%s", out)
 	}
 	api.Saw(t, "POST /refunds")
@@ -124,7 +124,7 @@ func TestResolvingADoneEffectAsUndoneFreesItsKey(t *testing.T) {
 	}
 	first := hire("one").Is(t, http.StatusCreated, "executed").Effect()
 	backupCommand(t, s, true, "resolve it as undone", "effects", "repeat", first)
-	commandShows(t, s, []string{"effects", "resolve", first, "--as", "undone", "--by", "ann"}, `State +undone`, "undone by ann")
+	commandShows(t, s, []string{"effects", "resolve", first, "--as", "undone", "--by", "ann"}, `State +undone`, "undone by admin for ann")
 	hire("two").Is(t, http.StatusCreated, "executed")
 	s.Abort("one")
 	api.Saw(t, "POST /users", "POST /users")

@@ -34,7 +34,7 @@ func TestConsoleShowsAPossibleDuplicateAndAllowsItsRepeat(t *testing.T) {
 	}
 	b.press("a second night")
 	b.confirm("Allowed one repeat of charge")
-	b.sees("main", "Allowed, and not yet made", "Repeat allowed by night-shift", "a second night")
+	b.sees("main", "Allowed, and not yet made", "Repeat allowed by admin for night-shift", "a second night")
 	if evaluate[bool](b, `document.querySelector("[data-action=repeat]") !== null`) {
 		t.Error("the page still offers a repeat")
 	}

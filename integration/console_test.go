@@ -81,7 +81,7 @@ func TestConsoleApprovesResolvesAndRetries(t *testing.T) {
 	b.confirm("Approved payout")
 	payout().Is(t, http.StatusCreated, "executed")
 	api.Saw(t, "POST /charges", "POST /payouts")
-	if out, _ := s.Command("effects", "show", held); !strings.Contains(out, "approved by night-shift: checked by phone") {
+	if out, _ := s.Command("effects", "show", held); !strings.Contains(out, "approved by admin for night-shift: checked by phone") {
 		t.Errorf("the approval is on record as\n%s", out)
 	}
 
@@ -95,7 +95,7 @@ func TestConsoleApprovesResolvesAndRetries(t *testing.T) {
 	b.press("2")
 	b.sees("h1", "Runs")
 	b.press("j" + kb.Enter)
-	b.sees("main", "Timeline", "Retry replayed", "Recovered by night-shift")
+	b.sees("main", "Timeline", "Retry replayed", "Recovered by admin for night-shift")
 	b.click("[data-action=abort]")
 	b.sees("dialog .plan", "POST /refunds/ch_9")
 	s.Call("POST", "/api/payouts", `{"amount":1}`, "Sidecar-Run", "doubtful").Is(t, http.StatusCreated, "executed")

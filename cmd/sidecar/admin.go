@@ -60,7 +60,7 @@ func findSidecar(cmd *cobra.Command) (c client.Client, err error) {
 	}
 	c.Token, err = app.AdminToken(dir)
 	if err != nil {
-		return c, fmt.Errorf("the admin token cannot be read; set SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
+		return c, fmt.Errorf("the admin token cannot be read; put your token in SIDECAR_ADMIN_TOKEN, or give the sidecar's --config: %w", err)
 	}
 	return c, nil
 }
@@ -94,7 +94,7 @@ func userName() string {
 }
 
 func decisionFlags(cmd *cobra.Command, d *admin.Decision) {
-	cmd.Flags().StringVar(&d.By, "by", userName(), "the name to record in the history")
+	cmd.Flags().StringVar(&d.By, "by", userName(), "the name to record in the history, after the token's name")
 	cmd.Flags().StringVar(&d.Reason, "reason", "", "the reason to record in the history")
 }
 
@@ -102,10 +102,10 @@ func consoleCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "console", Short: "Print a link that signs in to the web console", Args: cobra.NoArgs,
 		Long: "Print a link that signs in to the web console.\n" +
-			"The link works once, within ten minutes, and does not contain the admin token.",
+			"The link works once, within ten minutes, and does not contain your token. The session has that token's name and role.",
 		Example: "  sidecar console",
 	}
-	by := cmd.Flags().String("by", userName(), "the name to record for decisions made in the console")
+	by := cmd.Flags().String("by", userName(), "the name to record for decisions made in the console, after the token's name")
 	format := func(link client.ConsoleLink) string { return fmt.Sprintln(terminal.Safe(link.URL)) }
 	return adminCommand(cmd, format, func(c client.Client, _ []string) (client.ConsoleLink, error) {
 		return c.ConsoleLink(cmd.Context(), *by)

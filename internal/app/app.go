@@ -17,6 +17,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/dedupe"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/backup"
 	"github.com/idempotency-sidecar/sidecar/internal/memory"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
@@ -25,6 +26,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ops/notify"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/telemetry"
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/sched"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/bridge"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/ca"
@@ -126,10 +128,11 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	if err != nil {
 		return nil, err
 	}
-	token, err := adminTokenOrNew(dir)
+	token, err := ownAdminToken(dir, compiled.Access, log)
 	if err != nil {
 		return nil, err
 	}
+	parts.Ledger.Announce(func(a *ledger.Announcement) { a.AdminToken = admin.TokenID(parts.Ledger, policy.DigestOf(token)) })
 	s.Addr, s.AdminAddr = front.Listeners[0].Addr(), adminListener.Addr()
 	own, listens := []netip.AddrPort{s.AdminAddr.(*net.TCPAddr).AddrPort()}, map[string]string{}
 	for _, l := range front.Listeners {
@@ -152,13 +155,14 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	s.journal = journal.New(parts)
 	front.Journal = s.journal
 	s.proxy = proxy.New(front, s.engine, s.runs)
+	s.announceMode()
 	if err := s.prepareFor(compiled); err != nil {
 		return nil, err
 	}
 	api := admin.Handler(admin.Options{
 		Ledger: parts.Ledger, Engine: s.engine, Runs: s.runs, Journal: s.journal, Metrics: s.metrics.Handler, Tasks: parts.Tasks, Log: log,
 		Token: token, TraceURL: cfg.Admin.TraceURL.Value, Explain: explain.Live(s.engine, front.MCP.Bridges.Servers),
-		Faults:     testing.Faults,
+		Faults: testing.Faults, Passes: parts.Ledger,
 		ExportTape: func(run string) (*tape.HAR, error) { return tape.Export(s.engine, run) },
 		Backup:     func(w io.Writer) error { return backup.Write(w, parts.Ledger.Store()) },
 	})
@@ -178,6 +182,11 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	testing.warn(log)
 	log.Info("ready", "listen", s.Addr.String(), "admin", s.AdminAddr.String(), "listens", listens, "store", location.String(), "routes", len(compiled.Routes))
 	return s, nil
+}
+
+// announceMode lets the console of any replica say that this one only observes.
+func (s *Sidecar) announceMode() {
+	s.engine.Ledger.Announce(func(a *ledger.Announcement) { a.Observing = s.engine.Policy().Observe })
 }
 
 // startObserver starts the engine of `mode: observe`, unless it is running.

@@ -72,11 +72,15 @@ func warnOfWeakSecrets(log *slog.Logger) {
 
 const adminTokenFile = "admin-token"
 
-// AdminToken is the token of the sidecar with this data directory.
+// AdminToken is the token that a command sends to the sidecar with this data directory. It may be an operator's own.
 func AdminToken(dir string) (string, error) {
 	if token := strings.TrimSpace(os.Getenv(adminTokenVariable)); token != "" {
 		return token, nil
 	}
+	return readAdminToken(dir)
+}
+
+func readAdminToken(dir string) (string, error) {
 	path := filepath.Join(dir, adminTokenFile)
 	token, err := secret.ReadFile(path)
 	if err == nil && token == "" {
@@ -85,8 +89,20 @@ func AdminToken(dir string) (string, error) {
 	return token, err
 }
 
-func adminTokenOrNew(dir string) (string, error) {
-	token, err := AdminToken(dir)
+// ownAdminToken is the token that this sidecar gives the role admin. An operator keeps their own token in the same variable,
+// and may start a sidecar from that shell. So a token that belongs to someone else is passed over.
+func ownAdminToken(dir string, access policy.Access, log *slog.Logger) (string, error) {
+	token := strings.TrimSpace(os.Getenv(adminTokenVariable))
+	_, isOperator := access.Operators[policy.DigestOf(token)]
+	_, isAgent := access.Agents[policy.DigestOf(token)]
+	switch {
+	case token == "":
+	case isOperator || isAgent || token == ProxyToken():
+		log.Warn(adminTokenVariable+" holds the token of an operator or an agent, which gains nothing from that; the admin token is in a file", "file", filepath.Join(dir, adminTokenFile))
+	default:
+		return token, nil
+	}
+	token, err := readAdminToken(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return secret.CreateFile(filepath.Join(dir, adminTokenFile))
 	}

@@ -131,6 +131,7 @@ func (s *Sidecar) applyConfig(cfg *config.Config) error {
 		err = s.engine.Reload(compiled)
 	}
 	if err == nil {
+		s.announceMode()
 		s.runs.Resume()
 		s.engine.Ledger.Wake(ledger.NoticesTopic)
 	}

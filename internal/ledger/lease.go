@@ -58,12 +58,15 @@ type lease struct {
 	Until             time.Time
 	// Leaving is true while it only finishes its sends.
 	Leaving bool
+	Announcement
 }
 
 func (l *lease) fields(c *codec) {
 	text(c, &l.Owner, &l.InstanceID)
 	c.time(&l.Until)
 	c.flag(&l.Leaving)
+	c.flag(&l.Observing)
+	text(c, &l.AdminToken)
 }
 
 // replica is this process among the others. It is nil if there can be none.
@@ -77,6 +80,8 @@ type replica struct {
 	written lease
 	renewed time.Time
 	leaving bool
+	// announced goes into the next renewal.
+	announced Announcement
 	// term counts the times that the lease was renewed after it had lapsed.
 	term int
 	// graceUntil gives the others time to renew after an outage that all may have had.
@@ -103,7 +108,7 @@ func (l *Ledger) registerReplica(s ReplicaOptions) error {
 func (l *Ledger) keepLease() time.Duration {
 	r, every := l.replica, l.replica.Lease/renewals
 	r.mu.Lock()
-	left, changed := r.renewed.Add(every).Sub(l.sched.Now()), r.leaving != r.written.Leaving
+	left, changed := r.renewed.Add(every).Sub(l.sched.Now()), r.leaving != r.written.Leaving || r.announced != r.written.Announcement
 	r.mu.Unlock()
 	var err error
 	if left <= 0 || left > every || changed {
@@ -123,7 +128,7 @@ func (l *Ledger) keepLease() time.Duration {
 func (l *Ledger) renew() error {
 	r := l.replica
 	r.mu.Lock()
-	next, last := lease{Owner: l.owner, InstanceID: r.InstanceID, Leaving: r.leaving}, r.renewed
+	next, last := lease{Owner: l.owner, InstanceID: r.InstanceID, Leaving: r.leaving, Announcement: r.announced}, r.renewed
 	news := last.IsZero() || r.leaving != r.written.Leaving
 	r.mu.Unlock()
 	var count uptimeCount

@@ -1,6 +1,6 @@
 package ledger
 
-// This file keeps memos: encrypted notes for people, on which no decision rests. One that has an
+// This file keeps memos: encrypted notes on which no decision about a call rests. One that has an
 // effect's id for its name is removed with that effect.
 
 // Memo reads a memo, or gives nil if there is none.

@@ -1,134 +1,96 @@
 package admin
 
 import (
-	"crypto/rand"
-	"crypto/sha256"
-	"crypto/subtle"
-	"maps"
+	"context"
 	"net"
 	"net/http"
-	"slices"
 	"strings"
-	"sync"
-	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// A browser never holds the admin token. A sign-in link has a single-use ticket that is exchanged for a session, so
-// the link in the browser's history is worthless. Tickets and sessions are kept in memory, by their hashes.
-
-// access is a set of kinds of credential.
-type access int
+// credentialKind is one kind of credential, or a set of them. Its values are stored.
+type credentialKind int
 
 const (
-	byToken access = 1 << iota
+	byToken credentialKind = 1 << iota
 	byTicket
 	bySession
 )
 
-const (
-	ticketTTL      = 10 * time.Minute
-	sessionTTL     = 12 * time.Hour
-	maxCredentials = 1024
-)
+// builtInAdmin is the operator who has Options.Token.
+var builtInAdmin = policy.Operator{Name: "admin", Role: policy.Admin}
 
-// IssuedToken is a ticket or a session.
-type IssuedToken struct {
-	Token string `json:"token"`
-	// By is the name that the console suggests for decisions.
-	By        string    `json:"by"`
-	ExpiresAt time.Time `json:"expires_at"`
+// caller is the operator who sent a request.
+type caller struct {
+	policy.Operator
+	// token is the operator's own, also if the request came with a ticket or a session.
+	token policy.TokenDigest
+	pass  pass
 }
 
-// TicketRequest is the body of a request for a ticket.
-type TicketRequest struct {
-	By string `json:"by,omitempty"`
-}
+type callerKey struct{}
 
-type credential struct {
-	kind    access
-	by      string
-	expires time.Time
-}
+// callerOf is for an endpoint, which only an authorized request reaches.
+func callerOf(r *http.Request) caller { return r.Context().Value(callerKey{}).(caller) }
 
-type credentialStore struct {
-	token [32]byte // hashed, so that a comparison takes the same time for any length
-
-	mu     sync.Mutex
-	issued map[[32]byte]credential
-}
-
-func bearerOf(r *http.Request) [32]byte {
-	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		return sha256.Sum256([]byte(token))
+// nameWith is how a history names the caller. A name that was typed proves nothing, so it never stands alone.
+func (c caller) nameWith(typed string) string {
+	if typed == "" || typed == c.Name {
+		return c.Name
 	}
-	return [32]byte{}
-}
-
-// lookUp returns the request's credential. Its kind is zero if it is missing or invalid. With revoke, it is also deleted.
-func (s *credentialStore) lookUp(r *http.Request, now time.Time, revoke bool) credential {
-	given := bearerOf(r)
-	if subtle.ConstantTimeCompare(given[:], s.token[:]) == 1 {
-		return credential{kind: byToken}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	found := s.issued[given]
-	if revoke {
-		delete(s.issued, given)
-	}
-	if !now.Before(found.expires) {
-		return credential{}
-	}
-	return found
-}
-
-// issue makes a credential. If the store is full, it first deletes the one that expires soonest.
-func (s *credentialStore) issue(kind access, by string, now time.Time, ttl time.Duration) IssuedToken {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.issued) >= maxCredentials {
-		first := slices.MinFunc(slices.Collect(maps.Values(s.issued)), func(a, b credential) int { return a.expires.Compare(b.expires) })
-		maps.DeleteFunc(s.issued, func(_ [32]byte, other credential) bool { return !other.expires.After(first.expires) })
-	}
-	token := rand.Text()
-	s.issued[sha256.Sum256([]byte(token))] = credential{kind, by, now.Add(ttl)}
-	return IssuedToken{Token: token, By: by, ExpiresAt: now.Add(ttl).UTC()}
+	return c.Name + " for " + typed
 }
 
 var errUnauthorized = problem.New(problem.Unauthorized,
-	"Send `Authorization: Bearer <token>`, with SIDECAR_ADMIN_TOKEN or the content of admin-token in the data directory.")
+	"Send `Authorization: Bearer <token>`, with an operator's token, or the admin token: SIDECAR_ADMIN_TOKEN, or the content of admin-token in the data directory.")
 
-func (a *api) issueTicket(r *http.Request) (int, any, error) {
-	var body TicketRequest
-	if err := readBody(r, &body); err != nil {
-		return 0, nil, err
+// authorize refuses a request that its caller may not make, and otherwise returns it with that caller.
+func (a *api) authorize(r *http.Request, target route) (*http.Request, error) {
+	who, err := a.identify(r)
+	switch needed := target.roleFor(r); {
+	case err != nil:
+		return nil, err
+	case who.pass.Kind&target.kinds == 0:
+		return nil, errUnauthorized
+	case a.origins.Check(r) != nil:
+		return nil, problem.New(problem.Unauthorized, "A web page from another site cannot make changes. Use the console at this address.")
+	case who.Role < needed:
+		return nil, problem.New(problem.Forbidden, "This needs the role %s, and %s has the role %s. Nothing was done.", needed, who.Name, who.Role)
 	}
-	if _, err := (Decision{By: body.By}).check(); err != nil {
-		return 0, nil, err
-	}
-	return http.StatusOK, a.credentials.issue(byTicket, body.By, a.Tasks.Now(), ticketTTL), nil
+	return r.WithContext(context.WithValue(r.Context(), callerKey{}, who)), nil
 }
 
-func (a *api) signIn(r *http.Request) (int, any, error) {
-	given := a.credentials.lookUp(r, a.Tasks.Now(), true)
-	if given.kind == 0 { // another request has used the ticket since this one was authorized
-		return 0, nil, errUnauthorized
+func (a *api) identify(r *http.Request) (caller, error) {
+	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
+	if !strings.EqualFold(scheme, "Bearer") {
+		return caller{}, errUnauthorized
 	}
-	return http.StatusOK, a.credentials.issue(bySession, given.by, a.Tasks.Now(), sessionTTL), nil
+	digest := policy.DigestOf(bearer)
+	if operator, ok := a.operatorWith(digest, digest == a.adminToken); ok {
+		return caller{operator, digest, pass{Kind: byToken}}, nil
+	}
+	return a.identifyByPass(bearer)
 }
 
-func (a *api) signOut(r *http.Request) (int, any, error) {
-	a.credentials.lookUp(r, a.Tasks.Now(), true)
-	return http.StatusOK, struct{}{}, nil
+// operatorWith finds a token's owner. The config comes first, so a token that it lists gains nothing from being the admin token too.
+func (a *api) operatorWith(token policy.TokenDigest, isAdminToken bool) (policy.Operator, bool) {
+	access := a.Engine.Policy().Access
+	if operator, ok := access.Operators[token]; ok {
+		return operator, true
+	}
+	if _, isAgent := access.Agents[token]; isAgent || !isAdminToken {
+		return policy.Operator{}, false
+	}
+	return builtInAdmin, true
 }
 
 // refuseRebinding guards a handler that needs no token. A request that may come from a DNS rebinding attack needs the
 // token after all, or a web page could read the response.
 func (a *api) refuseRebinding(open http.Handler) http.HandlerFunc {
-	withToken := a.serve(func(*http.Request) (int, any, error) { return http.StatusOK, http.HandlerFunc(open.ServeHTTP), nil })
+	withToken := a.serve(to(policy.Viewer, "", func(*http.Request) (int, any, error) { return http.StatusOK, http.HandlerFunc(open.ServeHTTP), nil }))
 	return func(w http.ResponseWriter, r *http.Request) {
 		if mayBeRebound(r) {
 			withToken(w, r)

@@ -5,6 +5,7 @@ info:
   description: >
     Look at effects and runs, and decide what the sidecar cannot. Every decision is recorded with
     who made it, when and why. A parameter or a field that a call does not know is refused.
+    Each call's x-role is the lowest role that may make it, of viewer, approver and admin. A viewer may make any dry run.
 servers:
   - url: http://127.0.0.1:8788
 security:
@@ -13,6 +14,7 @@ paths:
   /v1/effects:
     get:
       operationId: listEffects
+      x-role: viewer
       summary: List effects from the newest, or a run's in the run's order
       description: A page can be short, or empty, and still not be the last. Go on until `next` is null.
       parameters:
@@ -42,6 +44,7 @@ paths:
       - $ref: "#/components/parameters/id"
     get:
       operationId: showEffect
+      x-role: viewer
       summary: Show an effect with its request and answer
       responses:
         "200": {$ref: "#/components/responses/Effect"}
@@ -51,6 +54,7 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: resolveEffect
+      x-role: admin
       summary: Say what became of an effect
       description: >
         An unknown effect or a stuck send is `done` or `rejected`, a stuck or unconfirmed undo is `undone` or `kept`,
@@ -82,6 +86,7 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: approveEffect
+      x-role: approver
       summary: Let a held call through, or lift a denial
       description: >
         The call that is waiting, or its next retry, is sent if it has this fingerprint and comes before `approval.until`.
@@ -95,6 +100,7 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: denyEffect
+      x-role: approver
       summary: Refuse a held call
       description: >
         Calls with this fingerprint get `approval-denied`, under any key and in any run, for the route's `ttl`.
@@ -108,6 +114,7 @@ paths:
       - $ref: "#/components/parameters/id"
     post:
       operationId: repeatEffect
+      x-role: admin
       summary: Let one repeat of an effect through
       description: >
         Nothing is sent. The next call that would be taken for the effect's retry or its duplicate is sent as a second effect.
@@ -131,6 +138,7 @@ paths:
   /v1/runs:
     get:
       operationId: listRuns
+      x-role: viewer
       summary: List runs from the newest
       parameters:
         - name: state
@@ -157,6 +165,7 @@ paths:
       - $ref: "#/components/parameters/run"
     get:
       operationId: showRun
+      x-role: viewer
       summary: Show a run with its effects
       responses:
         "200": {$ref: "#/components/responses/Run"}
@@ -166,6 +175,7 @@ paths:
       - $ref: "#/components/parameters/run"
     get:
       operationId: exportTape
+      x-role: viewer
       summary: Give a run as a HAR 1.2 file, with no credentials
       responses:
         "200":
@@ -180,6 +190,7 @@ paths:
       - $ref: "#/components/parameters/wait"
     post:
       operationId: commitRun
+      x-role: admin
       summary: Make a run final, and send what it deferred
       description: >
         While a call of the run waits for approval, this gives `approval-pending`. It gives `run-incomplete` with `calls`, and the run stays open,
@@ -198,6 +209,7 @@ paths:
       - $ref: "#/components/parameters/wait"
     post:
       operationId: abortRun
+      x-role: admin
       summary: Undo a run, or show what that would do
       description: A run that does not exist gives `not-found`. A run that is aborted here cannot be restarted.
       parameters:
@@ -220,6 +232,7 @@ paths:
       - $ref: "#/components/parameters/wait"
     post:
       operationId: rollBackSavepoint
+      x-role: admin
       summary: Undo the effects at or below a savepoint, and leave the run open
       description: The response is the rollback's own run. A retry under the same `Idempotency-Key` gets that run again, and undoes nothing more.
       parameters:
@@ -245,6 +258,7 @@ paths:
       - $ref: "#/components/parameters/wait"
     post:
       operationId: retryRun
+      x-role: admin
       summary: Go on with a stuck run, using the present config
       requestBody:
         content:
@@ -265,6 +279,7 @@ paths:
       - $ref: "#/components/parameters/wait"
     post:
       operationId: restartRun
+      x-role: admin
       summary: Open a run again that its agent aborted, and that is undone
       description: >
         Nothing is sent. When the calls come again, what was undone is sent anew, and what was left standing is replayed.
@@ -277,6 +292,7 @@ paths:
   /v1/explain:
     post:
       operationId: explain
+      x-role: viewer
       summary: Show the route, key and decision for a request
       description: Nothing is sent or written. A call that would be refused is still a 200, with the refusal's `code`.
       requestBody:
@@ -302,6 +318,7 @@ paths:
   /v1/attention:
     get:
       operationId: attention
+      x-role: viewer
       summary: Show what waits for a person
       description: >
         Each list has at most 20: the newest, and of held effects those that run out first.
@@ -315,6 +332,7 @@ paths:
   /v1/search:
     get:
       operationId: search
+      x-role: viewer
       summary: Find a run or an effect by its whole id or key
       description: >
         It reads only indexes. It finds a caller's key, and a business key of one value, unless the upstream's `tenant` is
@@ -331,8 +349,9 @@ paths:
   /v1/backup:
     get:
       operationId: backup
+      x-role: admin
       summary: Copy the ledger as it is at one moment, for `sidecar restore`
-      description: It needs the admin token. If the copy fails, the connection is broken.
+      description: A session cannot ask for it. If the copy fails, the connection is broken.
       responses:
         "200":
           description: The backup.
@@ -343,6 +362,7 @@ paths:
   /v1/duplicates:
     get:
       operationId: duplicates
+      x-role: viewer
       summary: Count the calls that were executed, replayed and refused as repeats, by route and over time
       description: >
         An hour comes by the minute, and a day or a week by the hour. The counts are best effort.
@@ -359,6 +379,7 @@ paths:
   /v1/faults:
     get:
       operationId: listFaults
+      x-role: admin
       summary: List the faults of a sidecar that was started with --faults
       responses:
         "200":
@@ -369,6 +390,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     post:
       operationId: addFault
+      x-role: admin
       summary: Make the next send on a route go wrong, once
       description: >
         Only a sidecar that was started with --faults has this call. Several faults of one route strike in turn.
@@ -393,6 +415,7 @@ paths:
   /v1/faults/{id}:
     delete:
       operationId: removeFault
+      x-role: admin
       summary: Remove a fault, and release a response that it holds
       parameters: [{name: id, in: path, required: true, schema: {type: string}}]
       responses:
@@ -405,9 +428,10 @@ paths:
   /v1/console/tickets:
     post:
       operationId: issueTicket
+      x-role: viewer
       summary: Make a ticket for a link to the console, /#ticket=<token>
       description: >
-        It needs the admin token. A ticket is good for one sign-in within ten minutes, and for nothing else.
+        It needs a token, whose name and role the ticket gets. A ticket is good for one sign-in within ten minutes, and for nothing else.
       requestBody:
         content:
           application/json:
@@ -420,11 +444,23 @@ paths:
               schema: {$ref: "#/components/schemas/Pass"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/console/session:
+    get:
+      operationId: showCaller
+      x-role: viewer
+      summary: Say whose session or token this is
+      responses:
+        "200":
+          description: The operator, by the present config.
+          content:
+            application/json:
+              schema: {type: object, required: [name, role], properties: {name: {type: string}, role: {type: string, enum: [viewer, approver, admin]}}}
+        default: {$ref: "#/components/responses/Problem"}
     post:
       operationId: signIn
-      summary: Trade a ticket or the admin token for a session
+      x-role: viewer
+      summary: Trade a ticket or a token for a session
       description: >
-        The session's token stands for the admin token for twelve hours, or until a restart. It cannot make tickets or sessions.
+        The session stands for that token for twelve hours on every replica, or until the token is removed. It cannot make tickets or sessions.
       responses:
         "200":
           description: The answer.
@@ -434,6 +470,7 @@ paths:
         default: {$ref: "#/components/responses/Problem"}
     delete:
       operationId: signOut
+      x-role: viewer
       summary: End a session
       description: >
         The bearer must be that session's token.
@@ -449,7 +486,7 @@ components:
     token:
       type: http
       scheme: bearer
-      description: SIDECAR_ADMIN_TOKEN, or the content of admin-token in the data directory, or a console session's token.
+      description: An operator's token, or SIDECAR_ADMIN_TOKEN, or the content of admin-token in the data directory, or a console session's token.
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
     run: {name: run, in: path, required: true, schema: {type: string, maxLength: 255}}
@@ -511,7 +548,7 @@ components:
             properties:
               type: {type: string}
               title: {type: string}
-              code: {type: string, enum: [bad-request, unauthorized, not-found, run-closed, run-incomplete, in-flight, approval-pending, wrong-state, too-large, ledger-unavailable, overloaded]}
+              code: {type: string, enum: [bad-request, unauthorized, forbidden, not-found, run-closed, run-incomplete, in-flight, approval-pending, wrong-state, too-large, ledger-unavailable, overloaded]}
               status: {type: integer}
               detail: {type: string}
               effect: {type: string}
@@ -539,7 +576,7 @@ components:
     Decision:
       type: object
       properties:
-        by: {type: string, maxLength: 255, description: "Who decides, by their own word. Default admin."}
+        by: {type: string, maxLength: 255, description: "For whom the token's owner decides. The history then says `NAME for BY`."}
         reason: {type: string, maxLength: 1024}
     Event:
       type: object
@@ -724,7 +761,8 @@ components:
         contradicted: {$ref: "#/components/schemas/Waiting"}
         idle_runs: {type: array, description: The open runs that have `idle_with`., items: {$ref: "#/components/schemas/Run"}}
         idle_run_count: {type: integer, description: "How many such runs there are, up to 100,000."}
-        observing: {type: boolean, description: The mode is observe.}
+        observing: {type: boolean, description: "The mode is observe, here or on another replica."}
+        observing_replicas: {type: object, description: "How many of the running replicas are in observe mode, if any is.", required: [count, total], properties: {count: {type: integer}, total: {type: integer}}}
     Found:
       type: object
       required: [runs, effects]
@@ -770,9 +808,11 @@ components:
           additionalProperties: {type: integer}
     Pass:
       type: object
-      required: [token, by, expires_at]
+      required: [token, name, role, by, expires_at]
       properties:
         token: {type: string}
+        name: {type: string}
+        role: {type: string, enum: [viewer, approver, admin]}
         by: {type: string}
         expires_at: {type: string, format: date-time}
     Explanation:

@@ -31,6 +31,8 @@ type Attention struct {
 	IdleRuns     []Run `json:"idle_runs"`
 	IdleRunCount int   `json:"idle_run_count"`
 	Observing    bool  `json:"observing"`
+	// ObservingReplicas is set if any replica on a shared ledger is in observe mode.
+	ObservingReplicas *ReplicaCount `json:"observing_replicas,omitempty"`
 }
 
 // Waiting counts the effects of one kind, and lists the first few. If More is set, Count is a lower bound.
@@ -47,7 +49,8 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		if err != nil {
 			return err
 		}
-		var errs [6]error
+		var errs [7]error
+		found.ObservingReplicas, errs[6] = observingReplicas(v)
 		found.Unknown, errs[0] = waitingIn(v, lifecycle.LabelUnknown, backlog)
 		found.Stuck, errs[1] = waitingIn(v, lifecycle.LabelStuck, backlog)
 		found.Held, errs[2] = awaitingApproval(v)
@@ -55,6 +58,7 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		found.Contradicted, errs[4] = waitingIn(v, lifecycle.LabelContradicted, backlog)
 		found.IdleRuns, _, errs[5] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelIdle}, "", maxWaitingShown, false)
 		found.IdleRunCount = backlog.Runs[lifecycle.LabelIdle]
+		found.Observing = found.Observing || found.ObservingReplicas != nil
 		return cmp.Or(errs[:]...)
 	})
 	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held, found.Contradicted} {

@@ -134,10 +134,9 @@ func waitOf(r *http.Request) time.Duration {
 }
 
 func (a *api) abort(r *http.Request) (int, any, error) {
-	query := r.URL.Query()
-	dry, err := strconv.ParseBool(query.Get("dry_run"))
-	if err != nil && query.Has("dry_run") {
-		return 0, nil, problem.New(problem.BadRequest, "dry_run must be true or false. Nothing was done.")
+	dry, err := isDryRun(r)
+	if err != nil {
+		return 0, nil, err
 	} else if !dry {
 		return a.decideRun(r, new(Decision), a.Runs.Abort)
 	}
@@ -178,9 +177,6 @@ func (a *api) decideAndShow(r *http.Request, body decisionBody, act func(string,
 	deadline := time.Now().Add(wait)
 	if err == nil { // a mistyped id must not be reported as undone
 		err = a.Runs.Exists(id)
-	}
-	if decision.By == lifecycle.ByAgent { // the agent may restart only what it aborted itself
-		decision.By += " (an operator)"
 	}
 	if err == nil {
 		id, err = act(id, decision)

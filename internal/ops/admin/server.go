@@ -4,7 +4,6 @@ package admin
 import (
 	"bytes"
 	"cmp"
-	"crypto/sha256"
 	_ "embed" // for the OpenAPI file
 	"encoding/json"
 	"errors"
@@ -24,7 +23,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/console"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/fault"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
@@ -45,7 +43,7 @@ const (
 	MaxLimit = 1000
 )
 
-// Ledger is a read-only view of the ledger. The API writes only through Engine and Runs.
+// Ledger is a read-only view of the ledger. The API changes effects and runs only through Engine and Runs.
 type Ledger interface {
 	Load(id string) (ledger.Loaded, error)
 	View(func(*ledger.View) error) error
@@ -79,6 +77,7 @@ type Runs interface {
 
 type Options struct {
 	Ledger     Ledger
+	Passes     PassStore
 	Engine     Engine
 	Runs       Runs
 	Journal    *journal.Journal
@@ -88,7 +87,8 @@ type Options struct {
 	Metrics    http.Handler
 	Tasks      *sched.Group
 	Log        *slog.Logger
-	Token      string
+	// Token is the admin token.
+	Token string
 	// TraceURL is `admin.trace_url`.
 	TraceURL string
 	// Faults is nil unless the sidecar was started with --faults.
@@ -97,60 +97,40 @@ type Options struct {
 
 type api struct {
 	Options
-	credentials credentialStore
-	origins     http.CrossOriginProtection
+	adminToken policy.TokenDigest
+	origins    http.CrossOriginProtection
 }
 
 // endpoint returns a status and a value to send as JSON, or an http.HandlerFunc that writes the response.
 type endpoint func(*http.Request) (int, any, error)
 
-// Handler returns the API. Only the OpenAPI file, the metrics and the console's files need no token or session.
+// Handler returns the API. It panics if a route neither states a role nor is open.
 func Handler(o Options) http.Handler {
-	a := &api{Options: o, credentials: credentialStore{token: sha256.Sum256([]byte(o.Token)), issued: map[[32]byte]credential{}}}
+	a := &api{Options: o, adminToken: policy.DigestOf(o.Token)}
 	mux := http.NewServeMux()
-	console.Mount(mux)
-	mux.Handle("GET /metrics", a.refuseRebinding(o.Metrics))
-	mux.HandleFunc("GET /v1/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/yaml")
-		_, _ = w.Write(openAPI)
-	})
-	mux.Handle("GET /v1/effects", a.serve(a.listEffects, "state", "run", "route", "q", "cursor", "limit"))
-	mux.Handle("GET /v1/effects/{id}", a.serve(a.showEffect))
-	mux.Handle("POST /v1/effects/{id}/resolve", a.serve(a.resolve))
-	mux.Handle("POST /v1/effects/{id}/approve", a.serve(a.decideApproval(true)))
-	mux.Handle("POST /v1/effects/{id}/deny", a.serve(a.decideApproval(false)))
-	mux.Handle("POST /v1/effects/{id}/repeat", a.serve(a.allowRepeat))
-	mux.Handle("GET /v1/runs", a.serve(a.listRuns, "state", "glance", "cursor", "limit"))
-	mux.Handle("GET /v1/runs/{run}", a.serve(a.showRun))
-	mux.Handle("GET /v1/runs/{run}/tape", a.serve(a.exportTape))
-	mux.Handle("POST /v1/runs/{run}/commit", a.serve(a.commit, "wait", "partial"))
-	mux.Handle("POST /v1/runs/{run}/abort", a.serve(a.abort, "wait", "dry_run"))
-	mux.Handle("POST /v1/runs/{run}/rollback", a.serve(a.rollback, "wait"))
-	mux.Handle("POST /v1/runs/{run}/retry", a.serve(a.retry, "wait"))
-	mux.Handle("POST /v1/runs/{run}/restart", a.serve(a.restart, "wait"))
-	mux.Handle("GET /v1/backup", a.serveTo(byToken, a.backup))
-	mux.Handle("POST /v1/explain", a.serve(a.explain))
-	mux.Handle("GET /v1/attention", a.serve(a.attention))
-	mux.Handle("GET /v1/search", a.serve(a.search, "q"))
-	mux.Handle("GET /v1/duplicates", a.serve(a.duplicates, "last"))
-	mux.Handle("GET /v1/faults", a.serveTo(byToken, a.withFaults(a.listFaults)))
-	mux.Handle("POST /v1/faults", a.serveTo(byToken, a.withFaults(a.addFault)))
-	mux.Handle("DELETE /v1/faults/{id}", a.serveTo(byToken, a.withFaults(a.removeFault)))
-	mux.Handle("POST /v1/console/tickets", a.serveTo(byToken, a.issueTicket))
-	mux.Handle("POST /v1/console/session", a.serveTo(byToken|byTicket, a.signIn))
-	mux.Handle("DELETE /v1/console/session", a.serveTo(bySession, a.signOut))
-	mux.Handle("/", a.serve(func(*http.Request) (int, any, error) {
-		return 0, nil, problem.New(problem.NotFound, "The admin API has no such call. GET /v1/openapi.yaml lists them.")
-	}))
+	for _, r := range a.routes() {
+		switch {
+		case r.open != nil:
+			mux.Handle(r.pattern, r.open)
+		case r.role.String() == "":
+			panic("the admin route " + r.pattern + " states no role")
+		default:
+			mux.Handle(r.pattern, a.serve(r))
+		}
+	}
 	return mux
 }
 
-func (a *api) serve(handle endpoint, parameters ...string) http.HandlerFunc {
-	return a.serveTo(byToken|bySession, handle, parameters...)
+func serveOpenAPI(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/yaml")
+	_, _ = w.Write(openAPI)
 }
 
-// serveTo refuses a parameter that the endpoint does not know: a misspelt dry_run must not undo anything.
-func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) http.HandlerFunc {
+func noSuchCall(*http.Request) (int, any, error) {
+	return 0, nil, problem.New(problem.NotFound, "The admin API has no such call. GET /v1/openapi.yaml lists them.")
+}
+
+func (a *api) serve(target route) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "no-store")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
@@ -160,9 +140,13 @@ func (a *api) serveTo(allowed access, handle endpoint, parameters ...string) htt
 			maxBody = int64(limits.RequestBody)/3*4 + int64(limits.Headers)
 		}
 		r.Body = http.MaxBytesReader(w, r.Body, maxBody+64<<10)
-		if err := a.authorize(r, allowed, parameters); err != nil {
+		r, err := a.authorize(r, target)
+		if err == nil {
+			err = checkParameters(r, target.parameters)
+		}
+		if err != nil {
 			a.writeProblem(w, err)
-		} else if status, value, err := handle(r); err != nil {
+		} else if status, value, err := target.handle(r); err != nil {
 			a.writeProblem(w, err)
 		} else if stream, ok := value.(http.HandlerFunc); ok {
 			stream(w, r)
@@ -202,13 +186,8 @@ func (a *api) writeProblem(w http.ResponseWriter, err error) {
 	_, _ = w.Write(answer.Body)
 }
 
-func (a *api) authorize(r *http.Request, allowed access, parameters []string) error {
-	if a.credentials.lookUp(r, a.Tasks.Now(), false).kind&allowed == 0 {
-		return errUnauthorized
-	}
-	if a.origins.Check(r) != nil {
-		return problem.New(problem.Unauthorized, "A web page from another site cannot make changes. Use the console at this address.")
-	}
+// checkParameters refuses a parameter that the endpoint does not know: a misspelt dry_run must not undo anything.
+func checkParameters(r *http.Request, parameters []string) error {
 	for pair := range strings.SplitSeq(r.URL.RawQuery, "&") {
 		if name, _, _ := strings.Cut(pair, "="); pair != "" && r.Pattern != "/" && (!slices.Contains(parameters, name) || len(r.URL.Query()[name]) != 1) {
 			return problem.New(problem.BadRequest, "The parameter %q is unknown, malformed or repeated. This call takes %q.", name, parameters)
@@ -243,11 +222,14 @@ type decisionBody interface {
 	check() (lifecycle.Decision, error)
 }
 
+// readDecision returns the decision in the name of the caller's token.
 func readDecision(r *http.Request, body decisionBody) (lifecycle.Decision, error) {
 	if err := readBody(r, body); err != nil {
 		return lifecycle.Decision{}, err
 	}
-	return body.check()
+	decision, err := body.check()
+	decision.By = callerOf(r).nameWith(decision.By)
+	return decision, err
 }
 
 // pageQuery reads the parameters that every list takes. state is empty if the list is not filtered.

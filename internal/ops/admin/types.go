@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"encoding/json"
 	"time"
 
@@ -197,7 +196,7 @@ func (d Decision) check() (lifecycle.Decision, error) {
 	if len(d.By) > 255 || len(d.Reason) > 1024 {
 		return lifecycle.Decision{}, problem.New(problem.BadRequest, "`by` can have at most 255 bytes, and `reason` at most 1,024.")
 	}
-	return lifecycle.Decision{By: cmp.Or(d.By, "admin"), Reason: d.Reason}, nil
+	return lifecycle.Decision{By: d.By, Reason: d.Reason}, nil
 }
 
 func effectOf(e *ledger.Effect) Effect {

@@ -20,11 +20,11 @@ var types = map[string]string{
 	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
 }
 
-// Mount serves the page at /, and its parts under /console/.
-func Mount(mux *http.ServeMux) {
-	mux.HandleFunc("GET /{$}", func(w http.ResponseWriter, r *http.Request) { serve(w, r, "index.html") })
-	mux.HandleFunc("GET /console/{file...}", func(w http.ResponseWriter, r *http.Request) { serve(w, r, r.PathValue("file")) })
-}
+// Page serves the page.
+func Page(w http.ResponseWriter, r *http.Request) { serve(w, r, "index.html") }
+
+// File serves the part of the page that the path's value "file" names.
+func File(w http.ResponseWriter, r *http.Request) { serve(w, r, r.PathValue("file")) }
 
 func serve(w http.ResponseWriter, r *http.Request, name string) {
 	content, err := fs.ReadFile(static, "static/"+name)

@@ -35,7 +35,7 @@ export function ask({ title, content, verb, danger, act }) {
     const values = Object.fromEntries(new FormData(event.target));
     submit.disabled = true;
     try {
-      toast(await act({ by: values.by || "console", reason: values.reason }, values));
+      toast(await act({ by: values.by, reason: values.reason }, values));
       rememberName(values.by);
       dialog.close();
     } catch (problem) {
@@ -48,6 +48,6 @@ export function ask({ title, content, verb, danger, act }) {
   const dialog = open(title, h("form", { onsubmit }, content,
     h("div.pair",
       field("Reason", h("input", { name: "reason", maxlength: 1024, autocomplete: "off", autofocus: true, placeholder: "For the record" })),
-      field("Your name", h("input", { name: "by", maxlength: 255, autocomplete: "off", value: session()?.by }))),
+      field("On behalf of", h("input", { name: "by", maxlength: 255, autocomplete: "off", value: session()?.by }))),
     error, h("div.buttons", cancel("Cancel"), submit)));
 }
