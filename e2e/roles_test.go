@@ -199,7 +199,7 @@ func TestAdminVariableRaisesNobodyWhoseTokenItHolds(t *testing.T) {
 	for token, want := range map[string]int{rolesViewer: http.StatusForbidden, rolesAgent: http.StatusUnauthorized, "the-shared-token-of-agents": http.StatusUnauthorized} {
 		api, s := rolesStart(t, "SIDECAR_ADMIN_TOKEN="+token, "SIDECAR_PROXY_TOKEN=the-shared-token-of-agents")
 		a := adminOf(t, s)
-		a.with(token).call("GET", "/v1/faults", "").Is(t, want, "")
+		a.with(token).call("GET", "/v1/faults", "").IsProblem(t, want, strings.ToLower(http.StatusText(want)))
 		s.Configure(api.Config(adminRoutes)) // nor once the config no longer lists the token
 		testbed.Eventually(t, "the config is reloaded", func() bool { return a.with(rolesAdmin).call("GET", "/v1/runs", "").Status == http.StatusUnauthorized })
 		a.with(token).call("GET", "/v1/runs", "").IsProblem(t, http.StatusUnauthorized, "unauthorized")
