@@ -71,8 +71,9 @@ func (r *Runs) Rollback(id string, o RollbackOptions) (rollbackID string, err er
 
 // withSuffix gives the id of a run that does a part of another's work.
 func withSuffix(run, suffix string) string {
-	name := []rune(run)
-	return string(name[:min(len(name), wire.MaxRunLength-len(suffix))]) + suffix
+	agent, id := wire.SplitRun(run)
+	name := []rune(id)
+	return wire.RunOfAgent(agent, string(name[:min(len(name), wire.MaxRunLength-len(suffix))])+suffix)
 }
 
 // fillRollbacks has each unfinished rollback of a run take over its effects, from the oldest. It comes before any of

@@ -226,7 +226,7 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 	} else if req == nil {
 		return nil, nil
 	}
-	answer, err := a.engine.FetchCurrent(a.engine.Intercepted(a.turn, intercept.Read, a.bindings), a.span, a.route, req)
+	answer, err := a.engine.FetchCurrent(a.engine.SenderFor(a.turn, intercept.Read, a.bindings), a.span, a.route, req)
 	if err != nil {
 		return nil, &lifecycle.FailUndo{Reason: name + "failed: " + upstream.Describe(err), Backoff: lifecycle.Backoff{Again: true}, Unreached: upstream.IsNotSent(err)}
 	}
@@ -262,7 +262,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		return nil, false
 	}
 	a.Effect = claimed
-	a.bindings.Undo, err = a.claim.Fetch(a.engine.Intercepted(a.turn, intercept.Undo, a.bindings), a.span, a.route, req)
+	a.bindings.Undo, err = a.claim.Fetch(a.engine.SenderFor(a.turn, intercept.Undo, a.bindings), a.span, a.route, req)
 	if err != nil {
 		sent := !upstream.IsNotSent(err)
 		return a.failure(lifecycle.FailUndo{

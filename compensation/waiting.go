@@ -57,6 +57,10 @@ func (r *Runs) describeWait(e *ledger.Effect) string {
 	if err != nil {
 		return subject + " cannot go on, because its stored route cannot be read"
 	}
+	pause, _ := ledger.Read(r.Ledger, func(v *ledger.View) (*ledger.Pause, error) { return dedupe.PauseOf(v.Reader, route) }) // else the next text is true too
+	if pause != nil && e.State == lifecycle.Deferred {
+		return fmt.Sprintf("%s waits until an operator lifts the pause that %s has set", subject, pause.By)
+	}
 	text := fmt.Sprintf("%s waits for upstream %s", subject, route.Upstream.Name)
 	if route.Upstream.IsFunction() {
 		text = fmt.Sprintf("%s waits for a program that has function %s", subject, route.Upstream.Name)

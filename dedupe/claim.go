@@ -104,7 +104,7 @@ func (c *call) draft(v verdict) draft {
 		ID:     freshID,
 		Effect: lifecycle.Effect{CreatedAt: now, KeyKind: c.keyKind, Read: route.Read, Retention: c.retention},
 		Call: ledger.Call{
-			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, SeenAt: c.seenAt,
+			Route: route.ID, RouteVersion: route.Version.ID, Method: strings.ToUpper(c.Request.Method), Path: c.ShownPath(), Run: c.Run, Step: c.Step, Agent: c.Agent, SeenAt: c.seenAt,
 			Trace: string(c.span.Ref()), Skew: c.engine.Ledger.Skew(),
 		},
 		Hashes: ledger.Hashes{
@@ -185,7 +185,7 @@ func (e *Engine) readBefore(sender upstream.Sender, span *tracing.Span, bindings
 	if req == nil {
 		return nil, err
 	}
-	before, err := e.FetchCurrent(e.Intercepted(sender, intercept.Read, bindings), span, bindings.Call.Route, req)
+	before, err := e.FetchCurrent(e.SenderFor(sender, intercept.Read, bindings), span, bindings.Call.Route, req)
 	switch {
 	case err != nil:
 		return nil, errors.New(upstream.Describe(err))

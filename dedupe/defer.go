@@ -79,6 +79,9 @@ func (e *Engine) SendDeferred(s *Settlement, seen *ledger.Effect) error {
 }
 
 func (e *Engine) sendDeferred(s *Settlement, r resend) error {
+	if err := e.awaitResume(s.Worker, r.route); err != nil {
+		return err
+	}
 	return e.WhenLockIsFree(s.Worker, r.Lock, func(lock ledger.LockState) error {
 		return e.InTurn(s.Worker, r.route, r.Deferral.Attempts > 0, func(turn Turn) error { return e.attemptDeferred(turn, r, lock, s.Trace) })
 	})
@@ -111,7 +114,8 @@ func (e *Engine) attemptDeferred(turn Turn, r resend, lock ledger.LockState, par
 	s := e.newSend(turn, span, r.ID, bindings, r.why)
 	s.backoff = backoff
 	return s.sendInBackground("deferred send", outgoing, lock, func(tx *ledger.Tx, effect *ledger.Effect) bool {
-		if effect.Version != r.Version || r.isTooLate(tx.Now) {
+		pause, err := PauseOf(tx.Reader, r.route)
+		if effect.Version != r.Version || r.isTooLate(tx.Now) || pause != nil || err != nil {
 			return false
 		}
 		effect.PrepareDeferredSend(freshKey, now)

@@ -14,24 +14,28 @@ import (
 // This file has the one rule for an edited config. A call also looks under the key that each other route version in use would give it.
 // An effect that it finds there is its own if today's config would give the effect's stored request the same route and key.
 
-// otherReadings gives the call as each other route version in use would identify it.
+// otherReadings gives the call as each other route version in use would identify it, and as it would be identified with no agent.
 func (c *call) otherReadings() []*call {
 	if c.readingsFor == c.history {
 		return c.readings
 	}
-	c.readings, c.readingsFor = nil, c.history
+	c.readings, c.readingsFor = c.withUnownedReadings(c.readingsByOtherVersions()), c.history
+	return c.readings
+}
+
+func (c *call) readingsByOtherVersions() (readings []*call) {
 	if c.Route.IsRetired() || failpoint.On("look-only-under-the-present-route") {
 		return nil
 	}
 	for _, route := range c.history.routes {
-		if !c.mayLookUnder(route) || slices.ContainsFunc(c.readings, func(known *call) bool { return known.Route.KeysLike(route) }) {
+		if !c.mayLookUnder(route) || slices.ContainsFunc(readings, func(known *call) bool { return known.Route.KeysLike(route) }) {
 			continue
 		}
 		if other := c.readBy(route); other != nil {
-			c.readings = append(c.readings, other)
+			readings = append(readings, other)
 		}
 	}
-	return c.readings
+	return readings
 }
 
 // mayLookUnder is false for a route that has become `key: none`, which sends what it did not send before.
@@ -42,7 +46,7 @@ func (c *call) mayLookUnder(route *policy.Route) bool {
 // isNewUnderAnyID is a shortcut for the commonest call, which has a caller's key and no run. Under a route that takes keys as
 // the call's own does, only the route's id makes its hash another.
 func (c *call) isNewUnderAnyID(r ledger.Reader) bool {
-	if c.keyKind != lifecycle.CallerKey || c.Run != "" || c.key != c.format2.key || c.Route.Read {
+	if c.keyKind != lifecycle.CallerKey || c.Run != "" || c.key != c.format2.key || c.Route.Read || c.Agent != "" {
 		return false
 	}
 	if c.keysUnderOtherIDs == nil || c.keysFor != c.history {

@@ -37,7 +37,7 @@ func (c *call) applyGuards(r ledger.Reader, v verdict) (verdict, error) {
 	if !v.runIsOpen() {
 		return v, c.runClosed(v.run)
 	}
-	if err := cmp.Or(c.refusal, c.checkDenial(r), c.checkLimits(r, v)); err != nil {
+	if err := cmp.Or(c.refusal, c.checkDenial(r), c.checkLimits(r, v), c.checkPause(r, ""), c.checkAgent()); err != nil {
 		return v, err
 	}
 	stillApproved := v.equal && v.effect.KeepsApproval(r.Now)
@@ -95,7 +95,7 @@ func (c *call) waitedFor(e *ledger.Effect, now time.Time) bool {
 // liftedDenial gives the call's request if a person has approved it after all, and no run holds it any more.
 func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
 	e, err := c.deniedRequest(r)
-	if e == nil || e.State != lifecycle.Approved || len(e.Runs) > 0 {
+	if e == nil || e.State != lifecycle.Approved || len(e.Runs) > 0 || !mayName(c.Position, e) {
 		return nil, err
 	}
 	equal, err := c.isEqual(r, e)
@@ -135,7 +135,7 @@ func (c *call) checkDenial(r ledger.Reader) error {
 	if e == nil || !e.IsDenied(r.Now) || e.WasDeniedByTimeout() && !c.waitedFor(e, r.Now) || failpoint.On("forget-a-denial") {
 		return err
 	}
-	if c.sameTenant(r, e) != nil {
+	if c.sameTenant(r, e) != nil || !mayName(c.Position, e) {
 		return problem.New(problem.ApprovalDenied, "Nothing was sent: its approval was denied. Do not send this request again.").AboutOtherTenant(e.ID)
 	}
 	return problem.New(problem.ApprovalDenied, "Nothing was sent: %s. Do not send this request again.", e.Reason).About(e.ID)

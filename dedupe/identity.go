@@ -221,7 +221,7 @@ func (e *Engine) narrow(hash ledger.Hash, fields wire.Header) ledger.Hash {
 	return e.Ledger.Hash(texts...)
 }
 
-// addTargets narrows the hashes to what the call acts on. A call with no target keeps them as they are.
+// addTargets narrows the hashes to what the call acts on, and to its agent. A call with neither keeps them as they are.
 func (e *Engine) addTargets(id *identity, call *policy.Call) {
 	sorted := call.Headers()
 	// A key that someone chose means one effect on every server. Any other key is that server's own.
@@ -234,6 +234,7 @@ func (e *Engine) addTargets(id *identity, call *policy.Call) {
 		ofKey = sorted.Targets
 	}
 	id.key, id.derived, id.denial = e.narrow(id.key, ofKey), e.narrow(id.derived, ofDerived), e.narrow(id.denial, sorted.Targets)
+	id.key, id.derived = e.narrow(id.key, ownerOfKey(call, id.keyKind)), e.narrow(id.derived, ownerOutsideRun(call))
 }
 
 func serverOf(call *policy.Call) wire.Header {

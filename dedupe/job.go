@@ -65,7 +65,7 @@ func (e *Engine) PollOnce(sender upstream.Sender, span *tracing.Span, poll *poli
 	if err != nil {
 		return PollResult{Reason: err.Error()}
 	}
-	answer, _, err := e.read(e.Intercepted(sender, intercept.Read, bindings), span, bindings.Call.Route, req) // a job's end is final, however old the answer is
+	answer, _, err := e.read(e.SenderFor(sender, intercept.Read, bindings), span, bindings.Call.Route, req) // a job's end is final, however old the answer is
 	if err != nil {
 		r.Reason = "the poll failed: " + upstream.Describe(err)
 	} else {

@@ -112,7 +112,7 @@ func (e *Engine) runLookup(
 		return nil, 0, err
 	}
 	answer, err = route.Lookup.Run(bindings, func(req *wire.Request) (*wire.Response, error) {
-		page, pageAge, err := e.read(e.Intercepted(sender, intercept.Lookup, bindings), span, route, req)
+		page, pageAge, err := e.read(e.SenderFor(sender, intercept.Lookup, bindings), span, route, req)
 		if err != nil {
 			return nil, errors.New("the lookup failed: " + upstream.Describe(err))
 		}

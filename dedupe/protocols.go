@@ -75,6 +75,10 @@ func (e *Engine) readCarrierBy(route *policy.Route, carrier policy.Carrier) *cal
 	if route.Upstream.Protocol() == wire.MCP {
 		at, err = PositionOfToolCall(header, carrier.ProxyUser, "")
 	}
+	if err == nil {
+		at.Agent = carrier.Agent
+		at.Run, err = e.StoredRun(at.Agent, at.Run)
+	}
 	if err != nil {
 		return nil
 	}

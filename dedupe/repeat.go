@@ -20,7 +20,9 @@ func (c *call) decideOnRepeat(r ledger.Reader, v *verdict) (decided bool, err er
 	if err != nil {
 		return false, err
 	}
-	if first != nil && first.Route == c.Route.ID {
+	if first != nil && !mayName(c.Position, first) {
+		first = nil
+	} else if first != nil && first.Route == c.Route.ID {
 		err = c.sameTenant(r, first)
 	}
 	switch {
@@ -45,6 +47,8 @@ func (c *call) decideOnRepeat(r ledger.Reader, v *verdict) (decided bool, err er
 	compared, err := c.compare(r, second)
 	switch found := (verdict{run: v.run, effect: second}); {
 	case err != nil:
+	case !mayName(c.Position, second):
+		err = problem.New(problem.PossibleDuplicate, "Nothing was sent. Another agent has already repeated the effect in %s.", wire.HeaderRepeat).AboutOtherTenant(second.ID)
 	case compared.sameFingerprint && second.Route == c.Route.ID:
 		*v, err = c.decideOnRetry(r, found)
 	default:

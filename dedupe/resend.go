@@ -80,6 +80,9 @@ func (c *call) resend(v verdict, r resend) (Result, error) {
 			if r.isTooLate(tx.Now) || r.why != lifecycle.Deduplicated && !v.runIsOpen() {
 				return errChanged
 			}
+			if err := c.checkPause(tx.Reader, r.ID); err != nil {
+				return err
+			}
 			v.effect.Key = r.Key
 			err := s.takeLock(tx, v.effect, lock)
 			if err == nil && !v.settleOnly {

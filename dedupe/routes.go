@@ -85,6 +85,7 @@ func bindingsWith(w ledger.Loaded, route *policy.Route, credentials policy.Crede
 	if err != nil {
 		return nil, err
 	}
+	call.Agent = w.Agent
 	s := bindingsOf(call, w.Effect)
 	s.Response, s.Before, s.Current, s.Poll, s.Undo = w.Answer, w.Before, w.Current, w.Poll, w.UndoAnswer
 	return s, nil

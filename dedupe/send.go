@@ -141,7 +141,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 	}
 	out, span := upstreamRequest(s.span, route, req, s.checkLease)
 	out.Memory = s.memory
-	answer, err := s.engine.Intercepted(s.sender, intercept.Call, s.bindings).Send(out)
+	answer, err := s.engine.SenderFor(s.sender, intercept.Call, s.bindings).Send(out)
 	var response *wire.Response
 	var body []byte
 	var whole bool

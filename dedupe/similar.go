@@ -65,7 +65,7 @@ func (c *call) similarityHashes() *similarity {
 	if c.Run != "" || !c.hasChosenKey() { // outside a run, a client that chooses its keys retries under them
 		profile := c.Likeness(c.seenAt)
 		group := l.Hash(c.Route.Upstream.Name, c.tenant, "group", c.Run, c.Scope, c.Server(), string(profile.Targets[:]))
-		c.similarity.group = c.engine.narrow(group, c.Headers().Targets)
+		c.similarity.group = c.engine.narrow(c.engine.narrow(group, c.Headers().Targets), ownerOutsideRun(c.Call))
 		c.similarity.values = l.Hash(string(c.similarity.group), string(profile.Values[:]))
 	}
 	return c.similarity

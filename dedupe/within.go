@@ -18,7 +18,7 @@ func (e *Engine) IsWithinFunction(at wire.Position) (bool, error) {
 	}
 	return ledger.Read(e.Ledger, func(v *ledger.View) (bool, error) {
 		outer, err := v.Effect(at.Within)
-		return outer != nil && outer.Method == wire.MethodFunction && outer.State.In(lifecycle.Sending, lifecycle.Unknown, lifecycle.Undoing), err
+		return outer != nil && mayName(at, outer) && outer.Method == wire.MethodFunction && outer.State.In(lifecycle.Sending, lifecycle.Unknown, lifecycle.Undoing), err
 	})
 }
 

@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"crypto/subtle"
-	"encoding/base64"
 	"net/http"
 	"slices"
 	"strings"
@@ -14,37 +12,13 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// authenticate reads the proxy user name, and reports whether the caller may use the sidecar.
-func (x *exchange) authenticate() (allowed bool) {
-	token := x.server.Token
-	x.user, allowed = x.conn.user, token == "" || x.conn.tunnel || isToken(x.header.Get(wire.HeaderToken), token)
-	scheme, encoded, _ := strings.Cut(x.header.Get("Proxy-Authorization"), " ")
-	if !strings.EqualFold(scheme, "Basic") {
-		return allowed
-	}
-	decoded, _ := base64.StdEncoding.DecodeString(strings.TrimSpace(encoded))
-	pair := string(decoded)
-	// Both a run's id and a token may have a colon.
-	if i := len(pair) - len(token) - 1; token != "" && i >= 0 && isToken(pair[i:], ":"+token) {
-		pair, allowed = pair[:i], true
-	} else if i := strings.LastIndexByte(pair, ':'); i >= 0 {
-		pair = pair[:i]
-	}
-	x.user = wire.Unescape(pair) // clients disagree on how to send a colon, or anything but ASCII
-	return allowed
-}
-
-func isToken(given, token string) bool {
-	return subtle.ConstantTimeCompare([]byte(given), []byte(token)) == 1
-}
-
 // admit checks the token and the header, before anything is looked up or dialled for the request.
 func (x *exchange) admit() error {
 	allowed := x.authenticate()
 	x.probe = !allowed && x.isProbe()
 	if !allowed && !x.probe {
 		x.user = "" // an unauthenticated client must not fill the statistics
-		p := problem.New(problem.Unauthorized, "This sidecar needs the value of its SIDECAR_PROXY_TOKEN, as the proxy password or in the header Sidecar-Token.")
+		p := problem.New(problem.Unauthorized, "This sidecar needs an agent's token, which is its SIDECAR_PROXY_TOKEN or one of `access.agents`. Send it as the proxy password or in the header Sidecar-Token.")
 		if !strings.HasPrefix(x.target, "/") {
 			p.Status = http.StatusProxyAuthRequired
 		}
@@ -72,7 +46,7 @@ func (x *exchange) isProbe() bool {
 
 // refuseWebPages checks a request that was sent to one of the sidecar's own addresses.
 func (x *exchange) refuseWebPages() error {
-	if x.server.Token != "" || x.isProbe() {
+	if x.needsToken() || x.isProbe() {
 		return nil
 	}
 	if !x.hasKnownHost() {

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -128,8 +129,9 @@ type entrance struct {
 	// upstream is set on an upstream's own listener.
 	upstream string
 	// tunnel is true inside a CONNECT, which has already presented the token and the user name.
-	tunnel bool
-	user   string
+	tunnel      bool
+	user, agent string
+	token       policy.TokenDigest
 	// origin and authority are those that the CONNECT named, unless it was for the sidecar itself.
 	origin    wire.Origin
 	authority string

@@ -20,7 +20,11 @@ func (x *exchange) serveControl() error {
 	var run string
 	if segments[0] == "runs" && len(segments) > 1 {
 		run, segments[1] = wire.Unescape(segments[1]), "{run}"
-		if err := dedupe.CheckRun(run); err != nil {
+		err := dedupe.CheckRun(run)
+		if err == nil {
+			run, err = x.storedRun(run) // so every request below is about the agent's own run
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -56,13 +60,13 @@ func (x *exchange) serveControl() error {
 		return nil
 	case "GET tally":
 		values, _ := url.ParseQuery(query)
-		return x.writeJSON(http.StatusOK, x.server.stats.list(values.Get("user")))
+		return x.writeJSON(http.StatusOK, x.server.stats.list(statsUser{x.agent, values.Get("user")}))
 	case "GET runs/{run}":
 		report, err := runs.Report(run)
 		if err != nil {
 			return err
 		}
-		return x.writeJSON(http.StatusOK, report)
+		return x.writeReport(report)
 	case "GET runs/{run}/summary":
 		return x.showSummary(run)
 	case "POST runs/{run}/repeat":

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
-	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
@@ -101,7 +100,7 @@ func (x *exchange) rollback(run, query string) error {
 	if !json.Valid(x.request.Body) || decoder.Decode(&body) != nil || body.Savepoint == "" {
 		return problem.New(problem.BadRequest, `The body must name the savepoint and nothing else, as in {"savepoint": "trip/hotel"}. Nothing was done.`)
 	}
-	at, err := dedupe.PositionOf(x.header.WithoutNames(wire.HeaderSavepoint), x.user)
+	at, err := x.positionIn(x.header.WithoutNames(wire.HeaderSavepoint))
 	if err != nil {
 		return err
 	}
@@ -129,9 +128,9 @@ func (x *exchange) showEnding(run string, r runRequest) error {
 		return err
 	}
 	if report.Pending() {
-		return x.writeJSON(http.StatusAccepted, report)
+		return x.writeJSON(http.StatusAccepted, x.asKnown(report))
 	}
-	return x.writeJSON(http.StatusOK, report)
+	return x.writeReport(report)
 }
 
 func (x *exchange) restart(run, query string) error {
@@ -155,7 +154,11 @@ func (x *exchange) follow(run, query string) error {
 	if json.Unmarshal(x.request.Body, &body) != nil || body.Run == "" {
 		return problem.New(problem.BadRequest, `The body must name the earlier run, as in {"run": "job-1"}. Nothing was done.`)
 	}
-	if err := x.activeRuns().Follow(run, body.Run); err != nil {
+	earlier, err := x.storedRun(body.Run)
+	if err == nil {
+		err = x.activeRuns().Follow(run, earlier)
+	}
+	if err != nil {
 		return err
 	}
 	return x.showOpenRun(run)
@@ -170,7 +173,7 @@ func (x *exchange) showOpenRun(run string) error {
 	if err != nil {
 		return err
 	}
-	return x.writeJSON(http.StatusOK, report)
+	return x.writeReport(report)
 }
 
 // turnReport has the number of the present turn. Sending is the run that sends what the ended turn deferred.
@@ -184,7 +187,7 @@ func (x *exchange) showTurn(run string, sending *compensation.Report) error {
 	if err != nil {
 		return err
 	}
-	return x.writeJSON(http.StatusOK, turnReport{turn, sending})
+	return x.writeJSON(http.StatusOK, turnReport{turn, x.asKnown(sending)})
 }
 
 func (x *exchange) endTurn(run, query string) error {

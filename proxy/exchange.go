@@ -60,6 +60,10 @@ type exchange struct {
 	header         wire.Header
 	user           string
 	contentLength  int // -1 if the body is chunked
+	// agent and token are empty unless the sidecar needs a token. namedRun is the last run that the request named.
+	agent                    string
+	token                    policy.TokenDigest
+	namedRun, namedRunStored string
 	// probe is true for a health check that was admitted without the token.
 	probe bool
 
@@ -196,7 +200,7 @@ func (x *exchange) match() error {
 	}
 	if len(x.candidates) > 0 {
 		x.call = x.candidates[0]
-		at, err := dedupe.PositionOf(x.header, x.user)
+		at, err := x.positionIn(x.header)
 		if err == nil && at.Run == "" && x.call.Route.IsPlainRead() { // its body need not be buffered
 			x.call, x.kind = nil, passed
 			return nil
@@ -233,7 +237,7 @@ func (x *exchange) matchRetired() error {
 	if candidates == nil {
 		return nil
 	}
-	at, err := dedupe.PositionOf(x.header, x.user)
+	at, err := x.positionIn(x.header)
 	if err == nil && len(x.candidates) == 0 {
 		err = x.readBody()
 	}
@@ -265,7 +269,7 @@ func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 		return dedupe.Refusal(tooManyCalls())
 	}
 	defer client.setState(connActive)
-	s.stats.begin(x.user)
+	s.stats.begin(x.statsUser())
 	x.engineStart = time.Now()
 	caller.Span, caller.HungUp, caller.Memory = x.span, client.hasHungUp, x.memory
 	x.call.Carrier = x.carrier()
@@ -274,7 +278,7 @@ func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 
 // playTape answers any call from the tape, whether or not a route matches it.
 func (x *exchange) playTape() error {
-	at, err := dedupe.PositionOf(x.header, x.user)
+	at, err := x.positionIn(x.header)
 	if err == nil {
 		err = x.readBody()
 	}

@@ -65,9 +65,9 @@ func (x *exchange) matchFunction(name string) (*function.Call, error) {
 	if err != nil {
 		return nil, err
 	}
-	at, err := dedupe.PositionOf(x.header, x.user)
+	at, err := x.positionIn(x.header)
 	if err == nil {
-		x.server.stats.addOwnRun(x.user, at)
+		x.server.stats.addOwnRun(x.statsUser(), at)
 		x.candidates, err = x.policy.FunctionCandidates(call.Function, call.Request())
 	}
 	if err == nil {

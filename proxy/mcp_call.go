@@ -49,7 +49,7 @@ func (c *toolCall) position() (wire.Position, error) {
 	if err != nil {
 		return at, c.message.NameMetaIn(err)
 	}
-	return at, nil
+	return c.x.owned(at, nil)
 }
 
 func (c *toolCall) withKey(header wire.Header, name string) (wire.Header, error) {

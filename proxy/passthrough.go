@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
@@ -48,7 +47,7 @@ func (x *exchange) noteDeletion(status int) {
 	if len(x.upstreams) == 0 || x.upstreams[0].Service != nil || x.policy.Observe {
 		return
 	}
-	at, _ := dedupe.PositionOf(x.header, x.user) // a call that passes through is not refused for its position
+	at, _ := x.positionIn(x.header) // a call that passes through is not refused for its position
 	if call := x.upstreams[0].UnguardedCall(x.request, at); call != nil {
 		if err := x.server.engine.NoteUnguardedDelete(call, status); err != nil {
 			x.server.Log.Error("a DELETE cannot be recorded, so a later call that creates the resource again may be replayed and not sent", "upstream", call.Route.Upstream.Name, "error", err)

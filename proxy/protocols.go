@@ -8,7 +8,7 @@ import (
 // This file keeps a retry from passing through because the protocol of its upstream has been edited.
 
 func (x *exchange) carrier() policy.Carrier {
-	return policy.Carrier{Request: x.request, Header: x.header, ProxyUser: x.user, Upstreams: x.upstreams, Protocol: x.protocol, ToolCallIn: mcp.ToolCallIn}
+	return policy.Carrier{Request: x.request, Header: x.header, ProxyUser: x.user, Agent: x.agent, Upstreams: x.upstreams, Protocol: x.protocol, ToolCallIn: mcp.ToolCallIn}
 }
 
 // checkOtherProtocols takes a write that no route guards, and refuses it if it repeats an effect of another protocol.

@@ -39,6 +39,7 @@ func (x *exchange) finish() {
 			attrs = append(attrs, slog.String(name, value))
 		}
 	}
+	add("agent", x.agent)
 	if x.call != nil {
 		add("route", x.call.Route.Name)
 		add("run", x.call.Run)
@@ -152,7 +153,7 @@ func (x *exchange) count() {
 			call.Profiled = up.Name
 		}
 	}
-	x.server.stats.add(x.user, call, !x.engineStart.IsZero())
+	x.server.stats.add(x.statsUser(), call, !x.engineStart.IsZero())
 	if x.call != nil && !x.engineStart.IsZero() {
 		x.server.Journal.Note(x.call, x.result)
 	}

@@ -16,7 +16,7 @@ const maxNotedPath = 256
 
 // position is empty if the call's is malformed.
 func (x *exchange) position() wire.Position {
-	at, _ := dedupe.PositionOf(x.header, x.user)
+	at, _ := x.positionIn(x.header)
 	return at
 }
 

@@ -54,6 +54,7 @@ type Engine interface {
 	IsSending() bool
 	IsWithinFunction(at wire.Position) (bool, error)
 	NoteAttached(function string)
+	StoredRun(agent, id string) (string, error)
 }
 
 // Runs is what an agent may do with its run. *compensation.Runs implements it.
@@ -79,7 +80,7 @@ type Options struct {
 	Client    *upstream.Client
 	MCP       *mcp.Client
 	Authority *ca.Authority
-	// Token, unless empty, is required of every call.
+	// Token, unless empty, is an agent's token besides those of the config.
 	Token string
 	// Ready returns an error while the ledger cannot be used.
 	Ready func() error
@@ -122,7 +123,7 @@ type Server struct {
 func New(options Options, engine Engine, runs Runs) *Server {
 	s := &Server{
 		Options: options, engine: engine, runs: runs, decompressSlots: make(chan struct{}, 2),
-		conns: connSet{freed: make(chan struct{}, 1), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[string]*userStats{}},
+		conns: connSet{freed: make(chan struct{}, 1), open: map[*clientConn]struct{}{}}, stats: callStats{users: map[statsUser]*userStats{}},
 	}
 	s.SetConnLimit(MaxConns)
 	s.serveHTTP1 = s.newHTTP1Server().ServeConn

@@ -160,7 +160,7 @@ func (x *serviceExchange) chooseRoute(call operation) error {
 	if err != nil {
 		return err
 	}
-	x.server.stats.addOwnRun(x.user, at)
+	x.server.stats.addOwnRun(x.statsUser(), at)
 	chosen, err := policy.Choose(x.candidates, at)
 	if err != nil {
 		return err

@@ -52,9 +52,15 @@ type callCount struct {
 // evicts the least recently used users.
 type callStats struct {
 	mu    sync.Mutex
-	users map[string]*userStats
+	users map[statsUser]*userStats
 	clock int64
 }
+
+// statsUser is a proxy user name of one agent.
+type statsUser struct{ agent, name string }
+
+func (x *exchange) statsUser() statsUser { return statsUser{x.agent, x.user} }
+func (e entrance) statsUser() statsUser  { return statsUser{e.agent, e.user} }
 
 type userStats struct {
 	counts map[callLabels]int
@@ -69,15 +75,15 @@ type userStats struct {
 	tooManyRuns bool
 }
 
-func (s *callStats) forUser(user string) *userStats {
-	user = user[:min(len(user), wire.MaxProxyUserLength)]
+func (s *callStats) forUser(user statsUser) *userStats {
+	user.name = user.name[:min(len(user.name), wire.MaxProxyUserLength)]
 	u := s.users[user]
 	if u == nil {
 		if len(s.users) >= maxUsers {
 			s.evict()
 		}
 		u = &userStats{counts: map[callLabels]int{}, ownRuns: map[string]bool{}}
-		s.users[strings.Clone(user)] = u
+		s.users[statsUser{user.agent, strings.Clone(user.name)}] = u
 	}
 	s.clock++
 	u.lastUsed = s.clock
@@ -99,13 +105,13 @@ func (s *callStats) evict() {
 }
 
 // begin records a guarded call in flight. add must follow, with begun set.
-func (s *callStats) begin(user string) {
+func (s *callStats) begin(user statsUser) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.forUser(user).inFlight++
 }
 
-func (s *callStats) add(user string, call callLabels, begun bool) {
+func (s *callStats) add(user statsUser, call callLabels, begun bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	u := s.forUser(user)
@@ -122,19 +128,19 @@ func (s *callStats) add(user string, call callLabels, begun bool) {
 	counts[call]++
 }
 
-func (s *callStats) noteTrust(user string) {
+func (s *callStats) noteTrust(user statsUser) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.forUser(user).trusts = true
 }
 
-func (s *callStats) trusts(user string) bool {
+func (s *callStats) trusts(user statsUser) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.forUser(user).trusts
 }
 
-func (s *callStats) list(user string) any {
+func (s *callStats) list(user statsUser) any {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	counts := []callCount{}
@@ -162,17 +168,18 @@ func (x *exchange) noteOwnRun() {
 		run, rest := wire.CutSegment(rest)
 		path, query, _ := strings.Cut(rest, "?")
 		if query == "left_open=true" || x.method == http.MethodPost && (path == "/commit" || path == "/abort") {
-			x.server.stats.removeOwnRun(x.user, wire.Unescape(run))
+			x.server.stats.removeOwnRun(x.statsUser(), wire.Unescape(run))
 		}
 	} else if len(x.upstreams) > 0 && x.upstreams[0].Service == nil && !wire.IsRead(x.method) {
 		at, _ := dedupe.PositionOf(x.header, x.user) // a malformed position names no run
-		x.server.stats.addOwnRun(x.user, at)
+		x.server.stats.addOwnRun(x.statsUser(), at)
 	}
 }
 
 // addOwnRun leaves out a chat, whose earlier turns are no part of the program's failure.
-func (s *callStats) addOwnRun(user string, at wire.Position) {
-	launch := wire.ParseProxyUser(user)
+func (s *callStats) addOwnRun(user statsUser, at wire.Position) {
+	launch := wire.ParseProxyUser(user.name)
+	at.Run = wire.RunAsKnownTo(at.Agent, at.Run)
 	if launch.Launch == "" || !launch.HasRun || at.Run == "" || at.Run == launch.Run || at.Turn != "" {
 		return
 	}
@@ -186,7 +193,7 @@ func (s *callStats) addOwnRun(user string, at wire.Position) {
 	}
 }
 
-func (s *callStats) removeOwnRun(user, run string) {
+func (s *callStats) removeOwnRun(user statsUser, run string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.forUser(user).ownRuns, run)

@@ -20,7 +20,7 @@ func (s *Server) openTLS(c *requestConn) []byte {
 		offered = err == nil
 		if err != nil {
 			s.Log.Warn("a TLS connection was refused", "host", c.serverName, "reason", err.Error())
-			s.stats.add(c.user, callLabels{Kind: refused, Name: c.serverName}, false)
+			s.stats.add(c.statsUser(), callLabels{Kind: refused, Name: c.serverName}, false)
 		}
 		return config, err
 	}})
@@ -35,12 +35,12 @@ func (s *Server) openTLS(c *requestConn) []byte {
 	opened := time.Now()
 	start, err := readStart(secure)
 	if err != nil {
-		if time.Since(opened) < 2*time.Second && !errors.Is(err, net.ErrClosed) && !s.stats.trusts(c.user) {
+		if time.Since(opened) < 2*time.Second && !errors.Is(err, net.ErrClosed) && !s.stats.trusts(c.statsUser()) {
 			s.reportDistrust(c)
 		}
 		return nil
 	}
-	s.stats.noteTrust(c.user)
+	s.stats.noteTrust(c.statsUser())
 	c.Conn, c.origin.TLS = wire.PrependBytes(secure, start), true
 	return start
 }
@@ -67,7 +67,7 @@ func (s *Server) tlsConfigFor(c *requestConn, hello *tls.ClientHelloInfo) (*tls.
 }
 
 func (s *Server) reportDistrust(c *requestConn) {
-	s.stats.add(c.user, callLabels{Kind: distrusted, Name: c.serverName}, false)
+	s.stats.add(c.statsUser(), callLabels{Kind: distrusted, Name: c.serverName}, false)
 	s.Log.Warn("a client broke off TLS, most likely because it does not trust the sidecar's CA", "host", c.serverName,
 		"fix", "Start it with `sidecar run`, or add the output of `sidecar ca` to the file in its variable: SSL_CERT_FILE (most clients), "+
 			"CURL_CA_BUNDLE (curl), REQUESTS_CA_BUNDLE (requests), NODE_EXTRA_CA_CERTS (Node) or AWS_CA_BUNDLE (AWS).")

@@ -59,7 +59,7 @@ func (c *translatedCall) caller() dedupe.Caller {
 }
 
 func (c *translatedCall) position() (wire.Position, error) {
-	return dedupe.PositionOf(c.x.header, c.x.user)
+	return c.x.positionIn(c.x.header)
 }
 
 func (c *translatedCall) withKey(header wire.Header, _ string) (wire.Header, error) {

@@ -28,7 +28,7 @@ func (x *exchange) connect() error {
 		return problem.New(problem.BadRequest, "CONNECT takes a host and a port, such as api.example.com:443.")
 	}
 	x.origin = origin
-	inner := entrance{tunnel: true, user: x.user}
+	inner := entrance{tunnel: true, user: x.user, agent: x.agent, token: x.token}
 	var own Listener
 	var isOwn bool
 	if !slices.ContainsFunc(x.policy.Upstreams(), func(u *policy.Upstream) bool { return u.Origin.Address == origin.Address }) {
@@ -145,7 +145,7 @@ func (s *Server) listenerAt(origin wire.Origin) (Listener, bool) {
 
 // serveBridge upgrades the connection of a process that takes the sidecar's requests.
 func (x *exchange) serveBridge(protocol string, p bridge.Process, offered func([]string)) {
-	x.status = http.StatusSwitchingProtocols
+	x.status, p.Agent = http.StatusSwitchingProtocols, x.agent
 	x.framing.hijack([]byte("HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+protocol+"\r\n\r\n"), func(conn net.Conn) {
 		x.conn.client.setState(connPinned)
 		x.conn.client.writeTimeout.Store(int64(stallTimeout))

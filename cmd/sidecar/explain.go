@@ -31,6 +31,7 @@ func explainCommand() *cobra.Command {
 	configFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print the result as JSON; if a body follows, use it as a JSON request body, as curl does")
 	offline := cmd.Flags().Bool("offline", false, "use the config alone, even if a sidecar is running")
+	agent := cmd.Flags().String("agent", "", "the name in access.agents of the agent that makes the call")
 	curl := curlFlags(cmd)
 	return withOutput(cmd, func(args []string) (string, error) {
 		if i := slices.IndexFunc(args, func(arg string) bool { return strings.IndexAny(arg, "{[@") == 0 }); i >= 0 && *asJSON && len(args) > 1 {
@@ -48,6 +49,7 @@ func explainCommand() *cobra.Command {
 		if err != nil {
 			return "", err
 		}
+		request.Agent = *agent
 		report, err := explainRequest(cmd, request, *offline)
 		if err != nil {
 			return "", err

@@ -49,7 +49,7 @@ func rootCommand() *cobra.Command {
 	}
 	section("Guard calls:", demoCommand(), runCommand(), serveCommand(), mcpCommand())
 	section("Set up:", learnCommand(), drillCommand(), initCommand(), profilesCommand(), schemaCommand(), checkCommand(), explainCommand(), doctorCommand(), caCommand())
-	section("Operate:", consoleCommand(), effectsCommand(), runsCommand(), tapeCommand(), healthCommand(), drainCommand(), backupCommand(), restoreCommand(), migrateCommand())
+	section("Operate:", consoleCommand(), effectsCommand(), runsCommand(), pauseCommand(), resumeCommand(), pausesCommand(), tapeCommand(), healthCommand(), drainCommand(), backupCommand(), restoreCommand(), migrateCommand())
 	root.AddCommand(benchCommand(), versionCommand())
 
 	root.InitDefaultCompletionCmd()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/autostart"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
@@ -50,12 +51,12 @@ func mcpCommand() *cobra.Command {
 		ctx, restore := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
 		defer restore()
 		context.AfterFunc(ctx, restore)
-		var databaseURL string
-		job.Find, databaseURL, err = sidecarFinder(ctx, cmd)
+		var cfg *config.Config
+		job.Find, cfg, err = sidecarFinder(ctx, cmd)
 		if err != nil {
 			return err
 		}
-		job.Env = run.ServerEnvironment(databaseURL)
+		job.Env = run.ServerEnvironment(cfg)
 		status, err := mcpbridge.Run(ctx, job)
 		if err == nil && status != 0 {
 			return &run.Exit{Status: status}
@@ -65,24 +66,26 @@ func mcpCommand() *cobra.Command {
 	return cmd
 }
 
-// sidecarFinder returns the function that locates the sidecar, and the sidecar's store.url if it is known here.
+// sidecarFinder returns the function that locates the sidecar, and as much of the sidecar's config as is known here.
 // The config file is optional, since a sidecar in another container is known only by its address.
 // A lease on an on-demand sidecar lasts until this process exits.
-func sidecarFinder(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (client.Client, error), databaseURL string, err error) {
+func sidecarFinder(ctx context.Context, cmd *cobra.Command) (find func(context.Context) (client.Client, error), cfg *config.Config, err error) {
 	_, err = os.Stat(cmd.Flag("config").Value.String())
 	if url := os.Getenv("SIDECAR_URL"); !cmd.Flag("config").Changed && (url != "" || errors.Is(err, fs.ErrNotExist)) {
 		address := cmp.Or(cmd.Flag("listen").Value.String(), strings.TrimSuffix(strings.TrimPrefix(url, "http://"), "/"), defaultListen())
+		cfg = new(config.Config)
+		cfg.Store.URL.Value = os.Getenv("SIDECAR_STORE_URL")
 		return func(context.Context) (client.Client, error) {
 			return client.Client{Address: address, Token: app.ProxyToken()}, nil
-		}, os.Getenv("SIDECAR_STORE_URL"), nil
+		}, cfg, nil
 	}
 	source, err := loadSource(cmd)
 	if err != nil {
-		return nil, "", err
+		return nil, nil, err
 	}
 	lease, err := autostart.Join(ctx, source)
 	return func(ctx context.Context) (client.Client, error) {
 		err := lease.Renew(ctx)
 		return lease.Client, err
-	}, source.Config.Store.URL.Value, err
+	}, source.Config, err
 }

@@ -28,8 +28,8 @@ func listenAddresses(cfg *config.Config, token string) ([]listenAddress, error) 
 		}
 	}
 	for _, e := range addresses {
-		if token == "" && !e.address.IsLoopback() {
-			return nil, fmt.Errorf("`%s` is %s, which other machines can reach; set %s to a long random value, or listen on 127.0.0.1", e.setting, e.address, ProxyTokenVariable)
+		if token == "" && len(cfg.Access.Agents) == 0 && !e.address.IsLoopback() {
+			return nil, fmt.Errorf("`%s` is %s, which other machines can reach; set %s to a long random value, list `access.agents`, or listen on 127.0.0.1", e.setting, e.address, ProxyTokenVariable)
 		}
 	}
 	return addresses, nil

@@ -123,6 +123,11 @@ func (s *Sidecar) reload(source *Source, digest string) {
 }
 
 func (s *Sidecar) applyConfig(cfg *config.Config) error {
+	listening := *s.startConfig
+	listening.Access = cfg.Access
+	if _, err := listenAddresses(&listening, ProxyToken()); err != nil { // the last token cannot be removed
+		return err
+	}
 	compiled, err := Compile(cfg)
 	if err == nil {
 		err = s.prepareFor(compiled)

@@ -40,6 +40,8 @@ type Call struct {
 	FirstRouteVersion string
 	Method, Path      string
 	Run, Step         string
+	// Agent is "" unless the config had `access.agents`.
+	Agent string
 	// Scope is "" if it is the step.
 	Scope string
 	// SeenAt is when the call arrived by the wall clock, by which a send time in its body is recognised.

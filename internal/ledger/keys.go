@@ -32,6 +32,7 @@ const (
 	revisionPrefix = "_/routes/"  // + copy: the revision of the route versions that are in use
 	secretKey      = "_/secret"   // shows which secret the ledger was written with
 	uptimeKey      = "_/uptime"
+	pausesKey      = "_/pauses"
 	probeKey       = "_/probe"
 	importingKey   = "_/loading" // a copy into this store has not finished
 	movedKey       = "_/moved"   // the ledger has been migrated to another store

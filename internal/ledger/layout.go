@@ -60,6 +60,7 @@ func (e *Effect) fields(c *codec) {
 	c.time(&e.Send.UnansweredAt, &e.RetainUntil)
 	c.flag(&e.Send.Accepted)
 	jobFields(c, &e.Job)
+	text(c, &e.Agent)
 	if c.reading {
 		if e.IsFormat2() && label == lifecycle.LabelUnknown { // those formats have only the last status
 			e.Send.Accepted = e.Send.Accepted || wire.IsSuccess(e.Result.Status)

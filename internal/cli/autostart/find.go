@@ -59,7 +59,7 @@ func Find(ctx context.Context, from Source) (*Sidecar, error) {
 	case client.IsDialError(err):
 		return nil, nil
 	case client.IsRefusal(err, problem.Unauthorized):
-		return nil, fmt.Errorf("the sidecar at %s needs its token; set %s to it", s.Address, app.ProxyTokenVariable)
+		return nil, fmt.Errorf("the sidecar at %s needs a token; set %s to this agent's", s.Address, app.ProxyTokenVariable)
 	case err != nil:
 		return nil, fmt.Errorf("%s is taken; %s: %w", s.Address, useOtherPorts, err)
 	}

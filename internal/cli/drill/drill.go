@@ -92,7 +92,9 @@ func newDrill(o Options) (d *drill, err error) {
 	if err != nil {
 		return nil, err
 	}
-	d.policy, err = app.Compile(o.Source.Config)
+	withoutAccess := *o.Source.Config // a drill needs none of its tokens
+	withoutAccess.Access = config.Access{}
+	d.policy, err = app.Compile(&withoutAccess)
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func NewEnvironment(cfg *config.Config, s *autostart.Sidecar, user string) (*Env
 	if err != nil {
 		return nil, fmt.Errorf("the bundle of certificates cannot be written: %w", err)
 	}
-	e := &Environment{Variables: environWithoutSecrets(cfg.Store.URL.Value), Bundle: bundle, Notes: notes}
+	e := &Environment{Variables: environWithoutSecrets(cfg), Bundle: bundle, Notes: notes}
 	e.set(e.Bundle, bundleVariables...)
 	e.Variables = slices.DeleteFunc(e.Variables, isProxyVariable)
 	e.set(proxyURL(s.Client, user), proxyVariables...)
@@ -86,24 +86,28 @@ var inheritedVariables = []string{
 }
 
 // environWithoutSecrets returns this process's environment without the sidecar's own secrets.
-// databaseURL is empty if the ledger is not in a database.
 //
-// A variable that the config reads with ${env.NAME} stays. It is an upstream's address or
+// Any variable but a token of `access` that the config reads with ${env.NAME} stays. It is an upstream's address or
 // credential, which the program often needs too.
-func environWithoutSecrets(databaseURL string) []string {
-	var database []string
-	if config.IsDatabaseURL(databaseURL) {
-		database = postgres.CredentialVariables(databaseURL)
+func environWithoutSecrets(cfg *config.Config) []string {
+	var withheld []string
+	if config.IsDatabaseURL(cfg.Store.URL.Value) {
+		withheld = postgres.CredentialVariables(cfg.Store.URL.Value)
+	}
+	for _, name := range cfg.Access.Variables() {
+		if name != app.ProxyTokenVariable {
+			withheld = append(withheld, strings.ToUpper(name))
+		}
 	}
 	return slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		name, _, _ := strings.Cut(strings.ToUpper(pair), "=")
-		return slices.Contains(database, name) || strings.HasPrefix(name, "SIDECAR_") && !slices.Contains(inheritedVariables, name)
+		return slices.Contains(withheld, name) || strings.HasPrefix(name, "SIDECAR_") && !slices.Contains(inheritedVariables, name)
 	})
 }
 
 // ServerEnvironment returns the environment of a stdio MCP server. It has no sidecar secrets, but keeps what an outer `sidecar run` has set.
-func ServerEnvironment(databaseURL string) []string {
-	variables := environWithoutSecrets(databaseURL)
+func ServerEnvironment(cfg *config.Config) []string {
+	variables := environWithoutSecrets(cfg)
 	for _, name := range []string{urlVariable, runVariable} {
 		if value, set := os.LookupEnv(name); set {
 			variables = append(variables, name+"="+value)

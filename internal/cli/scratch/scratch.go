@@ -50,12 +50,15 @@ func (d Dir) Start(ctx context.Context, cfg *config.Config, options app.Scratch)
 	own.Listen, own.Admin.Listen, own.Store.Dir = freePort, freePort, config.Path(d)
 	own.Access.Operators = nil // or the token in SIDECAR_ADMIN_TOKEN might not be allowed to decide
 	own.Store.URL, own.Notify.URL, own.Upstreams = config.Text{}, config.Text{}, nil
+	own.Access = config.Access{}
 	for _, named := range cfg.Upstreams {
 		named.Value = new(*named.Value)
 		named.Value.Listen = ""
 		own.Upstreams = append(own.Upstreams, named)
 	}
-	s, answered := &Sidecar{source: autostart.Source{Config: &own}}, options.Answered
+	launching := own
+	launching.Access = cfg.Access // the program gets none of those tokens
+	s, answered := &Sidecar{source: autostart.Source{Config: &launching}}, options.Answered
 	options.Answered = func(call intercept.Answered) {
 		s.calls.Add(1)
 		if answered != nil {
@@ -71,7 +74,7 @@ func (d Dir) Start(ctx context.Context, cfg *config.Config, options app.Scratch)
 	if err != nil {
 		return nil, errors.Join(err, s.Stop())
 	}
-	own.Listen = config.Address(s.Addr.String())
+	launching.Listen = config.Address(s.Addr.String())
 	s.Proxy = client.Client{Address: s.Addr.String(), Token: app.ProxyToken()}
 	s.Admin = client.Client{Address: s.AdminAddr.String(), Token: token, IsAdmin: true}
 	return s, nil

@@ -2,11 +2,8 @@ package admin
 
 import (
 	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ops/fault"
-	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
 
@@ -40,8 +37,7 @@ func (a *api) addFault(r *http.Request) (int, any, error) {
 	if err := readBody(r, &asked); err != nil {
 		return 0, nil, err
 	}
-	isListed := slices.ContainsFunc(a.Engine.Policy().Routes, func(route *policy.Route) bool { return route.Name == asked.Route })
-	if !isListed && !strings.HasPrefix(asked.Route, "function:") { // a function needs no route in the config
+	if _, found := a.Engine.Policy().RouteID(asked.Route); !found {
 		return 0, nil, problem.New(problem.NotFound, "The config has no route named %q. `sidecar check` lists the routes.", asked.Route)
 	}
 	added, err := a.Faults.Add(asked.Route, asked.Kind)

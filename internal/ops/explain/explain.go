@@ -22,6 +22,8 @@ const Passed = "passed"
 
 // Report never holds a credential. It quotes no path or query either, since a token can be part of one.
 type Report struct {
+	// Agent is set if the config has agents.
+	Agent string `json:"agent,omitempty"`
 	// Decision is Passed, or the Sidecar-Outcome that the call would get if its send succeeded.
 	Decision string       `json:"decision"`
 	Code     problem.Code `json:"code,omitempty"`
@@ -62,6 +64,10 @@ func explain(engine *dedupe.Engine, request Request, servers func(string) []stri
 	}
 	p := engine.Policy()
 	r := Report{Observing: p.Observe, Ledger: true}
+	r.Agent, err = request.agentIn(p)
+	if err != nil {
+		return Report{}, err
+	}
 	message, upstreams, err := locate(p, request, header, body)
 	if err == nil {
 		err = r.decide(engine, upstreams, message, header, servers)
@@ -82,7 +88,7 @@ func (r *Report) setDecision(x dedupe.Explanation) {
 func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, message *wire.Request, header wire.Header, servers func(string) []string) error {
 	var tool *mcp.Message
 	up := policy.ServiceAmong(upstreams, policy.Candidates(upstreams, message))
-	carrier := policy.Carrier{Request: message, Header: header, Upstreams: upstreams, ToolCallIn: mcp.ToolCallIn}
+	carrier := policy.Carrier{Request: message, Header: header, Agent: r.Agent, Upstreams: upstreams, ToolCallIn: mcp.ToolCallIn}
 	if up != nil {
 		carrier.Protocol = up.Protocol()
 	}
@@ -112,6 +118,10 @@ func (r *Report) decide(engine *dedupe.Engine, upstreams []*policy.Upstream, mes
 	at, err := dedupe.PositionOf(header, "")
 	if tool != nil || wire.SameName(message.Method, wire.MethodTool) {
 		at, err = dedupe.PositionOfToolCall(header, "", mcp.ClientOf(header))
+	}
+	if err == nil {
+		at.Agent = r.Agent
+		at.Run, err = engine.StoredRun(r.Agent, at.Run)
 	}
 	retired := engine.ChooseRetired(engine.RetiredCandidates(upstreams, message), at)
 	if len(candidates) == 0 && retired == nil {

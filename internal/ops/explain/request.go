@@ -2,7 +2,9 @@ package explain
 
 import (
 	"encoding/base64"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -21,6 +23,22 @@ type Request struct {
 	Headers [][]string `json:"headers,omitempty"`
 	Body    string     `json:"body,omitempty"`
 	Base64  bool       `json:"base64,omitempty"`
+	// Agent is the name in `access` of whoever would make the call.
+	Agent string `json:"agent,omitempty"`
+}
+
+// agentIn fails for a name that the config does not have, whose calls would all look new.
+func (r Request) agentIn(p *policy.Policy) (string, error) {
+	names := slices.Compact(slices.Sorted(maps.Values(p.Access.Agents)))
+	switch {
+	case len(names) == 0 && r.Agent != "":
+		return "", problem.New(problem.BadRequest, "The config has no `access.agents`. Leave the agent out.")
+	case len(names) == 0, slices.Contains(names, r.Agent), r.Agent == policy.DefaultAgent:
+		return r.Agent, nil
+	case r.Agent == "" && len(names) == 1:
+		return names[0], nil
+	}
+	return "", problem.New(problem.BadRequest, "Each agent has its own runs and keys. Name one with --agent: %s.", strings.Join(names, ", "))
 }
 
 // parse quotes nothing in its errors, since what is malformed may be a credential.

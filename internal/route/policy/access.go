@@ -38,6 +38,9 @@ type Access struct {
 	Operators map[TokenDigest]Operator
 }
 
+// DefaultAgent is the name of SIDECAR_PROXY_TOKEN, once the config has agents.
+const DefaultAgent = "default"
+
 const minTokenLength = 16
 
 func (c *compiler) access(p *Policy, cfg config.Access) Access {

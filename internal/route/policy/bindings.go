@@ -46,7 +46,7 @@ func (s *Bindings) ResolveName(name string) (any, bool) {
 	case "env":
 		return s.policy.environment.Env, true
 	case "run":
-		return s.Call.Run, true
+		return wire.RunAsKnownTo(s.Call.Agent, s.Call.Run), true
 	case "step":
 		return s.Call.Step, true
 	}

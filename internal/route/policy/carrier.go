@@ -14,6 +14,7 @@ type Carrier struct {
 	// Header and ProxyUser are as the client sent them, so they have the call's position.
 	Header    wire.Header
 	ProxyUser string
+	Agent     string
 	// Upstreams are those under whose url the request lies. Protocol is how it is read, and is "" for plain HTTP.
 	Upstreams []*Upstream
 	Protocol  string

@@ -162,6 +162,21 @@ func (c *compiler) constant(p *Policy, t config.Text) (string, bool) {
 // Route is the route with this id, or nil. It is nil for the routes of functions, which depend on what a program declares.
 func (p *Policy) Route(id string) *Route { return p.routes[id] }
 
+// RouteID gives the id of the route with this name. A function that has no route in the config is named function:NAME.
+func (p *Policy) RouteID(name string) (id string, found bool) {
+	for _, r := range p.Routes {
+		if r.Name == name {
+			return r.ID, true
+		}
+	}
+	for _, r := range p.functionRoutes {
+		if r.source.Name.Value == name || r.source.ID.Value == name {
+			return r.source.ID.Value, true
+		}
+	}
+	return name, strings.HasPrefix(name, "function:")
+}
+
 func (p *Policy) Upstreams() []*Upstream { return p.declared }
 
 // Upstream is the upstream of this name, or nil.

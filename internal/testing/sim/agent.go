@@ -159,6 +159,7 @@ func match(p *process, req *wire.Request, at wire.Position) *policy.Call {
 	if len(candidates) == 0 {
 		return nil
 	}
+	at.Agent = p.w.team
 	matched, _ := policy.Choose(candidates, at) // it fails only on a body past its limit
 	return matched
 }

@@ -61,6 +61,7 @@ var plantedFaults = []plantedFault{
 	{"undo-without-the-lock", "", []string{oneAtATime}},
 	{"give-up-on-an-undo-that-holds-a-lock", "looked,lock", []string{nothingLeftBehind}},
 	{"keep-a-place-in-a-lock-queue", "", []string{oneAtATime}},
+	{"overlook-a-pause", "", []string{heldByAPause}},
 	{"record-no-read", "", []string{sameRead}},
 	{"believe-an-absence-while-a-replica-may-still-send", "looked,replicas", []string{atMostOnce, neverGuess, nothingLeftBehind, onDiskFirst}},
 	{"send-with-a-lapsed-lease", "", []string{onDiskFirst, oneAtATime, atMostOnce}},

@@ -30,6 +30,9 @@ func (w *world) direct() {
 		}
 		w.actor(func() { play(a) })
 	}
+	if w.hasPause {
+		w.actor(w.pauseAWhile)
+	}
 	for extra := w.rng.IntN(3); w.actors > 0 || extra > 0; {
 		w.sleep(w.upTo(3 * time.Second))
 		if w.actors == 0 {

@@ -28,6 +28,7 @@ const (
 	sentOnCommit      = "deferred until the commit"
 	withinLimit       = "within the limit"
 	oneAtATime        = "one at a time under a lock"
+	heldByAPause      = "held by a pause"
 	sameRead          = "the same read"
 	trueCounts        = "true counts"
 	soundLedger       = "a sound ledger"
@@ -157,6 +158,9 @@ func (w *world) checkResult(c *call, r dedupe.Result) {
 		w.note("%s: gets %s %d %s for %s", c.agent.name, r.Outcome, r.Answer.Status, r.Answer.Body, c.intent.name)
 	}
 	w.tally[string(r.Outcome)]++
+	if r.Outcome == dedupe.Executed {
+		w.checkPause(c)
+	}
 	switch r.Outcome {
 	case dedupe.Executed, dedupe.Replayed, dedupe.Recovered:
 		w.checkSuccess(c, r)

@@ -113,7 +113,10 @@ func (s *Simulator) Play(seed uint64, history bool, tally Tally) Result {
 	if seed%5 == 0 {
 		w.routeSet = s.sagas
 	}
-	w.routeSet = cmp.Or(s.only, w.routeSet)
+	w.routeSet, w.hasPause = cmp.Or(s.only, w.routeSet), seed%11 == 4
+	if seed%7 == 3 {
+		w.team = "team"
+	}
 	if w.isKeyless() {
 		w.deadline = 0
 	}

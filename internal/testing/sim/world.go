@@ -36,6 +36,11 @@ type world struct {
 	clockMoved bool
 	cacheKind  cacheKind
 	cached     map[string]cachedAnswer
+	// team is the name in `access` that all agents share, or "".
+	team string
+	// hasPause is true if an operator pauses. pausedAt is the turn at which that was confirmed, until a resume is asked for.
+	hasPause bool
+	pausedAt int
 
 	disk      *disk
 	processes []*process // one for each replica

@@ -61,6 +61,8 @@ type Set struct {
 // Process describes the other end of a bridge.
 type Process struct {
 	Name string
+	// Agent is the one whose token it attached with, or "".
+	Agent string
 	// Upstream and Server are set for a stdio server. Bridges that run the same command in the same folder share a server.
 	Upstream, Server string
 	Offers           []string
@@ -129,7 +131,7 @@ func (s *Set) Call(req upstream.Request, f Frame, takes func(Process) bool, abse
 	var candidates []*bridge
 	s.mu.Lock()
 	for _, b := range slices.Backward(s.attached) {
-		if takes(b.Process) {
+		if (req.Agent == "" || req.Agent == b.Agent) && takes(b.Process) {
 			candidates = append(candidates, b)
 		}
 	}

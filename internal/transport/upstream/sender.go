@@ -31,6 +31,8 @@ type Request struct {
 	Message *wire.Request
 	// Service is set if the message is a call of a service, which must be translated first.
 	Service *wire.Service
+	// Agent, unless empty, is the only agent whose attached processes may get the request.
+	Agent string
 	// Upgrade, unless empty, is the protocols to which the upstream may switch.
 	Upgrade string
 	// Stream, if set, is the body in place of the message's. It has StreamSize bytes, or an unknown

@@ -7,6 +7,8 @@ const MaxRunLength = 255
 
 // Position says where in an agent's work a call was made. Any field can be empty.
 type Position struct {
+	// Agent is the caller's name in `access`, or "". Run is the id that the ledger has.
+	Agent     string
 	Run, Step string
 	// Scope is the part of the step that the code chose. Under `key: auto`, only calls in one scope are compared.
 	Scope string
