@@ -38,7 +38,7 @@ func (x *exchange) admit() error {
 // isProbe is true for an orchestrator's health check, which has no token. It can reach no other endpoint.
 func (x *exchange) isProbe() bool {
 	return x.conn.entrance == entrance{} && wire.IsRead(x.method) &&
-		slices.Contains([]string{controlPrefix + "/healthz", controlPrefix + "/readyz"}, x.target)
+		slices.ContainsFunc(controlRoutes, func(r controlRoute) bool { return r.caller == anyone && x.target == controlPrefix+"/"+r.path })
 }
 
 // Any web page can make a browser send a request to a loopback address. With DNS rebinding, the page can read the

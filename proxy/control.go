@@ -13,83 +13,101 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
+// caller says who may use a route under /_sidecar, if the sidecar needs a token.
+type caller int
+
+const (
+	// anyone is for a health check, since an orchestrator has no token.
+	anyone caller = iota + 1
+	// anyAgent reaches only the runs, the counts and the functions of the agent whose token it brings.
+	anyAgent
+)
+
+// controlRoute is a request of an agent to the sidecar itself. serve gets the value of the path's placeholder.
+type controlRoute struct {
+	method, path string
+	caller       caller
+	serve        func(x *exchange, value, query string) error
+}
+
+var controlRoutes = []controlRoute{
+	{"GET", "healthz", anyone, func(x *exchange, _, _ string) error { return x.showHealth(x.server.Alive, "alive") }},
+	{"GET", "readyz", anyone, func(x *exchange, _, _ string) error { return x.showHealth(x.server.Ready, "ready") }},
+	{"GET", "upstreams", anyAgent, func(x *exchange, _, query string) error { return x.listUpstreams(query) }},
+	{"GET", "ca", anyAgent, (*exchange).showAuthority},
+	{"GET", "tally", anyAgent, (*exchange).showTally},
+	{"GET", "runs/{run}", anyAgent, (*exchange).showRun},
+	{"GET", "runs/{run}/summary", anyAgent, func(x *exchange, run, _ string) error { return x.showSummary(run) }},
+	{"GET", "runs/{run}/turn", anyAgent, func(x *exchange, run, _ string) error { return x.showTurn(run, nil) }},
+	{"POST", "runs/{run}/turn", anyAgent, (*exchange).endTurn},
+	{"POST", "runs/{run}/commit", anyAgent, (*exchange).commit},
+	{"POST", "runs/{run}/abort", anyAgent, (*exchange).abort},
+	{"POST", "runs/{run}/rollback", anyAgent, (*exchange).rollback},
+	{"POST", "runs/{run}/restart", anyAgent, (*exchange).restart},
+	{"POST", "runs/{run}/follow", anyAgent, (*exchange).follow},
+	{"POST", "runs/{run}/repeat", anyAgent, (*exchange).allowRepeat},
+	{"GET", "functions", anyAgent, func(x *exchange, _, _ string) error { return x.attachProgram() }},
+	{"POST", "functions/{name}", anyAgent, func(x *exchange, name, _ string) error { return x.callFunction(name) }},
+	{"GET", "mcp/{name}", anyAgent, func(x *exchange, name, _ string) error { return x.attachBridge(name) }},
+}
+
 // serveControl serves /_sidecar: an agent's requests about its run, and the health checks.
-func (x *exchange) serveControl() error {
+func (x *exchange) serveControl() (err error) {
 	path, query, _ := strings.Cut(strings.TrimPrefix(x.control, controlPrefix), "?")
 	segments := strings.Split(strings.Trim(path, "/"), "/")
-	var run string
+	var value string
+	if len(segments) > 1 {
+		value, segments[1] = wire.Unescape(segments[1]), "{name}"
+	}
 	if segments[0] == "runs" && len(segments) > 1 {
-		run, segments[1] = wire.Unescape(segments[1]), "{run}"
-		err := dedupe.CheckRun(run)
+		segments[1], err = "{run}", dedupe.CheckRun(value)
 		if err == nil {
-			run, err = x.storedRun(run) // so every request below is about the agent's own run
+			value, err = x.storedRun(value) // so no route can reach another agent's run
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if segments[0] == "mcp" && len(segments) == 2 && x.method == http.MethodGet {
-		return x.attachBridge(wire.Unescape(segments[1]))
-	}
-	if path == "/functions" && x.method == http.MethodGet {
-		return x.attachProgram()
-	}
-	if segments[0] == "functions" && len(segments) == 2 && x.method == http.MethodPost {
-		return x.callFunction(wire.Unescape(segments[1]))
-	}
-	method, runs := x.method, x.activeRuns()
+	method, pattern := x.method, strings.Join(segments, "/")
 	if method == http.MethodHead {
 		method = http.MethodGet
 	}
-	x.controlRoute = strings.Join(segments, "/")
-	switch method + " " + x.controlRoute {
-	case "GET healthz":
-		if err := x.server.Alive(); err != nil {
-			return err
+	for _, route := range controlRoutes {
+		if route.method == method && route.path == pattern {
+			x.controlRoute = pattern
+			return route.serve(x, value, query)
 		}
-		return x.writeJSON(http.StatusOK, map[string]string{"status": "alive"})
-	case "GET readyz":
-		if err := x.server.Ready(); err != nil {
-			return err
-		}
-		return x.writeJSON(http.StatusOK, map[string]string{"status": "ready"})
-	case "GET upstreams":
-		return x.listUpstreams(query)
-	case "GET ca":
-		x.writeContent(http.StatusOK, "application/x-pem-file", x.server.Authority.PEM())
-		return nil
-	case "GET tally":
-		values, _ := url.ParseQuery(query)
-		return x.writeJSON(http.StatusOK, x.server.stats.list(statsUser{x.agent, values.Get("user")}))
-	case "GET runs/{run}":
-		report, err := runs.Report(run)
-		if err != nil {
-			return err
-		}
-		return x.writeReport(report)
-	case "GET runs/{run}/summary":
-		return x.showSummary(run)
-	case "POST runs/{run}/repeat":
-		return x.allowRepeat(run, query)
-	case "GET runs/{run}/turn":
-		return x.showTurn(run, nil)
-	case "POST runs/{run}/turn":
-		return x.endTurn(run, query)
-	case "POST runs/{run}/commit":
-		return x.commit(run, query)
-	case "POST runs/{run}/abort":
-		return x.abort(run, query)
-	case "POST runs/{run}/rollback":
-		return x.rollback(run, query)
-	case "POST runs/{run}/restart":
-		return x.restart(run, query)
-	case "POST runs/{run}/follow":
-		return x.follow(run, query)
 	}
-	x.controlRoute = ""
-	return problem.New(problem.NotFound,
-		"The sidecar serves GET /_sidecar/runs/{run} and its /summary and /turn; POST /_sidecar/runs/{run}/commit, /abort, /rollback, /restart, /follow, /repeat and /turn; "+
-			"and GET /_sidecar/upstreams, /ca, /tally, /healthz and /readyz.")
+	var listed []string
+	for _, route := range controlRoutes {
+		listed = append(listed, route.method+" "+route.path)
+	}
+	return problem.New(problem.NotFound, "Under %s/, the sidecar serves: %s.", controlPrefix, strings.Join(listed, ", "))
+}
+
+func (x *exchange) showHealth(check func() error, status string) error {
+	if err := check(); err != nil {
+		return err
+	}
+	return x.writeJSON(http.StatusOK, map[string]string{"status": status})
+}
+
+func (x *exchange) showAuthority(_, _ string) error {
+	x.writeContent(http.StatusOK, "application/x-pem-file", x.server.Authority.PEM())
+	return nil
+}
+
+func (x *exchange) showTally(_, query string) error {
+	values, _ := url.ParseQuery(query)
+	return x.writeJSON(http.StatusOK, x.server.stats.list(statsUser{x.agent, values.Get("user")}))
+}
+
+func (x *exchange) showRun(run, _ string) error {
+	report, err := x.activeRuns().Report(run)
+	if err != nil {
+		return err
+	}
+	return x.writeReport(report)
 }
 
 // listUpstreams leaves the paths out, since one can hold a secret.
