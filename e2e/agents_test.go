@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"encoding/base64"
 	"fmt"
 	"maps"
@@ -212,16 +213,28 @@ func TestATokenIsReplacedWithNoGapAndEndsItsTunnels(t *testing.T) {
 	}
 	s.Call("POST", "/api/orders", `{}`).IsProblem(t, http.StatusUnauthorized, "unauthorized")
 	host := strings.TrimPrefix(api.URL, "http://")
-	tunnel := dialRaw(t, s.Listen)
-	tunnel.expect("CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\nProxy-Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte("run-job:"+agentsSupport))+"\r\n\r\n", http.StatusOK)
+	conn := rawDial(t, s, "")
+	responses := bufio.NewReader(conn)
+	inTunnel := func(request string, status int) {
+		t.Helper()
+		rawWrite(t, conn, request)
+		response, err := http.ReadResponse(responses, &http.Request{Method: strings.Fields(request)[0]})
+		if err != nil || response.StatusCode != status {
+			t.Fatalf("got %v, %v; want %d", response, err, status)
+		}
+		if response.Request.Method != http.MethodConnect {
+			_ = response.Body.Close()
+		}
+	}
+	inTunnel("CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\nProxy-Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte("run-job:"+agentsSupport))+"\r\n\r\n", http.StatusOK)
 	order := "POST /orders HTTP/1.1\r\nHost: " + host + "\r\nContent-Length: 2\r\n\r\n{}"
-	tunnel.expect(order, http.StatusCreated)
+	inTunnel(order, http.StatusCreated)
 
 	reload(agentsSupport, agentsSupport, agentsBilling)
-	tunnel.expect(order, http.StatusCreated)
+	inTunnel(order, http.StatusCreated)
 	callAs(s, agentsBilling, "POST", "/api/orders", `{}`, "Sidecar-Run", "job").Is(t, http.StatusCreated, "replayed")
 	reload(agentsBilling, agentsBilling)
-	tunnel.expect(order, http.StatusUnauthorized)
+	inTunnel(order, http.StatusUnauthorized)
 	api.Saw(t, "POST /orders")
 	if log := s.Log(); strings.Contains(log, agentsSupport) || !strings.Contains(log, `"agent":"support"`) {
 		t.Errorf("the log must have the agent's name, and not its token:\n%s", log)
@@ -231,12 +244,12 @@ func TestATokenIsReplacedWithNoGapAndEndsItsTunnels(t *testing.T) {
 func TestAccessRefusesWhatCouldNotBeToldApart(t *testing.T) {
 	t.Parallel()
 	for access, want := range map[string]string{
-		"agents: [{name: a, token: short}]":                                                                        "at least 16",
-		"agents: [{name: a, token: '${env.ABSENT}'}]":                                                              "ABSENT",
-		"agents: [{name: a/b, token: T}]":                                                                          "a name has at most 64",
-		"agents: [{name: a, token: T}, {name: b, token: T}]":                                                       "agent b has the same token as agent a",
-		"agents: [{name: a, token: T}], operators: [{name: a, token: T, role: admin}]":                             "operator a has the same token as agent a",
-		"operators: [{name: a, token: T}]":                                                                         "needs a role",
+		"agents: [{name: a, token: short}]":                                                                       "at least 16",
+		"agents: [{name: a, token: '${env.ABSENT}'}]":                                                             "ABSENT",
+		"agents: [{name: a/b, token: T}]":                                                                         "a name has at most 64",
+		"agents: [{name: a, token: T}, {name: b, token: T}]":                                                      "agent b has the same token as agent a",
+		"agents: [{name: a, token: T}], operators: [{name: a, token: T, role: admin}]":                            "operator a has the same token as agent a",
+		"operators: [{name: a, token: T}]":                                                                        "needs a role",
 		"operators: [{name: a, token: T, role: viewer}, {name: a, token: " + agentsBilling + ", role: approver}]": "already has the role viewer",
 	} {
 		out, err := testbed.New(t, "access: {"+strings.ReplaceAll(access, ": T", ": "+agentsSupport)+"}").Command("check")

@@ -63,7 +63,9 @@ routes:
 	if waiting := s.Call("POST", "/_sidecar/runs/kept/commit?wait=100ms", "").Is(t, http.StatusAccepted, ""); !strings.Contains(waiting.Body, "lifts the pause") {
 		t.Errorf("the commit does not say what it waits for: %s", waiting.Body)
 	}
-	count := func() [3]int { return [3]int{len(api.Seen("POST /orders")), len(api.Seen("POST /mails")), len(api.Seen("POST /keyed"))} }
+	count := func() [3]int {
+		return [3]int{len(api.Seen("POST /orders")), len(api.Seen("POST /mails")), len(api.Seen("POST /keyed"))}
+	}
 	if got := count(); got != [3]int{2, 0, 1} {
 		t.Fatalf("during the pause, the upstream has had %v orders, mails and keyed calls", got)
 	}

@@ -95,6 +95,7 @@ func TestReplicas(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *postgres){
 		"a duplicate elsewhere waits for the first":       duplicateElsewhere,
 		"any replica approves and aborts":                 decisionsAnywhere,
+		"a pause holds on every one, and outlasts them":   pauseEverywhere,
 		"locks and limits hold across them":               locksAndLimits,
 		"an absence does not count while one may wake":    frozenSender,
 		"an absence counts once it has restarted":         restartedSender,
@@ -416,4 +417,20 @@ func TestAReplicaThatCannotJoinSaysWhyAndChangesNothing(t *testing.T) {
 	if after := db.ask(t, database, versions); after != before {
 		t.Error("a refused start wrote to the ledger")
 	}
+}
+
+func pauseEverywhere(t *testing.T, db *postgres) {
+	api := newGate(t, "none")
+	fleet, _ := db.fleet(t, 2, api.Config(replicaRoutes))
+	order(fleet[1], "/holds", "a").Is(t, 201, "executed")
+	command(t, fleet[0], "pause")
+	order(fleet[1], "/holds", "b").IsProblem(t, 503, "paused")
+	for _, replica := range fleet {
+		replica.Crash()
+		order(replica, "/holds", "b").IsProblem(t, 503, "paused")
+		order(replica, "/holds", "a").Is(t, 201, "replayed")
+	}
+	command(t, fleet[1], "resume")
+	order(fleet[0], "/holds", "b").Is(t, 201, "executed")
+	api.counts(t, "POST /holds", 2)
 }

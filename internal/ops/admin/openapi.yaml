@@ -289,6 +289,52 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Run"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/pauses:
+    get:
+      operationId: listPauses
+      x-role: viewer
+      summary: List what is paused
+      responses:
+        "200":
+          description: The pauses that are now in force.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Pauses"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/pause:
+    post:
+      operationId: pause
+      x-role: admin
+      summary: Stop new effects, everywhere or on one upstream or route
+      description: >
+        A new call gets 503 `paused`, and deferred sends wait. Replays, lookups and undos go on. It is safe to repeat.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/PauseRequest"}
+      responses:
+        "200":
+          description: The pauses that are now in force.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Pauses"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/resume:
+    post:
+      operationId: resume
+      x-role: admin
+      summary: Lift one pause, or with no upstream and no route, every pause
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/PauseRequest"}
+      responses:
+        "200":
+          description: The pauses that are now in force.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Pauses"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/explain:
     post:
       operationId: explain
@@ -308,6 +354,7 @@ paths:
                 headers: {type: array, items: {type: array, minItems: 2, maxItems: 2, items: {type: string}}}
                 body: {type: string}
                 base64: {type: boolean, description: The body is given in base64.}
+                agent: {type: string, description: "The agent that would make the call, if the config has several."}
       responses:
         "200":
           description: What would become of the call now.
@@ -554,6 +601,28 @@ components:
               effect: {type: string}
               calls: {type: array, description: "With `run-incomplete`, the first 100 calls that are in the way.", items: {$ref: "#/components/schemas/Call"}}
   schemas:
+    PauseRequest:
+      type: object
+      properties:
+        upstream: {type: string, description: The name of the only upstream that is meant.}
+        route: {type: string, description: The name or the id of the only route that is meant.}
+        by: {type: string}
+        reason: {type: string}
+    Pauses:
+      type: object
+      required: [pauses]
+      properties:
+        pauses:
+          type: array
+          items:
+            type: object
+            required: [by, since]
+            properties:
+              upstream: {type: string}
+              route: {type: string, description: The route's id.}
+              by: {type: string}
+              reason: {type: string}
+              since: {type: string, format: date-time}
     Fault:
       type: object
       required: [id, route, fault, state]
@@ -599,6 +668,7 @@ components:
         path: {type: string, description: "Decoded, and below the upstream's url."}
         run: {type: string, description: The run of the call that claimed it.}
         step: {type: string}
+        agent: {type: string, description: Set if the config had access.agents.}
         scope: {type: string, description: Set if it is not the step.}
         trace_id: {type: string, description: "That of the call that sent or held it, if it was traced."}
         keying: {type: string, enum: [caller, derived, business, none]}
@@ -844,6 +914,7 @@ components:
             guards: {type: string}
         run: {type: string}
         step: {type: string}
+        agent: {type: string}
         scope: {type: string, description: "It is the step, unless the call names one."}
         attempt: {type: string, description: Set if the call names one.}
         key:

@@ -34,6 +34,10 @@ func (a *api) routes() []route {
 		to(policy.Admin, "POST /v1/runs/{run}/retry", a.retry, "wait"),
 		to(policy.Admin, "POST /v1/runs/{run}/restart", a.restart, "wait"),
 
+		to(policy.Viewer, "GET /v1/pauses", a.listPauses),
+		to(policy.Admin, "POST /v1/pause", a.pause),
+		to(policy.Admin, "POST /v1/resume", a.resume),
+
 		to(policy.Viewer, "POST /v1/explain", a.explain),
 		to(policy.Viewer, "GET /v1/attention", a.attention),
 		to(policy.Viewer, "GET /v1/search", a.search, "q"),

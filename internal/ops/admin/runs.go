@@ -165,7 +165,8 @@ func (a *api) decideRun(r *http.Request, body decisionBody, act func(string, lif
 // decideAndShow responds with the run that act names.
 func (a *api) decideAndShow(r *http.Request, body decisionBody, act func(string, lifecycle.Decision) (string, error)) (int, any, error) {
 	id := r.PathValue("run")
-	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > wire.MaxRunLength {
+	_, ownID := wire.SplitRun(id)
+	if !utf8.ValidString(id) || utf8.RuneCountInString(id) > wire.MaxStoredRunLength || utf8.RuneCountInString(ownID) > wire.MaxRunLength {
 		return 0, nil, problem.New(problem.BadRequest, "A run's id has 1 to %d characters of UTF-8.", wire.MaxRunLength)
 	}
 	query := r.URL.Query()

@@ -52,6 +52,7 @@ type Ledger interface {
 
 // Engine is what the API needs of *dedupe.Engine: two decisions on an effect, and help to find and show it.
 type Engine interface {
+	Pauser
 	Resolve(effect string, r dedupe.Resolution) error
 	DecideApproval(effect string, d dedupe.ApprovalDecision) error
 	CheckRepeatable(e *ledger.Effect) error
@@ -143,6 +144,9 @@ func (a *api) serve(target route) http.HandlerFunc {
 		r, err := a.authorize(r, target)
 		if err == nil {
 			err = checkParameters(r, target.parameters)
+		}
+		if err == nil {
+			err = a.findNamedRun(r)
 		}
 		if err != nil {
 			a.writeProblem(w, err)

@@ -24,6 +24,8 @@ type Effect struct {
 	Path    string          `json:"path"`
 	Run     string          `json:"run,omitempty"`
 	Step    string          `json:"step,omitempty"`
+	// Agent is set if the config had `access.agents`.
+	Agent string `json:"agent,omitempty"`
 	// Scope is set if it is not the step.
 	Scope     string    `json:"scope,omitempty"`
 	Keying    string    `json:"keying"`
@@ -212,7 +214,7 @@ func effectOf(e *ledger.Effect) Effect {
 		runs = append(runs, m.Run)
 	}
 	return Effect{
-		ID: e.ID, Version: e.Version, State: e.State.Label(), Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step,
+		ID: e.ID, Version: e.Version, State: e.State.Label(), Reason: e.Reason, Route: e.Route, Method: e.Method, Path: e.Path, Run: e.Run, Step: e.Step, Agent: e.Agent,
 		Keying: string(e.KeyKind), Key: e.Key.Value, Status: e.Result.Status, Sends: e.Send.Count, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
 		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
 		Scope: e.Scope, RepeatAllowed: e.Repeat.Allowed, RepeatedBy: e.Repeat.By, RepeatOf: e.Repeat.Of, Follows: e.Follows,
