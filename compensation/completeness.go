@@ -170,7 +170,9 @@ func (r *review) obstacles() (calls []problem.Call) {
 	if len(r.deferred) > 0 && !failpoint.On("send-a-deferred-effect-past-a-failed-call") {
 		return append(calls, r.failed()...)
 	}
-	return append(calls, r.failedJobCalls()...)
+	// A paused call has not failed: it is still to be made, and a committed run could not take it.
+	paused := slices.DeleteFunc(r.failed(), func(c problem.Call) bool { return c.Code != problem.Paused })
+	return slices.Concat(calls, r.failedJobCalls(), paused)
 }
 
 // maxNamedCalls bounds a refusal's detail, and maxListedCalls its list.

@@ -75,7 +75,7 @@ var agentRoutes = map[string]struct {
 	"POST runs/{run}/abort":    {false, "", http.StatusOK},
 	"POST runs/{run}/rollback": {false, `{"savepoint":"part"}`, http.StatusOK},
 	"POST runs/{run}/restart":  {false, "", http.StatusOK},
-	"POST runs/{run}/follow":   {false, `{"run":"agent=support/earlier"}`, http.StatusOK},
+	"POST runs/{run}/follow":   {false, `{"run":"agent=support/job-0"}`, http.StatusNotFound},
 	"POST runs/{run}/repeat":   {false, `{"effect":"EFFECT"}`, http.StatusNotFound},
 	"GET functions":            {false, "", http.StatusBadRequest},
 	"POST functions/{name}":    {false, "{}", http.StatusBadRequest},
@@ -227,7 +227,7 @@ func TestATokenIsReplacedWithNoGapAndEndsItsTunnels(t *testing.T) {
 		}
 	}
 	inTunnel("CONNECT "+host+" HTTP/1.1\r\nHost: "+host+"\r\nProxy-Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte("run-job:"+agentsSupport))+"\r\n\r\n", http.StatusOK)
-	order := "POST /orders HTTP/1.1\r\nHost: " + host + "\r\nContent-Length: 2\r\n\r\n{}"
+	order := "POST /orders HTTP/1.1\r\nHost: " + host + "\r\nContent-Type: application/json\r\nContent-Length: 2\r\n\r\n{}"
 	inTunnel(order, http.StatusCreated)
 
 	reload(agentsSupport, agentsSupport, agentsBilling)

@@ -59,6 +59,9 @@ func TestEveryConfigInTheDocsIsValid(t *testing.T) {
 	for place, text := range configsInTheManual(t) {
 		s := testbed.New(t, text)
 		s.Env = []string{"FINANCE_SECRET=from-the-guide"}
+		for _, token := range regexp.MustCompile(`token: "\$\{env\.(\w+)\}"`).FindAllStringSubmatch(text, -1) {
+			s.Env = append(s.Env, token[1]+"=the-value-of-"+token[1])
+		}
 		startMust(t, os.WriteFile(filepath.Join(s.Dir, "finance.binpb"), descriptors, 0o600))
 		if out, err := s.Command("check"); err != nil {
 			t.Errorf("%s: %s\n%s", place, out, text)

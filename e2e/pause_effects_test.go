@@ -73,8 +73,9 @@ routes:
 	pauseCommand(t, s, true, "resume", "Nothing is paused")
 	post("/orders", "new").Is(t, http.StatusCreated, "executed")
 	post("/keyed", "unsure").Is(t, http.StatusCreated, "executed")
-	if run := s.Commit("kept"); run.State != "committed" || count() != [3]int{3, 1, 2} {
-		t.Errorf("after the resume, the run is %s, and the counts are %v", run.State, count())
+	s.Call("POST", "/_sidecar/runs/kept/commit?wait=60s", "").Is(t, http.StatusOK, "")
+	if count() != [3]int{3, 1, 2} {
+		t.Errorf("after the resume, the counts are %v", count())
 	}
 }
 

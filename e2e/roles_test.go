@@ -3,6 +3,7 @@ package e2e
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -156,11 +157,11 @@ func TestAdminRoutesEachStateARoleAndKeepToIt(t *testing.T) {
 		walk(pattern, method, target+"?dry_run=false", needed)
 		for _, query := range []string{"?dry_run=true", "?dry_run=1&dry_run=0", "?dry_run=0&dry_run=1", "?dry_run=maybe"} {
 			for _, body := range []string{"", `{"state":"open"}`} {
-				a.with(rolesViewer).call(method, strings.Replace(path, "{run}", open, 1)+query, body)
+				a.with(rolesViewer).call(method, strings.Replace(path, "{run}", url.PathEscape(open), 1)+query, body)
 			}
 		}
 	}
-	if run := adminOK[admin.RunDetail](a, "GET", "/v1/runs/"+open, ""); run.State != "open" {
+	if run := adminOK[admin.RunDetail](a, "GET", "/v1/runs/"+url.PathEscape(open), ""); run.State != "open" {
 		t.Errorf("a viewer's dry runs left the run %s", run.State)
 	}
 	api.Saw(t, "POST /charges")
