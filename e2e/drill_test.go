@@ -37,7 +37,7 @@ func drillShop(t *testing.T) *testbed.Upstream {
 			testbed.Reply(w, http.StatusOK, `{"id":"reply-2","choices":[{"message":{"content":"Done."}}]}`)
 		case r.URL.Path == "/v1/chat/completions":
 			testbed.Reply(w, http.StatusOK, `{"id":"reply-1","choices":[{"message":{"tool_calls":[{"id":"call-1"}]}}]}`)
-		case r.Method == http.MethodGet:
+		case r.Method == http.MethodGet, r.URL.Path == "/quotes":
 			list, _ := json.Marshal(things)
 			testbed.Reply(w, http.StatusOK, string(list))
 		default:
@@ -97,6 +97,10 @@ func TestADrillPassesAGoodConfigAndMakesNoCallAfterItsRecording(t *testing.T) {
 	if got := fmt.Sprint(report); got != "{true [{charge [{lost {1} {0}}]}]}" {
 		t.Errorf("the report is %s", out)
 	}
+	s.Configure(api.Config(drillRoute + strings.Replace(drillLookup, "body.ref:", "body.other:", 1)))
+	drill(t, s, api, drillNotMade, "drill --tape run.har", steps...).said("`mark` or the lookup's request of route \"charge\" has changed")
+	s.Configure(strings.Replace(api.Config(drillRoute), api.URL, "http://127.0.0.1:1", 1))
+	drill(t, s, api, drillFailed, "drill --tape run.har --fault kill", steps...).printed("Add an upstream with `url: " + api.URL)
 	api.Saw(t, "POST /charges", "GET /charges", "POST /mails")
 	if saved, _ := os.ReadFile(filepath.Join(s.Dir, "run.har")); strings.Contains(string(saved), drillPassword) || len(saved) == 0 {
 		t.Errorf("the saved recording is empty, or has the credential:\n%s", saved)
@@ -119,6 +123,9 @@ func TestADrillFailsEachConfigThatLetsADuplicateThroughAndNamesTheSetting(t *tes
 		"a random key":              {drillRoute, "--fault kill", `retry POST API/charges {}`, "`generated_keys: true`"},
 		"a PUT that creates":        {"routes: [{name: invoice, match: PUT /invoices}]", "--fault kill", `must PUT API/invoices {}`, "Set `key: derived`"},
 		"a new step at each launch": {drillRoute, "--fault kill", `in-a-new-step POST API/charges {}`, "Add --undo-on-failure or --run ID"},
+		"read: true":                {drillRoute + "\n    read: true", "--fault kill", drillCharge, "Remove `read: true`"},
+		"an allowed host":           {"routes: [{name: other, match: POST /other}]", "--fault kill --allow 127.0.0.1", drillCharge, "Add a route with"},
+		"a short window":            {drillRoute + "\n    window: 1ms", "--fault kill", drillCharge, "`window` is only 1ms"},
 		"a blind lookup": {drillRoute + "\n    lookup: {request: GET /charges, found: 'size(lookup.body) > 9', absent: 'size(lookup.body) <= 9', settle: 10ms}",
 			"--fault lost", drillCharge, "`lookup` says that the write is absent.*did not find the write"},
 		"a leftover": {drillRoute + "\n    outcome: {rejected: response.status >= 400}" + undo, "--fault 502 --undo-on-failure", drillCharge, "charge: leftover"},
@@ -144,14 +151,14 @@ func TestADrillTakesForADuplicateOnlyWhatTheUpstreamWouldDoTwice(t *testing.T) {
 		"an upstream's key": {drillRoute + "\n    upstream_key: {header: Idempotency-Key, ttl: 24h}\n    generated_keys: true", "--fault lost,kill --run order-7",
 			[]string{`retry POST API/charges {"amount":5}`}, `without +ok +1 duplicate\n +with +ok +ok\n`},
 		"a refused retry": {drillRoute + "\n    generated_keys: true", "--fault kill", []string{`retry POST API/charges {"amount":5}`},
-			"with +gives up\n\ncharge: unfinished .*charge with `possible-duplicate`"},
+			"with +gives up\n\ncharge: unfinished .*`possible-duplicate` on charge"},
 		"a PUT": {"routes: [{name: put, match: 'PUT /flags/{id}'}]", "--fault lost", []string{`must PUT API/flags/1 {"on":true}`}, `without +ok\n +with +ok\n`},
 		"a write that was undone": {drillRoute + "\n    undo: {request: 'POST /charges/${response.body.id}/refund', done: undo.body.status == 'refunded'}",
 			"--fault kill --undo-on-failure", []string{drillCharge}, `without +1 duplicate\n +with +ok\n`},
 		"a thing that the program deleted": {drillRoute + "\n  - {name: delete, match: 'DELETE /charges/{id}'}", "--fault kill --skip charge",
 			[]string{drillCharge, "must DELETE API/charges/thing-1 "}, `delete +without +ok\n +with +ok\n`},
 		"a read by POST": {drillRoute + "\n  - {name: quote, match: POST /quotes, read: true}", "--fault kill",
-			[]string{`must POST API/quotes {}`, drillCharge}, `KILLED\ncharge +without +1 duplicate\n +with +ok\n\nPassed`},
+			[]string{`must POST API/quotes {}`, drillCharge}, `KILLED\ncharge +without +1 duplicate\n +with +ok\n\n.*not taken for writes: POST .*/quotes`},
 		"a GraphQL mutation": {"    protocol: graphql\nroutes: [{name: pay, match: mutation pay}]", "--fault kill",
 			[]string{`must POST API {"query":"mutation { pay(amount: 5) { id } }"}`}, `pay +without +1 duplicate\n +with +ok\n`},
 	} {
@@ -252,8 +259,12 @@ func TestADrillClearsAProgramsStateAndEndsOneThatHangs(t *testing.T) {
 	t.Parallel()
 	api := drillShop(t)
 	s := testbed.New(t, api.Config(drillRoute))
+	startMust(t, os.WriteFile(filepath.Join(s.Dir, "done"), nil, 0o600)) // as `learn` leaves it
 	steps := []string{"proxy-loopback", "checkpoint done", strings.ReplaceAll(drillCharge, "API", api.URL), "finish done"}
 	runBegin(t, s, []string{"drill", "--yes", "--save", "run.har", "--fault", "kill", "--reset", "/bin/rm -f done"}, steps...).ends(runSuccess).printed("1 duplicate")
+	if _, err := os.Stat(filepath.Join(s.Dir, "done")); err == nil {
+		t.Error("the program's next real run would take its work for done")
+	}
 	runBegin(t, s, strings.Fields("drill --tape run.har --timeout 1s"), slices.Concat(steps[:1], steps[2:3], []string{"hang"})...).
 		ends(drillNotMade).said("still running after 1s, and was ended")
 	api.Saw(t, "POST /charges")

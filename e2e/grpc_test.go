@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -406,5 +408,20 @@ func TestCheckNamesAMistakeInAGRPCConfig(t *testing.T) {
 		if out, err := testbed.New(t, config).Command("check"); err == nil || !strings.Contains(out, words) {
 			t.Errorf("%s\ngave %v: %s\nwant %q", config, err, out, words)
 		}
+	}
+}
+
+func TestTheFirstGRPCCallToAHostThatIsNoUpstreamPassesAsUnderLearn(t *testing.T) {
+	t.Parallel()
+	bank := testbed.NewBank(t, nil)
+	s := testbed.Start(t, "upstreams: {}")
+	request, err := http.NewRequest(http.MethodPost, "http://"+bank.Address+"/bank.v1.Bank/Absent", strings.NewReader("\x00\x00\x00\x00\x00"))
+	startMust(t, err)
+	request.Header.Set("Content-Type", "application/grpc")
+	response, err := (&http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: s.Listen})}).RoundTrip(request)
+	startMust(t, err)
+	defer func() { _ = response.Body.Close() }()
+	if code := response.Header.Get("Sidecar-Code"); code != "" || response.StatusCode != http.StatusOK {
+		t.Errorf("the call got %d %s, and not the server's own response", response.StatusCode, code)
 	}
 }

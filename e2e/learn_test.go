@@ -100,3 +100,15 @@ func TestADraftHoldsForAClientThatMakesUpItsKeys(t *testing.T) {
 	drill(t, s, api, runSuccess, "learn --save run.har", step)
 	drill(t, s, api, runSuccess, "drill --tape run.har --run order-7 --fault kill", step).printed(`without +1 duplicate\n +with +ok\n`)
 }
+
+func TestATapeOfLearnHasNoCredentialThatItsDraftNamesOrThatLooksRandom(t *testing.T) {
+	t.Parallel()
+	for header, value := range map[string]string{"X-Billing-Pin": "seven-blue-horses", "X-Acme-Access": "zq81LmPw04hTTx9vKe27"} {
+		s, draft := withNoConfig(t)
+		drill(t, s, drillShop(t), runSuccess, "learn --save run.har", "header "+header+" "+value, "GET API/charges", drillCharge).said("read the file before you share it")
+		saved, err := os.ReadFile(filepath.Join(s.Dir, "run.har"))
+		if err != nil || strings.Contains(string(saved)+draft(), value) || !strings.Contains(draft(), "header."+strings.ToLower(header)) {
+			t.Errorf("want the draft to name %s, and neither file to have its value (%v):\n%s\n%s", header, err, draft(), saved)
+		}
+	}
+}

@@ -30,6 +30,8 @@ type act struct {
 	effect, key, run string
 	// upstreamKey is the value by which the route says that its upstream deduplicates, or "".
 	upstreamKey string
+	// isMarkedAsRead is true if the config takes it for a read.
+	isMarkedAsRead bool
 	// isAfterRestart is true if the program's second launch made it.
 	isAfterRestart bool
 	// entry is the recorded write that it does again.
@@ -46,6 +48,7 @@ type act struct {
 func (s *standIn) newAct(req intercept.Request, call tape.Call, nearest []tape.Candidate) *act {
 	a := &act{write: nameOf(req), call: call, route: req.Route(), effect: req.Effect().ID, key: req.Effect().Key, run: strings.Clone(req.Run())}
 	a.call.Request, a.call.Matched, a.isAfterRestart = tape.Clone(call.Request), nil, s.hasRestarted
+	a.isMarkedAsRead = req.Client.IsRead || a.route != nil && a.route.Read
 	a.call.Origin.Address = strings.Clone(call.Origin.Address)
 	if upstreams := s.policy.UpstreamsAt(req.Origin, call.Request.Path()); len(upstreams) > 0 {
 		a.upstream = upstreams[0].Name

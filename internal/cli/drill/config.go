@@ -1,6 +1,7 @@
 package drill
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/config"
@@ -25,7 +26,7 @@ func (d *drill) configForTrials() *config.Config {
 
 func (d *drill) routeForTrials(r config.Route) *config.Route {
 	r.Timeout, r.Wait = min(r.Timeout, trialTimeout), min(r.Wait, trialWait)
-	if r.Lookup != nil && d.tape.HasLookup(r.ID.Value) {
+	if r.Lookup != nil && d.tape.LookupQuestion(r.ID.Value) != "" {
 		r.Lookup = new(*r.Lookup)
 		r.Lookup.Settle = new(trialPause)
 	} else {
@@ -61,5 +62,15 @@ func stepForTrials(step config.Step) config.Step {
 // lacksLookup reports whether the trials have had to leave out the lookup of the route with this id.
 func (d *drill) lacksLookup(id string) bool {
 	route := d.policy.Route(id)
-	return route != nil && route.Lookup != nil && !d.tape.HasLookup(id)
+	return route != nil && route.Lookup != nil && d.tape.LookupQuestion(id) == ""
+}
+
+// checkLookups fails if a recorded lookup would answer another question than the config now asks. It would find a mark that is no longer made.
+func (d *drill) checkLookups() error {
+	for _, route := range d.policy.Routes {
+		if recorded := d.tape.LookupQuestion(route.ID); route.Lookup != nil && recorded != "" && recorded != route.Lookup.Question {
+			return fmt.Errorf("the `mark` or the lookup's request of route %q has changed since the tape was recorded. Drill without --tape, and keep the new recording with --save", route.Name)
+		}
+	}
+	return nil
 }

@@ -54,7 +54,7 @@ type drill struct {
 var errInterrupted = errors.New("the drill was interrupted")
 
 // Run makes the drill. An error means that it could not be made, and says nothing about the config.
-func Run(ctx context.Context, o Options) (*Report, error) {
+func Run(ctx context.Context, o Options) (_ *Report, err error) {
 	d, err := newDrill(o)
 	if err != nil {
 		return nil, err
@@ -69,9 +69,14 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	} else {
 		err = d.record(ctx)
 	}
+	if err == nil {
+		err = d.checkLookups()
+	}
 	if err != nil {
 		return nil, err
 	}
+	// The program's state now comes from the stand-in, and would have its next real run skip work.
+	defer func() { err = errors.Join(err, d.reset(context.WithoutCancel(ctx))) }()
 	d.trialConfig = d.configForTrials()
 	if err := d.runClean(ctx); err != nil {
 		return nil, err
@@ -125,12 +130,17 @@ func (d *drill) runClean(ctx context.Context) error {
 		return err
 	}
 	for _, name := range d.Skip {
-		if !slices.Contains(t.standIn.writes, name) {
+		if !slices.Contains(t.standIn.writes, name) && !slices.Contains(t.standIn.live, name) {
 			return fmt.Errorf("--skip names %q, and the program's writes are: %s", name, strings.Join(t.standIn.writes, ", "))
 		}
 	}
 	d.clean = t
 	d.notes = append(d.notes, t.standIn.notes()...)
+	for _, a := range t.standIn.acts {
+		if a.route != nil && d.lacksLookup(a.route.ID) {
+			d.notes = appendOnce(d.notes, fmt.Sprintf("The lookup of %s is not tested, because the tape has no response for it.", a.write))
+		}
+	}
 	return nil
 }
 

@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
@@ -38,7 +40,11 @@ func (d *drill) judge(t *trial) Outcome {
 		add(&o.Leftovers, Leftover, a.write, func() string { return d.fixForLeftover(t, a) })
 	}
 	for _, e := range t.waiting {
-		add(&o.NeedPerson, NeedsPerson, t.standIn.writeOf(e), func() string { return d.fixForWaiting(e) })
+		write := t.standIn.writeOf(e)
+		// A recorded lookup can find only one of two sends, so the duplicate is the problem to mend.
+		if !slices.ContainsFunc(o.Problems, func(p Problem) bool { return p.Kind == Duplicate && p.Write == write }) {
+			add(&o.NeedPerson, NeedsPerson, write, func() string { return d.fixForWaiting(e) })
+		}
 	}
 	if t.guarded && len(o.Problems) == 0 && (o.Hung || o.ExitStatus != 0) {
 		o.Problems = append(o.Problems, Problem{Kind: Unfinished, Write: t.write, Fix: whyUnfinished(t)})
@@ -48,7 +54,7 @@ func (d *drill) judge(t *trial) Outcome {
 
 func whyUnfinished(t *trial) string {
 	if refusals := t.standIn.refusals; len(refusals) > 0 {
-		return "The sidecar answered " + strings.Join(refusals, ", and ") + ". Have the program handle that, or give the route " + businessKey + "."
+		return "The sidecar's refusals were " + strings.Join(refusals, ", ") + ". Have the program handle that, or give the route " + businessKey + "."
 	}
 	return "The sidecar refused nothing, so the cause is in the program or in the recording."
 }
@@ -62,6 +68,7 @@ func (s *standIn) writeOf(e admin.Effect) string {
 
 const (
 	businessKey = "a business key, such as `key: [request.body.order_id]`"
+	fixLookup   = "Its `lookup` says that the write is absent when it is there. Check that its `request` and `found` look for what `mark` sends, or raise `settle`."
 	fixOutcome  = "Its `outcome.rejected` takes a 502 for proof that nothing happened. Leave 5xx statuses out of that rule."
 )
 
@@ -69,12 +76,14 @@ func (d *drill) fixForDuplicate(t *trial, a *act) string {
 	switch {
 	case d.policy.Observe:
 		return "Remove `mode: observe`, which stops nothing."
+	case a.isMarkedAsRead:
+		return "Remove `read: true` from its route. The API answers 201, so the call creates something."
 	case a.route == nil:
 		return d.fixForNoRoute(a) + " If the call only reads, give that route `read: true`."
 	case a.first != nil && a.first.effect == a.effect && a.route.RetryUnknown:
 		return "Remove `on_unknown: retry`, which sends a call again blindly. Add a `lookup` or an `upstream_key` in its place."
 	case a.first != nil && a.first.effect == a.effect && a.route.Lookup != nil:
-		return "Its `lookup` says that the write is absent when it is there. Correct `found` and `absent`, or raise `settle`."
+		return fixLookup
 	case a.route.KeyMode == policy.None:
 		return "Remove `key: none`, which sends every retry. If equal calls are meant, leave the write out with --skip."
 	case a.route.KeyMode == policy.Auto && a.call.Request.Method == http.MethodPut && a.first != nil && a.first.call.Request.Path() == a.call.Request.Path():
@@ -85,12 +94,21 @@ func (d *drill) fixForDuplicate(t *trial, a *act) string {
 	return d.fixForRetry(t, a)
 }
 
+// firstTimestamp is less than any recent time in seconds, and more than most amounts.
+const firstTimestamp = 1e9
+
+func isCounter(place string) bool {
+	return slices.ContainsFunc(scrub.Words(place), func(word string) bool { return word == "attempt" || word == "retry" || word == "try" })
+}
+
 // fixForRetry is for a retry that the sidecar did not recognise, or whose first call it took for failed.
 func (d *drill) fixForRetry(t *trial, a *act) string {
 	var places []string
+	var hasOtherQuantity bool
 	for _, difference := range a.call.DifferencesFrom(d.policy, a.first.call.Request) {
 		if !strings.Contains(difference.Was+difference.Now, scrub.Hidden) {
-			places = append(places, difference.Place)
+			number, err := strconv.ParseFloat(strings.Trim(difference.Now, `"`), 64)
+			places, hasOtherQuantity = append(places, difference.Place), hasOtherQuantity || err == nil && number < firstTimestamp && !isCounter(difference.Place)
 		}
 	}
 	keyHeader := a.route.KeyHeader
@@ -99,12 +117,16 @@ func (d *drill) fixForRetry(t *trial, a *act) string {
 		return fmt.Sprintf("The retry differs in %s. Make the route's `key` from values that stay the same.", strings.Join(places, ", "))
 	case slices.Contains(places, "path"):
 		return "The retry has another path. Have the program derive the id in the path from its work, or give the route " + businessKey + "."
+	case hasOtherQuantity: // to ignore an amount would merge different calls
+		return fmt.Sprintf("The retry differs in %s, so it looks like a new call. Have the program send the same values, or give the route %s.", strings.Join(places, ", "), businessKey)
 	case len(places) > 0:
 		return fmt.Sprintf("The retry differs in %[1]s. If it is still the same call, add `fingerprint: {ignore: [%[1]s]}`, or %[2]s.", strings.Join(places, ", "), businessKey)
 	case t.fault == fault.BadGateway && a.write == t.write && a.route.HasOutcome():
 		return fixOutcome
 	case a.call.Request.Header.Get(keyHeader) != a.first.call.Request.Header.Get(keyHeader):
 		return fmt.Sprintf("The retry has another %s. If the client makes its keys up at random, add `generated_keys: true`. Otherwise give the route %s.", keyHeader, businessKey)
+	case a.run == "" && a.route.Window < time.Minute:
+		return fmt.Sprintf("Its `window` is only %s, so the first call is soon forgotten. Raise `window`, or put the work in a run.", a.route.Window)
 	case a.isAfterRestart != a.first.isAfterRestart && d.Run == "" && !d.UndoOnFailure && (a.run == "" || a.run != a.first.run):
 		return "Nothing tells the sidecar that the second launch continues the first. Add --undo-on-failure or --run ID, here and to `sidecar run`. Or give the route " + businessKey + "."
 	case a.run != a.first.run:
@@ -134,7 +156,7 @@ func (d *drill) fixForLeftover(t *trial, a *act) string {
 	case slices.ContainsFunc(t.standIn.acts, func(other *act) bool { return other.isDuplicate && other.write == a.write }):
 		return "An undo reverses one send of an effect. Mend the duplicate."
 	case a.route.Lookup != nil && a.write == t.write:
-		return "Its `lookup` says that the write is absent when it is there. Correct `found` and `absent`, or raise `settle`."
+		return fixLookup
 	}
 	return "The abort sent no undo for it. Check the `when` of its `undo`."
 }

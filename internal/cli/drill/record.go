@@ -48,6 +48,9 @@ func (d *drill) record(ctx context.Context) error {
 	if err := d.confirmRecording(ctx); err != nil {
 		return err
 	}
+	if err := d.reset(ctx); err != nil {
+		return err
+	}
 	r := &recorder{drill: d, interrupted: ctx.Done(), writes: map[string]int{}, missedLookups: map[string]bool{}}
 	r.session = &tape.Session{BodyLimit: int64(max(d.policy.Limits.RequestBody, d.policy.Limits.ResponseBody)), Answered: r.answered}
 	result, err := r.launch(ctx)
@@ -64,7 +67,7 @@ func (d *drill) record(ctx context.Context) error {
 		return err
 	}
 	if d.Save != "" {
-		if err := scratch.SaveTape(d.Save, content); err != nil {
+		if err := scratch.SaveTape(d.Messages, d.Save, content); err != nil {
 			return err
 		}
 	}
@@ -141,7 +144,7 @@ func (r *recorder) send(req intercept.Request, next upstream.Sender) (*upstream.
 
 // answered counts a write, and records the reads that only a fault would have the sidecar make.
 func (r *recorder) answered(req intercept.Request, response *wire.Response) {
-	if whyNotAWrite(req, r.allowed) != "" || !tookEffect(response) {
+	if r.whyNotAWrite(req, response) != "" || !tookEffect(response) {
 		return
 	}
 	r.mu.Lock()
@@ -190,7 +193,7 @@ func (r *recorder) check(result run.Result) error {
 	case r.callsOwnAddress:
 		return fmt.Errorf("the program calls the sidecar at %s, and a drill has a sidecar of its own. Have the program use $SIDECAR_URL, or the API's own URL", r.Source.Config.Listen)
 	case len(exchanges) == 0 && len(r.denied) == 0:
-		return scratch.NoCallError(result, r.Timeout)
+		return fmt.Errorf("%w. If it keeps state from an earlier run, clear that with --reset COMMAND", scratch.NoCallError(result, r.Timeout))
 	case result.TimedOut:
 		return fmt.Errorf("the program was still running after %s, and was ended (--timeout). %s. A drill needs a program that ends by itself; "+
 			"test a server with the pytest fixture", r.Timeout, realCalls)

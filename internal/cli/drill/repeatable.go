@@ -22,6 +22,9 @@ func (d *drill) checkRepeatable(t *trial) error {
 	switch {
 	case t.program.hasHung:
 		return withOutput(t, fmt.Sprintf("against the recording, the program was still running after %s, and was ended (--timeout).%s", d.Timeout, hints(t)))
+	case s.missesServiceCall && d.recorded == nil:
+		return errors.New("the tape has no call of " + terminal.Safe(strings.Join(s.missingWrites, ", ")) + ". A tape of `learn` or of an export cannot answer a route with a `protocol`. " +
+			"Drill without --tape, and keep that recording with --save")
 	case len(s.missingWrites) > 0:
 		return differentCalls(t, "it made a write that the recording does not have")
 	case t.status != 0:
@@ -29,7 +32,7 @@ func (d *drill) checkRepeatable(t *trial) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.recorded)) {
 		if made[name] < d.recorded[name] {
-			return differentCalls(t, fmt.Sprintf("it made the write %s %d times in the recording, and %d times now", name, d.recorded[name], made[name]))
+			return differentCalls(t, fmt.Sprintf("the write %s had %s in the recording, and has %d now", name, counted(d.recorded[name], "call"), made[name]))
 		}
 	}
 	if len(s.acts) == 0 && d.recorded == nil {
@@ -40,13 +43,16 @@ func (d *drill) checkRepeatable(t *trial) error {
 
 func differentCalls(t *trial, how string) error {
 	return withOutput(t, "the program makes different calls on each run, so it cannot be drilled: "+how+"."+hints(t)+
-		" If it keeps state between runs, such as a checkpoint, clear that with --reset COMMAND. If it chooses at random, give it a fixed seed.")
+		" If it keeps state between runs, such as a checkpoint, clear that with --reset COMMAND, and also before its next real run. If it chooses at random, give it a fixed seed.")
 }
 
 // hints names what the program could not reach.
 func hints(t *trial) (text string) {
 	if missing := t.standIn.missing; len(missing) > 0 {
 		text = " The recording has no " + strings.Join(missing, ", no ") + "."
+	}
+	if refusals := t.standIn.refusals; len(refusals) > 0 {
+		return text + " The sidecar's refusals were " + strings.Join(refusals, ", ") + "."
 	}
 	if t.status != 0 && canConfine() {
 		text += " The program's own connections are blocked; if it needs one, such as to a database, add --allow HOST:PORT."

@@ -36,8 +36,11 @@ type standIn struct {
 
 	// missing describes the calls that the tape has no entry for. missingWrites has those that are writes.
 	missing, missingWrites []string
+	missesServiceCall      bool
 	// varying has the places in which writes differed from their entries, and undrilled the calls that were taken for reads.
 	varying, undrilled []string
+	// live names the calls that were really sent.
+	live []string
 	// refusals describes the writes that the sidecar refused.
 	refusals []string
 }
@@ -55,15 +58,20 @@ func (s *standIn) restart() {
 
 // send is the hook that answers in place of next.
 func (s *standIn) send(req intercept.Request, next upstream.Sender) (*upstream.Answer, error) {
-	if s.isLive(req) {
-		return next.Send(req.Request)
-	}
 	if req.Stream != nil {
 		body, err := io.ReadAll(io.LimitReader(req.Stream, tape.MaxSize))
 		if err := errors.Join(err, req.Stream.Close()); err != nil {
 			return nil, &upstream.NotSentError{Err: err}
 		}
 		req.Message = &wire.Request{Method: req.Message.Method, Target: req.Message.Target, Header: req.Message.Header, Body: body}
+		req.Stream, req.Trailer = nil, nil
+	}
+	reason := s.classify(req)
+	if reason != "" && req.Purpose == intercept.Call && s.allowed.has(req.Origin) {
+		s.mu.Lock()
+		s.live = appendOnce(s.live, nameOf(req))
+		s.mu.Unlock()
+		return next.Send(req.Request)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -71,15 +79,23 @@ func (s *standIn) send(req intercept.Request, next upstream.Sender) (*upstream.A
 		s.undo(req.Effect().ID)
 		return intercept.AnswerOf(&wire.Response{Status: http.StatusOK, Header: wire.Header{{Name: "Content-Type", Value: "application/json"}}, Body: []byte("{}")}), nil
 	}
-	if reason := whyNotAWrite(req, s.allowed); reason != "" {
+	if reason != "" {
 		return s.read(req, reason), nil
 	}
 	return s.write(req)
 }
 
-// isLive is true of a call to a host of --allow, unless a route guards it as a write.
-func (s *standIn) isLive(req intercept.Request) bool {
-	return req.Purpose == intercept.Call && s.allowed.has(req.Origin) && whyNotAWrite(req, s.allowed) != ""
+// classify says why a call is no write, by the call and by what its URL has answered in the recording.
+func (s *standIn) classify(req intercept.Request) (reason string) {
+	reason = s.whyNotAWrite(req, nil)
+	if reason == "" || reason == aRead {
+		return reason
+	}
+	entries, _ := s.tape.AtEndpoint(s.policy, s.callOf(req), req.Purpose)
+	if i := slices.IndexFunc(entries, func(e tape.Candidate) bool { return e.Answer.Status == http.StatusCreated }); i >= 0 {
+		return s.whyNotAWrite(req, entries[i].Answer)
+	}
+	return reason
 }
 
 // answered is the hook that sees what the program got.
@@ -91,7 +107,7 @@ func (s *standIn) answered(call intercept.Answered) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if call.Route != nil && call.Code != "" {
-			s.refusals = appendOnce(s.refusals, fmt.Sprintf("%s with `%s`", call.Route.Name, call.Code))
+			s.refusals = appendOnce(s.refusals, fmt.Sprintf("`%s` on %s", call.Code, call.Route.Name))
 		}
 		s.model.sawFailure = s.model.sawFailure || s.hasStruck && call.Code != string(problem.PossibleDuplicate)
 	}
@@ -139,7 +155,7 @@ func (s *standIn) write(req intercept.Request) (*upstream.Answer, error) {
 	recorded.Request = s.renamed.asRecorded(call.Request)
 	entries := s.tape.Nearest(s.policy, recorded, intercept.Call)
 	if len(entries) == 0 {
-		s.missingWrites = appendOnce(s.missingWrites, nameOf(req))
+		s.missingWrites, s.missesServiceCall = appendOnce(s.missingWrites, nameOf(req)), s.missesServiceCall || req.Service != nil
 		return s.notOnTape(req), nil
 	}
 	a := s.newAct(req, call, entries)
@@ -185,8 +201,11 @@ func (s *standIn) notes() (notes []string) {
 	if len(s.varying) > 0 {
 		notes = append(notes, "These values differ from one run of the program to the next: "+strings.Join(s.varying, ", ")+".")
 	}
+	if len(s.live) > 0 {
+		notes = append(notes, "Because of --allow, these calls were really sent in each run: "+strings.Join(s.live, ", ")+".")
+	}
 	if len(s.undrilled) > 0 {
-		notes = append(notes, "These calls were not taken for writes: "+strings.Join(s.undrilled, ", ")+". To drill one, give it a route.")
+		notes = append(notes, "These calls were not taken for writes: "+strings.Join(s.undrilled, ", ")+". To drill one, give it a route without `read: true`.")
 	}
 	return notes
 }

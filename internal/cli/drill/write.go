@@ -17,19 +17,29 @@ import (
 
 // This file says which calls are drilled, and under which names.
 
-const aRead = "a read"
+const (
+	aRead        = "a read"
+	markedAsRead = "its route has `read: true`, or its protocol says that it reads"
+	isSkipped    = "it is skipped, and its host is allowed"
+)
 
-// whyNotAWrite is "" for a call that is drilled. A route's word comes before any guess.
-func whyNotAWrite(req intercept.Request, allowed allowList) string {
-	switch route := req.Route(); {
-	case req.Purpose != intercept.Call, req.Client.IsRead, route != nil && route.Read:
+// whyNotAWrite is "" for a call that is drilled. A route's word comes before any guess, and a 201 before both. response may be nil.
+func (d *drill) whyNotAWrite(req intercept.Request, response *wire.Response) string {
+	call := initconfig.SeenCall{Origin: req.Origin, Request: req.AsAsked(), Response: response}
+	isMarked := req.Client.IsRead || req.Route() != nil && req.Route().Read
+	switch {
+	case req.Purpose != intercept.Call, isMarked && wire.IsRead(call.Request.Method):
 		return aRead
-	case hasOwnRoute(req):
+	case d.allowed.has(req.Origin) && slices.Contains(d.Skip, nameOf(req)):
+		return isSkipped
+	case hasOwnRoute(req) && !isMarked:
 		return ""
-	case route == nil && allowed.has(req.Origin):
-		return "its host is allowed"
 	}
-	return initconfig.ReasonNotAWrite(initconfig.SeenCall{Origin: req.Origin, Request: req.AsAsked()})
+	guess := initconfig.ReasonNotAWrite(call)
+	if isMarked && guess == "" && (response == nil || response.Status != http.StatusCreated) {
+		return markedAsRead
+	}
+	return guess
 }
 
 func hasOwnRoute(req intercept.Request) bool { return req.Route() != nil && !req.Route().IsUnmatched() }

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
 	"github.com/idempotency-sidecar/sidecar/internal/route/headers"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
@@ -71,6 +72,10 @@ func (s secrets) credentialsIn(writes []*observation) (places []string) {
 				add("query."+p.Name, unlessCertain(p.Name, p.Value))
 				isKnown = true
 			}
+		}
+		if unknown := tape.MayBeCredentials(c.Request.Header); !isKnown && len(unknown) > 0 && isHeaderName(unknown[0].Name) {
+			add("header."+unknown[0].Name, unknown[0].Value)
+			isKnown = true
 		}
 		// Beside another credential, a secret in the body is what the call stores, such as a new user's password.
 		if !isKnown && c.carried.protocol != wire.GraphQL && c.carried.protocol != wire.MCP {

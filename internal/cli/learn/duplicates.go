@@ -15,7 +15,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/config"
 	"github.com/idempotency-sidecar/sidecar/internal/app"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
-	"github.com/idempotency-sidecar/sidecar/internal/cli/initconfig"
 	"github.com/idempotency-sidecar/sidecar/internal/cli/scratch"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tape"
@@ -25,7 +24,7 @@ import (
 )
 
 // reportDuplicates says which of the program's calls the draft would have stopped.
-func (o Options) reportDuplicates(ctx context.Context, dir scratch.Dir, draft initconfig.Draft, exchanges []*tape.Exchange) {
+func (o Options) reportDuplicates(ctx context.Context, dir scratch.Dir, draft config.Config, exchanges []*tape.Exchange) {
 	counts, err := observeAgain(ctx, dir, draft, exchanges)
 	if err != nil {
 		o.printf("The calls could not be checked for duplicates: %v.", err)
@@ -59,12 +58,8 @@ func times(n int) string {
 
 // observeAgain passes the recorded writes through observe mode under the draft, whose routes were not known when they
 // were made. Each gets its recorded response, and nothing is sent.
-func observeAgain(ctx context.Context, dir scratch.Dir, draft initconfig.Draft, exchanges []*tape.Exchange) (counts []client.Count, err error) {
-	cfg, err := config.Parse("the draft", []byte(draft.YAML))
-	if err != nil {
-		return nil, err
-	}
-	cfg.Mode.Value = "observe"
+func observeAgain(ctx context.Context, dir scratch.Dir, draft config.Config, exchanges []*tape.Exchange) (counts []client.Count, err error) {
+	draft.Mode.Value = "observe"
 	var current atomic.Pointer[wire.Response]
 	answer := func(intercept.Request, upstream.Sender) (*upstream.Answer, error) {
 		if response := current.Load(); response != nil {
@@ -72,7 +67,7 @@ func observeAgain(ctx context.Context, dir scratch.Dir, draft initconfig.Draft, 
 		}
 		return nil, io.ErrUnexpectedEOF
 	}
-	sidecar, err := dir.Start(ctx, cfg, app.Scratch{Hooks: intercept.Hooks{Send: answer}, MayDial: func(wire.Origin) bool { return false }})
+	sidecar, err := dir.Start(ctx, &draft, app.Scratch{Hooks: intercept.Hooks{Send: answer}, MayDial: func(wire.Origin) bool { return false }})
 	if err != nil {
 		return nil, err
 	}

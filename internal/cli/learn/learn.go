@@ -44,7 +44,7 @@ func Run(ctx context.Context, o Options) error {
 		return err
 	}
 	defer dir.Remove()
-	exchanges, err := o.observe(ctx, dir)
+	session, exchanges, err := o.observe(ctx, dir)
 	if err != nil {
 		return err
 	}
@@ -59,11 +59,19 @@ func Run(ctx context.Context, o Options) error {
 	if err := o.write(draft); err != nil {
 		return err
 	}
+	cfg, err := config.Parse("the draft", []byte(draft.YAML))
+	if err != nil {
+		return err
+	}
 	for line := range strings.Lines(draft.Notes) {
 		o.printf("%s", strings.TrimSpace(line))
 	}
-	o.reportDuplicates(ctx, dir, draft, exchanges)
-	if o.Save != "" {
+	o.reportDuplicates(ctx, dir, *cfg, exchanges)
+	hasService := false
+	for _, u := range cfg.Upstreams {
+		hasService = hasService || !u.Value.Protocol.IsZero()
+	}
+	if o.save(cfg, session) && !hasService { // a service's calls are recorded in another form once it has a protocol
 		o.printf("Next, read the draft, and prove it with: sidecar drill --tape %s -- PROGRAM", o.Save)
 	} else {
 		o.printf("Next, read the draft, and prove it with: sidecar drill -- PROGRAM")
@@ -92,25 +100,25 @@ func (o Options) check() error {
 }
 
 // observe runs the program, and returns its HTTP calls.
-func (o Options) observe(ctx context.Context, dir scratch.Dir) ([]*tape.Exchange, error) {
+func (o Options) observe(ctx context.Context, dir scratch.Dir) (*tape.Session, []*tape.Exchange, error) {
 	file := filepath.Join(string(dir), "observe.yaml") // a file, so that variables such as SIDECAR_PROXY apply
 	if err := os.WriteFile(file, []byte("upstreams: {}\n"), 0o600); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cfg, err := config.Load(file, nil)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	cfg.Mode.Value = "observe"
 	session := &tape.Session{BodyLimit: int64(cfg.Limits.ResponseBody)}
 	sidecar, err := dir.Start(ctx, cfg, app.Scratch{Hooks: intercept.Hooks{Send: session.Send}})
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	o.printf("Watching the program's calls. They are real, and none is stopped.")
 	result, err := sidecar.LaunchWatched(ctx, o.Job)
 	if err := errors.Join(err, sidecar.Stop()); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	exchanges, err := session.Exchanges()
 	if err != nil {
@@ -118,16 +126,18 @@ func (o Options) observe(ctx context.Context, dir scratch.Dir) ([]*tape.Exchange
 	}
 	isByBaseURL := func(c client.Count) bool { return c.Code == string(problem.NoUpstream) }
 	if slices.ContainsFunc(slices.Concat(result.Report.Calls, result.Report.Unnamed), isByBaseURL) {
-		return nil, errors.New("the program calls an upstream by its name, under SIDECAR_URL, and only a config can say where that is. " +
+		return nil, nil, errors.New("the program calls an upstream by its name, under SIDECAR_URL, and only a config can say where that is. " +
 			"Have the program call the API's own URL, which `sidecar run` guards too")
 	}
-	exchanges = slices.DeleteFunc(exchanges, func(x *tape.Exchange) bool { return x.Route != nil }) // a function needs no route
-	if len(exchanges) == 0 {
-		return nil, scratch.NoCallError(result, o.Timeout)
+	hasCalls := len(exchanges) > 0
+	exchanges = slices.DeleteFunc(exchanges, func(x *tape.Exchange) bool { return x.Route != nil })
+	if hasCalls && len(exchanges) == 0 {
+		return nil, nil, errors.New("the program called only functions with @effect, which need no route. For it, a config with the one line `upstreams: {}` is enough")
+	} else if !hasCalls {
+		return nil, nil, scratch.NoCallError(result, o.Timeout)
 	}
 	o.reportEnd(result)
-	o.save(cfg, session)
-	return exchanges, nil
+	return session, exchanges, nil
 }
 
 func (o Options) reportEnd(result run.Result) {
@@ -142,22 +152,23 @@ func (o Options) reportEnd(result run.Result) {
 	}
 }
 
-// save only reports a failure, since the draft does not need the file.
-func (o Options) save(cfg *config.Config, session *tape.Session) {
+// save hides the credentials that the draft names. It only reports a failure, since the draft does not need the file.
+func (o Options) save(draft *config.Config, session *tape.Session) (saved bool) {
 	if o.Save == "" {
-		return
+		return false
 	}
-	compiled, err := app.Compile(cfg)
+	compiled, err := app.Compile(draft)
 	var content []byte
 	if err == nil {
 		content, err = session.Encode(compiled)
 	}
 	if err == nil {
-		err = scratch.SaveTape(o.Save, content)
+		err = scratch.SaveTape(o.Messages, o.Save, content)
 	}
 	if err != nil {
 		o.printf("%s was not written: %v.", o.Save, err)
 	}
+	return err == nil
 }
 
 // write prints a draft that it cannot save, since the program's calls cannot be made again.

@@ -3,6 +3,7 @@ package scratch
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -23,11 +24,15 @@ func CheckNewFile(file string) error {
 }
 
 // SaveTape writes a new file that only its owner can read.
-func SaveTape(file string, content []byte) error {
+func SaveTape(messages io.Writer, file string, content []byte) error {
 	f, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return fmt.Errorf("the recording was not saved: %w", err)
 	}
 	_, err = f.Write(content)
-	return errors.Join(err, f.Close())
+	if err := errors.Join(err, f.Close()); err != nil {
+		return err
+	}
+	Printf(messages, "Saved %s. The secrets that the sidecar recognises are hidden, but read the file before you share it.", file)
+	return nil
 }

@@ -38,9 +38,14 @@ func (rec *recording) candidate() Candidate {
 // Parse is Load for a tape in memory.
 func Parse(content []byte) (*Tape, error) { return parse(content) }
 
-// HasLookup reports whether a lookup of the route with this id was recorded.
-func (t *Tape) HasLookup(route string) bool {
-	return slices.ContainsFunc(t.recordings, func(rec *recording) bool { return rec.from.Route == route && rec.from.Purpose == intercept.Lookup })
+// LookupQuestion gives the Question of the recorded lookups of the route with this id, or "" if it has none.
+func (t *Tape) LookupQuestion(route string) string {
+	for _, rec := range t.recordings {
+		if rec.from.Route == route && rec.from.Purpose == intercept.Lookup {
+			return rec.from.Question
+		}
+	}
+	return ""
 }
 
 // entriesFor lists the answered entries with the call's method and URL, or else those of its route.
@@ -53,11 +58,13 @@ func (t *Tape) entriesFor(p *policy.Policy, c Call, purpose intercept.Purpose) (
 	}
 	entries = slices.DeleteFunc(entries, isUnusable)
 	slices.SortFunc(entries, byNumber)
-	if len(entries) > 0 || c.Matched == nil || c.Matched.Route.IsUnmatched() {
+	if len(entries) > 0 {
 		return entries, endpoints
 	}
 	return slices.DeleteFunc(slices.Clone(t.recordings), func(rec *recording) bool {
-		return isUnusable(rec) || rec.from.Route != c.Matched.Route.ID || rec.request.Method != c.Request.Method
+		isOfRoute := c.Matched != nil && !c.Matched.Route.IsUnmatched() && rec.from.Route == c.Matched.Route.ID
+		isAtRecordedURL := rec.origin == c.Origin && rec.request.Path() == c.Request.Path() // the config has moved its upstream, and the program has not
+		return isUnusable(rec) || rec.request.Method != c.Request.Method || !isOfRoute && !isAtRecordedURL
 	}), nil
 }
 
@@ -88,7 +95,7 @@ func (t *Tape) Nearest(p *policy.Policy, c Call, purpose intercept.Purpose) (nea
 	}
 	for _, entry := range all[:min(len(all), maxCompared)] {
 		recorded := *entry.Request
-		if up := p.Upstream(entry.From.Upstream); up != nil {
+		if up := p.Upstream(entry.From.Upstream); up != nil && recorded.Path() != c.Request.Path() {
 			recorded.Target = wire.WithQuery(up.BasePath+entry.From.Path, recorded.Query())
 		}
 		entry.Differences = c.DifferencesFrom(p, &recorded)

@@ -63,6 +63,8 @@ type Origin struct {
 	Purpose intercept.Purpose `json:"purpose,omitempty"`
 	Effect  string            `json:"effect,omitempty"`
 	Key     string            `json:"key,omitempty"`
+	// Question is set on a lookup, and is as in policy.Lookup.
+	Question string `json:"question,omitempty"`
 	// Trailer is that of the response, which HAR has no place for.
 	Trailer []Pair `json:"trailer,omitempty"`
 }

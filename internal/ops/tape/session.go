@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ops/intercept"
-	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
@@ -137,25 +136,12 @@ func (s *Session) Encode(p *policy.Policy) ([]byte, error) {
 	}
 	w, har := entryWriter{Scrubber: &s.secrets, limit: s.BodyLimit}, newHAR()
 	for _, x := range exchanges {
-		upstreams := p.UpstreamsAt(x.Origin, x.Request.Path())
-		w.LearnQuery(x.Request.Query())
-		w.learn(upstreams, x.Request.Header, x.Request.Body)
-		if x.Response != nil {
-			w.learn(upstreams, x.Response.Header, x.Response.Body)
-		}
+		w.learnFrom(p, x)
 	}
 	for _, x := range exchanges {
 		har.Log.Entries = append(har.Log.Entries, w.entryOfExchange(x))
 	}
 	return json.MarshalIndent(har, "", "  ")
-}
-
-func (s entryWriter) learn(upstreams []*policy.Upstream, header wire.Header, raw []byte) {
-	body, _ := payload.Of(header, raw, s.limit) // else it is searched as it is
-	s.Learn(header, body)
-	for _, up := range upstreams {
-		up.AddListedSecrets(s.Scrubber, header, body)
-	}
 }
 
 func (s entryWriter) entryOfExchange(x *Exchange) (entry Entry) {
@@ -166,6 +152,9 @@ func (s entryWriter) entryOfExchange(x *Exchange) (entry Entry) {
 	}
 	if x.Route != nil {
 		entry.Origin.Route = x.Route.ID
+	}
+	if x.Purpose == intercept.Lookup {
+		entry.Origin.Question = x.Route.Lookup.Question
 	}
 	entry.Origin.Purpose, entry.Origin.Effect, entry.Origin.Key = x.Purpose, x.effect.ID, s.Text(x.effect.Key)
 	entry.StartedDateTime = x.began.UTC().Format(time.RFC3339Nano)

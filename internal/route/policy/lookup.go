@@ -2,6 +2,7 @@ package policy
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ type Lookup struct {
 	UsesSentAt bool
 	// Owned is true if what it finds can only be the effect's own, and nothing that was there before.
 	Owned bool
+	// Question is a digest of its requests and of its route's marks. A recorded response holds only for the same one.
+	Question string
 
 	request               *requestTemplate
 	found, absent, result *expr
@@ -166,4 +169,9 @@ func (l *Lookup) answer(s *Bindings) (*wire.Response, error) {
 		return nil, fmt.Errorf("%w, but in its result %w", ErrNoResult, err)
 	}
 	return &wire.Response{Status: l.status, Header: wire.Header{{Name: "Content-Type", Value: "application/json"}}, Body: body}, nil
+}
+
+func questionOf(r *config.Route) string {
+	settings, _ := json.Marshal([]any{r.Lookup.Request, r.Lookup.NextPage, r.Mark}) // settings are plain data
+	return fmt.Sprintf("%.8x", sha256.Sum256(settings))
 }

@@ -108,6 +108,7 @@ func (c *compiler) route(p *Policy, up *Upstream, r *config.Route) *Route {
 	}
 	if r.Lookup != nil {
 		route.Lookup = c.lookup(r.Lookup, claimed)
+		route.Lookup.Question = questionOf(r)
 	}
 	route.Poll = c.poll(r.Poll, answered)
 	if r.Poll != nil {

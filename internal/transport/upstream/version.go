@@ -6,6 +6,8 @@ import (
 	"maps"
 	"strings"
 	"time"
+
+	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
 // This file chooses the version of HTTP. It is 1.1 wherever the server has it, since only that keeps a request's own
@@ -38,7 +40,7 @@ func (k connKey) forHTTP2() connKey {
 func (c *Client) usesHTTP2(req Request) bool {
 	if req.Upgrade != "" {
 		return false
-	} else if req.Link != nil && req.Link.HTTP2 {
+	} else if req.Link != nil && req.Link.HTTP2 || req.Message != nil && wire.IsGRPC(req.Message.Header) {
 		return true
 	}
 	key := connKeyOf(req)
