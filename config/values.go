@@ -80,6 +80,12 @@ var (
 	unitPattern = regexp.MustCompile(` *(\pL+) *`)
 )
 
+// ParseDuration reads a duration as the config does.
+func ParseDuration(text string) (d Duration, err error) {
+	err = d.decodeScalar(&Node{Text: text})
+	return d, err
+}
+
 func (d *Duration) decodeScalar(n *Node) error {
 	const longest = 100 * 365 * day
 	text, days := unitPattern.ReplaceAllString(strings.TrimSpace(n.Text), "$1"), 0.0

@@ -105,7 +105,7 @@ func TestARestoredRunWaitsForAPerson(t *testing.T) {
 		t.Errorf("the reopened run ended as %+v", ended)
 	}
 	for want := range 2 {
-		backupCommand(t, heir, false, "stuck", "runs", "retry", "--force", "stuck")
+		backupCommand(t, heir, true, "stuck", "runs", "retry", "--force", "stuck")
 		if again := len(every.Seen("DELETE /orders/stuck")) - 1; again != want {
 			t.Errorf("after %d retries the stuck undo was tried %d times more", want+1, again)
 		}

@@ -16,6 +16,7 @@ import (
 
 // limitConstants has the start of a row in docs/reference/limits.md, and the file and the name of the row's constant.
 var limitConstants = map[string]string{
+	"Runs that one [bulk":        "internal/ops/admin/bulk.go maxBulkRuns",
 	"Content codings":            "internal/transport/coding/coding.go MaxLayers",
 	"A caller's key":             "dedupe/identity.go maxKeyLength",
 	"A run's id":                 "internal/transport/wire/position.go MaxRunLength",
@@ -81,7 +82,7 @@ var limitConstants = map[string]string{
 	"One record":                 "internal/ledger/backup/file.go longestValue",
 	"Items in a page":            "internal/ops/admin/server.go MaxLimit",
 	"Effects that one page":      "internal/ops/admin/effects.go maxScanned",
-	"Console sessions":           "internal/ops/admin/auth.go maxCredentials",
+	"Console sessions":           "internal/ops/admin/sessions.go maxPasses",
 	"Effects that the gauge":     "internal/ledger/backlog.go MaxCounted",
 	"Effects in a [run's":        "compensation/summary.go maxSummarized",
 	"Unguarded writes":           "internal/ledger/run_notes.go maxUnguarded",

@@ -149,6 +149,6 @@ func TestADryRunOfARetriedRunShowsThePresentUndo(t *testing.T) {
 	s.Call("POST", "/api/x", `{"n":2}`, "Sidecar-Run", "r")
 	s.Abort("r")
 	s.Reload(routes("new"))
-	commandShows(t, s, []string{"runs", "retry", "r"}, "is stuck")
+	commandFails(t, s, []string{"runs", "retry", "r"}, "is stuck")
 	commandShows(t, s, []string{"runs", "abort", "r", "--dry-run"}, "DELETE /new/1")
 }

@@ -79,12 +79,23 @@ func runsRetry() *cobra.Command {
 		Use: "retry RUN", Short: "Retry a run that is stuck or waits for an upstream",
 		Long: "Try a run's undos or deferred calls again, with the current config.\n" +
 			"Use this after you have fixed what made the run stuck, or when an upstream that the run waits for is back.\n" +
-			"A request that may already have taken effect is sent again only with --force, so check the upstream first.",
-		Example: `  sidecar runs retry trip-42 --reason "the token is replaced"`,
+			"A request that may already have taken effect is sent again only with --force, so check the upstream first.\n" +
+			"The exit status is 1 if a retry is refused or a run is stuck again, and 0 if a run is still working after --wait.",
+		Example: `  sidecar runs retry trip-42 --reason "the token is replaced"` + "\n  sidecar runs retry --all --route charge --dry-run",
 	}
 	var body admin.Retry
 	cmd.Flags().BoolVar(&body.Force, "force", false, "send an undo or a deferred call even if it may already have taken effect, or the upstream's url has changed; also undo what a lookup found")
-	return runDecision(cmd, runAction{body: &body, who: &body.Decision})
+	dryRun := cmd.Flags().Bool("dry-run", false, "with --all: list the runs, and do nothing")
+	cmd.PreRunE = func(_ *cobra.Command, args []string) error {
+		if len(args) == 0 && body.Force {
+			return errors.New("--force says that you have checked one run at the upstream, so it does not go with --all")
+		} else if len(args) > 0 && *dryRun {
+			return errors.New("--dry-run goes only with --all; `sidecar runs show RUN` says what is stuck in one run")
+		}
+		return nil
+	}
+	runDecision(cmd, runAction{body: &body, who: &body.Decision, failsIfStuck: true, resumesRollbacks: true})
+	return withAll(cmd, &body.Decision, dryRun, "stuck", "undoing", "committing")
 }
 
 func runsAbort() *cobra.Command {
@@ -93,12 +104,12 @@ func runsAbort() *cobra.Command {
 		Long: "Undo a run's effects, from last to first, and drop its deferred calls.\n" +
 			"Effects that cannot be undone are listed under \"Not undone\". Use --dry-run to see the plan first.\n" +
 			"The exit status is 1 if the abort is refused or the run ends stuck, and 0 if the run is still undoing after --wait.",
-		Example: "  sidecar runs abort trip-42 --dry-run",
+		Example: "  sidecar runs abort trip-42 --dry-run\n  sidecar runs abort --all --state idle --older-than 7d --dry-run",
 	}
 	var body admin.Decision
 	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
 	abort := runDecision(cmd, runAction{body: &body, who: &body, failsIfStuck: true}).RunE
-	return withOutput(cmd, func(args []string) (string, error) {
+	withOutput(cmd, func(args []string) (string, error) {
 		if !*dryRun {
 			return "", abort(cmd, args) // it prints its own output
 		}
@@ -106,6 +117,7 @@ func runsAbort() *cobra.Command {
 			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], "abort")+"?dry_run=true", body)
 		})
 	})
+	return withAll(cmd, &body, dryRun, "open", "idle")
 }
 
 func runsRollback() *cobra.Command {
@@ -131,14 +143,17 @@ type runAction struct {
 	partial *bool
 	// failsIfStuck makes the command fail, after it has printed the run, if that ends stuck.
 	failsIfStuck bool
+	// resumesRollbacks makes the command wait for the run's rollbacks too, and fail if one of them ends stuck.
+	resumesRollbacks bool
 }
 
 func runDecision(cmd *cobra.Command, action runAction) *cobra.Command {
 	cmd.Args = cobra.ExactArgs(1)
 	decisionFlags(cmd, action.who)
 	wait := cmd.Flags().Duration("wait", 30*time.Second, "how long to wait for the run's undos or deferred calls to finish")
-	var run admin.RunDetail
-	decide := adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (_ admin.RunDetail, err error) {
+	var ended []admin.RunDetail
+	decide := adminCommand(cmd, render.Timeline, func(c client.Client, args []string) (run admin.RunDetail, err error) {
+		deadline := time.Now().Add(*wait)
 		query := url.Values{"wait": {wait.String()}}
 		if action.partial != nil && *action.partial {
 			query.Set("partial", "true")
@@ -147,12 +162,20 @@ func runDecision(cmd *cobra.Command, action runAction) *cobra.Command {
 		if p, ok := errors.AsType[*problem.Problem](err); ok && p.Code == problem.RunIncomplete {
 			err = errors.New(render.Incomplete(args[0], p))
 		}
+		ended = append(ended, run)
+		for i := 0; err == nil && action.resumesRollbacks && i < len(run.Rollbacks); i++ {
+			var rollback admin.RunDetail
+			rollback, err = c.AwaitRun(cmd.Context(), run.Rollbacks[i], deadline)
+			ended = append(ended, rollback)
+		}
 		return run, err
 	}).RunE
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		err := decide(cmd, args)
-		if err == nil && action.failsIfStuck && run.State == lifecycle.LabelStuck {
-			return errors.New(terminal.Safe(fmt.Sprintf("run %q is stuck, and needs a person: %s", run.ID, run.Reason)))
+		for _, run := range ended {
+			if err == nil && action.failsIfStuck && run.State == lifecycle.LabelStuck {
+				return errors.New(terminal.Safe(fmt.Sprintf("run %q is stuck, and needs a person: %s", run.ID, run.Reason)))
+			}
 		}
 		return err
 	}

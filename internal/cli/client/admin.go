@@ -64,6 +64,16 @@ func (c Client) Runs(ctx context.Context, query url.Values, limit int) (admin.Ru
 	return admin.RunPage{Runs: all, Next: next}, err
 }
 
+// AwaitRun reads a run until it is no longer being undone or committed, or until the deadline.
+func (c Client) AwaitRun(ctx context.Context, id string, deadline time.Time) (admin.RunDetail, error) {
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		run, err := Get[admin.RunDetail](ctx, c, Path("runs", id))
+		if err != nil || !run.State.IsWorking() || time.Now().After(deadline) {
+			return run, err
+		}
+	}
+}
+
 // list follows the cursor until it has limit items, or all of them. split returns a page's items and its cursor.
 func list[Page, T any](ctx context.Context, c Client, name string, query url.Values, limit int, split func(Page) ([]T, *string)) ([]T, *string, error) {
 	for all := []T{}; ; {

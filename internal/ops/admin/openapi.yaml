@@ -160,6 +160,42 @@ paths:
                   runs: {type: array, items: {$ref: "#/components/schemas/Run"}}
                   next: {type: string, nullable: true}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/runs/retry:
+    parameters:
+      - $ref: "#/components/parameters/wait"
+    post:
+      operationId: retryRuns
+      x-role: admin
+      summary: Retry each run that fits a filter
+      description: The state is stuck by default, or undoing or committing. There is no force.
+      parameters:
+        - {name: dry_run, in: query, description: "List the runs, and change nothing.", schema: {type: boolean}}
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BulkRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
+        "202": {$ref: "#/components/responses/Bulk"}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/runs/abort:
+    parameters:
+      - $ref: "#/components/parameters/wait"
+    post:
+      operationId: abortRuns
+      x-role: admin
+      summary: Abort each run that fits a filter
+      description: The state is open by default, or idle. An empty filter is refused.
+      parameters:
+        - {name: dry_run, in: query, description: "List the runs, and change nothing.", schema: {type: boolean}}
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/BulkRequest"}
+      responses:
+        "200": {$ref: "#/components/responses/Bulk"}
+        "202": {$ref: "#/components/responses/Bulk"}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/runs/{run}:
     parameters:
       - $ref: "#/components/parameters/run"
@@ -585,6 +621,11 @@ components:
       content:
         application/json:
           schema: {$ref: "#/components/schemas/RunDetail"}
+    Bulk:
+      description: The runs that fit the filter, from the oldest.
+      content:
+        application/json:
+          schema: {$ref: "#/components/schemas/BulkReport"}
     Problem:
       description: A refusal.
       content:
@@ -623,6 +664,36 @@ components:
               by: {type: string}
               reason: {type: string}
               since: {type: string, format: date-time}
+    BulkRequest:
+      allOf:
+        - $ref: "#/components/schemas/Decision"
+        - type: object
+          properties:
+            state: {type: string, enum: [stuck, undoing, committing, open, idle]}
+            route: {type: string, description: The run has an effect of this route.}
+            older_than: {type: string, description: "The run opened more than this long ago, such as 90m or 7d."}
+            runs: {type: array, items: {type: string}, description: "The run is one of these, such as those of a dry run."}
+            cursor: {type: string, description: The `next` of the response before.}
+    BulkReport:
+      type: object
+      required: [dry_run, runs, next]
+      properties:
+        dry_run: {type: boolean}
+        next: {type: string, nullable: true, description: Set if there are more runs to read.}
+        runs:
+          type: array
+          items:
+            type: object
+            required: [id, state, opened_at]
+            properties:
+              id: {type: string}
+              state: {$ref: "#/components/schemas/RunState"}
+              reason: {type: string, description: "Why it is stuck, or what it waits for."}
+              opened_at: {type: string, format: date-time}
+              refused: {type: string, description: Why the decision failed for this run.}
+              skipped: {type: boolean, description: It no longer fitted the filter when its turn came.}
+              not_undone: {type: integer, description: The number of effects that its abort has left standing.}
+              plan: {type: object, additionalProperties: {type: integer}, description: "In a dry run of an abort, the number of effects for each action."}
     Fault:
       type: object
       required: [id, route, fault, state]

@@ -33,6 +33,8 @@ func (a *api) routes() []route {
 		to(policy.Admin, "POST /v1/runs/{run}/rollback", a.rollback, "wait"),
 		to(policy.Admin, "POST /v1/runs/{run}/retry", a.retry, "wait"),
 		to(policy.Admin, "POST /v1/runs/{run}/restart", a.restart, "wait"),
+		to(policy.Admin, "POST /v1/runs/retry", a.retryAll, "wait", "dry_run"),
+		to(policy.Admin, "POST /v1/runs/abort", a.abortAll, "wait", "dry_run"),
 
 		to(policy.Viewer, "GET /v1/pauses", a.listPauses),
 		to(policy.Admin, "POST /v1/pause", a.pause),
