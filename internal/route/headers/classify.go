@@ -131,8 +131,5 @@ func IsSecret(name string) bool {
 	return class.kind == credential || class.secret
 }
 
-// IsTarget reports whether a header's name alone makes it a target.
-func IsTarget(name string) bool { return classOf(strings.ToLower(name)).kind == target }
-
 // NamesAccount reports whether words such as "organization", "id" name an account. It is for the parameters of a query.
 func NamesAccount(words []string) bool { return len(words) > 0 && isAccount(words) }
