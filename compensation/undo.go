@@ -35,6 +35,9 @@ type attempt struct {
 	awaitsOwnJob bool
 	// toAttach is an answer that is stored with the attempt's result.
 	toAttach *ledger.Blob
+	// lastAnswer is what the upstream last said in this attempt. shown is its copy for the ledger, which a person reads.
+	lastAnswer *wire.Response
+	shown      *ledger.Blob
 	// err is set if the ledger failed before a step was claimed.
 	err error
 }
@@ -234,6 +237,7 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 }
 
 func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailUndo {
+	a.lastAnswer = answer
 	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.bindings, answer)
 	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer, a.Ledger.WallClock())}}
 }
@@ -255,6 +259,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 			return nil, err
 		}
 		tx.Attach(e, current)
+		tx.Detach(e, ledger.UndoBlob)
 		return event, nil
 	})
 	if claimed == nil {
@@ -270,6 +275,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		})
 	}
 	answer := a.bindings.Undo
+	a.lastAnswer = answer
 	if a.isTooEarly(answer) {
 		reason := fmt.Sprintf("the undo answered %d while the effect's job is still running", answer.Status)
 		return a.failure(lifecycle.FailUndo{Reason: reason, Rejected: true, Backoff: lifecycle.Backoff{Again: a.awaitsOwnJob}})
@@ -307,6 +313,9 @@ func (a *attempt) failure(f lifecycle.FailUndo) (event lifecycle.Event, mayHaveA
 
 // record keeps trying, since a result that is lost would leave a refund in doubt.
 func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
+	if a.lastAnswer != nil {
+		a.shown = a.Ledger.SealForDisplay(a.ID, ledger.UndoBlob, replay.Storable(a.lastAnswer))
+	}
 	write := func() error {
 		var changed *ledger.Effect
 		err := a.Ledger.Change(a.ID, func(tx *ledger.Tx, e *ledger.Effect) error {
@@ -340,6 +349,7 @@ func (a *attempt) apply(tx *ledger.Tx, e *ledger.Effect, event lifecycle.Event) 
 	if failure, failed := event.(lifecycle.FailUndo); failed && !failure.InDoubt && !e.Undo.Begun {
 		e.Locked = false // nothing has been changed yet, so other effects need not wait through the retries
 	}
+	tx.Attach(e, a.shown)
 	tx.Attach(e, a.toAttach)
 	return tx.Apply(e, event)
 }

@@ -53,7 +53,7 @@ func (a *attempt) beginStepJob(step *policy.Step) lifecycle.Event {
 	if _, err := step.Poll.Request(a.bindings); err != nil && !wire.IsSuccess(answer.Status) {
 		return a.stepFinished(fmt.Sprintf("the upstream answered %d, and named no job to poll", answer.Status))
 	}
-	a.toAttach = a.Ledger.SealResponse(a.ID, ledger.UndoBlob, replay.Storable(answer))
+	a.lastAnswer, a.toAttach = nil, a.Ledger.SealResponse(a.ID, ledger.UndoBlob, replay.Storable(answer)) // the polls need all of it
 	return lifecycle.AwaitUndoJob{Reason: "the upstream has accepted it as a job", Pause: min(step.Poll.Every, step.Poll.Timeout)}
 }
 
@@ -67,6 +67,7 @@ func (a *attempt) pollStepJob() (event lifecycle.Event, mayHaveActed bool) {
 	case polled.Class == policy.Done:
 		return a.stepFinished(""), true
 	case polled.Class == policy.Rejected:
+		a.lastAnswer = polled.Answer
 		return a.failure(lifecycle.FailUndo{Reason: "the upstream accepted the undo, and then its job failed", Rejected: true, JobFailed: true})
 	case polled.Pause == 0:
 		return a.failure(lifecycle.FailUndo{Reason: "the upstream accepted the undo, but " + polled.Reason})

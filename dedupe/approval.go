@@ -34,7 +34,7 @@ func (c *call) requestApproval(v verdict) error {
 		return tx.Apply(e, event)
 	})
 	if err == nil {
-		c.retryOf = d.ID
+		c.retryOf, c.requested = d.ID, d.ID
 	}
 	return err
 }

@@ -33,6 +33,8 @@ type call struct {
 	guards
 	engine *Engine
 	span   *tracing.Span
+	// requested is the effect for which this call has asked for approval.
+	requested string
 	// sender, hungUp and continues are as in Caller.
 	continues func(*wire.Response) bool
 	sender    upstream.Sender
@@ -132,6 +134,7 @@ func (e *Engine) Handle(matched *policy.Call, caller Caller) (result Result) {
 	roundBegan := c.arrived // all earlier rounds were spent waiting
 	defer func() {
 		result.Waited += roundBegan.Sub(c.arrived)
+		result.Began = result.Began || result.Outcome == Refused && c.requested != "" && result.Effect == c.requested
 		if !failpoint.On("keep-a-place-in-a-lock-queue") {
 			c.leaveQueue()
 		}

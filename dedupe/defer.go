@@ -33,7 +33,7 @@ func (c *call) deferToCommit(v verdict) (Result, error) {
 		return Result{}, err
 	}
 	request := c.engine.Ledger.SealRequest(d.ID, kept)
-	return Result{Outcome: Deferred, Effect: d.ID, Answer: answer}, c.confirm(v, func(tx *ledger.Tx, v verdict) error {
+	return Result{Outcome: Deferred, Effect: d.ID, Answer: answer, Began: true}, c.confirm(v, func(tx *ledger.Tx, v verdict) error {
 		e := d.toEffect(tx, v)
 		tx.Attach(e, request)
 		v.run.HasDeferred = true
@@ -64,6 +64,9 @@ func (c *call) mayAwaitCommit(v verdict) error {
 	}
 	return c.runClosed(v.run)
 }
+
+// OnDeferredSent has sent told the route's id of each deferred effect that a commit's send has made happen. It must come before the engine takes calls.
+func (e *Engine) OnDeferredSent(sent func(route string)) { e.deferredSent = sent }
 
 // SendDeferred makes one attempt at a deferred effect whose run is committing. If the effect is no longer as it was seen, nothing is done.
 func (e *Engine) SendDeferred(s *Settlement, seen *ledger.Effect) error {

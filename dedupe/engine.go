@@ -51,6 +51,8 @@ type Engine struct {
 	queues   lockQueues
 	observer atomic.Pointer[Engine]
 	history  atomic.Pointer[routeHistory]
+	// deferredSent may be nil.
+	deferredSent func(route string)
 
 	mu sync.Mutex
 	// storedRoutes are the earlier versions of routes that have been compiled for the policy compiledFor.

@@ -81,7 +81,7 @@ func (e *Engine) scheduleFirstLookup(id string) error {
 			return nil
 		}
 		effect.Lookup.Next = tx.Now
-		return tx.PutEffect(effect)
+		return tx.PutRoutineChange(effect)
 	})
 }
 
@@ -92,7 +92,7 @@ func (e *Engine) LookUpNow(id string) error {
 			return nil
 		}
 		effect.Lookup = lifecycle.LookupProgress{Next: tx.Now}
-		return tx.PutEffect(effect)
+		return tx.PutRoutineChange(effect)
 	})
 }
 
@@ -114,8 +114,8 @@ func (e *Engine) lookUpInBackground(id string, turn Turn) error {
 			return nil
 		case f.impossible:
 			effect.Lookup.Next = time.Time{}
-			return tx.PutEffect(effect)
+			return tx.PutRoutineChange(effect)
 		}
-		return tx.Apply(effect, lifecycle.FailLookup{Reason: f.reason, AbsentFrom: f.absentFrom, Outage: turn.Failed()})
+		return tx.Apply(effect, lifecycle.FailLookup{Reason: f.reason, AbsentFrom: f.absentFrom, Outage: turn.Failed(), Found: f.found})
 	})
 }

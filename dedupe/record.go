@@ -37,7 +37,9 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	}
 	var answer *ledger.Blob
 	switch {
-	case response == nil, end.Outcome == lifecycle.Rejected:
+	case response == nil, end.Outcome == lifecycle.Rejected && (engine.Observing || route.Read || end.NeedsInput):
+	case end.Outcome == lifecycle.Rejected:
+		answer = engine.Ledger.SealForDisplay(s.effect, ledger.RejectionBlob, replay.Storable(response))
 	case engine.Observing: // it will never be replayed
 		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, &wire.Response{Status: response.Status, Body: []byte{}})
 	default:

@@ -41,6 +41,9 @@ type Result struct {
 	// ChangedPlaces lists the fields in which a call differs from the one whose result it got.
 	ChangedPlaces []string
 
+	// Began is true if the call made its effect, and that is held. Any other call that gets a held effect's answer is a retry.
+	Began bool
+
 	Problem *problem.Problem
 	// Waited is the time that was spent on the upstream, and on waiting for other calls.
 	Waited time.Duration

@@ -126,6 +126,9 @@ func (s *send) sendInBackground(what string, req *wire.Request, lock ledger.Lock
 		return nil
 	} else if claimed != nil {
 		result.discard()
+		if sent := s.engine.deferredSent; sent != nil && claimed.Deferral.On && result.Outcome == Executed {
+			sent(claimed.Route)
+		}
 		s.span.Set(tracing.Outcome, string(result.Outcome))
 		s.engine.LogWithTrace(s.span).Info(what, "route", claimed.Route, "effect", claimed.ID, "run", claimed.Run, "outcome", result.Outcome)
 	}

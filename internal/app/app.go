@@ -154,6 +154,7 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	s.runs = compensation.New(s.engine)
 	s.journal = journal.New(parts)
 	front.Journal = s.journal
+	s.engine.OnDeferredSent(s.journal.NoteDeferredSent)
 	s.proxy = proxy.New(front, s.engine, s.runs)
 	s.announceMode()
 	if err := s.prepareFor(compiled); err != nil {

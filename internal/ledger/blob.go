@@ -15,10 +15,11 @@ type BlobKind int
 const (
 	RequestBlob BlobKind = iota
 	AnswerBlob
-	BeforeBlob  // the answer to the route's `before`
-	CurrentBlob // the answer to the undo's `read`
-	PollBlob    // the last answer to the route's `poll`
-	UndoBlob    // the answer to an undo step whose job is open
+	BeforeBlob    // the answer to the route's `before`
+	CurrentBlob   // the answer to the undo's `read`
+	PollBlob      // the last answer to the route's `poll`
+	UndoBlob      // the last answer to a request of its undo
+	RejectionBlob // the answer that rejected the last send, which no retry is given
 	blobKinds
 )
 
@@ -82,6 +83,17 @@ func (l *Ledger) SealResponse(effect string, kind BlobKind, resp *wire.Response)
 	}
 	stored := storedResponse(*resp)
 	return l.sealBlob(effect, kind, &stored, &stored.Body)
+}
+
+// maxShownBody bounds the body of an answer that is kept only for a person to read.
+const maxShownBody = 64 << 10
+
+// SealForDisplay is SealResponse for an answer that only people read. It leaves a long body out, since secrets cannot be found in half of one.
+func (l *Ledger) SealForDisplay(effect string, kind BlobKind, resp *wire.Response) *Blob {
+	if resp != nil && len(resp.Body) > maxShownBody {
+		resp = &wire.Response{Status: resp.Status, Header: resp.Header}
+	}
+	return l.SealResponse(effect, kind, resp)
 }
 
 // sealBlob takes a copy of a message, and a pointer to that copy's body.

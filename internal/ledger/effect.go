@@ -14,6 +14,8 @@ type Effect struct {
 	ID string
 	// Version counts the record's writes.
 	Version int
+	// RoutineWrites counts the latest of those that changed nothing on which a person's decision could rest.
+	RoutineWrites int
 	lifecycle.Effect
 	Call
 	Hashes
@@ -83,6 +85,11 @@ type Session struct{ Principal, Identity Hash }
 
 // IsFormat2 reports whether the effect was claimed in format 1 or 2, whose hashes cover fewer headers.
 func (e *Effect) IsFormat2() bool { return e.Context == "" }
+
+// IsAsSeen reports whether nothing that matters to a person has changed since this version.
+func (e *Effect) IsAsSeen(version int) bool {
+	return e.Version-e.RoutineWrites <= version && version <= e.Version
+}
 
 // Has reports whether a blob is on record.
 func (e *Effect) Has(kind BlobKind) bool { return e.pieces[kind] > 0 || len(e.inline[kind]) > 0 }

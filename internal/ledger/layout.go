@@ -24,7 +24,7 @@ func (e *Effect) fields(c *codec) {
 	number(c, &e.Retention, &e.Key.TTL)
 	claimFields(c, &e.Send.Claim)
 	c.nested(func(c *codec) {
-		number(c, &e.pieces[RequestBlob], &e.pieces[AnswerBlob], &e.pieces[BeforeBlob], &e.pieces[CurrentBlob], &e.pieces[PollBlob], &e.pieces[UndoBlob])
+		number(c, &e.pieces[RequestBlob], &e.pieces[AnswerBlob], &e.pieces[BeforeBlob], &e.pieces[CurrentBlob], &e.pieces[PollBlob], &e.pieces[UndoBlob], &e.pieces[RejectionBlob])
 	})
 	c.nested(e.undoFields)
 	list(c, &e.Runs, func(m *lifecycle.Membership, c *codec) {
@@ -37,7 +37,7 @@ func (e *Effect) fields(c *codec) {
 	c.nested(e.guardFields)
 	text(c, &e.Trace)
 	c.nested(func(c *codec) {
-		text(c, &e.inline[RequestBlob], &e.inline[AnswerBlob], &e.inline[BeforeBlob], &e.inline[CurrentBlob], &e.inline[PollBlob], &e.inline[UndoBlob])
+		text(c, &e.inline[RequestBlob], &e.inline[AnswerBlob], &e.inline[BeforeBlob], &e.inline[CurrentBlob], &e.inline[PollBlob], &e.inline[UndoBlob], &e.inline[RejectionBlob])
 	})
 	list(c, &e.Send.Stragglers, func(s *lifecycle.Straggler, c *codec) {
 		claimFields(c, &s.Claim)
@@ -61,6 +61,7 @@ func (e *Effect) fields(c *codec) {
 	c.flag(&e.Send.Accepted)
 	jobFields(c, &e.Job)
 	text(c, &e.Agent)
+	number(c, &e.RoutineWrites)
 	if c.reading {
 		if e.IsFormat2() && label == lifecycle.LabelUnknown { // those formats have only the last status
 			e.Send.Accepted = e.Send.Accepted || wire.IsSuccess(e.Result.Status)

@@ -10,13 +10,13 @@ import (
 // Loaded is an effect with its messages. In the request the credentials are hidden.
 type Loaded struct {
 	*Effect
-	Request                                   *wire.Request
-	Answer, Before, Current, Poll, UndoAnswer *wire.Response
+	Request                                              *wire.Request
+	Answer, Before, Current, Poll, UndoAnswer, Rejection *wire.Response
 }
 
 // Responses lists those that are on record.
 func (w Loaded) Responses() []*wire.Response {
-	return slices.DeleteFunc([]*wire.Response{w.Answer, w.Before, w.Current, w.Poll, w.UndoAnswer}, func(r *wire.Response) bool { return r == nil })
+	return slices.DeleteFunc([]*wire.Response{w.Answer, w.Before, w.Current, w.Poll, w.UndoAnswer, w.Rejection}, func(r *wire.Response) bool { return r == nil })
 }
 
 // WithMessages reads an effect's messages outside the memory budget.
@@ -27,7 +27,8 @@ func (r Reader) WithMessages(e *Effect) (Loaded, error) {
 	current, currentErr := r.Response(e, CurrentBlob)
 	poll, pollErr := r.Response(e, PollBlob)
 	undo, undoErr := r.Response(e, UndoBlob)
-	return Loaded{e, request, answer, before, current, poll, undo}, cmp.Or(requestErr, answerErr, beforeErr, currentErr, pollErr, undoErr)
+	rejection, rejectionErr := r.Response(e, RejectionBlob)
+	return Loaded{e, request, answer, before, current, poll, undo, rejection}, cmp.Or(requestErr, answerErr, beforeErr, currentErr, pollErr, undoErr, rejectionErr)
 }
 
 // loadedCopies is what loaded messages take in times their size: themselves, and what is parsed or built from them.

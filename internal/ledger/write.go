@@ -36,8 +36,14 @@ func (tx *Tx) Apply(e *Effect, event lifecycle.Event) error {
 	if then.DiscardAnswer {
 		tx.Detach(e, AnswerBlob)
 	}
+	if then.DiscardFailure {
+		tx.Detach(e, RejectionBlob)
+	}
 	if then.Notify {
 		tx.Notify(e.State.String(), e, e.Run, e.Reason)
+	}
+	if then.Routine {
+		return tx.PutRoutineChange(e)
 	}
 	if err := tx.PutEffect(e); err != nil || !then.ResumeRuns {
 		return err
@@ -57,6 +63,17 @@ func (tx *Tx) Apply(e *Effect, event lifecycle.Event) error {
 
 // PutEffect writes an effect with its indexes and its runs' counts, and erases credentials that nothing can need.
 func (tx *Tx) PutEffect(e *Effect) error {
+	e.RoutineWrites = 0
+	return tx.putEffect(e)
+}
+
+// PutRoutineChange is PutEffect for a change that refuses no decision which a person has made meanwhile, such as the time of the next lookup.
+func (tx *Tx) PutRoutineChange(e *Effect) error {
+	e.RoutineWrites++
+	return tx.putEffect(e)
+}
+
+func (tx *Tx) putEffect(e *Effect) error {
 	was := e.stored
 	if was == nil {
 		was = &Effect{}

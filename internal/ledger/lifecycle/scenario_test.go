@@ -87,6 +87,8 @@ var happenings = map[string]func(*story) any{
 	"The lookup shows that it is absent.": func(s *story) any { return ProveAbsent{Again: s.effect.Deferral.Attempts < maxAttempts} },
 	"A person resolves it as done.":       func(*story) any { return Recover{Status: 200} },
 	"A person resolves it as rejected.":   func(*story) any { return ResolveAsRejected{} },
+	"A person resolves it as unsent.":     func(*story) any { return ResolveAsUnsent{} },
+	"A person corrects its answer.":       func(*story) any { return CorrectAnswer{} },
 	"A person allows a repeat.":           func(*story) any { return AllowRepeat{} },
 	"A person asks for another send.":     func(*story) any { return RetrySend{} },
 

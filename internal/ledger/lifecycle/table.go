@@ -41,6 +41,8 @@ var EffectTable = []Transition[State]{
 	{[]State{Unknown}, ProveAbsent{}, []State{Rejected, Deferred, SendFailed}},
 	{[]State{Unknown, SendFailed, Deferred}, Recover{}, []State{Done, Running}},
 	{[]State{Unknown, SendFailed, Deferred}, ResolveAsRejected{}, []State{Rejected}},
+	{[]State{Unknown}, ResolveAsUnsent{}, []State{Deferred}},
+	{[]State{Done}, CorrectAnswer{}, []State{Done}},
 
 	{[]State{Running}, AwaitJob{}, []State{Running}},
 	{[]State{Running}, GiveUpJob{}, []State{Unknown}},
@@ -126,6 +128,10 @@ type Consequences struct {
 	Notify bool
 	// DiscardAnswer is true if a stored answer must no longer be replayed.
 	DiscardAnswer bool
+	// DiscardFailure is true if the stored words of the upstream's last failure are about to be out of date.
+	DiscardFailure bool
+	// Routine is true if the event leaves a person's view of the effect as good as it was, as a lookup does that shows nothing.
+	Routine bool
 	// ResumeRuns is true if the runs that are stuck on the effect can go on.
 	ResumeRuns bool
 }
@@ -136,13 +142,26 @@ func (e *Effect) Allows(event Event) bool { return targets(EffectTable, e.State,
 // Apply moves the effect to its next state. After an error, the effect must not be stored.
 func (e *Effect) Apply(event Event, now time.Time) (Consequences, error) {
 	from, wasForced := e.State, e.Deferral.Forced
+	routine := e.isRoutine(event)
 	err := transition(EffectTable, &e.State, event, func() State { return event.apply(e, now) })
 	changed := e.State != from
 	return Consequences{
-		Notify:        changed && (e.State.In(AwaitingApproval, SendFailed, UndoFailed) || e.isNewlyInDoubt()),
-		DiscardAnswer: e.State.In(Rejected, Deferred, SendFailed, AwaitingApproval) || from == RejectionStored,
-		ResumeRuns:    changed && from.NeedsPerson() || e.Deferral.Forced && !wasForced,
+		Notify:         changed && (e.State.In(AwaitingApproval, SendFailed, UndoFailed) || e.isNewlyInDoubt()),
+		DiscardAnswer:  e.State.In(Rejected, Deferred, SendFailed, AwaitingApproval) || from == RejectionStored,
+		DiscardFailure: changed && (e.State.In(Sending, AwaitingApproval) || e.State == Deferred && from.IsRejected()),
+		Routine:        routine,
+		ResumeRuns:     changed && from.NeedsPerson() || e.Deferral.Forced && !wasForced,
 	}, err
+}
+
+func (e *Effect) isRoutine(event Event) bool {
+	switch event := event.(type) {
+	case FailLookup:
+		return !event.Found || event.Reason == e.History.Last("looked up").Detail
+	case AwaitJob:
+		return true
+	}
+	return false
 }
 
 type RunEvent interface {

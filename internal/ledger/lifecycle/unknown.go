@@ -92,6 +92,8 @@ type FailLookup struct {
 	AbsentFrom time.Time
 	// Outage is true if the upstream was down or overloaded.
 	Outage bool
+	// Found is true if the lookup found the effect, but could not build its answer.
+	Found bool
 }
 
 // AwaitsEndOfOutage reports whether a lookup that met an outage is made again, and does not count.
@@ -151,6 +153,29 @@ func (g ResolveAsRejected) apply(e *Effect, now time.Time) State {
 	}
 	e.History.Add(now, "rejected", g.Decision)
 	return Rejected
+}
+
+// ResolveAsUnsent is a person's word that none of a deferred effect's sends happened, and that it is still to be sent.
+type ResolveAsUnsent ResolveAsRejected
+
+func (u ResolveAsUnsent) apply(e *Effect, now time.Time) State {
+	ResolveAsRejected(u).apply(e, now)
+	e.Reason, e.Deferral = awaitsCommit, Deferral{On: true}
+	e.History.Add(now, "retried", Decision{By: u.By})
+	return Deferred
+}
+
+// CorrectAnswer replaces the answer that a person gave for a done effect.
+type CorrectAnswer struct {
+	Decision
+	Status int
+}
+
+func (c CorrectAnswer) apply(e *Effect, now time.Time) State {
+	e.finish(e.Reason, now)
+	e.Result.Status = c.Status
+	e.History.Add(now, "response corrected", c.Decision)
+	return Done
 }
 
 // ProveAbsent records that a lookup shows that none of the effect's sends happened. With Again, a deferred effect is tried again.

@@ -865,7 +865,7 @@ components:
               at: {type: string, format: date-time}
               last: {type: string, format: date-time}
               count: {type: integer}
-              outcome: {type: string, enum: [replayed, recovered, refused, unknown]}
+              outcome: {type: string, enum: [replayed, recovered, deferred, refused, unknown]}
               code: {type: string}
               run: {type: string}
               why: {type: string, description: "With `possible-duplicate`, why the call was taken for one."}

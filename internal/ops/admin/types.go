@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"time"
+	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -195,8 +196,8 @@ type Resolution struct {
 }
 
 func (d Decision) check() (lifecycle.Decision, error) {
-	if len(d.By) > 255 || len(d.Reason) > 1024 {
-		return lifecycle.Decision{}, problem.New(problem.BadRequest, "`by` can have at most 255 bytes, and `reason` at most 1,024.")
+	if utf8.RuneCountInString(d.By) > 255 || utf8.RuneCountInString(d.Reason) > 1024 {
+		return lifecycle.Decision{}, problem.New(problem.BadRequest, "`by` can have at most 255 characters, and `reason` at most 1,024.")
 	}
 	return lifecycle.Decision{By: d.By, Reason: d.Reason}, nil
 }

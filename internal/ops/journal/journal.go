@@ -88,12 +88,22 @@ func (j *Journal) Note(call *policy.Call, result dedupe.Result) {
 	}
 }
 
+// NoteDeferredSent counts a deferred effect as executed, once its commit has sent it.
+func (j *Journal) NoteDeferredSent(route string) {
+	at := routeMinute{j.parts.Tasks.Now().UTC().Truncate(time.Minute).Unix(), route}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.pending.counts[at] = j.pending.counts[at].plus(Count{Executed: 1})
+}
+
 // classify gives what a result adds to its route's count, and reports whether it belongs in its effect's lines.
 func classify(r dedupe.Result) (count Count, repeat bool) {
 	switch {
 	case r.Outcome == dedupe.Executed:
 		return Count{Executed: 1}, false
-	case r.Outcome == dedupe.Replayed, r.Outcome == dedupe.Recovered:
+	case r.Began:
+		return Count{}, false
+	case r.Outcome == dedupe.Replayed, r.Outcome == dedupe.Recovered, r.Outcome == dedupe.Deferred:
 		return Count{Replayed: 1}, true
 	case r.Problem == nil || r.RelatedEffect() == "":
 		return Count{}, false
