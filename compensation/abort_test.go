@@ -58,10 +58,10 @@ func TestAnAbortUndoesFromLastToFirstAsItsDryRunSaid(t *testing.T) {
 		s.Want("executed", s.Call(book, `{"room":1}`, run, "r"))
 		s.Want("executed", s.Call(mail, `{}`, run, "r"))
 		s.Want("executed", s.Call(book, `{"room":2}`, run, "r"))
-		plan, err := s.Runs.DryRun("r")
+		plan, err := s.Runs.PlanAbort("r")
 		s.Must(err)
 		var said []string
-		for _, step := range plan {
+		for _, step := range plan.Actions {
 			said = append(said, step.Action+": "+step.Detail)
 		}
 		if got, want := strings.Join(said, "; "), "undo: DELETE /bookings/3; leave: its route has no undo; undo: DELETE /bookings/1"; got != want {

@@ -1,6 +1,7 @@
 package compensation
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -20,6 +21,8 @@ type CommitOptions struct {
 	Partial bool
 	// Wait is how long an effect that is being sent, or can be looked up, is waited for.
 	Wait time.Duration
+	// Plan, unless "", is the digest of the plan that a person has seen.
+	Plan string
 }
 
 // errRunChanged says that a run has had another call since it was reviewed.
@@ -35,23 +38,35 @@ func (r *Runs) Commit(id string, o CommitOptions) error {
 		deadline = r.Tasks.Now()
 	}
 	for {
+		var plan *Plan
 		seen, err := r.awaitSettled(id, deadline, func(v *ledger.View, run *ledger.Run) (*review, error) {
+			plan = nil
 			if err := checkCommittable(run); err != nil || run.State != lifecycle.RunOpen {
 				return newReview(run), err
 			}
-			return reviewOf(v, run, false)
+			seen, err := reviewOf(v, run, false)
+			if err == nil && o.Plan != "" {
+				plan, err = r.planOfCommit(v, seen)
+			}
+			return seen, err
 		})
 		if err != nil {
 			return err
+		}
+		if plan != nil && plan.Digest != o.Plan {
+			return changedPlanProblem(id)
 		}
 		obstacles := seen.obstacles()
 		if obstacles != nil && !o.Partial && !r.Observing {
 			return incompleteProblem(fmt.Sprintf("Run %q was not committed, and is still open", id), obstacles,
 				"Finish those calls and commit again, or abort the run. To commit the run anyway and send its deferred calls, commit with `partial`.")
 		}
-		err = r.end(id, "commit", lifecycle.Commit{Decision: o.Decision, Partial: obstacles != nil}, o.Decision, func(_ *ledger.Tx, run *ledger.Run) error {
+		err = r.end(id, "commit", lifecycle.Commit{Decision: o.Decision, Partial: obstacles != nil}, o.Decision, func(tx *ledger.Tx, run *ledger.Run) error {
 			if run.Version != seen.run.Version && run.State == lifecycle.RunOpen {
 				return errRunChanged
+			}
+			if plan != nil && run.State == lifecycle.RunOpen {
+				return cmp.Or(plan.check(tx, run), checkCommittable(run))
 			}
 			return checkCommittable(run)
 		})

@@ -2,6 +2,7 @@ package compensation
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 
@@ -10,44 +11,81 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
 
-// PlannedAction is what an abort would do about one effect.
-type PlannedAction struct {
-	Effect string          `json:"effect"`
-	Route  string          `json:"route"`
-	State  lifecycle.Label `json:"state"`
-	// Action is undo, drop, settle, wait, leave, stuck or none.
-	Action string `json:"action"`
-	Detail string `json:"detail"`
-}
-
 var actionNames = map[lifecycle.AbortAction]string{
 	lifecycle.NothingToUndo: "none", lifecycle.DropHeld: "drop", lifecycle.AwaitSend: "wait", lifecycle.WaitForPerson: "stuck",
 	lifecycle.LeaveHeld: "leave", lifecycle.LeaveDeferred: "leave", lifecycle.LeaveShared: "leave", lifecycle.LeaveStanding: "leave",
 }
 
-// DryRun lists, from last to first, what an abort would do now. It sends and changes nothing.
-func (r *Runs) DryRun(id string) ([]PlannedAction, error) {
-	plan := []PlannedAction{}
-	err := r.Ledger.View(func(v *ledger.View) error {
-		run, err := existing(v.Reader, id)
-		if err != nil {
-			return err
+// PlanAbort lists, from last to first, what an abort would do now. It sends and changes nothing.
+func (r *Runs) PlanAbort(id string) (*Plan, error) { return r.preview(id, r.planOfAbort) }
+
+func (r *Runs) planOfAbort(v *ledger.View, run *ledger.Run) (*Plan, error) {
+	if !run.Allows(lifecycle.Abort{}) && !run.State.IsAborted() {
+		return nil, closedProblem(run, "abort")
+	}
+	plan := &Plan{Actions: []PlannedAction{}}
+	err := eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) (err error) {
+		action, detail, _ := onAbort(run.ID, entry, e)
+		name := actionNames[action]
+		if name == "" {
+			name, detail, err = r.previewRequests(v, run, e)
 		}
-		if !run.Allows(lifecycle.Abort{}) && !run.State.IsAborted() {
-			return closedProblem(run, "abort")
-		}
-		return eachEffect(v, run, func(entry ledger.Entry, e *ledger.Effect) (err error) {
-			action, reason, _ := onAbort(id, entry, e)
-			m := PlannedAction{Effect: e.ID, Route: e.Route, State: e.State.Label(), Action: actionNames[action], Detail: reason}
-			if m.Action == "" {
-				m.Action, m.Detail, err = r.previewRequests(v, run, e)
-			}
-			plan = append(plan, m)
-			return err
-		})
+		plan.add(e, name, detail)
+		return err
 	})
-	slices.Reverse(plan)
+	slices.Reverse(plan.Actions)
+	slices.Reverse(plan.effects)
+	r.seal(plan, "abort", run)
 	return plan, err
+}
+
+// AbortAsPlanned is Abort for a person who has seen the plan with this digest.
+func (r *Runs) AbortAsPlanned(id, digest string, d lifecycle.Decision) error {
+	for range maxReplans {
+		var isAborted bool
+		plan, err := r.readPlan(id, func(v *ledger.View, run *ledger.Run) (*Plan, error) {
+			isAborted = run.State.IsAborted()
+			return r.planOfAbort(v, run)
+		})
+		switch {
+		case err != nil:
+			return err
+		case isAborted:
+			return r.Abort(id, d)
+		case plan.Digest != digest:
+			return changedPlanProblem(id)
+		}
+		err = r.end(id, "abort", lifecycle.Abort{Decision: d}, d, plan.check)
+		if !errors.Is(err, errRunChanged) {
+			return err
+		}
+	}
+	return changedPlanProblem(id)
+}
+
+// maxReplans bounds the tries at a run that keeps changing in ways that its plan does not show.
+const maxReplans = 8
+
+// CheckUndo says why no undo could be built from the response that an effect has, or gives nil.
+// It gives nil too if the undo's requests rest on a read or on a job, since only their responses can tell.
+func (r *Runs) CheckUndo(loaded ledger.Loaded) error {
+	route, err := r.engine.Route(loaded.Effect)
+	if err != nil || route.Undo == nil || loaded.Job.IsOpen() {
+		return nil //nolint:nilerr // a route that no longer compiles is no fault of the response
+	}
+	bindings, err := r.engine.Bindings(loaded, route)
+	if err != nil {
+		return err
+	}
+	if skipReason, err := skipReasonOf(loaded.Effect, bindings); err != nil || skipReason != "" {
+		return err
+	}
+	if read, err := route.Undo.ReadRequest(bindings); err != nil || read != nil {
+		return err
+	}
+	for range remainingSteps(route.Undo, bindings, loaded.Effect, make([]bool, len(route.Undo.Steps)), &err) { //nolint:revive // only its failure matters
+	}
+	return err
 }
 
 // previewRequests names the requests that would settle or undo an effect.

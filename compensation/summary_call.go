@@ -59,9 +59,13 @@ func mayRead(e *ledger.Effect, route *policy.Route, presented []ledger.SecretDig
 	return len(e.Secrets) > 0 && !slices.ContainsFunc(e.Secrets, func(d ledger.SecretDigest) bool { return !slices.Contains(presented, d) })
 }
 
-// loadForSummary also tells the scrubber the effect's secrets.
+func (r *Runs) newSummarizedCall(e *ledger.Effect) summarizedCall {
+	return summarizedCall{Loaded: ledger.Loaded{Effect: e}, maxDepth: r.Policy().Limits.JSONDepth}
+}
+
+// loadForSummary loads as much as the caller may see.
 func (r *Runs) loadForSummary(e *ledger.Effect, presented []ledger.SecretDigest, scrubber *scrub.Scrubber) (summarizedCall, error) {
-	call := summarizedCall{Loaded: ledger.Loaded{Effect: e}, maxDepth: r.Policy().Limits.JSONDepth}
+	call := r.newSummarizedCall(e)
 	route, err := r.engine.Route(e)
 	if err != nil { // only the route knows which values are secrets, but the effect's state is still worth telling
 		return call, nil //nolint:nilerr // see above
@@ -70,22 +74,30 @@ func (r *Runs) loadForSummary(e *ledger.Effect, presented []ledger.SecretDigest,
 		call.withheld = true
 		return call, nil
 	}
+	err = r.loadValues(&call, route, scrubber)
+	return call, err
+}
+
+// loadValues also tells the scrubber the effect's secrets.
+func (r *Runs) loadValues(call *summarizedCall, route *policy.Route, scrubber *scrub.Scrubber) error {
+	e := call.Effect
 	call.route = route
 	if !e.Has(ledger.RequestBlob) || e.IsLarge(ledger.RequestBlob) || e.IsLarge(ledger.AnswerBlob) {
-		return call, nil
+		return nil
 	}
 	loaded, err := r.Ledger.Load(e.ID)
 	if err != nil || loaded.Request == nil { // it has expired since it was listed
-		return call, err
+		return err
 	}
 	call.Loaded = loaded
 	body, _ := payload.Of(loaded.Request.Header, loaded.Request.Body, maxSummarizedBody) // else it is searched as it is
 	scrubber.LearnQuery(loaded.Request.Query())
 	scrubber.Learn(nil, body)
-	return call, r.engine.AddSecrets(scrubber, loaded)
+	return r.engine.AddSecrets(scrubber, loaded)
 }
 
-func (c summarizedCall) line(scrubber *scrub.Scrubber) string {
+// request names the call, with its main values.
+func (c summarizedCall) request(scrubber *scrub.Scrubber) string {
 	text := c.Route
 	if c.route != nil {
 		path := scrubber.Path("", c.route.HidePath(strings.Split(strings.TrimPrefix(c.Path, "/"), "/"))).String()
@@ -96,7 +108,11 @@ func (c summarizedCall) line(scrubber *scrub.Scrubber) string {
 	if values := c.mainValues(scrubber); values != nil {
 		text += " (" + strings.Join(values, ", ") + ")"
 	}
-	text += ": " + c.stateText() + "."
+	return text
+}
+
+func (c summarizedCall) line(scrubber *scrub.Scrubber) string {
+	text := c.request(scrubber) + ": " + c.stateText() + "."
 	if result := c.startOfResult(scrubber); result != "" {
 		text += " Result: " + result
 	}

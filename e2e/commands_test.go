@@ -221,7 +221,7 @@ func TestApprovingFromTheCommandLineLiftsADenial(t *testing.T) {
 	s := testbed.Start(t, api.Config(endingRoutes))
 	refund := func() testbed.Answer { return s.Call("POST", "/api/refunds", `{}`, "Sidecar-Run", "r") }
 	id := refund().IsProblem(t, http.StatusConflict, "approval-pending").Effect()
-	commandShows(t, s, []string{"effects", "deny", id}, `To lift the denial`)
+	commandShows(t, s, []string{"effects", "deny", id}, `sidecar effects approve`, `This lifts the denial`)
 	refund().IsProblem(t, http.StatusForbidden, "approval-denied")
 	commandShows(t, s, []string{"effects", "approve", id}, `Approval +approved until`)
 	api.Saw(t)

@@ -127,7 +127,7 @@ func TestADeferredSendThatFailsHoldsUpTheLaterOnes(t *testing.T) {
 	commandShows(t, s, strings.Fields("runs retry r"), "is stuck", `held \(deferred\)`, "401")
 	commandShows(t, s, strings.Fields("runs retry r"), "is stuck")
 	sagaIs(t, s.Run("r"), "stuck: done stuck held")
-	commandShows(t, s, []string{"effects", "show", second}, "The deferred call was not sent", "--as done", "--as rejected")
+	commandShows(t, s, []string{"effects", "show", second}, "sidecar runs retry r", "--as done", "--as rejected", "The deferred call was not sent, and is dropped for good")
 	commandShows(t, s, []string{"effects", "resolve", second, "--as", "rejected"})
 	sagaBecomes(t, s, "r", "committed: done rejected done")
 	api.Saw(t, "POST /mails/a", "POST /mails/a", "POST /mails/a", "POST /mails/a", "POST /mails/b", "POST /mails/c")

@@ -77,7 +77,7 @@ func effectsShow() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "show EFFECT", Short: "Show an effect's history, request and response", Args: cobra.ExactArgs(1),
 		Long: "Show an effect's history, request and response, with credentials hidden.\n" +
-			"If the effect needs a person, the output ends with the commands to choose from.",
+			"The output ends with what you can decide about the effect, and what each decision would do.",
 		Example: "  sidecar effects show 332vkq9e1pm41x0y8r7tgw5bnc",
 	}
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
@@ -87,21 +87,23 @@ func effectsShow() *cobra.Command {
 
 func effectsResolve() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resolve EFFECT --as done|rejected|undone|kept|checked", Short: "Record what happened to an unknown or stuck effect", Args: cobra.ExactArgs(1),
+		Use: "resolve EFFECT --as done|rejected|unsent|undone|kept|checked", Short: "Record what happened to an unknown or stuck effect", Args: cobra.ExactArgs(1),
 		Long: "Record what you found at the upstream, for an effect that is unknown or stuck. Check the upstream first.\n" +
 			"Resolve an effect as done if it happened, or as rejected if it did not, which lets the next retry be sent.\n" +
+			"A deferred call that you resolve as rejected is dropped for good. To have it sent again, resolve it as unsent.\n" +
 			"Resolve it as undone if it is gone from the upstream, or as kept if it is to stay there.",
 		Example: `  sidecar effects resolve 332vkq9e1pm41x0y8r7tgw5bnc --as done --status 201 --body '{"id":"bk_7"}' --reason "seen in the portal"`,
 	}
 	var r admin.Resolution
 	flags := cmd.Flags()
 	flags.StringVar((*string)(&r.As), "as", "", "done or rejected for an unknown effect or a stuck deferred call; undone or kept for a stuck or unconfirmed undo; "+
-		"undone for a done effect that you have reversed; rejected to drop a deferred call; checked for a contradicted effect, once the upstream agrees with its state")
+		"undone for a done effect that you have reversed; rejected to drop a deferred call; unsent to send an unknown deferred call again; checked for a contradicted effect, once the upstream agrees with its state")
 	flags.IntVar(&r.Status, "status", 0, "with --as done, the status that retries get (default 200)")
 	body := flags.String("body", "", "with --as done, the body that retries get and the undo is built from; @FILE reads it from a file")
 	flags.IntVar(&r.Version, "version", 0, "fail if the effect has changed since this version, which 'sidecar effects show' prints")
+	flags.BoolVar(&r.Verify, "verify", false, "with --as done, fail if the body is broken JSON, or the undo cannot be built from it")
 	_ = cmd.MarkFlagRequired("as")
-	completeFlag(cmd, "as", "done", "rejected", "undone", "kept", "checked")
+	completeFlag(cmd, "as", "done", "rejected", "unsent", "undone", "kept", "checked")
 	decisionFlags(cmd, &r.Decision)
 	return adminCommand(cmd, render.Effect, func(c client.Client, args []string) (admin.EffectDetail, error) {
 		text, err := readBodyFlag(*body)

@@ -53,14 +53,15 @@ func runsShow() *cobra.Command {
 func runsCommit() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "commit RUN", Short: "Make a run final, and send its deferred calls",
-		Long: "Make a run final, and send its deferred calls. After a commit, nothing in the run is undone.\n" +
+		Long: "Make a run final, and send its deferred calls. After a commit, nothing in the run is undone. Use --dry-run to see the plan first.\n" +
 			"If the run is incomplete, the commit is refused and names the calls that are in the way.\n" +
 			"The exit status is 1 if the commit is refused or the run ends stuck, and 0 if the run is still committing after --wait.",
 		Example: "  sidecar runs commit trip-42",
 	}
-	var body admin.Decision
+	var body admin.Ending
 	partial := cmd.Flags().Bool("partial", false, "commit even if a call has failed, is unknown, or was approved but not sent")
-	return runDecision(cmd, runAction{body: &body, who: &body, partial: partial, failsIfStuck: true})
+	withPlan(runDecision(cmd, runAction{body: &body, who: &body.Decision, partial: partial, failsIfStuck: true}), &body)
+	return cmd
 }
 
 func runsRestart() *cobra.Command {
@@ -106,18 +107,30 @@ func runsAbort() *cobra.Command {
 			"The exit status is 1 if the abort is refused or the run ends stuck, and 0 if the run is still undoing after --wait.",
 		Example: "  sidecar runs abort trip-42 --dry-run\n  sidecar runs abort --all --state idle --older-than 7d --dry-run",
 	}
-	var body admin.Decision
-	dryRun := cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
-	abort := runDecision(cmd, runAction{body: &body, who: &body, failsIfStuck: true}).RunE
+	var body admin.Ending
+	dryRun := withPlan(runDecision(cmd, runAction{body: &body, who: &body.Decision, failsIfStuck: true}), &body)
+	withAll(cmd, &body.Decision, dryRun, "open", "idle").MarkFlagsMutuallyExclusive("all", "plan")
+	return cmd
+}
+
+// withPlan gives a commit or an abort its dry run, and the flag that binds it to one.
+func withPlan(cmd *cobra.Command, body *admin.Ending) (dryRun *bool) {
+	dryRun = cmd.Flags().Bool("dry-run", false, "show what would be done, and do nothing")
+	cmd.Flags().StringVar(&body.Plan, "plan", "", "do nothing unless the run still has the plan with this digest, which --dry-run prints")
+	end := cmd.RunE
 	withOutput(cmd, func(args []string) (string, error) {
-		if !*dryRun {
-			return "", abort(cmd, args) // it prints its own output
+		if cmd.Flags().Changed("plan") && body.Plan == "" { // as from an unset shell variable
+			return "", errors.New("--plan is empty, so nothing was done")
 		}
-		return callAdmin(cmd, args, render.Plan, func(c client.Client, args []string) (admin.DryRun, error) {
-			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], "abort")+"?dry_run=true", body)
+		if !*dryRun {
+			return "", end(cmd, args) // it prints its own output
+		}
+		format := func(plan admin.DryRun) string { return render.Plan(cmd.Name(), plan) }
+		return callAdmin(cmd, args, format, func(c client.Client, args []string) (admin.DryRun, error) {
+			return client.Post[admin.DryRun](cmd.Context(), c, client.Path("runs", args[0], cmd.Name())+"?dry_run=true", body)
 		})
 	})
-	return withAll(cmd, &body, dryRun, "open", "idle")
+	return dryRun
 }
 
 func runsRollback() *cobra.Command {

@@ -36,11 +36,7 @@ func lastDuplicateText(e admin.EffectDetail) string {
 			continue
 		}
 		text := fmt.Sprintf("\nA call was refused as a possible duplicate at %s, because %s.\n", formatTime(line.Last), terminal.Safe(cmp.Or(line.Why, "it was like this one")))
-		text += differencesTable(line.Differences, "REFUSED CALL")
-		if e.CanRepeat {
-			text += fmt.Sprintf("If a second effect is meant, allow it, and then have the call made again:\n  sidecar effects repeat %s --reason '<why>'\n", terminal.Safe(e.ID))
-		}
-		return text
+		return text + differencesTable(line.Differences, "REFUSED CALL")
 	}
 	return ""
 }

@@ -73,7 +73,7 @@ func eventText(e admin.Event) string {
 func Effect(e admin.EffectDetail) string {
 	facts := terminal.NewTable()
 	for _, f := range [][2]string{
-		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Contradiction", e.Contradiction}, {"Route", e.Route},
+		{"Effect", e.ID + " (version " + strconv.Itoa(e.Version) + ")"}, {"State", string(e.State)}, {"Reason", e.Reason}, {"Upstream said", e.UpstreamSaid}, {"Contradiction", e.Contradiction}, {"Warning", e.UndoProblem}, {"Route", e.Route},
 		{"Run", e.Run}, {"Step", e.Step}, {"Scope", e.Scope}, {"Key from", keyOrigin(e)}, {"Key", e.Key}, {"Approval", approvalText(e.Effect)},
 		{"Repeat", repeatText(e.Effect)}, {"Repeat of", e.RepeatOf}, {"Follows", e.Follows},
 	} {
@@ -97,8 +97,9 @@ func Effect(e admin.EffectDetail) string {
 	}
 	out += messageText("Request", line, e.Request, limit) + messageText("Before", "", e.Before, maxBodyLength) +
 		messageText("Response", "", e.Response, maxBodyLength) + messageText("Current", "", e.Current, maxBodyLength) +
-		messageText("Last poll", "", e.Poll, maxBodyLength)
-	return out + lastDuplicateText(e) + contradictionSteps(e.Effect) + nextSteps(e.Effect)
+		messageText("Last poll", "", e.Poll, maxBodyLength) + messageText("Rejection", "", e.Rejection, maxBodyLength) +
+		messageText("Response during its undo", "", e.UndoResponse, maxBodyLength)
+	return out + lastDuplicateText(e) + choicesText(e.Choices, &e.Effect)
 }
 
 // keyOrigin avoids the word "derived", which is also a setting of a route's `key` and means something narrower there.
@@ -171,6 +172,12 @@ func messageText(title, line string, m *admin.Message, limit int) string {
 		}
 	case m.Partial:
 		lines = append(lines, "", "(the body was not stored)")
+	}
+	if len(m.Fields) > 0 {
+		lines = append(lines, "", "Decoded:")
+	}
+	for _, f := range m.Fields {
+		lines = append(lines, f[0]+" = "+terminal.Truncate(f[1], max(limit, maxBodyLength)))
 	}
 	t := terminal.NewTable()
 	for _, l := range lines {

@@ -56,7 +56,7 @@ func Timeline(run admin.RunDetail) string {
 	} else {
 		out += "It has no effects on record.\n"
 	}
-	return out + "\n" + timeline.String() + leftovers(run, number)
+	return out + "\n" + timeline.String() + leftovers(run, number) + choicesText(run.Choices, nil)
 }
 
 func runNote(run admin.Run) string {
@@ -77,6 +77,15 @@ func runNote(run admin.Run) string {
 func leftovers(run admin.RunDetail, number map[string]string) (out string) {
 	if len(run.Failed) > 0 {
 		out += "\nFailed calls\n" + callTable(run.Failed)
+	}
+	words := terminal.NewTable()
+	for _, e := range run.Effects {
+		if e.UpstreamSaid != "" {
+			words.Add("", number[e.ID], e.UpstreamSaid)
+		}
+	}
+	if said := words.String(); said != "" {
+		out += "\nWhat the upstream said\n" + said
 	}
 	if len(run.Unguarded) > 0 {
 		writes := terminal.NewTable()
@@ -109,14 +118,24 @@ func Incomplete(run string, p *problem.Problem) string {
 		"Retry or resolve those calls and commit again, or abort the run. To commit the run as it is and send its deferred calls, add --partial."
 }
 
-// Plan formats what an abort would do.
-func Plan(p admin.DryRun) string {
-	if len(p.Plan) == 0 {
-		return terminal.Safe("Run "+p.ID+" has no effects. An abort would only close it.") + "\n"
+// Plan formats what an ending would do, which is "commit" or "abort".
+func Plan(ending string, p admin.DryRun) string {
+	one := map[string]string{"abort": "An abort", "commit": "A commit"}[ending]
+	out := terminal.Safe("Run "+p.ID+" has no effects. "+one+" would only close it.") + "\n"
+	if len(p.Plan) > 0 {
+		t := terminal.NewTable("EFFECT", "ROUTE", "STATE", "ACTION", "")
+		for _, m := range p.Plan {
+			t.Add(m.Effect, m.Route, string(m.State), m.Action, m.Detail)
+			t.Add("", "", "", "", "the call: "+m.Call)
+			if m.Result != "" {
+				t.Add("", "", "", "", "its result: "+m.Result)
+			}
+		}
+		out = terminal.Safe(one+" of run "+p.ID+" would do this, in this order. Nothing was changed.") + "\n\n" + t.String()
 	}
-	t := terminal.NewTable("EFFECT", "ROUTE", "STATE", "ACTION", "")
-	for _, m := range p.Plan {
-		t.Add(m.Effect, m.Route, string(m.State), m.Action, m.Detail)
+	if len(p.Obstacles) > 0 {
+		out += "\nThe run is incomplete, so the commit needs --partial, because of these calls:\n" + callTable(p.Obstacles)
 	}
-	return terminal.Safe("An abort of run "+p.ID+" would do this, in this order. Nothing was changed.") + "\n\n" + t.String()
+	return out + "\nTo do this only if the run is still as shown:\n  " +
+		terminal.Safe("sidecar runs "+ending+" --plan "+p.Digest+" "+asArgument(p.ID)) + "\n"
 }

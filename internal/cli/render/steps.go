@@ -2,54 +2,61 @@ package render
 
 import (
 	"fmt"
-	"slices"
-	"time"
+	"regexp"
+	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
-	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
-// This file says what a person can do about an effect.
+// This file prints the admin API's choices as commands. Which there are, and what each does, is for the API to say.
 
-func contradictionSteps(e admin.Effect) string {
-	if e.Contradiction == "" {
+// choicesText takes the effect that the choices are about, or nil for those of a run.
+func choicesText(choices []admin.Choice, e *admin.Effect) string {
+	if len(choices) == 0 {
 		return ""
 	}
-	return fmt.Sprintf("\nA late response contradicts the record. Make the upstream agree with the state above, and then run:\n"+
-		"  sidecar effects resolve %s --as checked\n", terminal.Safe(e.ID))
-}
-
-func wasUndoSent(e admin.Effect) bool {
-	return slices.ContainsFunc(e.History, func(event admin.Event) bool { return event.What == "undo sent" })
-}
-
-func nextSteps(e admin.Effect) string {
-	switch {
-	case e.State == lifecycle.LabelHeld && e.Approval != nil && e.Approval.State == lifecycle.ApprovalPending:
-		return fmt.Sprintf("\nNothing was sent. Decide on the request above:\n"+
-			"  sidecar effects approve %[1]s --reason '<why>'\n  sidecar effects deny %[1]s --reason '<why>'\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelStuck && e.Deferred:
-		return fmt.Sprintf("\nThe deferred call was not sent. Fix the cause, and run `sidecar runs retry RUN`.\n"+
-			"Or record that you made the call by hand (done), or drop it (rejected):\n"+
-			"  sidecar effects resolve %[1]s --as done\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelUnknown:
-		return fmt.Sprintf("\nCheck the upstream. Then record that the effect happened (done), or that it did not (rejected):\n"+
-			"  sidecar effects resolve %[1]s --as done --body '<its response>'\n  sidecar effects resolve %[1]s --as rejected\n", terminal.Safe(e.ID))
-	case e.Approval != nil && e.Approval.State == lifecycle.ApprovalDenied && time.Now().Before(e.Approval.Until):
-		return fmt.Sprintf("\nTo lift the denial, so that the call is sent when it comes again:\n  sidecar effects approve %s --reason '<why>'\n", terminal.Safe(e.ID))
-	case e.UndoUnconfirmed:
-		return fmt.Sprintf("\nThe undo may not have worked. Check the upstream. Then record that the effect is gone (undone), or that it stays (kept):\n"+
-			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelStuck && e.FoundBy == lifecycle.FoundByLookup && !wasUndoSent(e):
-		return fmt.Sprintf("\nNo undo was sent, because what the lookup found may have existed before the call. If the call made it, run `sidecar runs retry RUN --force`.\n"+
-			"Or record that the call has left nothing at the upstream (undone), or that the effect stays (kept):\n"+
-			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
-	case e.State == lifecycle.LabelStuck:
-		return fmt.Sprintf("\nFix the cause, and run `sidecar runs retry RUN`.\n"+
-			"Or record that you undid the effect by hand (undone), or that it stays (kept):\n"+
-			"  sidecar effects resolve %[1]s --as undone\n  sidecar effects resolve %[1]s --as kept\n", terminal.Safe(e.ID))
-	default:
-		return ""
+	out := "\nWhat you can decide\n"
+	for _, c := range choices {
+		lines := []string{c.Consequence}
+		if len(c.Needs) > 0 {
+			lines = append(lines, "The undo needs these from the response: "+strings.Join(c.Needs, ", ")+".")
+		}
+		if c.Force != "" {
+			lines = append(lines, "With --force: "+c.Force)
+		}
+		out += "  " + terminal.Safe(c.Label+": "+commandOf(c, e)) + "\n"
+		for _, line := range lines {
+			out += "    " + terminal.Safe(line) + "\n"
+		}
 	}
+	return out
+}
+
+func commandOf(c admin.Choice, e *admin.Effect) string {
+	if c.Run != "" {
+		return "sidecar runs " + c.Call + " " + asArgument(c.Run)
+	}
+	command := "sidecar effects " + c.Call + " " + e.ID
+	if c.Call != c.Name {
+		command += " --as " + c.Name
+	}
+	if c.Name == "done" {
+		command += " --body '<its response>'"
+	}
+	return fmt.Sprintf("%s --version %d", command, e.Version)
+}
+
+var plainArgument = regexp.MustCompile(`^[\w./:@+][\w./:@+=-]*$`)
+
+// asArgument quotes a command's last argument for a POSIX shell, since a run's id is the agent's text and the command will be pasted.
+func asArgument(text string) string {
+	if plainArgument.MatchString(text) {
+		return text
+	}
+	quoted := "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	if strings.HasPrefix(text, "-") {
+		return "-- " + quoted
+	}
+	return quoted
 }

@@ -1,11 +1,14 @@
 package admin
 
 import (
+	"cmp"
 	"encoding/base64"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/route/fingerprint"
 	"github.com/idempotency-sidecar/sidecar/internal/route/payload"
 	"github.com/idempotency-sidecar/sidecar/internal/route/scrub"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
@@ -35,6 +38,7 @@ func (a *api) hidePath(e *Effect) {
 		path = route.HidePath(path)
 	}
 	e.Path, e.Reason, e.Contradiction = scrubber.Path("", path).String(), scrubber.Text(e.Reason), scrubber.Text(e.Contradiction)
+	e.Call = wire.DescribeCall(e.Method, e.Path)
 	for i, event := range e.History {
 		e.History[i].Reason = scrubber.Text(event.Reason)
 	}
@@ -54,6 +58,7 @@ func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 
 	// Copies of the request's secret fields are hidden only in the responses. An approver must see the rest of the request.
 	sent, _ := payload.Of(w.Request.Header, w.Request.Body, limit) // else it is searched as it is
+	detail.Request.Fields = fieldsOf(scrubber, w.Request, sent, a.Engine.Policy().Limits.JSONDepth)
 	scrubber.LearnQuery(w.Request.Query())
 	scrubber.Learn(nil, sent)
 	answerOf := func(answer *wire.Response) *Message {
@@ -65,12 +70,74 @@ func (a *api) addMessages(detail *EffectDetail, w ledger.Loaded) error {
 		return m
 	}
 	detail.Response, detail.Before, detail.Current, detail.Poll = answerOf(w.Answer), answerOf(w.Before), answerOf(w.Current), answerOf(w.Poll)
+	detail.Rejection, detail.UndoResponse = answerOf(w.Rejection), answerOf(w.UndoAnswer)
+	detail.UpstreamSaid = gistOf(failureOf(w.Effect, detail))
 	if source := detail.KeySource; source != nil {
 		for i, value := range source.Values {
 			source.Values[i] = scrubber.Text(value)
 		}
 	}
 	return nil
+}
+
+// failureOf gives the message that says why the effect has not gone as asked, or nil.
+func failureOf(e *ledger.Effect, detail *EffectDetail) *Message {
+	switch {
+	case e.State.In(lifecycle.Undoing, lifecycle.UndoFailed, lifecycle.UndoUnconfirmed):
+		return detail.UndoResponse
+	case !e.State.In(lifecycle.Rejected, lifecycle.RejectionStored, lifecycle.Unknown, lifecycle.SendFailed, lifecycle.Deferred):
+		return nil
+	case e.Job.Status == lifecycle.JobFailed:
+		return detail.Poll
+	}
+	return cmp.Or(detail.Rejection, detail.Response)
+}
+
+// gistOf gives the start of a message's body as one line.
+func gistOf(m *Message) string {
+	const maxCharacters = 300
+	if m == nil || m.Base64 {
+		return ""
+	}
+	gist := []rune(strings.Join(strings.Fields(m.Body), " "))
+	if len(gist) > maxCharacters {
+		return string(gist[:maxCharacters]) + "…"
+	}
+	return string(gist)
+}
+
+// addUpstreamWords sets UpstreamSaid on the last of the effects that have not gone as asked. It leaves out what cannot be read.
+func (a *api) addUpstreamWords(effects []Effect) {
+	const maxLoaded = 20
+	for i, loads := len(effects)-1, 0; i >= 0 && loads < maxLoaded; i-- {
+		if e := &effects[i]; e.Reason != "" && e.Sends > 0 {
+			loads++
+			var detail EffectDetail
+			if loaded, err := a.Ledger.Load(e.ID); err == nil && loaded.Request != nil && loaded.Version == e.Version && a.addMessages(&detail, loaded) == nil {
+				e.UpstreamSaid = detail.UpstreamSaid
+			}
+		}
+	}
+}
+
+// fieldsOf decodes a request's query, and its body if that is a form.
+func fieldsOf(scrubber *scrub.Scrubber, request *wire.Request, body payload.Body, maxDepth int) (fields [][2]string) {
+	if body.Kind != payload.Form && body.Kind != payload.Multipart || body.Kind == payload.Form && len(body.Content) > maxShownBody {
+		body = payload.Body{}
+	}
+	hidden := &wire.Request{Method: request.Method, Target: "/?" + scrubber.Query(request.Query()), Header: request.Header}
+	for _, f := range fingerprint.Flatten(fingerprint.Subject{Request: hidden, Body: scrubber.Body(body)}, &fingerprint.Rules{MaxDepth: maxDepth}) {
+		if !f.InBody() && !strings.HasPrefix(f.Place, "query.") {
+			continue
+		}
+		if f.Kind != fingerprint.Text {
+			f.Value = f.String()
+		}
+		// Flatten decodes embedded documents, whose secrets the scrubber has not yet seen as fields.
+		names := strings.FieldsFunc(f.Path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
+		fields = append(fields, [2]string{scrubber.Text(f.Place), scrubber.Field(names[1:], f.Value)})
+	}
+	return fields
 }
 
 func messageOf(scrubber *scrub.Scrubber, header wire.Header, raw []byte, limit int64) *Message {

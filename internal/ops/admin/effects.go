@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -98,12 +99,16 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 		return 0, nil, err
 	}
 	var repeatedBy string
+	var choices []Choice
 	err = a.Ledger.View(func(v *ledger.View) error {
 		e, err := dedupe.ExistingEffect(v.Reader, r.PathValue("id"))
 		if err != nil {
 			return err
 		}
-		repeatedBy, err = dedupe.RepeatedBy(v.Reader, e)
+		choices, err = a.choicesFor(v, e)
+		if err == nil {
+			repeatedBy, err = dedupe.RepeatedBy(v.Reader, e)
+		}
 		if err == nil && (loaded.Request == nil || e.Version != loaded.Version) { // it has just changed
 			loaded, err = v.WithMessages(e)
 		}
@@ -115,10 +120,13 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 	shown := []Effect{effectOf(loaded.Effect)}
 	a.prepareForDisplay(shown)
 	detail := EffectDetail{Effect: shown[0]}
-	detail.RepeatedBy = repeatedBy
-	detail.CanRepeat = repeatedBy == "" && !detail.RepeatAllowed && a.Engine.CheckRepeatable(loaded.Effect) == nil
+	detail.RepeatedBy, detail.Choices = repeatedBy, choices
+	detail.CanRepeat = slices.ContainsFunc(choices, func(c Choice) bool { return c.Name == "repeat" })
+	if loaded.State == lifecycle.Done && loaded.Result.FoundBy == lifecycle.FoundByPerson {
+		detail.UndoProblem = a.undoProblem(loaded)
+	}
 	if route, err := a.Engine.Route(loaded.Effect); err == nil {
-		detail.KeySource = explain.KeySourceOf(route, loaded)
+		detail.KeySource, detail.Upstream = explain.KeySourceOf(route, loaded), route.Upstream.Name
 	}
 	if err := a.addMessages(&detail, loaded); err != nil {
 		return 0, nil, err
@@ -148,12 +156,15 @@ func (a *api) resolve(r *http.Request) (int, any, error) {
 	switch body.As {
 	case lifecycle.LabelDone:
 		resolution.Answer, err = body.answer()
-	case lifecycle.LabelRejected, lifecycle.LabelUndone, dedupe.Kept, dedupe.Checked:
-		if body.Status != 0 || body.Body != nil {
-			err = problem.New(problem.BadRequest, "status and body go only with `as: done`.")
+		if err == nil && body.Verify {
+			err = a.verifyAnswer(r.PathValue("id"), resolution.Answer)
+		}
+	case lifecycle.LabelRejected, dedupe.Unsent, lifecycle.LabelUndone, dedupe.Kept, dedupe.Checked:
+		if body.Status != 0 || body.Body != nil || body.Verify {
+			err = problem.New(problem.BadRequest, "status, body and verify go only with `as: done`.")
 		}
 	default:
-		err = problem.New(problem.BadRequest, "`as` must be done, rejected, undone, kept or checked.")
+		err = problem.New(problem.BadRequest, "`as` must be done, rejected, unsent, undone, kept or checked.")
 	}
 	if err == nil {
 		err = a.Engine.Resolve(r.PathValue("id"), resolution)
@@ -206,4 +217,33 @@ func (r Resolution) answer() (*wire.Response, error) {
 		answer.Header = answer.Header.With("Content-Type", "text/plain; charset=utf-8")
 	}
 	return answer, nil
+}
+
+// verifyAnswer refuses an answer that is probably not what the upstream would have given.
+func (a *api) verifyAnswer(id string, answer *wire.Response) error {
+	loaded, err := a.Ledger.Load(id)
+	if err != nil || loaded.Request == nil {
+		return err
+	}
+	if start := bytes.TrimSpace(answer.Body); len(start) > 0 && (start[0] == '{' || start[0] == '[') {
+		if err := json.Unmarshal(start, new(json.RawMessage)); err != nil {
+			return problem.New(problem.BadRequest, "The response is not valid JSON: %v. Nothing was recorded.", err)
+		}
+	}
+	loaded.Answer = answer
+	if why := a.undoProblem(loaded); why != "" {
+		return problem.New(problem.BadRequest, "Nothing was recorded, because %s.", why)
+	}
+	return nil
+}
+
+// undoProblem gives "" if the effect's answer has what its undo needs, or no abort can undo it.
+func (a *api) undoProblem(loaded ledger.Loaded) string {
+	if !mayBeUndone(loaded.Effect) {
+		return ""
+	}
+	if err := a.Runs.CheckUndo(loaded); err != nil {
+		return "the undo cannot be built from this response: " + err.Error()
+	}
+	return ""
 }

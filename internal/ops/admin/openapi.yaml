@@ -61,8 +61,10 @@ paths:
         and a contradicted effect is `checked`, which clears its `contradiction` and changes nothing else.
         A run that was stuck on the effect goes on. `kept` gives the undo up, and the effect is done again.
         `done` also corrects the answer of a recovered effect whose undo is stuck before it began, and vouches that the effect is the call's own.
+        With `version`, `done` corrects the answer that a person gave for a done effect.
+        A deferred effect that is `rejected` is dropped for good. An unknown one that is `unsent` is sent again.
         `undone` on a done effect records that it was reversed outside the sidecar. Nothing is sent, and its key is freed.
-        Any other state, or another version, gives `wrong-state`.
+        Any other state gives `wrong-state`, and so does a change since `version` other than a lookup or a poll that showed nothing.
       requestBody:
         required: true
         content:
@@ -73,7 +75,8 @@ paths:
                 - type: object
                   required: [as]
                   properties:
-                    as: {type: string, enum: [done, rejected, undone, kept, checked]}
+                    as: {type: string, enum: [done, rejected, unsent, undone, kept, checked]}
+                    verify: {type: boolean, description: "With `done`: give `bad-request` if the body is broken JSON, or the undo cannot be built from it."}
                     status: {type: integer, minimum: 200, maximum: 399, description: "With `done`: the status that retries get. Default 200."}
                     body:
                       description: "With `done`: the body that retries get, and that the undo is built from. A string is taken as the body's text."
@@ -234,9 +237,17 @@ paths:
         A run that does not exist gives `not-found`.
       parameters:
         - {name: partial, in: query, description: Commit the run even if it is incomplete., schema: {type: boolean}}
-      requestBody: {$ref: "#/components/requestBodies/Decision"}
+        - {name: dry_run, in: query, description: "Show the plan, and change nothing.", schema: {type: boolean}}
+      requestBody: {$ref: "#/components/requestBodies/Ending"}
       responses:
-        "200": {$ref: "#/components/responses/Run"}
+        "200":
+          description: The run, which is committed or stuck; or with dry_run, the plan.
+          content:
+            application/json:
+              schema:
+                oneOf:
+                  - $ref: "#/components/schemas/RunDetail"
+                  - $ref: "#/components/schemas/Preview"
         "202": {$ref: "#/components/responses/Run"}
         default: {$ref: "#/components/responses/Problem"}
   /v1/runs/{run}/abort:
@@ -250,7 +261,7 @@ paths:
       description: A run that does not exist gives `not-found`. A run that is aborted here cannot be restarted.
       parameters:
         - {name: dry_run, in: query, description: "Show the plan, and change nothing.", schema: {type: boolean}}
-      requestBody: {$ref: "#/components/requestBodies/Decision"}
+      requestBody: {$ref: "#/components/requestBodies/Ending"}
       responses:
         "200":
           description: The run, which is undone or stuck; or with dry_run, the plan.
@@ -577,6 +588,15 @@ components:
     limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
     wait: {name: wait, in: query, description: "How long to wait for the undos or the deferred sends, such as 10s. While it goes on the status is 202.", schema: {type: string}}
   requestBodies:
+    Ending:
+      content:
+        application/json:
+          schema:
+            allOf:
+              - $ref: "#/components/schemas/Decision"
+              - type: object
+                properties:
+                  plan: {type: string, description: "The `digest` of a dry run. If the open run now has another plan, nothing is done, and the call gives `wrong-state`."}
     Judgement:
       content:
         application/json:
@@ -606,6 +626,10 @@ components:
                   before: {$ref: "#/components/schemas/Message"}
                   current: {$ref: "#/components/schemas/Message"}
                   poll: {$ref: "#/components/schemas/Message"}
+                  rejection: {$ref: "#/components/schemas/Message"}
+                  undo_response: {$ref: "#/components/schemas/Message"}
+                  undo_problem: {type: string, description: Why no undo could be built from the response that a person gave.}
+                  upstream: {type: string, description: The upstream's name.}
                   trace_url: {type: string, description: "`admin.trace_url`, filled in."}
                   can_repeat: {type: boolean, description: "Allowing a repeat would succeed, and would change something."}
                   key_source:
@@ -737,6 +761,7 @@ components:
         route: {type: string}
         method: {type: string}
         path: {type: string, description: "Decoded, and below the upstream's url."}
+        call: {type: string, description: "The method and the path as a person reads them, such as `tool place_order`."}
         run: {type: string, description: The run of the call that claimed it.}
         step: {type: string}
         agent: {type: string, description: Set if the config had access.agents.}
@@ -768,6 +793,8 @@ components:
         found_by: {type: string, enum: [lookup, person], description: Who supplied its answer after it had been unknown.}
         undo_unconfirmed: {type: boolean, description: "Its undo was sent, and the answer does not show that it worked. Its state is `done`."}
         contradiction: {type: string, description: How a late answer does not fit an earlier decision. It is set until the effect is resolved as `checked`.}
+        upstream_said: {type: string, description: "On one effect, and on up to 20 in a run: the start of the body with which its send, its job or its undo failed."}
+        choices: {type: array, description: "On one effect, and in /v1/attention.", items: {$ref: "#/components/schemas/Choice"}}
         repeats: {$ref: "#/components/schemas/Repeats"}
         history: {type: array, items: {$ref: "#/components/schemas/Event"}}
     Message:
@@ -779,6 +806,7 @@ components:
         query: {type: string}
         headers: {type: array, items: {type: array, minItems: 2, maxItems: 2, items: {type: string}}}
         body: {type: string}
+        fields: {type: array, description: "A request's query and form, decoded.", items: {type: array, minItems: 2, maxItems: 2, items: {type: string}}}
         base64: {type: boolean, description: "The body is not text, and is given in base64."}
         partial: {type: boolean, description: "The body was not kept, or is cut off at 1 MiB."}
     Run:
@@ -794,6 +822,7 @@ components:
         savepoint: {type: string, description: The savepoint that a rollback undoes.}
         idle_with: {type: string, enum: [send, undo], description: "It is open and idle, and has something to send or to undo."}
         can_restart: {type: boolean, description: "Its agent aborted it, and it is undone."}
+        choices: {type: array, description: "On one run, and in /v1/attention.", items: {$ref: "#/components/schemas/Choice"}}
         glance:
           type: array
           description: Its first eight effects.
@@ -830,15 +859,33 @@ components:
                 properties:
                   effect: {type: string}
                   reason: {type: string}
+    Choice:
+      type: object
+      description: A decision that would be accepted now, with what it would do.
+      required: [name, call, role, label, consequence]
+      properties:
+        name: {type: string, enum: [approve, deny, repeat, done, rejected, unsent, undone, kept, checked, commit, abort, retry, restart]}
+        call: {type: string, description: "The last segment of the path to post to. With `resolve`, the name is the body's `as`."}
+        run: {type: string, description: "Set if that path is this run's, and not the effect's."}
+        role: {type: string, description: The lowest role that may make the decision.}
+        label: {type: string}
+        consequence: {type: string}
+        becomes: {$ref: "#/components/schemas/EffectState"}
+        danger: {type: boolean, description: "A mistake would lose a call, or let one happen twice."}
+        instead: {type: string, description: The choice that sends a call which this one drops.}
+        needs: {type: array, items: {type: string}, description: "With `done`: what the undo reads in the response, such as `body.id`."}
+        force: {type: string, description: "With `retry`: what `force` adds."}
     Preview:
       type: object
-      required: [id, dry_run, plan]
+      required: [id, dry_run, plan, digest]
       properties:
+        digest: {type: string, description: Names this plan. Send it as `plan` to act only if the run is still as shown.}
+        obstacles: {type: array, description: "The calls that would have a commit refused, unless it is partial.", items: {$ref: "#/components/schemas/Call"}}
         id: {type: string}
         dry_run: {type: boolean}
         plan:
           type: array
-          description: From the last effect to the first.
+          description: "From the last effect to the first for an abort, and from the first for a commit."
           items:
             type: object
             required: [effect, route, state, action, detail]
@@ -846,7 +893,9 @@ components:
               effect: {type: string}
               route: {type: string}
               state: {$ref: "#/components/schemas/EffectState"}
-              action: {type: string, enum: [undo, drop, settle, wait, leave, stuck, none]}
+              action: {type: string, enum: [undo, drop, settle, wait, leave, stuck, none, send, keep]}
+              call: {type: string, description: "The effect's request with its main values, and its secrets hidden."}
+              result: {type: string, description: The start of its response.}
               detail: {type: string}
     Repeats:
       type: object

@@ -59,7 +59,8 @@ func (a *api) attention(*http.Request) (int, any, error) {
 		found.IdleRuns, _, errs[5] = pageOfRuns(v, []lifecycle.Label{lifecycle.LabelIdle}, "", maxWaitingShown, false)
 		found.IdleRunCount = backlog.Runs[lifecycle.LabelIdle]
 		found.Observing = found.Observing || found.ObservingReplicas != nil
-		return cmp.Or(errs[:]...)
+		return cmp.Or(cmp.Or(errs[:]...), a.addRunChoices(v, found.StuckRuns, found.IdleRuns),
+			a.addChoices(v, found.Unknown.Effects, found.Stuck.Effects, found.Held.Effects, found.Contradicted.Effects))
 	})
 	for _, w := range []Waiting{found.Unknown, found.Stuck, found.Held, found.Contradicted} {
 		a.prepareForDisplay(w.Effects)

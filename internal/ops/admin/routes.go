@@ -28,7 +28,7 @@ func (a *api) routes() []route {
 		to(policy.Viewer, "GET /v1/runs", a.listRuns, "state", "glance", "cursor", "limit"),
 		to(policy.Viewer, "GET /v1/runs/{run}", a.showRun),
 		to(policy.Viewer, "GET /v1/runs/{run}/tape", a.exportTape),
-		to(policy.Admin, "POST /v1/runs/{run}/commit", a.commit, "wait", "partial"),
+		to(policy.Admin, "POST /v1/runs/{run}/commit", a.commit, "wait", "partial", "dry_run"),
 		to(policy.Admin, "POST /v1/runs/{run}/abort", a.abort, "wait", "dry_run"),
 		to(policy.Admin, "POST /v1/runs/{run}/rollback", a.rollback, "wait"),
 		to(policy.Admin, "POST /v1/runs/{run}/retry", a.retry, "wait"),

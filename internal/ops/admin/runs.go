@@ -102,25 +102,18 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 			for i, line := range report.Effects {
 				detail.Effects[i].Savepoint, detail.Effects[i].RolledBackBy = line.Savepoint, line.RolledBackBy
 			}
+			var now conditions
+			now, err = a.conditionsFor(v, nil)
+			detail.Choices = choicesForRun(run, now)
 		}
 		return err
 	})
+	a.addUpstreamWords(detail.Effects)
 	if pending {
 		detail.Waiting, err = a.Runs.Waiting(id)
 	}
 	a.prepareForDisplay(detail.Effects)
 	return detail, pending, err
-}
-
-func (a *api) commit(r *http.Request) (int, any, error) {
-	query := r.URL.Query()
-	partial, err := compensation.ParsePartial(query.Get("partial"))
-	if err != nil && query.Has("partial") {
-		return 0, nil, err
-	}
-	return a.decideRun(r, new(Decision), func(id string, d lifecycle.Decision) error {
-		return a.Runs.Commit(id, compensation.CommitOptions{Decision: d, Partial: partial, Wait: waitOf(r)})
-	})
 }
 
 func (a *api) restart(r *http.Request) (int, any, error) {
@@ -131,17 +124,6 @@ func (a *api) restart(r *http.Request) (int, any, error) {
 func waitOf(r *http.Request) time.Duration {
 	wait, _ := compensation.ParseWait(r.URL.Query().Get("wait"))
 	return wait
-}
-
-func (a *api) abort(r *http.Request) (int, any, error) {
-	dry, err := isDryRun(r)
-	if err != nil {
-		return 0, nil, err
-	} else if !dry {
-		return a.decideRun(r, new(Decision), a.Runs.Abort)
-	}
-	plan, err := a.Runs.DryRun(r.PathValue("run"))
-	return http.StatusOK, DryRun{ID: r.PathValue("run"), DryRun: true, Plan: plan}, err
 }
 
 // rollback responds with the rollback's own run.

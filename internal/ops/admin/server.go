@@ -55,6 +55,7 @@ type Engine interface {
 	Pauser
 	Resolve(effect string, r dedupe.Resolution) error
 	DecideApproval(effect string, d dedupe.ApprovalDecision) error
+	ResolutionEvent(r ledger.Reader, e *ledger.Effect, as dedupe.Resolution) (lifecycle.Event, error)
 	CheckRepeatable(e *ledger.Effect) error
 	Policy() *policy.Policy
 	Route(e *ledger.Effect) (*policy.Route, error)
@@ -67,12 +68,15 @@ type Runs interface {
 	Exists(run string) error
 	Commit(run string, o compensation.CommitOptions) error
 	Abort(run string, d lifecycle.Decision) error
+	AbortAsPlanned(run, digest string, d lifecycle.Decision) error
+	PlanCommit(run string) (*compensation.Plan, error)
+	PlanAbort(run string) (*compensation.Plan, error)
+	CheckUndo(e ledger.Loaded) error
 	Rollback(run string, o compensation.RollbackOptions) (rollback string, err error)
 	Restart(run string, wait time.Duration, d lifecycle.Decision) error
 	Retry(run string, force bool, d lifecycle.Decision) error
 	AllowRepeat(effect, run string, version int, d lifecycle.Decision) (*compensation.RepeatReport, error)
 	Waiting(run string) (string, error)
-	DryRun(run string) ([]compensation.PlannedAction, error)
 	Await(run string, timeout time.Duration) (*compensation.Report, error)
 }
 

@@ -23,8 +23,10 @@ type Effect struct {
 	Route   string          `json:"route"`
 	Method  string          `json:"method"`
 	Path    string          `json:"path"`
-	Run     string          `json:"run,omitempty"`
-	Step    string          `json:"step,omitempty"`
+	// Call is the method and the path as a person reads them, such as "tool place_order".
+	Call string `json:"call"`
+	Run  string `json:"run,omitempty"`
+	Step string `json:"step,omitempty"`
 	// Agent is set if the config had `access.agents`.
 	Agent string `json:"agent,omitempty"`
 	// Scope is set if it is not the step.
@@ -60,6 +62,10 @@ type Effect struct {
 	UndoUnconfirmed bool `json:"undo_unconfirmed,omitempty"`
 	// Contradiction says how a late answer does not fit an earlier decision, until a person has checked.
 	Contradiction string `json:"contradiction,omitempty"`
+	// UpstreamSaid is the start of the body with which its send, its job or its undo failed. It is set on one effect, and in a run's list.
+	UpstreamSaid string `json:"upstream_said,omitempty"`
+	// Choices is set on one effect, and in Attention.
+	Choices []Choice `json:"choices,omitempty"`
 }
 
 // Approval is where an effect's approval stands, and until when.
@@ -72,13 +78,19 @@ type Approval struct {
 
 type EffectDetail struct {
 	Effect
-	Request   *Message           `json:"request"`
-	Response  *Message           `json:"response,omitempty"`
-	Before    *Message           `json:"before,omitempty"`
-	Current   *Message           `json:"current,omitempty"`
-	Poll      *Message           `json:"poll,omitempty"`
-	KeySource *explain.KeySource `json:"key_source,omitempty"`
-	TraceURL  string             `json:"trace_url,omitempty"`
+	Request  *Message `json:"request"`
+	Response *Message `json:"response,omitempty"`
+	Before   *Message `json:"before,omitempty"`
+	Current  *Message `json:"current,omitempty"`
+	Poll     *Message `json:"poll,omitempty"`
+	// Rejection is the answer that rejected its last send. UndoResponse is the last answer during its undo.
+	Rejection    *Message `json:"rejection,omitempty"`
+	UndoResponse *Message `json:"undo_response,omitempty"`
+	// UndoProblem says why no undo could be built from the response that a person gave.
+	UndoProblem string             `json:"undo_problem,omitempty"`
+	Upstream    string             `json:"upstream,omitempty"`
+	KeySource   *explain.KeySource `json:"key_source,omitempty"`
+	TraceURL    string             `json:"trace_url,omitempty"`
 	// CanRepeat is true if allowing a repeat would succeed, and would change something.
 	CanRepeat bool `json:"can_repeat,omitempty"`
 }
@@ -103,6 +115,8 @@ type Message struct {
 	Query   string      `json:"query,omitempty"`
 	Headers [][2]string `json:"headers"`
 	Body    string      `json:"body"`
+	// Fields are a request's query and its form, decoded.
+	Fields [][2]string `json:"fields,omitempty"`
 	// Base64 is true if the body is not text, and Partial if it is not all there.
 	Base64  bool `json:"base64,omitempty"`
 	Partial bool `json:"partial,omitempty"`
@@ -126,6 +140,8 @@ type Run struct {
 	IdleWith ledger.Holding `json:"idle_with,omitempty"`
 	// CanRestart is true if its agent aborted it, and it is undone.
 	CanRestart bool `json:"can_restart,omitempty"`
+	// Choices is set on one run, and in Attention.
+	Choices []Choice `json:"choices,omitempty"`
 	// FirstEffects lists the run's first effects, if the request asked for them.
 	FirstEffects []EffectSummary `json:"glance,omitempty"`
 	// RollbackOf is set if this run is the rollback of another run's Savepoint.
@@ -153,13 +169,6 @@ type RunDetail struct {
 type RunPage struct {
 	Runs []Run   `json:"runs"`
 	Next *string `json:"next"`
-}
-
-// DryRun is what an abort would do.
-type DryRun struct {
-	ID     string                       `json:"id"`
-	DryRun bool                         `json:"dry_run"`
-	Plan   []compensation.PlannedAction `json:"plan"`
 }
 
 // Decision is the body of a commit, an abort or a restart, and part of every other decision.
@@ -193,6 +202,8 @@ type Resolution struct {
 	Status  int             `json:"status,omitempty"`
 	Body    json.RawMessage `json:"body,omitempty"`
 	Version int             `json:"version,omitempty"`
+	// Verify refuses a body that is broken JSON, or from which the undo cannot be built.
+	Verify bool `json:"verify,omitempty"`
 }
 
 func (d Decision) check() (lifecycle.Decision, error) {
@@ -226,7 +237,7 @@ func effectOf(e *ledger.Effect) Effect {
 func runOf(r *ledger.Run) Run {
 	shown := Run{
 		ID: r.ID, State: r.State.Label(), Reason: r.Reason, OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History),
-		Aborted: r.State.IsAborted(), Partial: r.Partial, CanRestart: r.State == lifecycle.RunUndone && r.WasAbortedByAgent() && r.RollbackOf == "",
+		Aborted: r.State.IsAborted(), Partial: r.Partial, CanRestart: canRestart(r),
 		RollbackOf: r.RollbackOf, Savepoint: r.Savepoint,
 	}
 	if r.State == lifecycle.RunOpen {

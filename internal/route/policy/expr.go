@@ -87,6 +87,9 @@ type compiler struct {
 	// stored is true for a route from the ledger, whose effects must be undone whatever today's limits are.
 	stored bool
 
+	// responseFields collects what the expressions read of `response`.
+	responseFields []string
+
 	// failures counts every call of fail, also those that add nothing to errs.
 	failures int
 	// compiled has each expression once, since defaults and profiles repeat theirs in many routes.
@@ -131,6 +134,7 @@ type compiledExpr struct {
 	checked         *cel.Ast
 	program, strict cel.Program
 	omits           bool
+	responseFields  []string
 	err             error
 }
 
@@ -159,6 +163,7 @@ func (c *compiler) expr(t config.Text, visible variables) *expr {
 		c.fail(t.Pos, "`%s`: %w", t.Value, err)
 		return nil
 	}
+	c.responseFields = append(c.responseFields, compiled.responseFields...)
 	return &expr{text: t.Value, program: compiled.program}
 }
 
@@ -197,6 +202,7 @@ func (c *compiler) compileExpr(text string) *compiledExpr {
 		return &compiledExpr{err: errors.New(strings.TrimSuffix(issues.Errors()[0].Message, " (in container '')") + hintFor(text))}
 	}
 	compiled := &compiledExpr{checked: tree, omits: len(ast.MatchDescendants(ast.NavigateAST(tree.NativeRep()), ast.FunctionMatcher("omit"))) > 0}
+	compiled.responseFields = responseFieldsIn(tree)
 	compiled.program, compiled.err = c.env.Program(tree, cel.CostLimit(costLimit))
 	return compiled
 }

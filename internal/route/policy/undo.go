@@ -19,6 +19,8 @@ type Undo struct {
 	AnyOrder bool
 	// Attempts is zero if the route does not limit them.
 	Attempts int
+	// ResponseFields are the places in the effect's response that the undo reads, such as body.id.
+	ResponseFields []string
 
 	read                 *requestTemplate
 	require, skip, retry *expr
@@ -40,6 +42,7 @@ type Step struct {
 }
 
 func (c *compiler) undo(u *config.Undo, visible variables) *Undo {
+	c.responseFields = nil
 	undo := &Undo{AnyOrder: u.Order.Value == "any", Attempts: *cmp.Or(u.Attempts, new(int)), read: c.request(u.Read.AsRequest(), visible)}
 	undo.skip = c.condition(u.Skip, visible)
 	if check := u.NotFound; check != nil {
@@ -67,6 +70,7 @@ func (c *compiler) undo(u *config.Undo, visible variables) *Undo {
 		}
 		undo.Steps = append(undo.Steps, step)
 	}
+	undo.ResponseFields = slices.Compact(slices.Sorted(slices.Values(c.responseFields)))
 	return undo
 }
 

@@ -1,186 +1,140 @@
-// The decisions that a person can make, each as a button and the form behind it.
+// The decisions that a person can make. The admin API says which there are and what each does, and this shows them as buttons and forms.
 import { get, post, Problem } from "./api.js";
 import { ask, field, toast } from "./dialog.js";
 import { h, show } from "./dom.js";
-import { sentence } from "./format.js";
-import { awaitsOwner, badge, body, callLine, callList, differences, headers, lastRefusal, prose, stateBadge, stateOf } from "./parts.js";
+import { capital, sentence } from "./format.js";
+import { address, badge, body, callLine, callList, differences, headers, lastRefusal, prose, stateBadge } from "./parts.js";
+import { destination, fieldList, timeoutNote, upstreamWords } from "./request.js";
 
-const button = (action, text, open, kind = "") =>
-  h(`button.${kind}`, { type: "button", "data-key": action, "data-action": action, onclick: () => open().catch((problem) => toast(problem.message)) }, text);
+const isPrimary = (choice) => ["approve", "retry"].includes(choice.name);
+
+// source is the API's path of the effect or the run that has the choice.
+const button = (source, choice) => h(`button.${isPrimary(choice) ? "primary" : ""}`, {
+  type: "button", "data-key": choice.name, "data-action": choice.name, "data-role": choice.role,
+  onclick: () => openForm(source, choice).catch((problem) => toast(problem.message)),
+}, choice.label);
+
+export const effectButtons = (e) => (e.choices ?? []).map((choice) => button(["effects", e.id], choice));
+export const runButtons = (run) => (run.choices ?? []).map((choice) => button(["runs", run.id], choice));
+
+// A choice with another label is another decision, even under the same name.
+const sameChoice = (subject, seen) => subject.choices?.find((choice) => choice.name === seen.name && choice.label === seen.label);
+
+function needChoice(source, subject, seen) {
+  const choice = sameChoice(subject, seen);
+  if (!choice) throw new Problem("wrong-state", `The ${source[0] === "runs" ? "run" : "effect"} has changed, and is now ${subject.state}. Look at it again.`);
+  return choice;
+}
+
+const watchInterval = 2000;
+
+async function openForm(source, seen) {
+  const subject = await get(source);
+  const choice = needChoice(source, subject, seen);
+  const consequence = h("p.consequence", prose(choice.consequence));
+  const form = await (choice.run ? runForm(choice) : effectForm(source, subject, choice));
+  ask({ verb: choice.label, danger: choice.danger, ...form, content: [consequence, form.content] });
+  // What a decision does can change while its effect does not, as when the mode is switched.
+  const watch = async () => {
+    const now = consequence.isConnected && await get(source).then((fresh) => sameChoice(fresh, seen), () => undefined);
+    if (now) show(consequence, prose(now.consequence));
+    if (consequence.isConnected) setTimeout(watch, watchInterval);
+  };
+  setTimeout(watch, watchInterval);
+}
+
+const checkbox = (name, title, text, required = false) =>
+  h("label.check", h("input", { type: "checkbox", name, required }), h("span", h("b", `${title}. `), text));
 
 const summary = (e) => [
-  h("p.line", stateBadge(e), h("b", e.route), callLine(e), e.run && h("span.dim", `in ${e.run}`)),
-  e.reason && h("p.dim", prose(sentence(e.reason))), body(e.request), headers(e.request),
+  h("p.line", stateBadge(e), h("b", e.route), callLine(e), h("span.dim", destination(e), e.run && `, in ${e.run}`)),
+  e.reason && h("p.dim", prose(sentence(e.reason))), upstreamWords(e), timeoutNote(e), fieldList(e.request.fields), body(e.request), headers(e.request),
 ];
 
-// decide shows the effect as it is now, and sends the version that was shown. If that is refused as
-// stale, the form shows the effect anew and keeps what was typed.
-async function decide(seen, { call, effect, fields, send = () => ({}), done, ...form }) {
-  let e = await get(["effects", seen.id]);
-  const checkState = () => {
-    if (stateOf(e) !== stateOf(seen)) throw new Problem("wrong-state", `The effect is now ${stateOf(e)}. Look at it again.`);
-  };
-  checkState();
-  const shown = h("div.shown", summary(e));
+function responseFields(e, choice) {
+  const needs = choice.needs && ["The undo is built from it, and needs ", choice.needs.map((name, i) => [i > 0 && ", ", h("code.chip", name)]), "."];
+  return h("div.pair.answer",
+    field("The upstream's response", h("textarea", { name: "body", rows: 2, autofocus: true, spellcheck: "false" }), needs),
+    field("Status", h("input", { name: "status", type: "number", min: 200, max: 399, value: e.status >= 200 && e.status < 400 ? e.status : 200, required: true })));
+}
+
+const reports = { approve: "Approved", deny: "Denied", repeat: "Allowed one repeat of" };
+
+// effectForm sends the version that it shows. If that is refused as stale, it shows the effect anew and keeps what was typed.
+function effectForm(source, first, choice) {
+  let e = first;
+  const [shown, override] = [h("div.shown", summary(e)), h("div")];
+  const takesResponse = choice.name === "done";
+  const instead = choice.instead && e.choices.find((other) => other.name === choice.instead);
+  const refused = choice.name === "repeat" && lastRefusal(e, "possible-duplicate")?.differences;
   const act = async (who, values) => {
-    checkState();
+    needChoice(source, e, choice);
+    const resolution = choice.call === "resolve" && { as: choice.name };
+    const response = takesResponse && { status: Number(values.status), body: values.body, verify: !("anyway" in values) };
     try {
-      const answer = await post(["effects", e.id, call], { ...who, ...send(values), version: e.version });
-      return answer.changed === false ? answer.detail : done;
+      const answer = await post([...source, choice.call], { ...who, ...resolution, ...response, version: e.version });
+      if (answer.changed === false) return answer.detail;
+      return resolution ? `Resolved ${e.route} as ${choice.name}.` : `${reports[choice.name]} ${e.route}.`;
     } catch (problem) {
       if (problem.code === "wrong-state") {
-        e = await get(["effects", e.id]);
+        e = await get(source);
         show(shown, summary(e));
+      } else if (problem.code === "bad-request" && takesResponse) {
+        show(override, checkbox("anyway", "Record it as it is", "You can correct the response afterwards, on the effect's page."));
       }
       throw problem;
     }
   };
-  ask({ ...form, content: [h("p", effect), shown, fields], act });
-}
-
-const approve = (e) => button("approve", "Approve", () => decide(e, {
-  title: "Approve this call?", verb: "Approve", call: "approve", done: `Approved ${e.route}.`,
-  effect: "The call that is waiting, or its next retry, is sent. The approval covers only the request shown here.",
-}), "primary");
-
-const liftDenial = (e) => button("approve", "Approve after all", () => decide(e, {
-  title: "Lift this denial?", verb: "Approve", call: "approve", done: `Approved ${e.route}.`,
-  effect: "Nothing is sent now. The request shown here is sent when the agent retries it.",
-}));
-
-const deny = (e) => button("deny", "Deny", () => decide(e, {
-  title: "Deny this call?", verb: "Deny", danger: true, call: "deny", done: `Denied ${e.route}.`,
-  effect: "Nothing is sent, and every retry of this request gets approval-denied.",
-}));
-
-const resolve = (e, as, text, form) => button(as, text, () => decide(e, {
-  call: "resolve", done: `Resolved ${e.route} as ${as}.`, verb: `Resolve as ${as}`, send: () => ({ as }), ...form,
-}));
-
-const happened = (e, text) => resolve(e, "done", text, {
-  title: "Record that it happened?",
-  effect: "The call is never sent again. Retries get the response that you enter here.",
-  fields: h("div.pair.answer",
-    field("The upstream's response", h("textarea", { name: "body", rows: 2, autofocus: true, spellcheck: "false", placeholder: '{"id": "…"}' }), "The undo is built from this body, so include the ids that the undo needs."),
-    field("Status", h("input", { name: "status", type: "number", min: 200, max: 399, value: 200, required: true }))),
-  send: (values) => ({ as: "done", status: Number(values.status), body: values.body }),
-});
-
-const didNotHappen = (e, text) => resolve(e, "rejected", text, {
-  title: "Record that it did not happen?", danger: true,
-  effect: "The next retry of this call is sent. Check the upstream first: if the effect did happen, it will happen twice.",
-});
-
-const undone = (e) => resolve(e, "undone", "I undid it by hand", { title: "Record that it is undone?", effect: "No undo is sent for this effect. The rest of its run is then undone." });
-const kept = (e) => resolve(e, "kept", "Let it stand", { title: "Give up its undo?", effect: "The effect stays at the upstream, and is listed as not undone. The rest of its run is then undone." });
-
-const confirmUndo = (e) => resolve(e, "undone", "It is gone", {
-  title: "Record that its undo worked?", danger: true,
-  effect: "Nothing is sent, so check the upstream first. If the same call comes again, it is sent as a new effect.",
-});
-const keepUnconfirmed = (e) => resolve(e, "kept", "It still stands", { title: "Record that it stands?", effect: "The effect stays at the upstream, and is listed as not undone. It keeps its key, so a retry is not sent." });
-
-const notOurs = (e) => resolve(e, "undone", "Nothing of the call is left", {
-  title: "Record that the call has left nothing?",
-  effect: "Choose this if what the lookup found existed before the call, or if you have undone it by hand. No undo is sent for it. The rest of its run is then undone.",
-});
-
-const checked = (e) => resolve(e, "checked", "I checked the upstream", {
-  title: "Record that the upstream agrees?",
-  effect: "Nothing is sent, and the effect keeps its state. Make the upstream agree with that state first.",
-});
-
-const reversed = (e) => resolve(e, "undone", "I undid it by hand", {
-  title: "Record that it is undone?", danger: true,
-  effect: "Nothing is sent, so reverse it at the upstream first. If the same call comes again, it is sent as a new effect. An abort no longer undoes it.",
-});
-
-function allowRepeat(e) {
-  const refused = lastRefusal(e, "possible-duplicate");
-  const place = e.run ? `in run ${e.run}${e.scope || e.step ? ` and scope ${e.scope || e.step}` : ""}` : "outside a run";
-  return button("repeat", "Allow a repeat", () => decide(e, {
-    title: "Allow one repeat?", verb: "Allow one repeat", danger: true, call: "repeat", done: `Allowed one repeat of ${e.route}.`,
-    effect: [
-      `Nothing is sent now. The next call ${place} that is equal or similar to this one is sent, so ${e.route} then happens a second time. `,
-      `That call could be an automatic retry${e.keying === "caller" ? ", unless it has this effect's key" : ""}. `,
-      `It must still pass the route's guards${e.run ? ", and the run must be open" : ""}. Only one call gets through, and you cannot take this back.`,
+  return {
+    title: `${choice.label}?`, act,
+    content: [
+      instead && h("div.buttons.instead", h("span.dim", "To have it sent:"), button(source, instead)),
+      shown, takesResponse && [responseFields(e, choice), override], refused && h("div.shown", differences(refused)),
     ],
-    fields: refused?.differences && h("div.shown", differences(refused.differences)),
-  }));
+  };
 }
 
-async function steer(id, call, body, query = {}) {
-  const run = await post(["runs", id, call], body, { wait: "3s", ...query });
-  return `Run ${id} is ${run.state}.`;
+async function steer(choice, request, query = {}) {
+  const run = await post(["runs", choice.run, choice.call], request, { wait: "3s", ...query });
+  return `Run ${choice.run} is ${run.state}.`;
 }
 
-const retry = (id) => button("retry", "Retry the run", async () => ask({
-  title: `Retry run ${id}?`, verb: "Retry",
-  content: [
-    h("p", "The stuck undo or deferred call is tried again, with the current config. Fix the cause first."),
-    h("label.check", h("input", { type: "checkbox", name: "force" }),
-      h("span", h("b", "Force. "), "Also repeat a request that may already have taken effect, send it to a changed url, or undo what a lookup found.")),
-  ],
-  act: (who, values) => steer(id, "retry", { ...who, force: "force" in values }),
-}), "primary");
+const runTitle = (choice) => `${capital(choice.name)} run ${choice.run}?`;
 
-// commit offers a partial commit only once the person has been shown the calls that are in the way.
-const commit = (id) => button("commit", "Commit", async () => {
-  const incomplete = h("div");
+function runForm(choice) {
+  if (choice.name === "commit" || choice.name === "abort") return planForm(choice);
+  return {
+    title: runTitle(choice), content: choice.force && checkbox("force", "Force", choice.force),
+    act: (who, values) => steer(choice, { ...who, ...(choice.force && { force: "force" in values }) }),
+  };
+}
+
+const planTones = { undo: "undo", send: "busy", keep: "good", settle: "warn", wait: "busy", leave: "warn", stuck: "bad" };
+
+const planLine = (step) => h("li", badge(step.action, planTones[step.action] ?? "plain"), h("a", { href: address(["effects", step.effect]) }, h("b", step.route)),
+  h("div", h("p", prose(step.detail)), h("p.dim", "The call: ", h("code", step.call)), step.result && h("p.dim", "Its result: ", h("code", step.result))));
+
+const planOf = ({ plan, obstacles, digest }) => h("div.planned", { "data-key": digest },
+  h("div.shown", plan.length === 0 ? h("p.dim", "It has no effects, so this only closes it.") : h("ol.plan", plan.map(planLine))),
+  obstacles && [
+    h("div", h("b", "The run is incomplete, because of these calls:"), callList(obstacles)),
+    checkbox("partial", "Partial", "Commit the run as it is, in spite of these calls.", true),
+  ]);
+
+// planForm sends the digest of the plan that it shows, so the sidecar does nothing if the agent has gone on meanwhile.
+async function planForm(choice) {
+  const preview = () => post(["runs", choice.run, choice.call], {}, { dry_run: "true" });
+  let seen = await preview();
+  const shown = h("div", planOf(seen));
   const act = async (who, values) => {
     try {
-      return await steer(id, "commit", who, { partial: "partial" in values });
+      return await steer(choice, { ...who, plan: seen.digest }, { partial: "partial" in values });
     } catch (problem) {
-      if (problem.code !== "run-incomplete") throw problem;
-      show(incomplete, callList(problem.calls), h("label.check", h("input", { type: "checkbox", name: "partial" }),
-        h("span", h("b", "Partial. "), "Commit the run as it is, in spite of these calls.")));
-      throw new Problem(problem.code, "The run is incomplete, and is still open.");
+      if (problem.code !== "wrong-state") throw problem;
+      seen = await preview();
+      show(shown, planOf(seen));
+      throw new Problem(problem.code, "The run has changed, and nothing was done. This is the new plan.");
     }
   };
-  ask({
-    title: `Commit run ${id}?`, verb: "Commit", act,
-    content: [h("p", "The run becomes final, and its deferred calls are sent. After that, it cannot be undone, and it takes no new effects."), incomplete],
-  });
-});
-
-const restart = (id) => button("restart", "Restart", async () => ask({
-  title: `Restart run ${id}?`, verb: "Restart",
-  content: h("p", "The run is reopened, and nothing is sent now. When the agent repeats its calls, those that were undone are sent again, and the others are replayed."),
-  act: (who) => steer(id, "restart", who),
-}));
-
-const planTones = { undo: "undo", settle: "warn", wait: "busy", leave: "warn", stuck: "bad" };
-
-const planList = (plan) => plan.length === 0 ? h("p.dim", "It has no effects, so an abort only closes it.") :
-  h("ol.plan", plan.map((move) => h("li", badge(move.action, planTones[move.action] ?? "plain"), h("b", move.route), h("span", move.detail))));
-
-// abort asks for the plan again before it acts, since the agent may have gone on meanwhile.
-const abort = (id) => button("abort", "Abort…", async () => {
-  const preview = async () => (await post(["runs", id, "abort"], {}, { dry_run: "true" })).plan;
-  let plan = await preview();
-  const shown = h("div.shown", planList(plan));
-  const act = async (who) => {
-    const now = await preview();
-    if (JSON.stringify(now) === JSON.stringify(plan)) return steer(id, "abort", who);
-    plan = now;
-    show(shown, planList(plan));
-    throw new Problem("wrong-state", "The run has changed, and nothing was done. This is the new plan.");
-  };
-  ask({ title: `Abort run ${id}?`, verb: "Abort the run", danger: true, content: [h("p", "Nothing has been changed yet. An abort does this, in this order:"), shown], act });
-});
-
-export const effectButtons = (e) => [e.contradiction && checked(e), ...stateButtons(e)];
-
-function stateButtons(e) {
-  const retries = (e.runs ?? []).slice(0, 1).map(retry);
-  if (e.state === "unknown") return [happened(e, "It happened"), didNotHappen(e, "It did not happen")];
-  if (e.state === "stuck" && e.deferred) return [...retries, happened(e, "I did it by hand"), didNotHappen(e, "Leave it out")];
-  if (e.state === "stuck") return [...retries, awaitsOwner(e) ? notOurs(e) : undone(e), kept(e)];
-  if (e.undo_unconfirmed) return [confirmUndo(e), keepUnconfirmed(e), e.can_repeat && allowRepeat(e)];
-  if (e.approval?.state === "denied" && Date.now() < Date.parse(e.approval.until)) return [liftDenial(e)];
-  if (e.state === "done" && !e.read) return [e.can_repeat && allowRepeat(e), reversed(e)];
-  if (e.can_repeat) return [allowRepeat(e)];
-  return { held: [approve(e), deny(e)], approved: [deny(e)] }[stateOf(e)] ?? [];
+  return { title: runTitle(choice), verb: `${capital(choice.name)} the run`, act, content: [h("p.dim", "Nothing has been changed yet. This is the plan, in order:"), shown] };
 }
-
-export const runButtons = (run) => ({ open: [commit(run.id), abort(run.id)], stuck: [retry(run.id)], undone: [run.can_restart && restart(run.id)] })[run.state] ?? [];

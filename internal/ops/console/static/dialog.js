@@ -1,16 +1,20 @@
 // Dialogs lie outside the part of the page that is updated, so nothing that is typed in one is lost.
 import { rememberName, session } from "./api.js";
 import { h, show } from "./dom.js";
+import { prose } from "./parts.js";
 
 export const refresh = () => dispatchEvent(new Event("refresh"));
 
 let toastTimer;
 export function toast(text) {
   const el = document.getElementById("toast");
-  show(el, h("p", text));
+  show(el, h("p", prose(text)));
   clearTimeout(toastTimer);
   toastTimer = setTimeout(() => show(el), 5000);
 }
+
+// A form is about the page that it was opened on.
+addEventListener("hashchange", () => document.querySelector("dialog")?.close());
 
 export function open(title, ...content) {
   document.querySelector("dialog")?.remove();
@@ -39,7 +43,7 @@ export function ask({ title, content, verb, danger, act }) {
       rememberName(values.by);
       dialog.close();
     } catch (problem) {
-      show(error, problem.message, problem.code === "unreachable" && " The decision may or may not have been recorded.");
+      show(error, prose(problem.message), problem.code === "unreachable" && " The decision may or may not have been recorded.");
       if (!dialog.open) toast(error.textContent);
     }
     submit.disabled = false;

@@ -14,10 +14,12 @@ const refusals = {
   "result-too-large": "the response is too large to replay",
 };
 
+const repeatedAnswer = (line) => `it was the same call, so it ${line.outcome === "deferred" ? "was told again that the call is deferred" : "got the stored response and was not sent"}`;
+
 function repeatEvent(line, effect) {
   const times = line.count > 1 ? ` ×${number(line.count)}` : "";
   const from = line.run && line.run !== effect.run ? ` (in run ${line.run})` : "";
-  const why = line.code ? [line.code, line.why ?? refusals[line.code]].filter(Boolean).join(": ") : "it was the same call, so it got the stored response and was not sent";
+  const why = line.code ? [line.code, line.why ?? refusals[line.code]].filter(Boolean).join(": ") : repeatedAnswer(line);
   return { at: line.at, what: (line.code ? "retry refused" : "retry replayed") + times, reason: why + from, repeat: line, tone: line.code ? "refused" : "replay" };
 }
 

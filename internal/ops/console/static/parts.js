@@ -28,7 +28,10 @@ export function stateOf(e) {
 }
 export const stateBadge = (e) => (e.undo_unconfirmed ? badge("undo unconfirmed") : badge(stateOf(e), toneOf(e.state)));
 
-export const callLine = (e) => h("code.call", h("b", e.method), " ", e.path, e.request?.query && `?${e.request.query}`);
+export const callLine = (e) => {
+  const [verb, ...rest] = (e.call || `${e.method} ${e.path}`).split(" ");
+  return h("code.call", h("b", verb), " ", rest.join(" "), e.request?.query && `?${e.request.query}`);
+};
 export const heading = (title, lead, ...rest) => h("div.heading", h("div", h("h1", title), lead && h("p.lead", lead)), rest);
 export const empty = (sign, title, ...text) => h("div.panel.empty", h("div.sign", { "aria-hidden": "true" }, sign), h("h2", title), h("p", text));
 export const panel = (title, ...content) => h("section.panel", h("h2", title), content);

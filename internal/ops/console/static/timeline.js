@@ -23,7 +23,7 @@ function scaleOf(events) {
   return (moment) => (places.get(moment) / (at || 1)) * 96;
 }
 
-const tip = (e) => `${clock(e.at)}  ${capital(e.what)}${e.by ? ` by ${e.by}` : ""}${e.reason ? `: ${e.reason}` : ""}`;
+const tip = (e) => `${clock(e.at)}  ${capital(e.what)}${e.by ? ` by ${e.by}` : ""}${e.reason ? `: ${e.reason.replaceAll("`", "")}` : ""}`;
 
 // The start of a bar needs no mark of its own.
 const isMarked = (e) => Object.hasOwn(signs, e.what) || !Object.hasOwn(phases, e.what);
@@ -51,7 +51,7 @@ function lane(effect, events, x) {
     return phase && h(`i.phase.${phase}`, { style: `left:${x(e.ms)}%;width:${end - x(e.ms)}%`, title: tip(e) });
   });
   return h("div.lane", { "data-key": effect.id },
-    h("div.label", h("a.item", { href: address(["effects", effect.id]) }, effect.route), h("small", effect.step ?? `${effect.method} ${effect.path}`),
+    h("div.label", h("a.item", { href: address(["effects", effect.id]) }, effect.route), h("small", effect.step ?? effect.call),
       effect.savepoint && h("small.savepoint", `Savepoint ${effect.savepoint}${effect.rolled_back_by ? ", rolled back" : ""}`)),
     h("div.track", { "aria-hidden": "true" }, bars, marks(events.filter(isMarked), x)),
     h("div.end", stateBadge(effect)));

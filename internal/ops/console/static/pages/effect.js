@@ -2,11 +2,12 @@ import { get } from "../api.js";
 import { effectButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, story } from "../events.js";
-import { fromNow, number, plural, sentence } from "../format.js";
+import { number, plural, sentence } from "../format.js";
 import { address, awaitsOwner, badge, body, callLine, differences, facts, headers, heading, lastRefusal, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
+import { fieldList, timeoutNote, upstreamWords } from "../request.js";
 
 // verdictOf answers the first question that anyone has: did it happen?
-function verdictOf(e) {
+function verdictOf(e, observing) {
   const why = e.reason ? sentence(e.reason) : "";
   const recovered = e.history.findLast((event) => event.what === "recovered");
   const undoneBy = e.history.findLast((event) => event.what === "undone")?.by;
@@ -14,6 +15,7 @@ function verdictOf(e) {
   if (e.contradiction) return ["A late response contradicts the record", sentence(e.contradiction)];
   if (e.undo_unconfirmed) return ["It happened, and its undo may not have worked", `${why} Check the upstream, then record what you found.`];
   if (awaitsOwner(e)) return ["A lookup found it, and its undo was not sent", why];
+  if (observing && e.approval && e.sends === 0 && !e.deferred) return ["This request was not sent", `${why} In observe mode its retries are sent, and are not recorded here.`];
   switch (stateOf(e)) {
     case "done": return ["It happened", recovered ? `${recovered.by ? `${recovered.by} said so` : "A lookup found it"}, after its outcome had been unknown.` : `The upstream answered ${e.status}.`];
     case "rejected": return ["It did not happen", why];
@@ -23,7 +25,7 @@ function verdictOf(e) {
     case "undoing": return ["It happened, and is being undone", cause];
     case "undone": return ["It happened, and was undone", undoneBy ? `${undoneBy} said that it was undone by hand.` : cause];
     case "stuck": return [e.deferred ? "It was deferred, and its send failed" : "It happened, and its undo failed", why];
-    case "held": return ["It has not been sent, and waits for approval", `${why} The time to decide ends ${fromNow(e.approval.until)}.`];
+    case "held": return ["It has not been sent, and waits for approval", why];
     default: return ["It has not been sent yet", why];
   }
 }
@@ -49,7 +51,7 @@ const effectLink = (id) => id && h("a", { href: address(["effects", id]) }, h("c
 function duplicatePanel(e) {
   const line = lastRefusal(e, "possible-duplicate");
   return line && panel(["A possible duplicate was stopped", h("small", "The latest such call was refused ", when(line.last), ", and was not sent.")],
-    h("p.note", `It was taken for a duplicate because ${line.why ?? "it was like the first call"}.`),
+    h("p.note", prose(`It was taken for a duplicate because ${line.why ?? "it was like the first call"}.`)),
     line.differences && differences(line.differences));
 }
 
@@ -70,25 +72,27 @@ function traceOf(e) {
     : h("code", { title: "Set admin.trace_url to make this a link." }, e.trace_id);
 }
 
-export async function effectPage({ id }) {
+export async function effectPage({ id, attention }) {
   const e = await get(["effects", id]);
-  const [verdict, detail] = verdictOf(e);
+  const [verdict, detail] = verdictOf(e, attention.observing);
   const runs = [...new Set([e.run, ...(e.runs ?? [])])].filter(Boolean);
   return [
     h("a.crumb", { href: "#/effects" }, "Effects"),
     heading([e.route, stateBadge(e)], callLine(e)),
-    h(`div.verdict.${e.contradiction || e.undo_unconfirmed ? "warn" : toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail))), h("div.buttons", effectButtons(e))),
+    h(`div.verdict.${e.contradiction || e.undo_unconfirmed ? "warn" : toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail)), upstreamWords(e), timeoutNote(e)), h("div.buttons", effectButtons(e))),
+    e.undo_problem && h("div.verdict.warn", h("b", "An abort would get stuck on it"), h("p", prose(sentence(e.undo_problem)))),
     h("div.columns",
       h("div", duplicatePanel(e), reusePanel(e), panel("History", story(eventsOf(e))),
-        panel(["Request", callLine(e)], body(e.request), headers(e.request)),
-        answerPanel("Response", e.response) ?? panel("Response", h("p.note.dim", "No response is stored.")),
+        panel(["Request", callLine(e)], fieldList(e.request.fields), body(e.request), headers(e.request)),
+        answerPanel("Response", e.response), answerPanel("The upstream's rejection", e.rejection),
+        !e.response && !e.rejection && panel("Response", h("p.note.dim", "No response is stored.")), answerPanel("Response during its undo", e.undo_response),
         answerPanel("Read before the call", e.before), answerPanel("Read before the undo", e.current), answerPanel("Last poll", e.poll)),
       h("div", panel("Details", facts([
         ["Sent", plural(e.sends, "time")], ["Retries", e.repeats && `${number(e.repeats.replayed)} replayed, ${number(e.repeats.refused)} refused`],
         [runs.length > 1 ? "Runs" : "Run", runs.length > 0 && runs.map((run, i) => [i > 0 && ", ", runLink(run)])], ["Step", e.step], ["Scope", e.scope],
         ["Repeat", e.repeat_allowed && !e.repeated_by && "Allowed, and not yet made"], ["Repeated by", effectLink(e.repeated_by)],
         ["Repeat of", effectLink(e.repeat_of)], ["Follows", effectLink(e.follows)],
-        ["Route", h("a", { href: address(["effects"], { route: e.route }) }, e.route)], ["Claimed", when(e.created_at)], ["Expires", e.expires_at && when(e.expires_at)],
+        ["Upstream", e.upstream], ["Route", h("a", { href: address(["effects"], { route: e.route }) }, e.route)], ["Claimed", when(e.created_at)], ["Expires", e.expires_at && when(e.expires_at)],
         ["Trace", traceOf(e)], ["Effect", h("code", e.id)],
       ])), keyPanel(e))),
   ];

@@ -3,7 +3,8 @@ import { runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, inOrder, story } from "../events.js";
 import { ms, number, plural, sentence, span } from "../format.js";
-import { address, badge, callLine, callList, empty, heading, idleReason, panel, runLink, stopped, when } from "../parts.js";
+import { address, badge, callLine, callList, empty, heading, idleReason, panel, prose, runLink, stopped, when } from "../parts.js";
+import { upstreamWords } from "../request.js";
 import { timeline } from "../timeline.js";
 
 const lanesAPage = 50;
@@ -23,6 +24,7 @@ export async function runPage({ id, query }) {
   const events = inOrder([{ at: run.opened_at, what: "opened" }, ...effects.flatMap(eventsOf), ...run.history]);
   const byID = new Map(run.effects.map((e) => [e.id, e]));
   const link = (e) => h("a", { href: address(["effects", e.id]) }, e.route);
+  const answered = run.effects.filter((e) => e.upstream_said);
   const repeats = run.effects.reduce((sum, e) => sum + stopped(e), 0);
   return [
     h("a.crumb", { href: "#/runs" }, "Runs"),
@@ -31,14 +33,15 @@ export async function runPage({ id, query }) {
       ` · ${plural(run.effects.length, "effect")} · ${plural(repeats, "retry", "retries")} not sent`,
     ], h("div.buttons", runButtons(run))),
     run.not_undone.length > 0
-      ? h(`div.verdict.${run.state === "stuck" ? "bad" : "warn"}`, h("b", "Not undone"), h("ul", run.not_undone.map((left) => h("li", link(byID.get(left.effect)), `: ${left.reason}.`))))
-      : run.reason && h("div.verdict.bad", h("b", "It is stuck"), h("p", sentence(run.reason))),
+      ? h(`div.verdict.${run.state === "stuck" ? "bad" : "warn"}`, h("b", "Not undone"), h("ul", run.not_undone.map((left) => h("li", link(byID.get(left.effect)), prose(`: ${left.reason}.`)))))
+      : run.reason && h("div.verdict.bad", h("b", "It is stuck"), h("p", prose(sentence(run.reason)))),
     run.rollback_of && h("div.verdict", h("b", "A rollback"), h("p", `It undoes savepoint ${run.savepoint} of run `, runLink(run.rollback_of), ".")),
     run.rollbacks && h("div.verdict.warn", h("b", "Rollbacks that have not finished"), h("ul", run.rollbacks.map((rollback) => h("li", runLink(rollback))))),
-    run.waiting && h("div.verdict.warn", h("b", "Waiting"), h("p", sentence(run.waiting))),
+    run.waiting && h("div.verdict.warn", h("b", "Waiting"), h("p", prose(sentence(run.waiting)))),
     run.partial && h("div.verdict.warn", h("b", "Partial"), h("p", "The run was committed although it was incomplete.")),
     run.idle_with && h("div.verdict.warn", h("b", "Left open"), h("p", idleReason(run))),
     run.failed.length > 0 && h("div.verdict.warn", h("b", "Failed calls"), callList(run.failed)),
+    answered.length > 0 && h("div.verdict", h("b", "The upstreams' words"), h("ul", answered.map((e) => h("li", link(e), upstreamWords(e))))),
     run.unguarded.length > 0 && h("div.verdict.warn", h("b", "Unguarded writes, which no abort undoes"),
       h("ul", run.unguarded.map((write) => h("li", `${write.upstream}: `, callLine(write))))),
     effects.length > 0 ? panel(["Timeline", h("small", "Long waits are drawn shorter than they were.")], timeline(effects, events))
