@@ -133,3 +133,9 @@ func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 	}
 	return tx.Apply(e, lifecycle.RetryUndo{Decision: d, Owned: s.owned, Forced: s.forced})
 }
+
+// CheckRetry gives the refusal that a retry without force would meet at this stuck effect, or nil.
+func (r *Runs) CheckRetry(e *ledger.Effect) error {
+	_, err := r.switchoverOf(e, false)
+	return err
+}

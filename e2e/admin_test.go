@@ -379,7 +379,7 @@ func TestADryRunShowsThePlanAndChangesNothing(t *testing.T) {
 	if want := []string{"leave: its route has no undo", "undo: POST /charges/2/refund", "stuck: its outcome is unknown, and its route has no lookup"}; !slices.Equal(got, want) {
 		t.Errorf("the plan is %q, want %q", got, want)
 	}
-	for _, path := range []string{"abort?dryrun=true", "abort?dry_run=yes", "abort?dry_run", "abort?dry_run=false&dry_run=true", "abort?dry_run=true;x", "commit?dry_run=true"} {
+	for _, path := range []string{"abort?dryrun=true", "abort?dry_run=yes", "abort?dry_run", "abort?dry_run=false&dry_run=true", "abort?dry_run=true;x", "commit?dryrun=true", "commit?dry_run=yes", "retry?dry_run=true"} {
 		a.call("POST", "/v1/runs/r/"+path, "").IsProblem(t, http.StatusBadRequest, "bad-request")
 	}
 	a.call("POST", "/v1/runs/r/abort", `{"dry_run":true}`).IsProblem(t, http.StatusBadRequest, "bad-request")

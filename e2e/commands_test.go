@@ -173,7 +173,7 @@ func TestAnOperatorSettlesAnUnconfirmedUndo(t *testing.T) {
 			id := charge().Effect()
 			s.Abort("r")
 			commandShows(t, s, []string{"runs", "show", "r"}, `done \(undo unconfirmed\)`, `Not undone`, `unconfirmed`)
-			commandShows(t, s, []string{"effects", "show", id}, `may not have worked`, `--as undone`, `--as kept`)
+			commandShows(t, s, []string{"effects", "show", id}, `--as undone`, `may not have worked`, `--as kept`)
 			commandShows(t, s, []string{"runs", "restart", "r"})
 			charge().IsProblem(t, http.StatusConflict, "possible-duplicate")
 
@@ -201,7 +201,7 @@ func TestAnOperatorDecidesOnWhatALookupFound(t *testing.T) {
 			s := testbed.Start(t, api.Config(endingRoutes))
 			id := s.Call("POST", "/api/users", `{"name":"ada"}`, "Sidecar-Run", "r").Effect()
 			commandFails(t, s, []string{"runs", "abort", "r"}, `is stuck`, `may have existed before`)
-			commandShows(t, s, []string{"effects", "show", id}, `No undo was sent, because what the lookup found may have existed before the call`)
+			commandShows(t, s, []string{"effects", "show", id}, `A retry without force is refused.* what its lookup found may have existed before the call`, `Nothing of the call is left`)
 			args, deletions := []string{"effects", "resolve", id, "--as", decision}, 0
 			if decision == "force" {
 				args, deletions = []string{"runs", "retry", "r", "--force"}, 1

@@ -73,7 +73,7 @@ type bulkAction struct {
 	needsFilter bool
 	act         func(run string, d lifecycle.Decision) error
 	// plan may be nil.
-	plan func(run string) ([]compensation.PlannedAction, error)
+	plan func(run string) (*compensation.Plan, error)
 }
 
 // retryAll has no force, because force says that a person has checked one run at the upstream.
@@ -86,7 +86,7 @@ func (a *api) retryAll(r *http.Request) (int, any, error) {
 
 func (a *api) abortAll(r *http.Request) (int, any, error) {
 	return a.decideAll(r, bulkAction{
-		states: []lifecycle.Label{lifecycle.LabelOpen, lifecycle.LabelIdle}, needsFilter: true, act: a.Runs.Abort, plan: a.Runs.DryRun,
+		states: []lifecycle.Label{lifecycle.LabelOpen, lifecycle.LabelIdle}, needsFilter: true, act: a.Runs.Abort, plan: a.Runs.PlanAbort,
 	})
 }
 
@@ -187,7 +187,7 @@ func (b bulkAction) addPlans(lines []BulkRun) {
 			continue
 		}
 		lines[i].Plan = map[string]int{}
-		for _, step := range plan {
+		for _, step := range plan.Actions {
 			lines[i].Plan[step.Action]++
 		}
 	}

@@ -36,7 +36,8 @@ type Choice struct {
 	Instead string `json:"instead,omitempty"`
 	// Needs lists what the undo reads in the response that goes with `done`, such as body.id.
 	Needs []string `json:"needs,omitempty"`
-	// Force says what `force` adds to a retry.
+	// Force says what `force` adds to a retry. NeedsForce is true if the retry would be refused without it.
+	NeedsForce bool `json:"needs_force,omitempty"`
 	Force string `json:"force,omitempty"`
 }
 
@@ -96,9 +97,19 @@ func (c *chooser) offerToSendOrUndo() {
 		default:
 			continue
 		}
+		if p, refused := errors.AsType[*problem.Problem](c.checkRetry(choice)); refused {
+			choice.NeedsForce, choice.Consequence = true, "A retry without force is refused. "+p.Detail+" "+choice.Consequence
+		}
 		c.choices = append(c.choices, choice)
 		return
 	}
+}
+
+func (c *chooser) checkRetry(choice Choice) error {
+	if choice.Name != "retry" || choice.NeedsForce {
+		return nil
+	}
+	return c.Runs.CheckRetry(c.effect)
 }
 
 func (c *chooser) offerApproval(name string) error {

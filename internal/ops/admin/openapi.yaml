@@ -875,6 +875,7 @@ components:
         instead: {type: string, description: The choice that sends a call which this one drops.}
         needs: {type: array, items: {type: string}, description: "With `done`: what the undo reads in the response, such as `body.id`."}
         force: {type: string, description: "With `retry`: what `force` adds."}
+        needs_force: {type: boolean, description: The retry would be refused without `force`.}
     Preview:
       type: object
       required: [id, dry_run, plan, digest]

@@ -57,7 +57,7 @@ func retryChoice(run *ledger.Run, now conditions) Choice {
 		force = "Also repeat an undo that may already have taken effect, send one to a changed url, or undo what a lookup found."
 	}
 	choice := runChoice(run, "retry", "Retry the run", now, consequence)
-	choice.Force = force
+	choice.Force, choice.NeedsForce = force, run.State.IsRestored()
 	return choice
 }
 

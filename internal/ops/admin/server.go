@@ -71,6 +71,7 @@ type Runs interface {
 	AbortAsPlanned(run, digest string, d lifecycle.Decision) error
 	PlanCommit(run string) (*compensation.Plan, error)
 	PlanAbort(run string) (*compensation.Plan, error)
+	CheckRetry(e *ledger.Effect) error
 	CheckUndo(e ledger.Loaded) error
 	Rollback(run string, o compensation.RollbackOptions) (rollback string, err error)
 	Restart(run string, wait time.Duration, d lifecycle.Decision) error

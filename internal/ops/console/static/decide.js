@@ -104,7 +104,7 @@ const runTitle = (choice) => `${capital(choice.name)} run ${choice.run}?`;
 function runForm(choice) {
   if (choice.name === "commit" || choice.name === "abort") return planForm(choice);
   return {
-    title: runTitle(choice), content: choice.force && checkbox("force", "Force", choice.force),
+    title: runTitle(choice), content: choice.force && checkbox("force", "Force", choice.force, choice.needs_force),
     act: (who, values) => steer(choice, { ...who, ...(choice.force && { force: "force" in values }) }),
   };
 }
