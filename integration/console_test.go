@@ -63,7 +63,7 @@ func TestConsoleApprovesResolvesAndRetries(t *testing.T) {
 			testbed.Created(w, r, n)
 		}
 	})
-	s := testbed.Start(t, api.Config(consoleRoutes))
+	s := startConsole(t, api.Config(consoleRoutes))
 	b := signedIn(t, s)
 	b.sees("main", "Nothing is waiting for you")
 
@@ -178,7 +178,7 @@ func TestConsoleShowsMarkupAsText(t *testing.T) {
 		w.Header().Set("X-Answer", markup)
 		_, _ = io.WriteString(w, markup+"\u202e")
 	})
-	s := testbed.Start(t, api.Config(consoleRoutes))
+	s := startConsole(t, api.Config(consoleRoutes))
 	call := func(path, note string) testbed.Answer {
 		return s.Call("POST", path, fmt.Sprintf(`{"amount":500,"note":%q}`, note),
 			"Sidecar-Run", url.PathEscape(markup), "Sidecar-Step", url.PathEscape(markup), "Idempotency-Key", "k"+markup, "X-Note", markup)

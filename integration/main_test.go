@@ -17,7 +17,9 @@ import (
 
 func TestMain(m *testing.M) {
 	shop.Main()
-	os.Exit(testbed.Main(m))
+	status := testbed.Main(m)
+	removeSharedPostgres()
+	os.Exit(status)
 }
 
 // program looks first where scripts/install puts what it takes from conda-forge, and then in PATH.

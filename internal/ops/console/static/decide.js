@@ -1,5 +1,5 @@
 // The decisions that a person can make. The admin API says which there are and what each does, and this shows them as buttons and forms.
-import { get, post, Problem } from "./api.js";
+import { get, may, post, Problem } from "./api.js";
 import { ask, field, toast } from "./dialog.js";
 import { h, show } from "./dom.js";
 import { capital, sentence } from "./format.js";
@@ -9,7 +9,7 @@ import { destination, fieldList, timeoutNote, upstreamWords } from "./request.js
 const isPrimary = (choice) => ["approve", "retry"].includes(choice.name);
 
 // source is the API's path of the effect or the run that has the choice.
-const button = (source, choice) => h(`button.${isPrimary(choice) ? "primary" : ""}`, {
+const button = (source, choice) => may(choice.role) && h(`button.${isPrimary(choice) ? "primary" : ""}`, {
   type: "button", "data-key": choice.name, "data-action": choice.name, "data-role": choice.role,
   onclick: () => openForm(source, choice).catch((problem) => toast(problem.message)),
 }, choice.label);

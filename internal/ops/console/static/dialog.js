@@ -38,12 +38,13 @@ export function ask({ title, content, verb, danger, act }) {
     event.preventDefault();
     const values = Object.fromEntries(new FormData(event.target));
     submit.disabled = true;
+    show(error); // it was about the last try
     try {
       toast(await act({ by: values.by, reason: values.reason }, values));
       rememberName(values.by);
       dialog.close();
     } catch (problem) {
-      show(error, prose(problem.message), problem.code === "unreachable" && " The decision may or may not have been recorded.");
+      show(error, prose(problem.message));
       if (!dialog.open) toast(error.textContent);
     }
     submit.disabled = false;

@@ -11,6 +11,6 @@ export function signInPage(notice, enter) {
     h("img", { src: "console/icon.svg", alt: "" }), h("h1", "Sign in to the sidecar"),
     h("p.error", { role: "alert" }, notice),
     h("p", "Run this command in the folder of the sidecar's config, and open the link that it prints."), h("pre.body", "sidecar console"),
-    field("Or give the admin token", h("input", { name: "token", type: "password", autocomplete: "off", required: true, autofocus: true }), "The token starts a session, and is not stored in the browser."),
+    field("Or give your token", h("input", { name: "token", type: "password", autocomplete: "off", required: true, autofocus: true }), "The token starts a session, and is not stored in the browser."),
     h("button.primary", { type: "submit" }, "Sign in"));
 }
