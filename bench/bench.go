@@ -45,6 +45,7 @@ func scenarios() []scenario {
 		{"memory", "the memory that large requests, replays and awkward bodies take", (*bench).memory, time.Second, false},
 		{"similar", "the comparison of `key: auto`, in a long run and with a large body", (*bench).similar, time.Second, false},
 		{"edits", "first calls before and after ten edits of their route", (*bench).edits, 3 * time.Second, false},
+		{"search", "a search for one order's number, beside a plain listing", (*bench).search, time.Second, false},
 		{"outage", "2,000 aborts while connections are refused, with kill -9, and against a rate limit", (*bench).outage, time.Minute, false},
 		{"tracing", "first calls without and with every call traced", (*bench).tracing, 5 * time.Second, false},
 		{"postgres", "one replica and three on a PostgreSQL that it starts, beside Badger", (*bench).postgres, 5 * time.Second, false},
@@ -57,7 +58,7 @@ const shapeFlags = "--connections, --body, --key, --in-run or --tls"
 var ignoredFlags = map[string]string{
 	"storm": "--rate or --connections", "saga": "--rate, " + shapeFlags, "shapes": shapeFlags, "agent": shapeFlags, "grpc": shapeFlags, "download": "--rate, " + shapeFlags,
 	"similar": "--rate, " + shapeFlags, "edits": shapeFlags, "outage": "--rate, " + shapeFlags,
-	"limits": "--rate, " + shapeFlags, "expiry": "--rate or --in-run", "memory": "--rate, " + shapeFlags,
+	"limits": "--rate, " + shapeFlags, "expiry": "--rate or --in-run", "search": "--rate", "memory": "--rate, " + shapeFlags,
 }
 
 // defaultScenarios is how many of them run when none is named.

@@ -83,7 +83,7 @@ func (r *Runs) process(id string, entry ledger.Entry, step func(*effectWorker, *
 // Item implements dedupe.Worker.
 func (w *effectWorker) Item() sched.Item {
 	workers, run, changed := w.pool, w.run, w.changed
-	return sched.Item{Name: w.entry.Effect + " " + run, Wake: func() {
+	return sched.Item{Name: w.entry.Effect + " " + run, Subject: w.entry.Effect, Wake: func() {
 		changed.Raise()
 		workers.start(run)
 	}}

@@ -160,9 +160,7 @@ func (c summarizedCall) mainValues(scrubber *scrub.Scrubber) (values []string) {
 	}
 	request := &wire.Request{Method: c.Method, Target: "/?" + scrubber.Query(c.Request.Query()), Header: c.Request.Header}
 	fields := fingerprint.Flatten(fingerprint.Subject{Request: request, Body: scrubber.Body(body)}, &fingerprint.Rules{MaxDepth: c.maxDepth})
-	fields = slices.DeleteFunc(fields, func(f fingerprint.Field) bool {
-		return !f.InBody() && !strings.HasPrefix(f.Place, "query.") || f.Kind != fingerprint.Text && f.Kind != fingerprint.Number && f.Kind != fingerprint.Boolean || f.Value == ""
-	})
+	fields = slices.DeleteFunc(fields, func(f fingerprint.Field) bool { return !f.IsValue() })
 	if len(fields) > maxSummarizedFields {
 		slices.SortStableFunc(fields, func(a, b fingerprint.Field) int {
 			return cmp.Compare(strings.Count(a.Place, ".")+strings.Count(a.Place, "["), strings.Count(b.Place, ".")+strings.Count(b.Place, "["))
@@ -170,8 +168,7 @@ func (c summarizedCall) mainValues(scrubber *scrub.Scrubber) (values []string) {
 	}
 	for _, f := range fields[:min(len(fields), maxSummarizedFields)] {
 		// Flatten decodes embedded documents, whose secrets the scrubber has not yet seen as fields.
-		names := strings.FieldsFunc(f.Path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
-		value := shorten(scrubber.Field(names[1:], f.Value), maxValueLength)
+		value := shorten(scrubber.Field(f.Names(), f.Value), maxValueLength)
 		if f.Kind == fingerprint.Text {
 			value = strconv.Quote(value)
 		}

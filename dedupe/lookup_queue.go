@@ -55,7 +55,7 @@ func (d *dueLookups) enqueue(id string) {
 		return
 	}
 	e := d.engine
-	item := sched.Item{Name: "lookup " + id}
+	item := sched.Item{Name: "lookup " + id, Subject: id}
 	effect, _ := ledger.Read(e.Ledger, func(v *ledger.View) (*ledger.Effect, error) { return v.Effect(id) }) // the lookup itself reports an error
 	if effect != nil {
 		route, err := e.Route(effect)

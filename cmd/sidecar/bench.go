@@ -39,7 +39,7 @@ func benchCommand() *cobra.Command {
 	flags.BoolVar(&o.InRun, "in-run", false, "make the calls in runs, on a route with an undo")
 	flags.BoolVar(&o.TLS, "tls", false, "use the sidecar as an HTTPS proxy")
 	flags.IntVar(&o.Rate, "rate", 0, "calls a second; latency counts from when each call was due (default: as fast as they are answered)")
-	flags.IntVar(&o.Records, "records", 100_000, "for crash, expiry and growth, the number of effects in the ledger; for outage, the number of aborts, up to 2000")
+	flags.IntVar(&o.Records, "records", 100_000, "for crash, expiry, growth and search, the number of effects in the ledger; for outage, the number of aborts, up to 2000")
 	flags.DurationVar(&o.TTL, "ttl", 10*time.Second, "for expiry and soak, how long an effect is kept")
 	flags.IntVar(&o.Megabytes, "megabytes", 1000, "for download, the size of the download; for memory, the size of a body, up to 30")
 	flags.StringSliceVar(&o.Peers, "peers", nil, "the proxies to compare with: nginx, fiber or none (default: those that are installed)")

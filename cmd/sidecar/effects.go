@@ -59,18 +59,19 @@ func effectsRepeat() *cobra.Command {
 func effectsList() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List effects, newest first",
-		Long:    "List effects, newest first. An effect is the record of a call that matched a route.",
-		Example: "  sidecar effects list --state unknown", Args: cobra.NoArgs,
+		Long: "List effects, newest first. An effect is the record of a call that matched a route.\n" +
+			"With --search, each effect says what matched. Whole values are printed as they are found, and partial matches follow them.",
+		Example: "  sidecar effects list --state unknown\n  sidecar effects list --search ana@example.com", Args: cobra.NoArgs,
 	}
 	limit, query := listFlags(cmd, map[string]string{
 		"state": "list only effects that are held, sending, running, done, rejected, unknown, undoing, undone, stuck or contradicted",
 		"run":   "list only the effects of this run, in the run's order",
-		"route": "list only the effects of the route with this id",
+		"route": "list only the effects of the route with this name or id",
 	})
 	completeFlag(cmd, "state", "held", "sending", "running", "done", "rejected", "unknown", "undoing", "undone", "stuck", "contradicted")
-	return adminCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
+	return withSearch(adminCommand(cmd, render.EffectList, func(c client.Client, _ []string) (admin.EffectPage, error) {
 		return c.Effects(cmd.Context(), query(), *limit)
-	})
+	}), limit, query)
 }
 
 func effectsShow() *cobra.Command {

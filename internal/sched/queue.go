@@ -31,6 +31,8 @@ func NewQueues(tasks *Group, concurrency int) *Queues {
 // Item is a piece of work that wants a turn.
 type Item struct {
 	Queue, Name string
+	// Subject is the id of the effect that the work is for, if there is one. Only people read it.
+	Subject string
 	// IsRetry is true if the item has failed before. Its failure then holds back only other retries, since the fault may be its own.
 	IsRetry bool
 	// Wake is called once a turn is kept for the item. It must not block.
@@ -208,6 +210,10 @@ func (qs *Queues) Status(queue string) QueueStatus {
 	if q == nil {
 		return QueueStatus{}
 	}
+	return q.status()
+}
+
+func (q *queue) status() QueueStatus {
 	return QueueStatus{Waiting: q.firstTries.Len() + q.retries.Len(), Failure: q.pace.failure}
 }
 

@@ -29,9 +29,10 @@ func EffectList(page admin.EffectPage) string {
 	if len(page.Effects) == 0 {
 		return "No effects.\n"
 	}
-	t := terminal.NewTable("EFFECT", "CLAIMED", "STATE", "ROUTE", "RUN", "CALL", "REASON")
+	t := terminal.NewTable("EFFECT", "CLAIMED", "STATE", "ROUTE", "RUN", "CALL", "VALUES", "REASON")
 	for _, e := range page.Effects {
-		t.Add(e.ID, formatTime(e.CreatedAt), stateText(e), e.Route, terminal.Truncate(cmp.Or(e.Run, "-"), 36), terminal.Truncate(e.Method+" "+e.Path, 40), terminal.Truncate(cmp.Or(e.Contradiction, e.Reason), 60))
+		t.Add(e.ID, formatTime(e.CreatedAt), stateText(e), cmp.Or(e.RouteName, e.Route), terminal.Truncate(cmp.Or(e.Run, "-"), 36), terminal.Truncate(e.Method+" "+e.Path, 40),
+			terminal.Truncate(cmp.Or(strings.Join(e.Values, ", "), "-"), 50), terminal.Truncate(cmp.Or(e.Contradiction, e.Reason), 60))
 	}
 	return t.String() + moreHint(page.Next)
 }

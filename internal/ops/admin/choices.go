@@ -37,8 +37,8 @@ type Choice struct {
 	// Needs lists what the undo reads in the response that goes with `done`, such as body.id.
 	Needs []string `json:"needs,omitempty"`
 	// Force says what `force` adds to a retry. NeedsForce is true if the retry would be refused without it.
-	NeedsForce bool `json:"needs_force,omitempty"`
-	Force string `json:"force,omitempty"`
+	NeedsForce bool   `json:"needs_force,omitempty"`
+	Force      string `json:"force,omitempty"`
 }
 
 // chooser works out the choices for one effect.

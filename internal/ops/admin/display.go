@@ -25,7 +25,7 @@ func (a *api) prepareForDisplay(effects []Effect) {
 	}
 	repeats, _ := a.Journal.Of(ids...)
 	for i, id := range ids {
-		effects[i].Repeats = repeats[id]
+		effects[i].Repeats, effects[i].RouteName = repeats[id], a.routeName(effects[i].Route)
 		a.hidePath(&effects[i])
 	}
 }
@@ -134,8 +134,7 @@ func fieldsOf(scrubber *scrub.Scrubber, request *wire.Request, body payload.Body
 			f.Value = f.String()
 		}
 		// Flatten decodes embedded documents, whose secrets the scrubber has not yet seen as fields.
-		names := strings.FieldsFunc(f.Path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })
-		fields = append(fields, [2]string{scrubber.Text(f.Place), scrubber.Field(names[1:], f.Value)})
+		fields = append(fields, [2]string{scrubber.Text(f.Place), scrubber.Field(f.Names(), f.Value)})
 	}
 	return fields
 }

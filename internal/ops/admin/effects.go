@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/dedupe"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
@@ -16,82 +14,6 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
-
-// maxScanned limits the effects read for one page. A selective filter can therefore give a short page that is not the last.
-const maxScanned = 20_000
-
-// candidate is an effect that a page may hold, with the cursor that resumes after it.
-type candidate struct{ id, cursor string }
-
-func (a *api) listEffects(r *http.Request) (int, any, error) {
-	state, limit, err := pageQuery(r, append(lifecycle.EffectLabels(), lifecycle.LabelContradicted))
-	if err != nil {
-		return 0, nil, err
-	}
-	query, page := r.URL.Query(), EffectPage{Effects: []Effect{}}
-	route, text, cursor := query.Get("route"), strings.ToLower(query.Get("q")), query.Get("cursor")
-	err = a.Ledger.View(func(v *ledger.View) error {
-		for scanned := 0; scanned < maxScanned; {
-			batch, err := candidates(v, state, query.Get("run"), cursor, limit+1)
-			if err != nil || len(batch) == 0 {
-				return err
-			}
-			for _, c := range batch {
-				e, err := v.Effect(c.id)
-				if err != nil {
-					return err
-				}
-				if e != nil && !e.Expired(v.Now) && matchesState(e, state) && cmp.Or(route, e.Route) == e.Route && matchesText(e, text) {
-					if len(page.Effects) == limit {
-						page.Next = &cursor
-						return nil
-					}
-					page.Effects = append(page.Effects, effectOf(e))
-				}
-				cursor, scanned = c.cursor, scanned+1
-			}
-		}
-		page.Next = &cursor
-		return nil
-	})
-	a.prepareForDisplay(page.Effects)
-	return http.StatusOK, page, err
-}
-
-func matchesState(e *ledger.Effect, state lifecycle.Label) bool {
-	return state == "" || state == e.State.Label() || state == lifecycle.LabelContradicted && e.Contradiction != ""
-}
-
-// matchesText reports whether one of an effect's identifiers contains text, which must be in lower case.
-func matchesText(e *ledger.Effect, text string) bool {
-	return text == "" || slices.ContainsFunc([]string{e.ID, e.Key.Value, e.Run, e.Step, e.Route, e.Path}, func(name string) bool {
-		return strings.Contains(strings.ToLower(name), text)
-	})
-}
-
-// candidates gives a run's effects in the run's order, or all effects from the newest.
-func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit int) (found []candidate, err error) {
-	limit = max(limit, 128)
-	if run == "" {
-		if cursor != "" && !ledger.IsID(cursor) {
-			return nil, errBadCursor
-		}
-		ids, err := v.EffectIDs(state, cursor, limit)
-		for _, id := range ids {
-			found = append(found, candidate{id, id})
-		}
-		return found, err
-	}
-	after, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 31)
-	if err != nil {
-		return nil, errBadCursor
-	}
-	entries, err := v.Entries(run, int(after), limit)
-	for _, entry := range entries {
-		found = append(found, candidate{entry.Effect, strconv.Itoa(entry.Seq)})
-	}
-	return found, err
-}
 
 func (a *api) showEffect(r *http.Request) (int, any, error) {
 	loaded, err := a.Ledger.Load(r.PathValue("id"))
@@ -131,9 +53,7 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 	if err := a.addMessages(&detail, loaded); err != nil {
 		return 0, nil, err
 	}
-	if detail.TraceID != "" {
-		detail.TraceURL = strings.ReplaceAll(a.TraceURL, "{trace_id}", detail.TraceID)
-	}
+	detail.TraceURL = a.traceURL(detail.TraceID)
 	return http.StatusOK, detail, nil
 }
 

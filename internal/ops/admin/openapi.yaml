@@ -23,8 +23,14 @@ paths:
           description: A state, or `contradicted` for the effects that have a `contradiction`.
           schema: {anyOf: [{$ref: "#/components/schemas/EffectState"}, {type: string, enum: [contradicted]}]}
         - {name: run, in: query, schema: {type: string}}
-        - {name: route, in: query, description: A route's id., schema: {type: string}}
-        - {name: q, in: query, description: "A part of the effect's id, key, run, step, route or path, in any case.", schema: {type: string}}
+        - {name: route, in: query, description: A route's id or name., schema: {type: string}}
+        - name: q
+          in: query
+          description: >
+            A value in the effect's query, request or response, or whole words of one; or any part of its id, key, run, step,
+            route or path. Case is ignored. Hidden values never match.
+          schema: {type: string}
+        - {name: match, in: query, description: "With `q`, the loosest kind of match to list.", schema: {type: string, enum: [whole, word, part], default: part}}
         - $ref: "#/components/parameters/cursor"
         - $ref: "#/components/parameters/limit"
       responses:
@@ -38,6 +44,14 @@ paths:
                 properties:
                   effects: {type: array, items: {$ref: "#/components/schemas/Effect"}}
                   next: {type: string, nullable: true}
+                  searched:
+                    type: object
+                    description: With `q`, how far this page has come.
+                    required: [effects, unread]
+                    properties:
+                      effects: {type: integer, description: How many it has read.}
+                      unread: {type: integer, description: "Those of them with a body that is too large to search, or cannot be decoded."}
+                      reached: {type: string, format: date-time, description: When the last of them was claimed.}
         default: {$ref: "#/components/responses/Problem"}
   /v1/effects/{id}:
     parameters:
@@ -440,6 +454,54 @@ paths:
             application/json:
               schema: {$ref: "#/components/schemas/Found"}
         default: {$ref: "#/components/responses/Problem"}
+  /v1/queues:
+    get:
+      operationId: listQueues
+      x-role: viewer
+      summary: List the work that waits for an upstream
+      responses:
+        "200":
+          description: This replica's queues in which something waits, and the newest 20 runs whose commit or abort has not ended.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [queues, runs]
+                properties:
+                  queues:
+                    type: array
+                    items:
+                      type: object
+                      required: [waiting, active, effects]
+                      properties:
+                        upstream: {type: string}
+                        notices: {type: boolean, description: It is a queue of notices.}
+                        waiting: {type: integer}
+                        active: {type: integer, description: The requests that are under way.}
+                        failure: {type: string, description: Why the queue backs off.}
+                        next_try: {type: string, format: date-time}
+                        effects: {type: array, description: The first five that wait., items: {$ref: "#/components/schemas/Effect"}}
+                  runs: {type: array, items: {$ref: "#/components/schemas/Run"}}
+        default: {$ref: "#/components/responses/Problem"}
+  /v1/routes:
+    get:
+      operationId: listRoutes
+      x-role: viewer
+      summary: List the names of the config's routes and upstreams
+      responses:
+        "200":
+          description: The names.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [routes, upstreams]
+                properties:
+                  routes:
+                    type: array
+                    items: {type: object, required: [id, name, upstream], properties: {id: {type: string}, name: {type: string}, upstream: {type: string}}}
+                  upstreams: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Problem"}
   /v1/backup:
     get:
       operationId: backup
@@ -463,6 +525,7 @@ paths:
         What observe mode would have done is counted apart, as totals by route.
       parameters:
         - {name: last, in: query, schema: {type: string, enum: [hour, day, week], default: hour}}
+        - {name: since, in: query, description: "In place of `last`, a time in the last week. The counts begin with the minute or the hour that has it.", schema: {type: string, format: date-time}}
       responses:
         "200":
           description: The answer.
@@ -759,6 +822,16 @@ components:
         state: {$ref: "#/components/schemas/EffectState"}
         reason: {type: string, description: "Why it is held, rejected, unknown or stuck."}
         route: {type: string}
+        route_name: {type: string, description: "The route's name in the present config, or else its id."}
+        values: {type: array, items: {type: string}, description: "In a list or a search: the call's main values, each as name=value."}
+        match:
+          type: object
+          description: "With `q`, what matched most closely."
+          required: [kind, place, value]
+          properties:
+            kind: {type: string, enum: [whole, word, part], description: "A whole value, whole words of a value, or a part of an identifier."}
+            place: {type: string, description: "id, key, run, step, route, path, or a field such as request.body.order."}
+            value: {type: string, description: Shortened around the text if it is long.}
         method: {type: string}
         path: {type: string, description: "Decoded, and below the upstream's url."}
         call: {type: string, description: "The method and the path as a person reads them, such as `tool place_order`."}
@@ -828,6 +901,9 @@ components:
           description: Its first eight effects.
           items: {type: object, required: [route, state], properties: {route: {type: string}, state: {$ref: "#/components/schemas/EffectState"}}}
         waiting: {type: string, description: What a commit or an abort that has not ended waits for.}
+        active_at: {type: string, format: date-time, description: "The time of its last call, or of the last line of its history."}
+        trace_id: {type: string, description: "With `glance`, that of its first traced effect, or else of its commit or its abort."}
+        trace_url: {type: string, description: "`admin.trace_url`, filled in."}
         opened_at: {type: string, format: date-time}
         closed_at: {type: string, format: date-time}
         history: {type: array, items: {$ref: "#/components/schemas/Event"}}

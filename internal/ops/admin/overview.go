@@ -109,47 +109,14 @@ func (a *api) duplicates(r *http.Request) (int, any, error) {
 	if !ok {
 		return 0, nil, problem.New(problem.BadRequest, "last must be hour, day or week.")
 	}
+	if query := r.URL.Query(); query.Has("since") {
+		since, err := time.Parse(time.RFC3339, query.Get("since"))
+		since, now := since.Add(-a.Ledger.Skew()), a.Tasks.Now()
+		if err != nil || query.Has("last") || now.Sub(since) > journal.MaxSpan {
+			return 0, nil, problem.New(problem.BadRequest, "since must be an RFC 3339 time in the last week, and does not go with last.")
+		}
+		span = journal.SpanSince(since, now)
+	}
 	series, err := a.Journal.Counts(span)
 	return http.StatusOK, series, err
-}
-
-// SearchResult lists the runs and effects whose id or key equals the query.
-type SearchResult struct {
-	Runs    []Run    `json:"runs"`
-	Effects []Effect `json:"effects"`
-}
-
-// search reads only indexes, so it takes the same time in a ledger of any size.
-func (a *api) search(r *http.Request) (int, any, error) {
-	text, found := r.URL.Query().Get("q"), SearchResult{Runs: []Run{}, Effects: []Effect{}}
-	if text == "" {
-		return 0, nil, problem.New(problem.BadRequest, "q must be a run's id, an effect's id or a key.")
-	}
-	err := a.Ledger.View(func(v *ledger.View) error {
-		run, err := v.Run(text)
-		if err != nil {
-			return err
-		}
-		if run != nil {
-			shown, err := summarizeRun(v, run, true)
-			if err != nil {
-				return err
-			}
-			found.Runs = append(found.Runs, shown)
-		}
-		e, err := v.Effect(text)
-		if err != nil {
-			return err
-		}
-		if e != nil && !e.Expired(v.Now) {
-			found.Effects = append(found.Effects, effectOf(e))
-		}
-		keyed, err := a.Engine.WithKey(v.Reader, text)
-		for _, e := range keyed {
-			found.Effects = append(found.Effects, effectOf(e))
-		}
-		return err
-	})
-	a.prepareForDisplay(found.Effects)
-	return http.StatusOK, found, err
 }

@@ -18,7 +18,7 @@ func (a *api) routes() []route {
 		toAnyone("GET /metrics", a.refuseRebinding(a.Metrics)),
 		toAnyone("GET /v1/openapi.yaml", serveOpenAPI),
 
-		to(policy.Viewer, "GET /v1/effects", a.listEffects, "state", "run", "route", "q", "cursor", "limit"),
+		to(policy.Viewer, "GET /v1/effects", a.listEffects, "state", "run", "route", "q", "match", "cursor", "limit"),
 		to(policy.Viewer, "GET /v1/effects/{id}", a.showEffect),
 		to(policy.Approver, "POST /v1/effects/{id}/approve", a.decideApproval(true)),
 		to(policy.Approver, "POST /v1/effects/{id}/deny", a.decideApproval(false)),
@@ -43,7 +43,9 @@ func (a *api) routes() []route {
 		to(policy.Viewer, "POST /v1/explain", a.explain),
 		to(policy.Viewer, "GET /v1/attention", a.attention),
 		to(policy.Viewer, "GET /v1/search", a.search, "q"),
-		to(policy.Viewer, "GET /v1/duplicates", a.duplicates, "last"),
+		to(policy.Viewer, "GET /v1/queues", a.listQueues),
+		to(policy.Viewer, "GET /v1/routes", a.listRoutes),
+		to(policy.Viewer, "GET /v1/duplicates", a.duplicates, "last", "since"),
 
 		to(policy.Admin, "GET /v1/backup", a.backup).only(byToken),
 		to(policy.Admin, "GET /v1/faults", a.withFaults(a.listFaults)).only(byToken),

@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -41,6 +42,7 @@ func (a *api) listRuns(r *http.Request) (int, any, error) {
 			run.Waiting, err = a.Runs.Waiting(run.ID)
 		}
 	}
+	a.addTraceURLs(page.Runs)
 	return http.StatusOK, page, err
 }
 
@@ -77,8 +79,10 @@ func summarizeRun(v *ledger.View, run *ledger.Run, withEffects bool) (Run, error
 			return shown, err
 		} else if e != nil {
 			shown.FirstEffects = append(shown.FirstEffects, EffectSummary{e.Route, e.State.Label()})
+			shown.TraceID = cmp.Or(shown.TraceID, tracing.Ref(e.Trace).TraceID())
 		}
 	}
+	shown.TraceID = cmp.Or(shown.TraceID, tracing.Ref(run.Trace).TraceID())
 	return shown, err
 }
 

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -91,6 +92,7 @@ type Options struct {
 	ExportTape func(run string) (*tape.HAR, error)
 	Backup     func(io.Writer) error
 	Metrics    http.Handler
+	Queues     *sched.Queues
 	Tasks      *sched.Group
 	Log        *slog.Logger
 	// Token is the admin token.
@@ -105,6 +107,8 @@ type api struct {
 	Options
 	adminToken policy.TokenDigest
 	origins    http.CrossOriginProtection
+	// searching has searches take turns, so that together they use at most one core.
+	searching sync.Mutex
 }
 
 // endpoint returns a status and a value to send as JSON, or an http.HandlerFunc that writes the response.

@@ -10,6 +10,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/explain"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/journal"
+	"github.com/idempotency-sidecar/sidecar/internal/ops/search"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/tracing"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 )
@@ -27,6 +28,12 @@ type Effect struct {
 	Call string `json:"call"`
 	Run  string `json:"run,omitempty"`
 	Step string `json:"step,omitempty"`
+	// RouteName is the route's name in the present config, or else its id.
+	RouteName string `json:"route_name"`
+	// Values are the call's main values, each as name=value. They are set in a list or a search, and Match in a search by `q`.
+	Values  []string      `json:"values,omitempty"`
+	Match   *search.Match `json:"match,omitempty"`
+	isLarge bool
 	// Agent is set if the config had `access.agents`.
 	Agent string `json:"agent,omitempty"`
 	// Scope is set if it is not the step.
@@ -99,6 +106,8 @@ type EffectDetail struct {
 type EffectPage struct {
 	Effects []Effect `json:"effects"`
 	Next    *string  `json:"next"`
+	// Searched is set in a search.
+	Searched *Progress `json:"searched,omitempty"`
 }
 
 // Event is a line of a history. By is set on a decision.
@@ -130,6 +139,11 @@ type Run struct {
 	OpenedAt time.Time       `json:"opened_at"`
 	ClosedAt time.Time       `json:"closed_at,omitzero"`
 	History  []Event         `json:"history"`
+	// ActiveAt is the time of its last call, or of the last line of its history.
+	ActiveAt time.Time `json:"active_at"`
+	// TraceID is that of its first traced effect, or else of its commit or its abort. It is set with FirstEffects.
+	TraceID  string `json:"trace_id,omitempty"`
+	TraceURL string `json:"trace_url,omitempty"`
 	// Waiting says what a commit or an abort that has not ended waits for.
 	Waiting string `json:"waiting,omitempty"`
 	// Aborted tells a stuck abort from a stuck commit.
@@ -230,7 +244,7 @@ func effectOf(e *ledger.Effect) Effect {
 		Keying: string(e.KeyKind), Key: e.Key.Value, Status: e.Result.Status, Sends: e.Send.Count, Approval: approval, Deferred: e.Deferral.On, Read: e.Read, TraceID: tracing.Ref(e.Trace).TraceID(),
 		CreatedAt: e.CreatedAt.UTC(), ExpiresAt: e.ExpiresAt().UTC(), History: eventsOf(e.History), Runs: runs,
 		Scope: e.Scope, RepeatAllowed: e.Repeat.Allowed, RepeatedBy: e.Repeat.By, RepeatOf: e.Repeat.Of, Follows: e.Follows,
-		FoundBy: e.Result.FoundBy, UndoUnconfirmed: e.State == lifecycle.UndoUnconfirmed, Contradiction: e.Contradiction,
+		FoundBy: e.Result.FoundBy, UndoUnconfirmed: e.State == lifecycle.UndoUnconfirmed, Contradiction: e.Contradiction, isLarge: hasLargeMessage(e),
 	}
 }
 
@@ -239,6 +253,10 @@ func runOf(r *ledger.Run) Run {
 		ID: r.ID, State: r.State.Label(), Reason: r.Reason, OpenedAt: r.OpenedAt.UTC(), ClosedAt: r.ClosedAt.UTC(), History: eventsOf(r.History),
 		Aborted: r.State.IsAborted(), Partial: r.Partial, CanRestart: canRestart(r),
 		RollbackOf: r.RollbackOf, Savepoint: r.Savepoint,
+	}
+	shown.ActiveAt = r.LastCall.UTC()
+	if n := len(shown.History); n > 0 && shown.History[n-1].At.After(shown.ActiveAt) {
+		shown.ActiveAt = shown.History[n-1].At
 	}
 	if r.State == lifecycle.RunOpen {
 		shown.IdleWith = r.IdleWith

@@ -107,6 +107,17 @@ type RouteSeries struct {
 	Steps []Count `json:"steps"`
 }
 
+// SpanSince is the span for which Counts begins with the step that has a time.
+func SpanSince(since, now time.Time) (span time.Duration) {
+	for _, r := range []ring{minutes, hours} {
+		span = time.Duration(r.start(now.Unix())-r.start(since.Unix())+r.step) * time.Second
+		if span <= time.Hour {
+			break
+		}
+	}
+	return span
+}
+
 // Counts covers the latest span of time: by the minute for up to an hour, and otherwise by the hour.
 func (j *Journal) Counts(span time.Duration) (Series, error) {
 	r := hours

@@ -145,8 +145,8 @@ func (m *Metrics) WatchLog(dropped func() int64) error {
 
 // Watch exports gauges of the ledger's backlog, read at each scrape. While it is unreadable they are absent, not zero.
 func (m *Metrics) Watch(l *ledger.Ledger) error {
-	var errs [6]error
-	var effects, runs, overdue, up metric.Int64ObservableGauge
+	var errs [7]error
+	var effects, runs, overdue, up, paused metric.Int64ObservableGauge
 	var age metric.Float64ObservableGauge
 	effects, errs[0] = m.meter.Int64ObservableGauge("sidecar.effects", metric.WithDescription("Effects that are unknown, held, stuck or contradicted."))
 	age, errs[1] = m.meter.Float64ObservableGauge("sidecar.effects.oldest_age", metric.WithUnit("s"),
@@ -154,6 +154,7 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 	runs, errs[2] = m.meter.Int64ObservableGauge("sidecar.runs", metric.WithDescription("Runs that are stuck, being undone or committed, or idle with something to send or undo."))
 	up, errs[3] = m.meter.Int64ObservableGauge("sidecar.ledger.up", metric.WithDescription("1 if the ledger can be read, and has room for new effects."))
 	overdue, errs[4] = m.meter.Int64ObservableGauge("sidecar.runs.overdue", metric.WithDescription("Runs whose commit or abort has taken more than five minutes."))
+	paused, errs[6] = m.meter.Int64ObservableGauge("sidecar.pauses", metric.WithDescription("The pauses that are in force."))
 	_, errs[5] = m.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		backlog, err := ledger.Read(l, (*ledger.View).Backlog)
 		if err != nil || l.CheckSpace() != nil {
@@ -169,11 +170,14 @@ func (m *Metrics) Watch(l *ledger.Ledger) error {
 			o.ObserveInt64(effects, int64(group.Count), label)
 			o.ObserveFloat64(age, group.Age.Seconds(), label)
 		}
+		if pauses, err := ledger.Read(l, (*ledger.View).Pauses); err == nil {
+			o.ObserveInt64(paused, int64(len(pauses)))
+		}
 		o.ObserveInt64(overdue, int64(backlog.Overdue))
 		for state, count := range backlog.Runs {
 			o.ObserveInt64(runs, int64(count), metric.WithAttributes(attribute.String("state", string(state))))
 		}
 		return nil
-	}, effects, age, runs, overdue, up)
+	}, effects, age, runs, overdue, up, paused)
 	return errors.Join(errs[:]...)
 }

@@ -35,6 +35,16 @@ type Field struct {
 // InBody reports whether the field is the body or lies in it.
 func (f Field) InBody() bool { return strings.HasPrefix(f.Path, "body") }
 
+// IsValue reports whether the field is a text, a number or a boolean in the query or the body.
+func (f Field) IsValue() bool {
+	return (f.InBody() || strings.HasPrefix(f.Place, "query.")) && (f.Kind == Text || f.Kind == Number || f.Kind == Boolean) && f.Value != ""
+}
+
+// Names lists the names and the indexes that lead to the field, below the query or the body.
+func (f Field) Names() []string {
+	return strings.FieldsFunc(f.Path, func(r rune) bool { return r == '.' || r == '[' || r == ']' })[1:]
+}
+
 // String shows the value. It hides no secret.
 func (f Field) String() string {
 	const shownDigits = 16

@@ -37,6 +37,26 @@ func (r *recorder) mail(content []byte) bool {
 	return r.nested(func() bool { return r.readMail(source) })
 }
 
+// MayHaveBase64Mail is a quick test of whether Flatten could decode a mail that lies somewhere in the content.
+func MayHaveBase64Mail(content []byte) bool {
+	var start [48]byte
+	for i := 0; i+shortestMail <= len(content); i++ {
+		// In base64, a letter's first six bits are one of these characters.
+		if c := content[i]; (c < 'Q' || c > 'W') && (c < 'Y' || c > 'Z') && (c < 'a' || c > 'e') || i > 0 && !isBeforeValue(content[i-1]) {
+			continue
+		}
+		if beginsWithHeader(payload.DecodeBase64Start(start[:], content[i:])) {
+			return true
+		}
+	}
+	return false
+}
+
+// isBeforeValue is true of what precedes a value in JSON, a form, XML or a multipart, and of the end of %22.
+func isBeforeValue(c byte) bool {
+	return c == '"' || c == '=' || c == '>' || c == '\'' || c == '[' || c == '2' || c <= ' '
+}
+
 func beginsWithHeader(content []byte) bool {
 	for i, c := range content[:min(len(content), 48)] {
 		if lower := c | 0x20; (lower < 'a' || lower > 'z') && (i == 0 || c != '-') {
