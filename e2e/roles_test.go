@@ -42,7 +42,7 @@ func rolesStart(t *testing.T, env ...string) (*testbed.Upstream, *testbed.Sideca
 	t.Helper()
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.New(t, api.Config(rolesRoutes))
-	s.Env = append(env, "SHOP="+rolesAgent, "SUPPORT="+rolesViewer, "FINANCE="+rolesApprover, "ONCALL="+rolesAdmin)
+	s.Env = append([]string{"SHOP=" + rolesAgent, "SUPPORT=" + rolesViewer, "FINANCE=" + rolesApprover, "ONCALL=" + rolesAdmin}, env...)
 	s.Serve()
 	return api, s
 }

@@ -27,7 +27,9 @@ func (j jaeger) startPages(t *testing.T) string {
 	cmd.Stderr, cmd.Env = t.Output(), []string{"SPAN_STORAGE_TYPE=memory", "JAEGER_DISABLED=true"}
 	check(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() })
-	testbed.Eventually(t, "Jaeger's pages are served", func() bool { return testbed.Send(t.Context(), nil, "GET", "http://"+address, "").Status == http.StatusOK })
+	testbed.Eventually(t, "Jaeger's pages are served", func() bool {
+		return testbed.Send(t.Context(), nil, "GET", "http://"+address, "").Status == http.StatusOK
+	})
 	mux := http.NewServeMux()
 	mux.Handle("/", httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: address}))
 	mux.Handle("/api/", httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: j.query}))

@@ -123,7 +123,21 @@ func TestConsoleOutlastsARestartAndAFreeze(t *testing.T) {
 	api := testbed.NewUpstream(t, testbed.Created)
 	s := testbed.Start(t, api.Config(teamRoutes))
 	s.Env = []string{"SIDECAR_ADMIN_LISTEN=" + s.Admin}
-	outlastsTrouble(t, startChromium(t), api, s, s)
+	b := startChromium(t)
+	outlastsTrouble(t, b, api, s, s)
+
+	// A decision whose answer is lost stays in doubt after its form has closed, although the sidecar is live.
+	held := heldPayout(t, s, 900)
+	b.open("http://" + s.Admin + "/#/effects/" + held)
+	b.click("[data-action=approve]")
+	evaluate[bool](b, `((send) => (window.fetch = (url, options) => send(url, options).then((got) => url.includes("/approve") ? new Response("Bad Gateway", {status: 502}) : got), true))(fetch)`)
+	b.click("dialog [type=submit]")
+	b.sees("dialog .error", "may or may not have been recorded")
+	b.press(kb.Escape)
+	b.sees("main", "Approved by finance")
+	b.sees("#alerts .doubt", "Your decision to approve effect "+held)
+	b.click("#alerts .doubt button")
+	b.awaits("#alerts:empty")
 }
 
 func TestConsoleServesATeamFromTwoReplicas(t *testing.T) {
