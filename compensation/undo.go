@@ -35,8 +35,9 @@ type attempt struct {
 	awaitsOwnJob bool
 	// toAttach is an answer that is stored with the attempt's result.
 	toAttach *ledger.Blob
-	// lastAnswer is what the upstream last said in this attempt. shown is its copy for the ledger, which a person reads.
+	// lastAnswer is what the upstream last said in this attempt, to lastSent. shown is its copy for the ledger, which a person reads.
 	lastAnswer *wire.Response
+	lastSent   *wire.Request
 	shown      *ledger.Blob
 	// err is set if the ledger failed before a step was claimed.
 	err error
@@ -233,11 +234,13 @@ func (a *attempt) read(name string, req *wire.Request, buildErr error) (*wire.Re
 	if err != nil {
 		return nil, &lifecycle.FailUndo{Reason: name + "failed: " + upstream.Describe(err), Backoff: lifecycle.Backoff{Again: true}, Unreached: upstream.IsNotSent(err)}
 	}
+	if !wire.IsSuccess(answer.Status) && a.lastAnswer == nil {
+		a.lastSent, a.lastAnswer = req, answer
+	}
 	return answer, nil
 }
 
 func (a *attempt) badRead(reason string, answer *wire.Response) *lifecycle.FailUndo {
-	a.lastAnswer = answer
 	again := !wire.IsSuccess(answer.Status) && a.route.Undo.RetriesRead(a.bindings, answer)
 	return &lifecycle.FailUndo{Reason: reason, Backoff: lifecycle.Backoff{Again: again, Pause: policy.RetryAfter(answer, a.Ledger.WallClock())}}
 }
@@ -266,7 +269,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		a.err = err
 		return nil, false
 	}
-	a.Effect = claimed
+	a.Effect, a.lastAnswer = claimed, nil
 	a.bindings.Undo, err = a.claim.Fetch(a.engine.SenderFor(a.turn, intercept.Undo, a.bindings), a.span, a.route, req)
 	if err != nil {
 		sent := !upstream.IsNotSent(err)
@@ -275,7 +278,7 @@ func (a *attempt) send(index int, req *wire.Request) (event lifecycle.Event, may
 		})
 	}
 	answer := a.bindings.Undo
-	a.lastAnswer = answer
+	a.lastSent, a.lastAnswer = req, answer
 	if a.isTooEarly(answer) {
 		reason := fmt.Sprintf("the undo answered %d while the effect's job is still running", answer.Status)
 		return a.failure(lifecycle.FailUndo{Reason: reason, Rejected: true, Backoff: lifecycle.Backoff{Again: a.awaitsOwnJob}})
@@ -314,7 +317,7 @@ func (a *attempt) failure(f lifecycle.FailUndo) (event lifecycle.Event, mayHaveA
 // record keeps trying, since a result that is lost would leave a refund in doubt.
 func (a *attempt) record(event lifecycle.Event, mayHaveActed bool) {
 	if a.lastAnswer != nil {
-		a.shown = a.Ledger.SealForDisplay(a.ID, ledger.UndoBlob, replay.Storable(a.lastAnswer))
+		a.shown = a.Ledger.SealResponse(a.ID, ledger.UndoBlob, a.route.Upstream.AnswerToShow(a.lastSent, a.lastAnswer))
 	}
 	write := func() error {
 		var changed *ledger.Effect

@@ -67,6 +67,7 @@ func (a *attempt) pollStepJob() (event lifecycle.Event, mayHaveActed bool) {
 	case polled.Class == policy.Done:
 		return a.stepFinished(""), true
 	case polled.Class == policy.Rejected:
+		a.lastSent, _ = poll.Request(a.bindings) // it has just been built
 		a.lastAnswer = polled.Answer
 		return a.failure(lifecycle.FailUndo{Reason: "the upstream accepted the undo, and then its job failed", Rejected: true, JobFailed: true})
 	case polled.Pause == 0:

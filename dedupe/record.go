@@ -39,7 +39,7 @@ func (s *send) record(end lifecycle.FinishSend, response *wire.Response) error {
 	switch {
 	case response == nil, end.Outcome == lifecycle.Rejected && (engine.Observing || route.Read || end.NeedsInput):
 	case end.Outcome == lifecycle.Rejected:
-		answer = engine.Ledger.SealForDisplay(s.effect, ledger.RejectionBlob, replay.Storable(response))
+		answer = engine.Ledger.SealResponse(s.effect, ledger.RejectionBlob, route.Upstream.AnswerToShow(s.sent, response))
 	case engine.Observing: // it will never be replayed
 		answer = engine.Ledger.SealResponse(s.effect, ledger.AnswerBlob, &wire.Response{Status: response.Status, Body: []byte{}})
 	default:

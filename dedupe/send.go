@@ -22,6 +22,8 @@ import (
 
 // send is one send of an effect, from its claim to its record.
 type send struct {
+	// sent is the request, once it has gone to the sender.
+	sent       *wire.Request
 	engine     *Engine
 	sender     upstream.Sender
 	span       *tracing.Span
@@ -143,7 +145,7 @@ func (s *send) sendAndRecord(req *wire.Request) (result Result) {
 		s.memory.ShrinkTo(s.caller.memoryWhileSending(req))
 	}
 	out, span := upstreamRequest(s.span, route, req, s.checkLease)
-	out.Memory = s.memory
+	out.Memory, s.sent = s.memory, req
 	answer, err := s.engine.SenderFor(s.sender, intercept.Call, s.bindings).Send(out)
 	var response *wire.Response
 	var body []byte

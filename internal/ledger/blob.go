@@ -85,17 +85,6 @@ func (l *Ledger) SealResponse(effect string, kind BlobKind, resp *wire.Response)
 	return l.sealBlob(effect, kind, &stored, &stored.Body)
 }
 
-// maxShownBody bounds the body of an answer that is kept only for a person to read.
-const maxShownBody = 64 << 10
-
-// SealForDisplay is SealResponse for an answer that only people read. It leaves a long body out, since secrets cannot be found in half of one.
-func (l *Ledger) SealForDisplay(effect string, kind BlobKind, resp *wire.Response) *Blob {
-	if resp != nil && len(resp.Body) > maxShownBody {
-		resp = &wire.Response{Status: resp.Status, Header: resp.Header}
-	}
-	return l.SealResponse(effect, kind, resp)
-}
-
 // sealBlob takes a copy of a message, and a pointer to that copy's body.
 func (l *Ledger) sealBlob(effect string, kind BlobKind, message record, body *[]byte) *Blob {
 	if large := *body; len(large) > pieceSize {

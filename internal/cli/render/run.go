@@ -133,9 +133,11 @@ func Plan(ending string, p admin.DryRun) string {
 		}
 		out = terminal.Safe(one+" of run "+p.ID+" would do this, in this order. Nothing was changed.") + "\n\n" + t.String()
 	}
+	command := "sidecar runs " + ending
 	if len(p.Obstacles) > 0 {
+		command += " --partial"
 		out += "\nThe run is incomplete, so the commit needs --partial, because of these calls:\n" + callTable(p.Obstacles)
 	}
 	return out + "\nTo do this only if the run is still as shown:\n  " +
-		terminal.Safe("sidecar runs "+ending+" --plan "+p.Digest+" "+asArgument(p.ID)) + "\n"
+		terminal.Safe(command+" --plan "+p.Digest+" "+asArgument(p.ID)) + "\n"
 }

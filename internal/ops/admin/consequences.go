@@ -127,8 +127,11 @@ func (c *chooser) describeNextCall(after *ledger.Effect) string {
 	return "It keeps its key, so a retry is not sent."
 }
 
-// spanOf writes a duration as a config does: 24h, and not 24h0m0s.
+// spanOf writes a duration as a config does: 7d or 4h, and not 4h0m0s.
 func spanOf(d time.Duration) string {
+	if day := 24 * time.Hour; d > day && d%day == 0 {
+		return fmt.Sprintf("%dd", d/day)
+	}
 	text := d.String()
 	if strings.HasSuffix(text, "m0s") {
 		text = strings.TrimSuffix(text, "0s")

@@ -48,7 +48,10 @@ func (a *api) showEffect(r *http.Request) (int, any, error) {
 		detail.UndoProblem = a.undoProblem(loaded)
 	}
 	if route, err := a.Engine.Route(loaded.Effect); err == nil {
-		detail.KeySource, detail.Upstream = explain.KeySourceOf(route, loaded), route.Upstream.Name
+		detail.KeySource = explain.KeySourceOf(route, loaded)
+		if !route.Upstream.IsFunction() {
+			detail.Upstream = route.Upstream.Name
+		}
 	}
 	if err := a.addMessages(&detail, loaded); err != nil {
 		return 0, nil, err

@@ -47,7 +47,7 @@ const checkbox = (name, title, text, required = false) =>
   h("label.check", h("input", { type: "checkbox", name, required }), h("span", h("b", `${title}. `), text));
 
 const summary = (e) => [
-  h("p.line", stateBadge(e), h("b", e.route), callLine(e), h("span.dim", destination(e), e.run && `, in ${e.run}`)),
+  h("p.line", stateBadge(e), h("b", e.route), callLine(e), h("span.dim", destination(e), e.run && ` in run ${e.run}`)),
   e.reason && h("p.dim", prose(sentence(e.reason))), upstreamWords(e), timeoutNote(e), fieldList(e.request.fields), body(e.request), headers(e.request),
 ];
 

@@ -2,7 +2,7 @@
 import { h } from "./dom.js";
 import { fromNow, fullTime, plural } from "./format.js";
 
-export const destination = (e) => e.upstream && `${e.agent ? `from agent ${e.agent} ` : ""}to ${e.upstream}`;
+export const destination = (e) => [e.agent && `from agent ${e.agent}`, e.upstream && `to ${e.upstream}`].filter(Boolean).join(" ");
 
 // fieldList shows a decoded query and form, or the first few of their fields.
 export function fieldList(fields = [], limit = Infinity) {

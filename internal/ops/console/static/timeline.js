@@ -43,6 +43,8 @@ function marks(events, x) {
   });
 }
 
+const savepointOf = (effect) => `${effect.rolled_back_by ? "Rolled back:" : "Savepoint"} ${effect.savepoint}`;
+
 function lane(effect, events, x) {
   const changes = events.filter((e) => Object.hasOwn(phases, e.what));
   const bars = changes.map((e, i) => {
@@ -52,7 +54,7 @@ function lane(effect, events, x) {
   });
   return h("div.lane", { "data-key": effect.id },
     h("div.label", h("a.item", { href: address(["effects", effect.id]) }, effect.route), h("small", effect.step ?? effect.call),
-      effect.savepoint && h("small.savepoint", `Savepoint ${effect.savepoint}${effect.rolled_back_by ? ", rolled back" : ""}`)),
+      effect.savepoint && h("small.savepoint", { title: savepointOf(effect) }, savepointOf(effect))),
     h("div.track", { "aria-hidden": "true" }, bars, marks(events.filter(isMarked), x)),
     h("div.end", stateBadge(effect)));
 }

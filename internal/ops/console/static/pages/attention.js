@@ -46,7 +46,7 @@ function effectCard(listed) {
   return h("article.card", { "data-key": e.id },
     h("div",
       h("p.line", stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, e.route), callLine(e),
-        h("span.dim", e.upstream && [destination(e), " · "], e.run && ["in ", runLink(e.run), " · "], e.step && `step ${e.step} · `, when(e.created_at),
+        h("span.dim", destination(e) && [destination(e), " · "], e.run && ["in ", runLink(e.run), " · "], e.step && `step ${e.step} · `, when(e.created_at),
           stopped(e) > 0 && ` · ${plural(stopped(e), "retry", "retries")} not sent`)),
       h("p.reason", prose(reasonOf(e))), upstreamWords(e), fieldList(e.request?.fields, mostFields), e.gist && h("code.gist", e.gist),
       e.state === "held" && e.request && headers(e.request), timeoutNote(e)),
