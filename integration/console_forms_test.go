@@ -51,7 +51,7 @@ func newFormBed(t *testing.T) formBed {
 			testbed.Reply(w, http.StatusCreated, fmt.Sprintf(`{"charge":{"id":"ch_%d"}}`, n))
 		}
 	})
-	s := testbed.Start(t, api.Config(formRoutes))
+	s := startConsole(t, api.Config(formRoutes))
 	return formBed{signedIn(t, s), s, api, mended}
 }
 

@@ -63,7 +63,7 @@ func TestConsoleApprovesResolvesAndRetries(t *testing.T) {
 			testbed.Created(w, r, n)
 		}
 	})
-	s := startConsole(t, api.Config(consoleRoutes))
+	s := testbed.Start(t, api.Config(consoleRoutes))
 	b := signedIn(t, s)
 	b.sees("main", "Nothing is waiting for you")
 

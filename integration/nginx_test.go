@@ -130,8 +130,9 @@ func startConsole(t *testing.T, config string, env ...string) *testbed.Sidecar {
 func TestConsoleBehindNginx(t *testing.T) {
 	t.Parallel()
 	for name, test := range map[string]func(*testing.T){
-		"decisions": TestConsoleApprovesResolvesAndRetries,
-		"markup":    TestConsoleShowsMarkupAsText,
+		"markup":         TestConsoleShowsMarkupAsText,
+		"deferred calls": TestConsoleFormsSayWhatBecomesOfADeferredCall,
+		"forms":          TestConsoleFormsShowAllThatADecisionRestsOn,
 	} {
 		t.Run(name, test)
 	}
