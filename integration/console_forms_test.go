@@ -57,7 +57,7 @@ func newFormBed(t *testing.T) formBed {
 
 // in gives the bed to a subtest, with the upstream at fault again.
 func (f formBed) in(t *testing.T) formBed {
-	f.browser.t = t
+	f.t = t
 	f.mended.Store(false)
 	return f
 }
@@ -67,30 +67,30 @@ func (f formBed) post(run, path, body string) testbed.Answer {
 }
 
 func (f formBed) visit(path string) {
-	f.browser.t.Helper()
+	f.t.Helper()
 	f.open("http://" + f.Admin + "/#/" + path)
 }
 
 func (f formBed) choose(action string) {
-	f.browser.t.Helper()
+	f.t.Helper()
 	f.click("main [data-action=" + action + "]")
 	f.awaits("dialog[open] form")
 }
 
 func (f formBed) sent(line string, want int) {
-	f.browser.t.Helper()
+	f.t.Helper()
 	if got := len(f.api.Seen(line)); got != want {
-		f.browser.t.Fatalf("the upstream has had %s %d times, want %d", line, got, want)
+		f.t.Fatalf("the upstream has had %s %d times, want %d", line, got, want)
 	}
 }
 
 func (f formBed) becomes(run, state string) {
-	f.browser.t.Helper()
-	testbed.Eventually(f.browser.t, "run "+run+" is "+state, func() bool { return f.Run(run).State == state })
+	f.t.Helper()
+	testbed.Eventually(f.t, "run "+run+" is "+state, func() bool { return f.Run(run).State == state })
 }
 
 func (f formBed) commitUntilStuck(run string) {
-	f.browser.t.Helper()
+	f.t.Helper()
 	f.Call("POST", "/_sidecar/runs/"+run+"/commit", "")
 	f.becomes(run, "stuck")
 }

@@ -103,6 +103,15 @@ func (w *world) decideSend(e *ledger.Effect, r dedupe.Resolution) func(*process)
 			return err
 		}
 	}
+	if e.State == lifecycle.Unknown && w.chance(0.4) {
+		r.As = dedupe.Unsent
+		return func(p *process) error {
+			err := p.engine.Resolve(e.ID, r)
+			w.note("operator: resolves %s as unsent: %v", e.ID, err)
+			w.reach("deferred sends resolved as unsent", err == nil)
+			return err
+		}
+	}
 	a := w.agents[i]
 	return func(p *process) error {
 		// Force is for a person who has seen that no unknown send of the run happened.
