@@ -124,8 +124,8 @@ func TestADeferredSendThatFailsHoldsUpTheLaterOnes(t *testing.T) {
 	s.Crash()
 	s.Call("POST", "/_sidecar/runs/r/abort", "").IsProblem(t, http.StatusConflict, "run-closed")
 	s.Call("POST", "/api/mails/a", `{"text":"booked"}`, sagaIn("r")...).IsProblem(t, http.StatusConflict, "outcome-unknown")
-	commandShows(t, s, strings.Fields("runs retry r"), "is stuck", `held \(deferred\)`, "401")
-	commandShows(t, s, strings.Fields("runs retry r"), "is stuck")
+	commandFails(t, s, strings.Fields("runs retry r"), "is stuck", `held \(deferred\)`, "401")
+	commandFails(t, s, strings.Fields("runs retry r"), "is stuck")
 	sagaIs(t, s.Run("r"), "stuck: done stuck held")
 	commandShows(t, s, []string{"effects", "show", second}, "sidecar runs retry r", "--as done", "--as rejected", "The deferred call was not sent, and is dropped for good")
 	commandShows(t, s, []string{"effects", "resolve", second, "--as", "rejected"})
@@ -154,7 +154,7 @@ func TestACrashDuringADeferredSendNeverRepeatsItOnAGuess(t *testing.T) {
 			s.Crash()
 			if c.settings == "key: auto" {
 				sagaBecomes(t, s, "r", "stuck: unknown held")
-				commandShows(t, s, strings.Fields("runs retry r"), "is stuck")
+				commandFails(t, s, strings.Fields("runs retry r"), "is stuck")
 				api.Saw(t, "POST /mails/a")
 				adminOK[admin.RunDetail](adminOf(t, s), "POST", "/v1/runs/r/retry?wait=60s", `{"force":true}`)
 			}

@@ -32,7 +32,7 @@ var mustReach = map[uint64][]string{
 	},
 	1000: {
 		"sent by default", "approvals overtaken", "commits that wait for approval", "locked", "idle runs with a deferred effect", "complete commits", "incomplete commits", "unconfirmed undos",
-		"deferred resends", "deferred sends in order", "deferred sends given up", "deferred sends retried", "deferred sends forced",
+		"deferred resends", "deferred sends in order", "deferred sends given up", "deferred sends retried", "deferred sends forced", "deferred sends resolved as unsent",
 		"sends held back by a lapsed lease", "stragglers for good",
 	},
 }
