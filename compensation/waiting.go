@@ -39,7 +39,11 @@ func (r *Runs) awaitedEffect(id string) (awaited *ledger.Effect, err error) {
 }
 
 func (r *Runs) describeWait(e *ledger.Effect) string {
-	effect := fmt.Sprintf("effect %s of route %s", e.ID, e.Route)
+	routeName := e.Route
+	if present := r.Policy().Route(e.Route); present != nil {
+		routeName = present.Name
+	}
+	effect := fmt.Sprintf("effect %s of route %s", e.ID, routeName)
 	subject := "the undo of " + effect
 	switch {
 	case r.paused():

@@ -187,7 +187,7 @@ func TestConsoleServesATeamFromTwoReplicas(t *testing.T) {
 	// Each replica tells of a pause, and of the other's observe mode.
 	_, err := second.Command("pause", "--route", "charge", "--by", "ann", "--reason", "<b>a bug</b>")
 	check(t, err)
-	b.sees("#alerts", "New effects of route charge are refused", "Paused by admin for ann: <b>a bug</b>")
+	b.sees("#alerts", "Route charge is paused", "admin for ann paused it", ": <b>a bug</b>")
 	check(t, os.Remove(filepath.Join(second.Dir, "sidecar.yaml")))
 	second.Reload("mode: observe\n" + config)
 	b.sees("#alerts", "Observe mode is on at 1 of 2 replicas")

@@ -127,7 +127,7 @@ func (a *api) matchOf(q *search.Query, c candidate) *search.Match {
 		inPath = q.InPath(shown.Path)
 	}
 	_, ownRun := wire.SplitRun(e.Run)
-	return search.Closest(inMessages, inPath, q.InIdentifier("id", e.ID), q.InIdentifier("key", e.Key.Value), q.InIdentifier("run", e.Run), q.InIdentifier("run", ownRun),
+	return search.Closest(inMessages, inPath, q.InIdentifier("id", e.ID), q.InIdentifier("key", e.Key.Value), q.InIdentifier("run", ownRun), q.InIdentifier("run", e.Run),
 		q.InIdentifier("step", e.Step), q.InIdentifier("route", a.routeName(e.Route)), q.InIdentifier("route", e.Route))
 }
 

@@ -19,7 +19,8 @@ const (
 	Whole Kind = "whole"
 	// Word is one or more whole words of a longer value, as 1042 is in "ORD-1042".
 	Word Kind = "word"
-	// Part is any other part of an identifier. Messages are not searched for parts, so that no secret can be guessed piece by piece.
+	// Part is any other part of an identifier. Messages are not searched for parts, so that the time that a
+	// search takes does not give a secret away letter by letter.
 	Part Kind = "part"
 )
 

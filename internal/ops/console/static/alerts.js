@@ -2,6 +2,7 @@
 import { connection, dismissDoubt } from "./api.js";
 import { h, show } from "./dom.js";
 import { address } from "./parts.js";
+import { pauseBanners } from "./pauses.js";
 
 const offline = (failure) => failure && h("p.banner.bad", h("b", "Offline. "), `${failure.message} What is shown may be out of date.`);
 
@@ -21,14 +22,11 @@ function observing(attention) {
   return h("p.banner.warn", text, h("a", { href: "#/duplicates" }, "See what would have happened."));
 }
 
-const paused = ({ upstream, route, by, reason }) => h("p.banner.warn.paused", h("b", "Paused. "),
-  `New effects${route ? ` of route ${route}` : upstream ? ` at upstream ${upstream}` : ""} are refused until an admin runs `, h("code", "sidecar resume"), `. Paused by ${by}${reason ? `: ${reason}` : "."}`);
-
 // drawAlerts also draws into an open form, which covers the page.
 export function drawAlerts(failure, attention, pauses = []) {
   const doubts = (inForm) => [...connection.doubts].map((segments) => doubt(segments, inForm));
   const alerts = document.getElementById("alerts");
-  show(alerts, offline(failure), doubts(false), observing(attention), pauses.map(paused));
+  show(alerts, offline(failure), doubts(false), observing(attention), pauseBanners(pauses));
   alerts.classList.toggle("offline", Boolean(failure));
   const dialog = document.querySelector("dialog:has(form)");
   if (!dialog) return;

@@ -5,6 +5,7 @@ import { h, show } from "./dom.js";
 import { capital, sentence } from "./format.js";
 import { address, badge, body, callLine, callList, differences, headers, lastRefusal, prose, stateBadge } from "./parts.js";
 import { destination, fieldList, timeoutNote, upstreamWords } from "./request.js";
+import { routeName } from "./routes.js";
 
 const isPrimary = (choice) => ["approve", "retry"].includes(choice.name);
 
@@ -47,7 +48,7 @@ const checkbox = (name, title, text, required = false) =>
   h("label.check", h("input", { type: "checkbox", name, required }), h("span", h("b", `${title}. `), text));
 
 const summary = (e) => [
-  h("p.line", stateBadge(e), h("b", e.route), callLine(e), h("span.dim", destination(e), e.run && ` in run ${e.run}`)),
+  h("p.line", stateBadge(e), h("b", routeName(e.route)), callLine(e), h("span.dim", destination(e), e.run && ` in run ${e.run}`)),
   e.reason && h("p.dim", prose(sentence(e.reason))), upstreamWords(e), timeoutNote(e), fieldList(e.request.fields), body(e.request), headers(e.request),
 ];
 
@@ -74,7 +75,7 @@ function effectForm(source, first, choice) {
     try {
       const answer = await post([...source, choice.call], { ...who, ...resolution, ...response, version: e.version });
       if (answer.changed === false) return answer.detail;
-      return resolution ? `Resolved ${e.route} as ${choice.name}.` : `${reports[choice.name]} ${e.route}.`;
+      return resolution ? `Resolved ${routeName(e.route)} as ${choice.name}.` : `${reports[choice.name]} ${routeName(e.route)}.`;
     } catch (problem) {
       if (problem.code === "wrong-state") {
         e = await get(source);
@@ -111,7 +112,7 @@ function runForm(choice) {
 
 const planTones = { undo: "undo", send: "busy", keep: "good", settle: "warn", wait: "busy", leave: "warn", stuck: "bad" };
 
-const planLine = (step) => h("li", badge(step.action, planTones[step.action] ?? "plain"), h("a", { href: address(["effects", step.effect]) }, h("b", step.route)),
+const planLine = (step) => h("li", badge(step.action, planTones[step.action] ?? "plain"), h("a", { href: address(["effects", step.effect]) }, h("b", routeName(step.route))),
   h("div", h("p", prose(step.detail)), h("p.dim", "The call: ", h("code", step.call)), step.result && h("p.dim", "Its result: ", h("code", step.result))));
 
 const planOf = ({ plan, obstacles, digest }) => h("div.planned", { "data-key": digest },

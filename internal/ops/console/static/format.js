@@ -30,8 +30,9 @@ const formatter = (options) => {
 export const fullTime = formatter({ dateStyle: "medium", timeStyle: "long" });
 export const clock = formatter({ hour: "2-digit", minute: "2-digit", second: "2-digit", fractionalSecondDigits: 3 });
 export const minute = formatter({ hour: "2-digit", minute: "2-digit" });
-export const dayAndHour = formatter({ weekday: "short", hour: "2-digit", minute: "2-digit" });
 export const day = formatter({ day: "numeric", month: "short" });
+export const dayName = (time) => (new Date(time).toDateString() === new Date().toDateString() ? "Today" : day(time));
+export const dayAndTime = (time) => `${day(time)}, ${minute(time)}`;
 
 const deepest = 40;
 

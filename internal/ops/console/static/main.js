@@ -6,10 +6,13 @@ import { help, sections, switchTheme } from "./keys.js";
 import { attentionPage, waitingCount } from "./pages/attention.js";
 import { duplicatesPage } from "./pages/duplicates.js";
 import { effectPage } from "./pages/effect.js";
-import { effectsPage, runsPage, searchPage } from "./pages/lists.js";
+import { effectsPage, runsPage } from "./pages/lists.js";
 import { runPage } from "./pages/run.js";
+import { searchPage } from "./pages/search.js";
 import { signInPage } from "./pages/signin.js";
-import { address, empty } from "./parts.js";
+import { address, empty, prose } from "./parts.js";
+import { pauseButton } from "./pauses.js";
+import { loadRoutes } from "./routes.js";
 
 const pages = new Map([
   ["", attentionPage], ["runs", runsPage], ["runs/", runPage], ["effects", effectsPage], ["effects/", effectPage], ["duplicates", duplicatesPage], ["search", searchPage],
@@ -48,9 +51,10 @@ function drawBar(section, live) {
     h("nav", { "aria-label": "Sections" }, sections.map(([path, name]) =>
       h("a", { href: `#/${path}`, "aria-current": path === section && "page" }, name, !path && waiting > 0 && h("span.count", waiting)))),
     h("form", { role: "search", onsubmit: search },
-      h("input", { id: "search", name: "q", placeholder: "Run, key or effect", "aria-label": "Search by run, key or effect", autocomplete: "off", spellcheck: "false" }), h("kbd", "/")),
+      h("input", { id: "search", name: "q", placeholder: "Order, address, run or key", "aria-label": "Search by value, run, key or effect", autocomplete: "off", spellcheck: "false" }), h("kbd", "/")),
     h(`span.live.${live ? "good" : "bad"}`, live ? "Live" : "Offline"),
     h("span.operator", { title: `Signed in as ${name}, with the role ${role}` }, h("b", name), ` · ${role}`),
+    pauseButton(attention?.observing),
     h("button.quiet", { onclick: switchTheme, title: "Light or dark", "aria-label": "Light or dark" }, h("i.theme")),
     h("button.quiet", { onclick: help, title: "Keys", "aria-label": "Keys" }, "?"),
     h("button.quiet", { onclick: leave }, "Sign out")));
@@ -118,7 +122,7 @@ async function update() {
   const key = `page${location.hash}`;
   let content, failure;
   try {
-    [attention, { pauses }] = await Promise.all([get(["attention"]), get(["pauses"])]);
+    [attention, { pauses }] = await Promise.all([get(["attention"]), get(["pauses"]), loadRoutes()]);
     if (!at.page) throw new Problem("not-found", "The console has no such page.");
     content = await at.page({ ...at, attention });
   } catch (problem) {
@@ -132,7 +136,7 @@ async function update() {
   if (!failure) {
     draw(key, content);
   } else if (!lost || drawn !== key) {
-    draw(key, empty("?", failure.code === "not-found" ? "Not found" : "This cannot be shown", failure.message));
+    draw(key, empty("?", failure.code === "not-found" ? "Not found" : "This cannot be shown", prose(failure.message)));
   }
   drawStatus();
   // A page that is dear to make is asked for less often.

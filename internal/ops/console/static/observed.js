@@ -2,6 +2,7 @@
 import { h } from "./dom.js";
 import { number, plural } from "./format.js";
 import { empty, figure, table } from "./parts.js";
+import { routeName } from "./routes.js";
 
 // Each kind has its tone, its name, its meaning and the values of `would` that it counts. Any other value is a refusal's code.
 const kinds = [
@@ -20,7 +21,7 @@ const countOf = (routes, name) => routes.flatMap((route) => entriesOf(route, nam
 const refusals = (route) => entriesOf(route, "refused").map(([code, calls]) => h("div", h("code.chip.refused", code), ` ${number(calls)}`));
 
 const routeRow = (route, shown) => h("tr", { "data-key": `route ${route.route}` },
-  h("td", route.route ? h("b", route.route) : h("span.dim", "No route")),
+  h("td", route.route ? h("b", routeName(route.route)) : h("span.dim", "No route")),
   shown.map(({ name }) => h("td", name === "refused" && countOf([route], name) > 0 ? refusals(route) : number(countOf([route], name)))));
 
 function counts(routes) {
@@ -33,6 +34,6 @@ function counts(routes) {
   ];
 }
 
-export const observedSection = (routes, last) =>
+export const observedSection = (routes, period) =>
   h("section.mode.would", { "data-key": "observed" }, h("h2", "Observe mode: what would have happened"),
-    routes.length > 0 ? counts(routes) : empty("–", `No call was observed in the last ${last}`, "A call that matches a route is counted here."));
+    routes.length > 0 ? counts(routes) : empty("–", `No call was observed ${period}`, "A call that matches a route is counted here."));

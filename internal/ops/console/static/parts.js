@@ -1,13 +1,19 @@
 // The pieces that several pages share.
 import { h } from "./dom.js";
 import { fromNow, fullTime, jsonTokens, number, sentence } from "./format.js";
+import { routeName } from "./routes.js";
 
 export function address(segments, query = {}) {
   const search = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
   return `#/${segments.map(encodeURIComponent).join("/")}${search && `?${search}`}`;
 }
 
-export const runLink = (id) => h("a", { href: address(["runs", id]) }, id);
+// runName shows an agent's run, which is stored as agent=NAME/ID, by the id that its agent knows.
+export function runName(stored) {
+  const [, agent, id] = /^agent=([^/]+)\/(.*)$/s.exec(stored) ?? [];
+  return agent ? h("span", { title: stored }, h("bdi", id), h("small.agent", `of ${agent}`)) : stored;
+}
+export const runLink = (id) => h("a", { href: address(["runs", id]) }, runName(id));
 export const when = (time) => h("time", { title: fullTime(time) }, fromNow(time));
 
 // prose sets what a reason has between backticks as code.
@@ -50,7 +56,7 @@ export function differences(list) {
 
 // callList shows calls that failed, or that keep a run from being committed.
 export const callList = (calls) => h("ul", calls.map((call) =>
-  h("li", call.effect ? h("a", { href: address(["effects", call.effect]) }, call.route) : call.route, ": ", prose(call.reason), ".")));
+  h("li", call.effect ? h("a", { href: address(["effects", call.effect]) }, routeName(call.route)) : routeName(call.route), ": ", prose(call.reason), ".")));
 
 // awaitsOwner is true of a stuck effect that a lookup found, and whose undo has not been sent.
 export const awaitsOwner = (e) => e.state === "stuck" && !e.deferred && e.found_by === "lookup" && !e.history.some((event) => event.what === "undo sent");
@@ -63,8 +69,11 @@ export const lastRefusal = (e, code) => e.repeats?.lines.findLast((line) => line
 export const tabs = (label, choices, current, link) =>
   h("nav.tabs", { "aria-label": label }, choices.map(([value, text]) => h("a", { href: link(value), "aria-current": value === current && "true" }, text)));
 
-export const table = (kind, columns, rows) =>
-  h("div.panel.scroll", h(`table.${kind}`, h("thead", h("tr", columns.map((c) => h("th", { scope: "col" }, c)))), h("tbody", rows)));
+// Each cell has its column's name, for a screen that is too narrow for the heading.
+export function table(kind, columns, rows) {
+  for (const cell of rows.flatMap((tr) => [...tr.cells])) cell.dataset.label = columns[cell.cellIndex];
+  return h("div.panel.scroll", h(`table.${kind}`, h("thead", h("tr", columns.map((c) => h("th", { scope: "col" }, c)))), h("tbody", rows)));
+}
 
 // row is a table's row that leads somewhere. Its link of class "item" is what the keyboard reaches.
 export const row = (key, ...cells) =>
@@ -81,17 +90,30 @@ export const pager = (segments, query, next) =>
 
 export const stopped = (e) => (e.repeats ? e.repeats.replayed + e.repeats.refused : 0);
 
-export const effectTable = (effects) =>
-  table("effects", ["State", "Route", "Call", "Run", "Key", "Repeats", "Claimed"], effects.map((e) =>
-    row(e.id, stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, e.route), callLine(e), e.run ? runLink(e.run) : h("span.dim", "none"),
-      h("code.dim", { title: e.key }, e.key), stopped(e) ? number(stopped(e)) : "", when(e.created_at))));
+const mainValues = ({ values }) => values && h("code.values", { title: values.join("\n") }, values.map((value, i) => [i > 0 && ", ", h("bdi", value)]));
+const matched = ({ match }) => h("span.match", h("small", match.place), h(`code.chip.${match.kind === "whole" ? "good" : "plain"}`, match.value));
+
+// A search's table has what matched in the place of the key.
+export function effectTable(effects) {
+  const isSearch = effects.some((e) => e.match);
+  return table("effects", ["State", "Route", "Call", isSearch ? "Matched" : "Key", "Run", "Repeats", "Claimed"], effects.map((e) =>
+    row(e.id, stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, routeName(e.route)), [callLine(e), mainValues(e)],
+      isSearch ? matched(e) : h("code.dim.key", { title: e.key }, e.key), e.run ? runLink(e.run) : h("span.dim", "none"), stopped(e) ? number(stopped(e)) : "", when(e.created_at))));
+}
 
 const glance = (effects = []) =>
-  h("span.glance", effects.map((e) => h(`span.${toneOf(e.state)}.${e.state}`, { title: `${e.route} is ${e.state}` }, e.route)));
+  h("span.glance", effects.map((e) => h(`span.${toneOf(e.state)}.${e.state}`, { title: `${routeName(e.route)} is ${e.state}` }, routeName(e.route))));
 
-export const runTable = (runs) =>
-  table("runs", ["State", "Run", "First effects", "Opened"], runs.map((r) =>
-    row(r.id, badge(r.state), h("a.item", { href: address(["runs", r.id]), title: r.reason && sentence(r.reason) }, r.id), glance(r.glance), when(r.opened_at))));
+// A title cannot have code in it, so its backticks become quotation marks.
+const plainProse = (text) => sentence(text).replace(/`([^`]+)`/g, "“$1”");
+const traceLink = (run) => run.trace_url && h("a.trace", { href: run.trace_url, target: "_blank", rel: "noreferrer" }, "View");
+
+export function runTable(runs) {
+  const isTraced = runs.some((r) => r.trace_url);
+  return table("runs", ["State", "Run", "First effects", ...(isTraced ? ["Trace"] : []), "Opened", "Last activity"], runs.map((r) =>
+    row(r.id, badge(r.state), h("a.item", { href: address(["runs", r.id]), title: r.reason && plainProse(r.reason) }, runName(r.id)), glance(r.glance),
+      ...(isTraced ? [traceLink(r)] : []), when(r.opened_at), when(r.active_at))));
+}
 
 const longestColoured = 50_000;
 

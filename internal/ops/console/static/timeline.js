@@ -2,6 +2,7 @@
 import { h } from "./dom.js";
 import { capital, clock, number, span } from "./format.js";
 import { address, stateBadge } from "./parts.js";
+import { routeName } from "./routes.js";
 
 // What an effect is, from an event until the next one that is listed here.
 const phases = {
@@ -53,7 +54,7 @@ function lane(effect, events, x) {
     return phase && h(`i.phase.${phase}`, { style: `left:${x(e.ms)}%;width:${end - x(e.ms)}%`, title: tip(e) });
   });
   return h("div.lane", { "data-key": effect.id },
-    h("div.label", h("a.item", { href: address(["effects", effect.id]) }, effect.route), h("small", effect.step ?? effect.call),
+    h("div.label", h("a.item", { href: address(["effects", effect.id]) }, routeName(effect.route)), h("small", effect.step ?? effect.call),
       effect.savepoint && h("small.savepoint", { title: savepointOf(effect) }, savepointOf(effect))),
     h("div.track", { "aria-hidden": "true" }, bars, marks(events.filter(isMarked), x)),
     h("div.end", stateBadge(effect)));

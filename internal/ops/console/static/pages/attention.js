@@ -3,8 +3,10 @@ import { get } from "../api.js";
 import { effectButtons, runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { jsonTokens, number, plural, sentence } from "../format.js";
-import { address, awaitsOwner, badge, callLine, empty, headers, heading, idleReason, prose, runLink, stateBadge, stopped, when } from "../parts.js";
+import { address, awaitsOwner, badge, callLine, empty, headers, heading, idleReason, prose, runLink, runName, stateBadge, stopped, when } from "../parts.js";
+import { queuesSection } from "../queues.js";
 import { destination, fieldList, timeoutNote, upstreamWords } from "../request.js";
+import { routeName } from "../routes.js";
 
 // A stuck run is listed only if none of the effects that are listed stands for it.
 function otherStuckRuns(a) {
@@ -45,7 +47,7 @@ function effectCard(listed) {
   const e = { ...listed, ...details.get(nameOf(listed)) };
   return h("article.card", { "data-key": e.id },
     h("div",
-      h("p.line", stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, e.route), callLine(e),
+      h("p.line", stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, routeName(e.route)), callLine(e),
         h("span.dim", destination(e) && [destination(e), " · "], e.run && ["in ", runLink(e.run), " · "], e.step && `step ${e.step} · `, when(e.created_at),
           stopped(e) > 0 && ` · ${plural(stopped(e), "retry", "retries")} not sent`)),
       h("p.reason", prose(reasonOf(e))), upstreamWords(e), fieldList(e.request?.fields, mostFields), e.gist && h("code.gist", e.gist),
@@ -54,7 +56,7 @@ function effectCard(listed) {
 }
 
 const runCard = (run) => h("article.card", { "data-key": `run ${run.id}` },
-  h("div", h("p.line", badge(run.state), h("a.item", { href: address(["runs", run.id]) }, `Run ${run.id}`), h("span.dim", when(run.opened_at))),
+  h("div", h("p.line", badge(run.state), h("a.item", { href: address(["runs", run.id]) }, "Run ", runName(run.id)), h("span.dim", when(run.opened_at))),
     h("p.reason", run.idle_with ? idleReason(run) : prose(sentence(run.reason ?? "it cannot go on")))),
   h("div.buttons", runButtons(run)));
 
@@ -74,9 +76,10 @@ function idleGroup({ idle_runs: runs, idle_run_count: count }) {
 
 export async function attentionPage({ attention: a }) {
   await fetchDetails([a.unknown, a.stuck, a.held, a.contradicted].flatMap((w) => w.effects));
+  const queues = await queuesSection();
   const count = waitingCount(a);
   if (count === 0) {
-    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run was left open."))];
+    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run was left open.")), queues];
   }
   return [
     heading("Needs a person", `${plural(count, "thing")} for you to decide.`),
@@ -85,5 +88,6 @@ export async function attentionPage({ attention: a }) {
     group("contradicted", "bad", "Contradicted by a late response", "Make the upstream agree with the record, then confirm that here.", a.contradicted),
     group("held", "held", "Waiting for approval", a.observing ? "In observe mode, these calls are sent when they come again, whatever you decide." : "Nothing has been sent.", a.held),
     idleGroup(a),
+    queues,
   ];
 }

@@ -5,6 +5,7 @@ import { eventsOf, story } from "../events.js";
 import { number, plural, sentence } from "../format.js";
 import { address, awaitsOwner, badge, body, callLine, differences, facts, headers, heading, lastRefusal, panel, prose, runLink, stateBadge, stateOf, toneOf, when } from "../parts.js";
 import { fieldList, timeoutNote, upstreamWords } from "../request.js";
+import { routeName } from "../routes.js";
 
 // verdictOf answers the first question that anyone has: did it happen?
 function verdictOf(e, observing) {
@@ -78,7 +79,7 @@ export async function effectPage({ id, attention }) {
   const runs = [...new Set([e.run, ...(e.runs ?? [])])].filter(Boolean);
   return [
     h("a.crumb", { href: "#/effects" }, "Effects"),
-    heading([e.route, stateBadge(e)], callLine(e)),
+    heading([routeName(e.route), stateBadge(e)], callLine(e)),
     h(`div.verdict.${e.contradiction || e.undo_unconfirmed ? "warn" : toneOf(e.state)}`, h("div", h("b", verdict), h("p", prose(detail)), upstreamWords(e), timeoutNote(e)), h("div.buttons", effectButtons(e))),
     e.undo_problem && h("div.verdict.warn", h("b", "An abort would get stuck on it"), h("p", prose(sentence(e.undo_problem)))),
     h("div.columns",
@@ -92,7 +93,7 @@ export async function effectPage({ id, attention }) {
         [runs.length > 1 ? "Runs" : "Run", runs.length > 0 && runs.map((run, i) => [i > 0 && ", ", runLink(run)])], ["Step", e.step], ["Scope", e.scope],
         ["Repeat", e.repeat_allowed && !e.repeated_by && "Allowed, and not yet made"], ["Repeated by", effectLink(e.repeated_by)],
         ["Repeat of", effectLink(e.repeat_of)], ["Follows", effectLink(e.follows)],
-        ["Upstream", e.upstream], ["Route", h("a", { href: address(["effects"], { route: e.route }) }, e.route)], ["Claimed", when(e.created_at)], ["Expires", e.expires_at && when(e.expires_at)],
+        ["Upstream", e.upstream], ["Route", h("a", { href: address(["effects"], { route: e.route }) }, routeName(e.route))], ["Claimed", when(e.created_at)], ["Expires", e.expires_at && when(e.expires_at)],
         ["Trace", traceOf(e)], ["Effect", h("code", e.id)],
       ])), keyPanel(e))),
   ];

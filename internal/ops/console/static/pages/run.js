@@ -3,8 +3,9 @@ import { runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, inOrder, story } from "../events.js";
 import { ms, number, plural, sentence, span } from "../format.js";
-import { address, badge, callLine, callList, empty, heading, idleReason, panel, prose, runLink, stopped, when } from "../parts.js";
+import { address, badge, callLine, callList, empty, heading, idleReason, panel, prose, runLink, runName, stopped, when } from "../parts.js";
 import { upstreamWords } from "../request.js";
+import { routeName } from "../routes.js";
 import { timeline } from "../timeline.js";
 
 const lanesAPage = 50;
@@ -23,12 +24,12 @@ export async function runPage({ id, query }) {
   const effects = run.effects.slice(from, from + lanesAPage);
   const events = inOrder([{ at: run.opened_at, what: "opened" }, ...effects.flatMap(eventsOf), ...run.history]);
   const byID = new Map(run.effects.map((e) => [e.id, e]));
-  const link = (e) => h("a", { href: address(["effects", e.id]) }, e.route);
+  const link = (e) => h("a", { href: address(["effects", e.id]) }, routeName(e.route));
   const answered = run.effects.filter((e) => e.upstream_said);
   const repeats = run.effects.reduce((sum, e) => sum + stopped(e), 0);
   return [
     h("a.crumb", { href: "#/runs" }, "Runs"),
-    heading([run.id, badge(run.state)], [
+    heading([runName(run.id), badge(run.state)], [
       "Opened ", when(run.opened_at), run.closed_at && `, and closed after ${span(ms(run.closed_at) - ms(run.opened_at))}`,
       ` · ${plural(run.effects.length, "effect")} · ${plural(repeats, "retry", "retries")} not sent`,
     ], h("div.buttons", runButtons(run))),
