@@ -43,11 +43,15 @@ func (r Reader) Effect(id string) (*Effect, error) {
 	if found, err := r.read(effectPrefix+id, e); err != nil || !found {
 		return nil, err
 	}
+	r.finishReading(e)
+	return e, nil
+}
+
+func (r Reader) finishReading(e *Effect) {
 	e.markStored()
 	if e.Result.Undelivered {
 		e.AwaitRetryAfter(r.ledger.ResumedAt(), e.Run != "")
 	}
-	return e, nil
 }
 
 // NeedEffect reads an effect that must exist.

@@ -73,6 +73,31 @@ func (v *View) EffectIDs(label lifecycle.Label, after string, limit int) ([]stri
 	return v.keys(effectsIn(label, after), limit)
 }
 
+// Effects reads those that EffectIDs lists. Where that is all effects, it takes one scan, and no read for each.
+func (v *View) Effects(label lifecycle.Label, after string, limit int) (found []*Effect, err error) {
+	r := effectsIn(label, after)
+	if r.Prefix != effectPrefix {
+		ids, err := v.keys(r, limit)
+		for i := 0; err == nil && i < len(ids); i++ {
+			var e *Effect
+			e, err = v.NeedEffect(ids[i])
+			found = append(found, e)
+		}
+		return found, err
+	}
+	if after != "" {
+		r.After = effectPrefix + after
+	}
+	scanErr := v.snapshot.Scan(r, func(key string, value []byte) bool {
+		e := &Effect{ID: key[len(effectPrefix):]}
+		err = unpack(key, bytes.Clone(value), e)
+		v.finishReading(e)
+		found = append(found, e)
+		return err == nil && len(found) < limit
+	})
+	return found, cmp.Or(scanErr, err)
+}
+
 // EachEffectID visits all that EffectIDs lists, until stop says so. It goes on after a visit that fails.
 func (l *Ledger) EachEffectID(label lifecycle.Label, stop func() bool, visit func(id string) error) error {
 	return l.eachKey(effectsIn(label, ""), stop, visit)

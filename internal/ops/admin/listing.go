@@ -47,7 +47,7 @@ func (f effectFilter) accepts(e *ledger.Effect) bool {
 
 // candidate is an effect that a page may hold, with the cursor that resumes after it.
 type candidate struct {
-	id, cursor string
+	cursor string
 	// effect is nil if it has expired, or the filter does not accept it.
 	effect *ledger.Effect
 	// mayMatch is true if its messages could have a search's text. isUnread is true if they cannot all be searched.
@@ -140,16 +140,10 @@ func (a *api) readBatch(f effectFilter, cursor string, size int) (batch []candid
 	err = a.Ledger.View(func(v *ledger.View) error {
 		batch, err = candidates(v, f.state, f.run, cursor, size)
 		for i := range batch {
-			c := &batch[i]
-			e, err := v.Effect(c.id)
-			if err != nil {
-				return err
-			} else if e == nil || e.Expired(v.Now) || !f.accepts(e) {
-				continue
-			}
-			c.effect = e
-			if f.query != nil {
-				c.mayMatch, c.isUnread = sift(v.Reader, f.query, e)
+			if c := &batch[i]; c.effect == nil || c.effect.Expired(v.Now) || !f.accepts(c.effect) {
+				c.effect = nil
+			} else if f.query != nil {
+				c.mayMatch, c.isUnread = sift(v.Reader, f.query, c.effect)
 			}
 		}
 		return err
@@ -163,11 +157,14 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 		if cursor != "" && !ledger.IsID(cursor) {
 			return nil, errBadCursor
 		}
-		ids, err := v.EffectIDs(state, cursor, limit)
-		for _, id := range ids {
-			found = append(found, candidate{id: id, cursor: id})
+		effects, err := v.Effects(state, cursor, limit)
+		if err != nil {
+			return nil, err
 		}
-		return found, err
+		for _, e := range effects {
+			found = append(found, candidate{cursor: e.ID, effect: e})
+		}
+		return found, nil
 	}
 	after, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 31)
 	if err != nil {
@@ -175,7 +172,11 @@ func candidates(v *ledger.View, state lifecycle.Label, run, cursor string, limit
 	}
 	entries, err := v.Entries(run, int(after), limit)
 	for _, entry := range entries {
-		found = append(found, candidate{id: entry.Effect, cursor: strconv.Itoa(entry.Seq)})
+		e, err := v.Effect(entry.Effect)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, candidate{cursor: strconv.Itoa(entry.Seq), effect: e})
 	}
 	return found, err
 }
