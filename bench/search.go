@@ -2,7 +2,9 @@ package bench
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -11,9 +13,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-
-	"github.com/idempotency-sidecar/sidecar/internal/cli/client"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 )
 
 const (
@@ -37,7 +36,7 @@ func (b *bench) search(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := client.Client{Address: sidecar.process.Admin, Token: strings.TrimSpace(string(token)), IsAdmin: true}
+	c := effectLister{sidecar.process.Admin, strings.TrimSpace(string(token))}
 	awaitQuiet(ctx, sidecar.sidecarPID)
 
 	section := b.report.Begin("search", fmt.Sprintf("%s effects; %s", humanize.Comma(int64(b.Records)), s))
@@ -55,15 +54,12 @@ func (b *bench) search(ctx context.Context) error {
 	order := strconv.Itoa(firstNumber + b.Records/2)
 	b.progress.Begin("search: measuring", int64(b.Rounds))
 	for range b.Rounds {
-		err := measure("a plain listing of 50", listings, func() error {
-			_, err := c.Effects(ctx, url.Values{}, searchLimit)
-			return err
-		})
+		err := measure("a plain listing of 50", listings, func() error { return c.expect(ctx, "", min(searchLimit, b.Records)) })
 		if err == nil {
-			err = measure("a value that every effect has, the first 50", listings, func() error { return expectFound(ctx, c, "guest@example.com", min(searchLimit, b.Records)) })
+			err = measure("a value that every effect has, the first 50", listings, func() error { return c.expect(ctx, "guest@example.com", min(searchLimit, b.Records)) })
 		}
 		if err == nil {
-			err = measure("one order's number, to the end", 1, func() error { return expectFound(ctx, c, order, 1) })
+			err = measure("one order's number, to the end", 1, func() error { return c.expect(ctx, order, 1) })
 		}
 		if err != nil {
 			return err
@@ -73,12 +69,45 @@ func (b *bench) search(ctx context.Context) error {
 	return nil
 }
 
-// expectFound fails unless so many effects have the text as a whole value.
-func expectFound(ctx context.Context, c client.Client, text string, want int) error {
-	got := 0
-	_, err := c.Search(ctx, url.Values{"q": {text}}, searchLimit, func(whole []admin.Effect, _ admin.Progress, _ bool) { got += len(whole) })
-	if err == nil && got != want {
-		return fmt.Errorf("%d effects have %s, and the search found %d", want, text, got)
+type effectLister struct{ address, token string }
+
+// expect follows a list until it has a page's worth of effects or ends, and fails unless it then has so many. text is "" for a plain listing.
+func (l effectLister) expect(ctx context.Context, text string, want int) error {
+	got, query := 0, url.Values{"q": {text}, "limit": {strconv.Itoa(searchLimit)}}
+	for {
+		count, next, err := l.page(ctx, query)
+		got += count
+		switch {
+		case err != nil:
+			return err
+		case next != "" && got < searchLimit:
+			query.Set("cursor", next)
+		case got != want:
+			return fmt.Errorf("the list for %q has %d effects, and should have %d", text, got, want)
+		default:
+			return nil
+		}
 	}
-	return err
+}
+
+func (l effectLister) page(ctx context.Context, query url.Values) (count int, next string, err error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+l.address+"/v1/effects?"+query.Encode(), nil)
+	if err != nil {
+		return 0, "", err
+	}
+	req.Header.Set("Authorization", "Bearer "+l.token)
+	resp, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	if resp.StatusCode != http.StatusOK {
+		return 0, "", fmt.Errorf("the admin API answered %d", resp.StatusCode)
+	}
+	var page struct {
+		Effects []struct{} `json:"effects"`
+		Next    string     `json:"next"`
+	}
+	err = json.NewDecoder(resp.Body).Decode(&page)
+	return len(page.Effects), page.Next, err
 }

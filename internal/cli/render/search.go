@@ -10,13 +10,12 @@ import (
 
 	"github.com/idempotency-sidecar/sidecar/internal/cli/terminal"
 	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
-	"github.com/idempotency-sidecar/sidecar/internal/ops/search"
 )
 
 // Matches formats the effects that a search has found. They are no table, so that each can be printed as soon as it is found.
 func Matches(effects []admin.Effect) string {
 	var out strings.Builder
-	verbs := map[search.Kind]string{search.Whole: "is", search.Word: "has it as a word:", search.Part: "has it as a part:"}
+	verbs := map[admin.MatchKind]string{admin.MatchWhole: "is", admin.MatchWord: "has it as a word:", admin.MatchPart: "has it as a part:"}
 	for _, e := range effects {
 		lines := []string{
 			strings.Join([]string{e.ID, formatTime(e.CreatedAt), stateText(e), cmp.Or(e.RouteName, e.Route), "run " + cmp.Or(e.Run, "-")}, "  "),
@@ -41,7 +40,7 @@ func SearchProgress(p admin.Progress) string {
 
 // SearchEnd formats all that follows a search's whole values. morePartial is true if partial matches were left out.
 func SearchEnd(page admin.EffectPage, morePartial bool) (text string) {
-	partial := slices.DeleteFunc(slices.Clone(page.Effects), func(e admin.Effect) bool { return e.Match.Kind == search.Whole })
+	partial := slices.DeleteFunc(slices.Clone(page.Effects), func(e admin.Effect) bool { return e.Match.Kind == admin.MatchWhole })
 	switch {
 	case len(page.Effects) == 0:
 		text = "No effects. Headers and hidden values are not searched.\n"

@@ -16,6 +16,16 @@ import (
 
 // This file finds effects by their identifiers and their values. No response may depend on a value that people are not shown.
 
+// MatchKind says how closely a value of an effect matches a search.
+type MatchKind = search.Kind
+
+// The kinds of match, from the closest.
+const (
+	MatchWhole = search.Whole
+	MatchWord  = search.Word
+	MatchPart  = search.Part
+)
+
 // SearchResult lists the runs and effects whose id or key equals the query.
 type SearchResult struct {
 	Runs    []Run    `json:"runs"`

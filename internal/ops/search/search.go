@@ -96,11 +96,12 @@ func (q *Query) kindIn(value string) (kind Kind) {
 		return ""
 	}
 	for shown := range strings.SplitSeq(value, scrub.Hidden) {
-		if len(shown) == len(value) && strings.TrimSpace(shown) == q.text {
+		switch {
+		case len(shown) == len(value) && strings.TrimSpace(shown) == q.text:
 			return Whole
-		} else if q.indexOfWord(shown) >= 0 {
+		case q.indexOfWord(shown) >= 0:
 			return Word
-		} else if strings.Contains(shown, q.text) {
+		case strings.Contains(shown, q.text):
 			kind = Part
 		}
 	}
