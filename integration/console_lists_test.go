@@ -54,10 +54,8 @@ func TestConsoleLists(t *testing.T) {
 			testbed.Created(w, r, n)
 		}
 	})
-	l.s = testbed.New(t, l.api.Config(listRoutes))
-	l.s.Env = []string{"SUPPORT_TOKEN=" + listAgentToken, "GUEST_TOKEN=" + listViewerToken,
-		"OTEL_EXPORTER_OTLP_ENDPOINT=" + testbed.NewUpstream(t, func(http.ResponseWriter, *http.Request, int) {}).URL}
-	l.s.Serve()
+	l.s = startConsole(t, l.api.Config(listRoutes), "SUPPORT_TOKEN="+listAgentToken, "GUEST_TOKEN="+listViewerToken,
+		"OTEL_EXPORTER_OTLP_ENDPOINT="+testbed.NewUpstream(t, func(http.ResponseWriter, *http.Request, int) {}).URL)
 	l.browser = signedIn(t, l.s)
 	for _, row := range []struct {
 		name string

@@ -133,6 +133,7 @@ func TestConsoleBehindNginx(t *testing.T) {
 		"markup":         TestConsoleShowsMarkupAsText,
 		"deferred calls": TestConsoleFormsSayWhatBecomesOfADeferredCall,
 		"forms":          TestConsoleFormsShowAllThatADecisionRestsOn,
+		"lists":          TestConsoleLists,
 	} {
 		t.Run(name, test)
 	}
