@@ -79,9 +79,9 @@ func mayName(at wire.Position, e *ledger.Effect) bool {
 	return e.Agent == "" || e.Agent == at.Agent || at.Run != "" && e.InRun(at.Run)
 }
 
-// checkAgent refuses a call that arrived before a reload added agents. Its retry has a name, and the call could not find that retry's effect.
+// checkAgent refuses a call that arrived before a reload added agents, here or on another replica. Its retry has a name, and the call could not find that retry's effect.
 func (c *call) checkAgent() error {
-	if c.Agent == "" && len(c.engine.Policy().Access.Agents) > 0 {
+	if c.Agent == "" && (len(c.engine.Policy().Access.Agents) > 0 || c.engine.agentIn(c.history, c.Token) != "") {
 		return problem.New(problem.Overloaded, "Nothing was sent, because the config gained `access.agents` while the call waited. Send it again, with an agent's token.")
 	}
 	return nil

@@ -22,6 +22,8 @@ type routeHistory struct {
 	routes []*policy.Route
 	// listed has the ids of the versions that a claim need not enter again.
 	listed map[string]bool
+	// agents has the agent's name of each known token.
+	agents map[ledger.Hash]string
 }
 
 // errStaleHistory says that a call was decided with an old routeHistory.
@@ -38,11 +40,12 @@ func (e *Engine) loadHistory() error {
 
 func (e *Engine) loadHistoryFrom(v *ledger.View) (*routeHistory, error) {
 	revision, revisionErr := v.RoutesRevision()
+	tokens, tokensErr := v.KnownTokens()
 	versions, err := v.RouteVersions()
-	if err := errors.Join(revisionErr, err); err != nil {
+	if err := errors.Join(revisionErr, tokensErr, err); err != nil {
 		return nil, err
 	}
-	h := &routeHistory{revision: revision, listed: map[string]bool{}}
+	h := &routeHistory{revision: revision, listed: map[string]bool{}, agents: agentsOf(tokens)}
 	for _, version := range versions {
 		if version.Unused {
 			continue

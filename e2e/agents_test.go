@@ -196,6 +196,47 @@ func TestWhatWasStoredBeforeAccessIsEveryAgents(t *testing.T) {
 	api.Saw(t, "POST /orders", "POST /orders", "POST /orders", "POST /orders", "DELETE /orders/4", "DELETE /orders/2")
 }
 
+func TestATokenKeepsItsAgentsName(t *testing.T) {
+	t.Parallel()
+	api, s := agentsShop(t, agentsAccess)
+	orderAs := func(token, outcome string) {
+		t.Helper()
+		for i, headers := range [][]string{nil, {"Sidecar-Run", "job"}, {"Idempotency-Key", "order-7"}} {
+			callAs(s, token, "POST", "/api/orders", fmt.Sprintf(`{"item":%d}`, i), headers...).Is(t, http.StatusCreated, outcome)
+		}
+	}
+	configure := func(replacements ...string) {
+		s.Configure(api.Config(agentsRoutes + strings.NewReplacer(replacements...).Replace(agentsAccess)))
+		callAs(s, agentsDefault, "GET", "/_sidecar/upstreams", "").Is(t, http.StatusOK, "")
+	}
+	orderAs(agentsSupport, "executed")
+	orderAs(agentsDefault, "executed")
+
+	configure("name: support", "name: helpdesk")
+	orderAs(agentsSupport, "replayed")
+	configure(`"${env.BILLING_TOKEN}"`, "first-token-0123456789", "  operators:", "    - {name: more, token: '${env.BILLING_TOKEN}'}\n  operators:") // billing has no effects
+	callAs(s, "first-token-0123456789", "GET", "/_sidecar/upstreams", "").Is(t, http.StatusOK, "")
+	configure("name: support", "name: helpdesk")
+	s.Kill()
+	if err := s.TryServe(); err == nil || !strings.Contains(err.Error(), `keep the name "support"`) {
+		t.Fatalf("a start with a renamed agent gave: %v", err)
+	}
+
+	s.Configure(api.Config(agentsRoutes))
+	s.Serve()
+	orderAs(agentsDefault, "replayed")
+	s.Env = nil
+	s.Crash()
+	orderAs(agentsSupport, "replayed")
+	if out, _ := s.Command("explain", "/api/orders", "--json", `{"item":1}`, "--run", "job", "--agent", "support"); !strings.Contains(out, "replayed") {
+		t.Errorf("explain says: %s", out)
+	}
+	callAs(s, agentsSupport, "POST", "/_sidecar/runs/job/abort?wait=30s", "").Is(t, http.StatusOK, "")
+	if orders, undos := api.Seen("POST /orders"), api.Seen("DELETE"); len(orders) != 6 || len(undos) != 1 || undos[0].Line != "DELETE /orders/2" {
+		t.Errorf("want six orders, and support's second undone: %+v %+v", orders, undos)
+	}
+}
+
 func TestATokenIsReplacedWithNoGapAndEndsItsTunnels(t *testing.T) {
 	t.Parallel()
 	api := testbed.NewUpstream(t, testbed.Created)

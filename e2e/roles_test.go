@@ -205,6 +205,8 @@ func TestAdminVariableRaisesNobodyWhoseTokenItHolds(t *testing.T) {
 		testbed.Eventually(t, "the config is reloaded", func() bool { return a.with(rolesAdmin).call("GET", "/v1/runs", "").Status == http.StatusUnauthorized })
 		a.with(token).call("GET", "/v1/runs", "").IsProblem(t, http.StatusUnauthorized, "unauthorized")
 		a.call("GET", "/v1/runs", "").Is(t, http.StatusOK, "")
+		s.Crash()
+		a.with(token).call("GET", "/v1/runs", "").IsProblem(t, http.StatusUnauthorized, "unauthorized")
 	}
 }
 

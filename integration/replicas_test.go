@@ -96,6 +96,7 @@ func TestReplicas(t *testing.T) {
 		"a duplicate elsewhere waits for the first":       duplicateElsewhere,
 		"any replica approves and aborts":                 decisionsAnywhere,
 		"a pause holds on every one, and outlasts them":   pauseEverywhere,
+		"agents are added one replica at a time":          agentsOnOneReplica,
 		"locks and limits hold across them":               locksAndLimits,
 		"an absence does not count while one may wake":    frozenSender,
 		"an absence counts once it has restarted":         restartedSender,
@@ -433,4 +434,19 @@ func pauseEverywhere(t *testing.T, db *postgres) {
 	command(t, fleet[1], "resume")
 	order(fleet[0], "/holds", "b").Is(t, 201, "executed")
 	api.counts(t, "POST /holds", 2)
+}
+
+func agentsOnOneReplica(t *testing.T, db *postgres) {
+	const token = "support-token-0123456789"
+	api := newGate(t, "none")
+	fleet, _ := db.fleet(t, 2, api.Config(replicaRoutes))
+	inRun := []string{"Sidecar-Token", token, "Sidecar-Run", "job"}
+	fleet[0].Configure(api.Config(replicaRoutes + "access: {agents: [{name: support, token: " + token + "}]}\n"))
+	fleet[0].Call("GET", "/_sidecar/upstreams", "", inRun...).Is(t, 200, "")
+	order(fleet[0], "/holds", "a", inRun...).Is(t, 201, "executed")
+	testbed.Eventually(t, "the other replica knows the agent", func() bool { return order(fleet[1], "/holds", "a", inRun...).Status != 503 })
+	order(fleet[1], "/holds", "a", inRun...).Is(t, 201, "replayed")
+	api.counts(t, "POST /holds", 1)
+	fleet[1].Call("POST", "/_sidecar/runs/job/abort", "", inRun...)
+	api.awaits(t, "DELETE /holds/1")
 }

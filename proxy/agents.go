@@ -23,13 +23,15 @@ func (x *exchange) authenticate() (allowed bool) {
 	if hasUser {
 		x.user = wire.Unescape(user) // clients disagree on how to send a colon, or anything but ASCII
 	}
-	switch {
-	case !x.needsToken():
-		return true
-	case x.conn.tunnel: // its token is looked up again, since a reload may have removed it
-		return x.takeToken(x.conn.token)
+	if x.conn.tunnel { // its token is looked up again, since a reload may have removed it
+		return x.takeToken(x.conn.token) || !x.needsToken()
 	}
-	return x.takeToken(policy.DigestOf(x.header.Get(wire.HeaderToken))) || x.takeToken(policy.DigestOf(password))
+	for _, token := range [...]string{x.header.Get(wire.HeaderToken), password} {
+		if token != "" && x.takeToken(policy.DigestOf(token)) {
+			return true
+		}
+	}
+	return !x.needsToken()
 }
 
 func (x *exchange) proxyCredentials() (user, password string, found bool) {
@@ -48,14 +50,14 @@ func (x *exchange) proxyCredentials() (user, password string, found bool) {
 	return pair, "", true
 }
 
-// takeToken sets the agent if the token is one's. The agent has no name while the config has no agents.
+// takeToken sets the agent if the token is allowed. A token that the config does not list has the name that it last had, if any.
 func (x *exchange) takeToken(token policy.TokenDigest) bool {
-	agents := x.policy.Access.Agents
-	name, isListed := agents[token]
-	if !isListed && (x.server.Token == "" || token != policy.DigestOf(x.server.Token)) {
-		return false
-	} else if !isListed && len(agents) > 0 {
-		name = policy.DefaultAgent
+	name, isListed := x.policy.Access.Agents[token]
+	if !isListed {
+		if x.needsToken() && (x.server.Token == "" || token != policy.DigestOf(x.server.Token)) {
+			return false
+		}
+		name = x.server.engine.KnownAgent(token)
 	}
 	x.agent, x.token = name, token
 	return true
@@ -80,7 +82,7 @@ func (x *exchange) positionIn(header wire.Header) (wire.Position, error) {
 
 func (x *exchange) owned(at wire.Position, err error) (wire.Position, error) {
 	if err == nil {
-		at.Agent = x.agent
+		at.Agent, at.Token = x.agent, x.token
 		at.Run, err = x.storedRun(at.Run)
 	}
 	if err != nil {

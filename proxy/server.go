@@ -54,6 +54,7 @@ type Engine interface {
 	IsSending() bool
 	IsWithinFunction(at wire.Position) (bool, error)
 	NoteAttached(function string)
+	KnownAgent(token policy.TokenDigest) string
 	StoredRun(agent, id string) (string, error)
 }
 

@@ -128,7 +128,7 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	if err != nil {
 		return nil, err
 	}
-	token, err := ownAdminToken(dir, compiled.Access, log)
+	token, err := ownAdminToken(dir, compiled.Access, parts.Ledger, log)
 	if err != nil {
 		return nil, err
 	}
@@ -149,6 +149,9 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 
 	s.engine, err = dedupe.New(parts)
 	if err != nil {
+		return nil, err
+	}
+	if err := s.engine.RememberTokens(compiled.Access, front.Token); err != nil {
 		return nil, err
 	}
 	s.runs = compensation.New(s.engine)

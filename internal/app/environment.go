@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/config"
+	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/secret"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 )
@@ -90,19 +91,24 @@ func readAdminToken(dir string) (string, error) {
 }
 
 // ownAdminToken is the token that this sidecar gives the role admin. An operator keeps their own token in the same variable,
-// and may start a sidecar from that shell. So a token that belongs to someone else is passed over.
-func ownAdminToken(dir string, access policy.Access, log *slog.Logger) (string, error) {
+// and may start a sidecar from that shell. So a token that belongs to someone else, or once did, is passed over.
+func ownAdminToken(dir string, access policy.Access, l *ledger.Ledger, log *slog.Logger) (string, error) {
 	token := strings.TrimSpace(os.Getenv(adminTokenVariable))
-	_, isOperator := access.Operators[policy.DigestOf(token)]
-	_, isAgent := access.Agents[policy.DigestOf(token)]
+	digest := policy.DigestOf(token)
+	_, isOperator := access.Operators[digest]
+	_, isAgent := access.Agents[digest]
+	known, err := ledger.Read(l, func(v *ledger.View) ([]ledger.KnownToken, error) { return v.KnownTokens() })
+	wasListed := slices.ContainsFunc(known, func(t ledger.KnownToken) bool { return t.Hash == l.HashOfToken(digest) })
 	switch {
+	case err != nil:
+		return "", err
 	case token == "":
-	case isOperator || isAgent || token == ProxyToken():
-		log.Warn(adminTokenVariable+" holds the token of an operator or an agent, which gains nothing from that; the admin token is in a file", "file", filepath.Join(dir, adminTokenFile))
+	case isOperator || isAgent || wasListed || token == ProxyToken():
+		log.Warn(adminTokenVariable+" holds a token that an operator or an agent has or once had, and which gains nothing from that; the admin token is in a file", "file", filepath.Join(dir, adminTokenFile))
 	default:
 		return token, nil
 	}
-	token, err := readAdminToken(dir)
+	token, err = readAdminToken(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		return secret.CreateFile(filepath.Join(dir, adminTokenFile))
 	}

@@ -130,6 +130,9 @@ func (s *Sidecar) applyConfig(cfg *config.Config) error {
 	}
 	compiled, err := Compile(cfg)
 	if err == nil {
+		err = s.engine.RememberTokens(compiled.Access, ProxyToken())
+	}
+	if err == nil {
 		err = s.prepareFor(compiled)
 	}
 	if err == nil {

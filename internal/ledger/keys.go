@@ -33,6 +33,7 @@ const (
 	secretKey      = "_/secret"   // shows which secret the ledger was written with
 	uptimeKey      = "_/uptime"
 	pausesKey      = "_/pauses"
+	tokensKey      = "_/tokens"
 	probeKey       = "_/probe"
 	importingKey   = "_/loading" // a copy into this store has not finished
 	movedKey       = "_/moved"   // the ledger has been migrated to another store

@@ -44,15 +44,19 @@ func (tx *Tx) ChangeRouteVersion(id string, change func(*RouteVersion) bool) err
 		return err
 	}
 	tx.put(routeVersionPrefix+id, &version)
+	tx.beginRevision()
+	return nil
+}
+
+func (tx *Tx) beginRevision() {
 	revision := raw(NewID(tx.ledger.sched))
 	for n := range revisionCopies {
 		tx.put(revisionPrefix+strconv.Itoa(n), &revision)
 	}
 	tx.changed = append(tx.changed, RoutesTopic)
-	return nil
 }
 
-// RoutesRevision changes whenever the route versions that are in use do.
+// RoutesRevision changes whenever the route versions that are in use do, or the known tokens.
 func (r Reader) RoutesRevision() (string, error) {
 	var revision raw
 	_, err := r.read(r.ledger.revisionKey, &revision)

@@ -1,13 +1,10 @@
 package admin
 
 import (
-	"maps"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
-	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/problem"
 	"github.com/idempotency-sidecar/sidecar/internal/transport/wire"
 )
@@ -43,11 +40,8 @@ func (a *api) storedRun(id string) (string, error) {
 
 // runsCalled lists the run that has the id, and then the agents' own runs that they call so.
 func (a *api) runsCalled(id string) (found []string, err error) {
-	agents := a.Engine.Policy().Access.Agents
-	names := append([]string{"", policy.DefaultAgent}, slices.Collect(maps.Values(agents))...)
-	slices.Sort(names)
 	err = a.Ledger.View(func(v *ledger.View) error {
-		for _, name := range slices.Compact(names) {
+		for _, name := range append([]string{""}, a.Engine.KnownAgents()...) {
 			run, err := v.Run(wire.RunOfAgent(name, id))
 			if err != nil {
 				return err

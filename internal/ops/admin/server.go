@@ -59,6 +59,7 @@ type Engine interface {
 	ResolutionEvent(r ledger.Reader, e *ledger.Effect, as dedupe.Resolution) (lifecycle.Event, error)
 	CheckRepeatable(e *ledger.Effect) error
 	Policy() *policy.Policy
+	KnownAgents() []string
 	Route(e *ledger.Effect) (*policy.Route, error)
 	WithKey(r ledger.Reader, key string) ([]*ledger.Effect, error)
 	AddSecrets(s *scrub.Scrubber, e ledger.Loaded) error

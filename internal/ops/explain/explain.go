@@ -64,7 +64,7 @@ func explain(engine *dedupe.Engine, request Request, servers func(string) []stri
 	}
 	p := engine.Policy()
 	r := Report{Observing: p.Observe, Ledger: true}
-	r.Agent, err = request.agentIn(p)
+	r.Agent, err = request.agentIn(p, engine.KnownAgents())
 	if err != nil {
 		return Report{}, err
 	}

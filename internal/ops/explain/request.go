@@ -27,10 +27,12 @@ type Request struct {
 	Agent string `json:"agent,omitempty"`
 }
 
-// agentIn fails for a name that the config does not have, whose calls would all look new.
-func (r Request) agentIn(p *policy.Policy) (string, error) {
+// agentIn fails for a name that neither the config nor the ledger knows, whose calls would all look new.
+func (r Request) agentIn(p *policy.Policy, known []string) (string, error) {
 	names := slices.Compact(slices.Sorted(maps.Values(p.Access.Agents)))
 	switch {
+	case slices.Contains(known, r.Agent):
+		return r.Agent, nil
 	case len(names) == 0 && r.Agent != "":
 		return "", problem.New(problem.BadRequest, "The config has no `access.agents`. Leave the agent out.")
 	case len(names) == 0, slices.Contains(names, r.Agent), r.Agent == policy.DefaultAgent:

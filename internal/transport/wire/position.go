@@ -1,6 +1,9 @@
 package wire
 
-import "strings"
+import (
+	"crypto/sha256"
+	"strings"
+)
 
 // MaxRunLength is the most characters that a run's id has.
 const MaxRunLength = 255
@@ -10,6 +13,8 @@ type Position struct {
 	// Agent is the caller's name in `access`, or "". Run is the id that the ledger has.
 	Agent     string
 	Run, Step string
+	// Token is the SHA-256 of the token that the caller has sent, if any. It is never stored.
+	Token [sha256.Size]byte
 	// Scope is the part of the step that the code chose. Under `key: auto`, only calls in one scope are compared.
 	Scope string
 	// Attempt names one execution of some code. Invocation spans the attempts that continue one another, such as
