@@ -18,7 +18,7 @@ func (c *call) secretDigests() (digests []ledger.SecretDigest) {
 	return digests
 }
 
-// AddSecrets tells a scrubber what is secret about a stored effect: its credentials, wherever its
+// AddSecrets tells a scrubber what is secret about a stored effect: its credentials and the config's, wherever its
 // messages repeat them, and the secrets that its answers brought.
 func (e *Engine) AddSecrets(s *scrub.Scrubber, w ledger.Loaded) error {
 	route, err := e.Route(w.Effect)
@@ -30,6 +30,7 @@ func (e *Engine) AddSecrets(s *scrub.Scrubber, w ledger.Loaded) error {
 		return err
 	}
 	bindings.Call.AddSecrets(s)
+	bindings.AddConfiguredSecrets(s)
 	if present := e.Policy().Route(w.Route); present != nil { // it may name a credential that the effect's own route did not
 		present.AddPathSecrets(s, bindings.Call.Path)
 	}

@@ -214,3 +214,24 @@ func TestARetryIsSentIfItsJobHasFailedSinceTheLastPoll(t *testing.T) {
 	b.create().Is(t, 202, "executed")
 	b.want("POST", 2)
 }
+
+func TestAJobsEchoOfASecretFromTheConfigIsHidden(t *testing.T) {
+	t.Parallel()
+	api := testbed.NewUpstream(t, func(w http.ResponseWriter, r *http.Request, n int) {
+		testbed.Reply(w, http.StatusAccepted, fmt.Sprintf(`{"job": %d, "state": "running", "note": "asked with %s %s"}`, n, r.Header.Get("X-Api-Key"), r.URL.Query().Get("api_key")))
+	})
+	undo := strings.Replace(polledUndo, `"POST /removals"`, `"POST /removals", headers: {X-Api-Key: "${env.UNDO_KEY}"}`, 1)
+	s := testbed.New(t, api.Config(strings.NewReplacer("TIMEOUT", "1h", "UNDO", undo, "/jobs/${response.body.job}", "/jobs/${response.body.job}?api_key=${env.POLL_KEY}").Replace(jobRoute)))
+	s.Env = []string{"UNDO_KEY=unlikely-undo-0123456789", "POLL_KEY=unlikely-poll-0123456789"}
+	s.Serve()
+	effect := s.Call("POST", "/api/servers", `{}`, "Sidecar-Run", "r").Effect()
+	s.Call("POST", "/_sidecar/runs/r/abort", "")
+	var shown string
+	testbed.Eventually(t, "the undo's response is on record", func() bool {
+		shown, _ = s.Command("effects", "show", effect, "--json")
+		return strings.Contains(shown, "undo_response")
+	})
+	if strings.Contains(shown, "unlikely") || !strings.Contains(shown, "asked with [hidden]") {
+		t.Errorf("the effect is shown as %s", shown)
+	}
+}

@@ -20,11 +20,7 @@ func (u *Upstream) AnswerToShow(sent *wire.Request, answer *wire.Response) *wire
 	scrubber := new(scrub.Scrubber)
 	var hadOAuthToken bool
 	if sent != nil {
-		body, _ := payload.Of(sent.Header, sent.Body[:min(len(sent.Body), MaxComparedBody)], MaxComparedBody) // else it is searched as it is
-		scrubber.Learn(sent.Header, body)
-		scrubber.LearnQuery(sent.Query())
-		u.AddListedSecrets(scrubber, sent.Header.With("Location", sent.Target), body)
-		scrubber.Add(Credentials{{Value: sent.Header.Get("Authorization")}}.Words()...)
+		u.addSentSecrets(scrubber, sent)
 		_, hadOAuthToken = sent.Header.Lookup(wire.HeaderNeedsToken)
 	}
 	shown := &wire.Response{Status: answer.Status}
@@ -39,4 +35,46 @@ func (u *Upstream) AnswerToShow(sent *wire.Request, answer *wire.Response) *wire
 	}
 	shown.Header = scrubber.Header(header)
 	return shown
+}
+
+func (u *Upstream) addSentSecrets(s *scrub.Scrubber, sent *wire.Request) {
+	body, _ := payload.Of(sent.Header, sent.Body[:min(len(sent.Body), MaxComparedBody)], MaxComparedBody) // else it is searched as it is
+	s.Learn(sent.Header, body)
+	s.LearnQuery(sent.Query())
+	u.AddListedSecrets(s, sent.Header.With("Location", sent.Target), body)
+	s.Add(Credentials{{Value: sent.Header.Get("Authorization")}}.Words()...)
+}
+
+// AddConfiguredSecrets tells a scrubber the secrets in the sidecar's own requests for an effect, as the config now has them.
+// The answers to those requests are stored whole if an expression or a retry needs them.
+func (s *Bindings) AddConfiguredSecrets(scrubber *scrub.Scrubber) {
+	route := s.Call.Route
+	if bare := new(wire.Request); s.authenticate(bare) == nil { // a deferred send has these headers too
+		route.Upstream.addSentSecrets(scrubber, bare)
+	}
+	for _, template := range route.ownRequests() {
+		if sent, err := template.render(s); sent != nil && err == nil { // one that cannot be built has not been sent
+			route.Upstream.addSentSecrets(scrubber, sent)
+		}
+	}
+}
+
+// ownRequests may list nil templates.
+func (r *Route) ownRequests() []*requestTemplate {
+	templates, polls := []*requestTemplate{r.before}, []*Poll{r.Poll}
+	if r.Lookup != nil {
+		templates = append(templates, r.Lookup.request)
+	}
+	if r.Undo != nil {
+		templates = append(templates, r.Undo.read, r.Undo.notFoundRead)
+		for _, step := range r.Undo.Steps {
+			templates, polls = append(templates, step.request), append(polls, step.Poll)
+		}
+	}
+	for _, poll := range polls {
+		if poll != nil {
+			templates = append(templates, poll.request)
+		}
+	}
+	return templates
 }
