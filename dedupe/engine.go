@@ -5,7 +5,6 @@ package dedupe
 
 import (
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -53,11 +52,6 @@ type Engine struct {
 	history  atomic.Pointer[routeHistory]
 	// deferredSent may be nil.
 	deferredSent func(route string)
-
-	mu sync.Mutex
-	// storedRoutes are the earlier versions of routes that have been compiled for the policy compiledFor.
-	storedRoutes map[string]*policy.Route
-	compiledFor  *policy.Policy
 }
 
 // New makes an engine, and stores the routes under which it will claim effects.

@@ -35,31 +35,7 @@ func (e *Engine) Route(effect *ledger.Effect) (*policy.Route, error) {
 }
 
 func (e *Engine) routeOfVersion(r ledger.Reader, id string) (*policy.Route, error) {
-	p := e.Policy()
-	if route := p.RouteByVersion(id); route != nil {
-		return route, nil
-	}
-	e.mu.Lock()
-	if e.compiledFor != p { // they took its headers and links
-		e.storedRoutes, e.compiledFor = map[string]*policy.Route{}, p
-	}
-	compiled := e.storedRoutes
-	route := compiled[id]
-	e.mu.Unlock()
-	if route != nil {
-		return route, nil
-	}
-	source, err := r.RouteSource(id)
-	if err == nil {
-		route, err = p.CompileStored(source)
-	}
-	if err != nil {
-		return nil, err
-	}
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	compiled[id] = route
-	return route, nil
+	return e.Policy().RouteOfVersion(id, r.RouteSource)
 }
 
 // Bindings gives what a route's expressions see of a stored effect, with its first call's credentials.

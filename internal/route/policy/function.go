@@ -25,6 +25,7 @@ type derivedRoutes struct {
 	sync.Mutex
 	functions map[wire.Function]*Upstream
 	inner     map[string]*Route // by the version of the route that each is made from
+	stored    map[string]*Route // by version
 }
 
 // IsFunction reports whether the upstream stands for a function.

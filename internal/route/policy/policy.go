@@ -67,7 +67,7 @@ func Compile(cfg *config.Config, environment Environment) (*Policy, error) {
 		environment: environment, env: env, byName: map[string]*Upstream{}, routes: map[string]*Route{}, byVersion: map[string]*Route{},
 	}
 	c := newCompiler(env)
-	p.routeForFunctions, p.derived = cfg.RouteForFunctions(), &derivedRoutes{functions: map[wire.Function]*Upstream{}, inner: map[string]*Route{}}
+	p.routeForFunctions, p.derived = cfg.RouteForFunctions(), &derivedRoutes{functions: map[wire.Function]*Upstream{}, inner: map[string]*Route{}, stored: map[string]*Route{}}
 	p.Access = c.access(p, cfg.Access)
 	p.Link = &wire.Link{Proxy: c.proxyURL(p, cfg.Proxy, nil)}
 	for _, named := range cfg.Upstreams {

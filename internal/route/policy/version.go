@@ -64,6 +64,30 @@ func digest(v any) (source []byte, id string) {
 // RouteByVersion returns the configured route whose version has this ID, or nil.
 func (p *Policy) RouteByVersion(id string) *Route { return p.byVersion[id] }
 
+// RouteOfVersion is RouteByVersion, but compiles a version from an earlier config, whose source it reads only once.
+func (p *Policy) RouteOfVersion(id string, readSource func(id string) ([]byte, error)) (*Route, error) {
+	if route := p.byVersion[id]; route != nil {
+		return route, nil
+	}
+	p.derived.Lock()
+	route := p.derived.stored[id]
+	p.derived.Unlock()
+	if route != nil {
+		return route, nil
+	}
+	source, err := readSource(id)
+	if err == nil {
+		route, err = p.CompileStored(source)
+	}
+	if err != nil {
+		return nil, err
+	}
+	p.derived.Lock()
+	defer p.derived.Unlock()
+	p.derived.stored[id] = route
+	return route, nil
+}
+
 // ErrStoredRoute says that this release cannot use a route version.
 var ErrStoredRoute = errors.New("a stored route does not compile")
 
