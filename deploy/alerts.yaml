@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: A call has waited four hours for approval, or for its run's commit.
           description: Run `sidecar effects list --state held`.
+      - alert: SidecarPaused
+        expr: max(sidecar_pauses) > 0
+        for: 1h
+        labels: {severity: ticket}
+        annotations:
+          summary: New effects have been paused for an hour.
+          description: Run `sidecar pauses`.
       - alert: SidecarLedgerSlow
         expr: histogram_quantile(0.99, sum by (instance, le) (rate(sidecar_ledger_sync_seconds_bucket[5m]))) > 0.25
         for: 10m
