@@ -22,4 +22,8 @@ func TestAProgramUnderRunHasItsOwnTokenAndNoOther(t *testing.T) {
 		t.Errorf("the program has another's token:\n%s", out)
 	}
 	api.Saw(t, "POST /charges", "DELETE /charges/1")
+
+	s.Serve()
+	s.Env = []string{"SIDECAR_PROXY_TOKEN=" + agentsSupport}
+	runBegin(t, s, doctorCommand()).ends(runSuccess).printed(`ok +sidecar.yaml is valid`)
 }

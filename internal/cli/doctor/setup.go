@@ -30,8 +30,9 @@ const (
 )
 
 func (r *report) checkConfig(from autostart.Source, s *autostart.Sidecar) {
-	cfg := from.Config
-	if _, err := app.Compile(cfg); err != nil {
+	cfg := *from.Config
+	cfg.Access = config.Access{} // an agent's shell has only its own token
+	if _, err := app.Compile(&cfg); err != nil {
 		r.add(failure, "%s is not valid with this shell's variables, so the sidecar may be serving an older config.\n%v", from.File, err)
 		return
 	}

@@ -48,7 +48,6 @@ const freePort = "127.0.0.1:0"
 func (d Dir) Start(ctx context.Context, cfg *config.Config, options app.Scratch) (*Sidecar, error) {
 	own := *cfg
 	own.Listen, own.Admin.Listen, own.Store.Dir = freePort, freePort, config.Path(d)
-	own.Access.Operators = nil // or the token in SIDECAR_ADMIN_TOKEN might not be allowed to decide
 	own.Store.URL, own.Notify.URL, own.Upstreams = config.Text{}, config.Text{}, nil
 	own.Access = config.Access{}
 	for _, named := range cfg.Upstreams {
