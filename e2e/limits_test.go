@@ -81,7 +81,7 @@ var limitConstants = map[string]string{
 	"A body that a command":      "internal/route/payload/body.go maxFileMiB",
 	"One record":                 "internal/ledger/backup/file.go longestValue",
 	"Items in a page":            "internal/ops/admin/server.go MaxLimit",
-	"Effects that one page":      "internal/ops/admin/effects.go maxScanned",
+	"Effects that one page":      "internal/ops/admin/listing.go maxScanned",
 	"Console sessions":           "internal/ops/admin/sessions.go maxPasses",
 	"Effects that the gauge":     "internal/ledger/backlog.go MaxCounted",
 	"Effects in a [run's":        "compensation/summary.go maxSummarized",

@@ -52,7 +52,7 @@ var plantedFaults = []plantedFault{
 	{"keep-a-run-that-waited-for-approval-in-a-deferred-effect", "plain,approval,defer", []string{sentOnCommit}},
 	{"expire-a-run-that-holds-a-deferred-effect", "", []string{sentOnCommit}},
 	{"commit-with-an-unknown-effect", "", []string{trueCommit}},
-	{"send-a-deferred-effect-past-a-failed-call", "", []string{trueCommit}},
+	{"send-a-deferred-effect-past-a-failed-call", "mixed", []string{trueCommit}},
 	{"believe-an-unconfirmed-undo", "", []string{nothingLeftBehind, neverGuess}},
 	{"allow-one-past-the-limit", "", []string{withinLimit}},
 	{"refuse-one-short-of-the-limit", "", []string{withinLimit}},

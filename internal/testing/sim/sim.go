@@ -61,10 +61,11 @@ func New() (s *Simulator, err error) {
 // Narrow has every seed use one route with the same guards, which finds a rare bug of theirs sooner.
 // The words are the route's name, and then any of approval, defer, limit, lock and replicas.
 // The name "auto" stands for the seeds that reword, restart and repeat,
-// and "sagas" for those with savepoints, jobs and functions.
+// "sagas" for those with savepoints, jobs and functions, and "mixed" for routes of which every second one is deferred.
 func (s *Simulator) Narrow(words []string) error {
 	has := func(guard string) bool { return slices.Contains(words[1:], guard) }
-	if family := map[string]*routeSet{keylessRoutes: s.keyless, sagaSeeds: s.sagas}[words[0]]; family != nil {
+	families := map[string]*routeSet{keylessRoutes: s.keyless, sagaSeeds: s.sagas, "mixed": newRouteSet([]guards{{deferred: true}, {}}, 0)}
+	if family := families[words[0]]; family != nil {
 		s.only, s.replicas = family, has("replicas")
 		return nil
 	}
