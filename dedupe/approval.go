@@ -45,9 +45,13 @@ func (c *call) awaitApproval(v verdict) error {
 	if wrote, err := c.joinRun(v, func(v verdict) *ledger.Effect { return v.request }); wrote {
 		return err
 	}
+	goesOn := true
 	if e.Approval.Until.Before(c.deadline) && !c.engine.Tasks.Stopping() {
 		c.sleep(e.ID, e.Approval.Until)
-	} else if !c.sleep(e.ID, c.deadline) {
+	} else {
+		goesOn = c.sleep(e.ID, c.deadline)
+	}
+	if !goesOn || c.hasHungUp() { // an approval is for a caller that still wants the call
 		p := problem.New(problem.ApprovalPending, "Nothing was sent yet: %s. Send the same call again once a person has decided.", e.Reason)
 		p.RetryAfter = 5 * time.Second
 		return p.About(e.ID)

@@ -114,6 +114,20 @@ func TestApprovalLetsTheWaitingCallsThroughAsOneEffect(t *testing.T) {
 	api.Saw(t, "POST /coupons", "DELETE /coupons/1")
 }
 
+func TestAnApprovalSendsNothingForACallerThatHasLeft(t *testing.T) {
+	t.Parallel()
+	api, s := approvalStart(t, nil, "approval: true")
+	conn := rawDial(t, s, "")
+	rawWrite(t, conn, fmt.Sprintf("POST /api/coupons HTTP/1.1\r\nHost: localhost\r\nSidecar-Run: r\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", len(approvalBody), approvalBody))
+	id := approvalAwait(t, s, 1)
+	startMust(t, conn.Close())
+	approvalJudge(t, s, id, "approve")
+	testbed.Eventually(t, "the call has ended", func() bool { return strings.Contains(s.Log(), `"outcome"`) })
+	api.Saw(t)
+	s.Call("POST", "/api/coupons", approvalBody, "Sidecar-Run", "r").Is(t, http.StatusCreated, "executed")
+	api.Saw(t, "POST /coupons")
+}
+
 func TestARunThatOnlyWaitedForAnApprovalDoesNotKeepTheEffect(t *testing.T) {
 	t.Parallel()
 	api, s := approvalStart(t, nil, "wait: 1ms, approval: true, key: [request.body.order]")
