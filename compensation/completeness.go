@@ -65,6 +65,12 @@ func reviewOf(v *ledger.View, run *ledger.Run, onlyTurn bool) (*review, error) {
 	return r, r.addRefusals(v, slices.DeleteFunc(notes.Refusals, func(refusal ledger.Refusal) bool { return onlyTurn && refusal.InEarlierTurn }))
 }
 
+// IsIncomplete reports whether a commit of the run would have to be partial.
+func IsIncomplete(v *ledger.View, run *ledger.Run) (bool, error) {
+	seen, err := reviewOf(v, run, false)
+	return err == nil && len(seen.obstacles()) > 0, err
+}
+
 func newReview(run *ledger.Run) *review { return &review{run: run, lastSuccess: map[string]int{}} }
 
 func (r *review) add(entry ledger.Entry, e *ledger.Effect, v *ledger.View) {

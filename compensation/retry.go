@@ -56,7 +56,7 @@ func (r *Runs) retry(id string, force bool, d lifecycle.Decision) error {
 		case run.State.Label() != lifecycle.LabelStuck && (!run.State.IsWorking() || len(stuck) == 0):
 			return nothingToRetry{problem.New(problem.WrongState, "Run %q is %s. Only a run that is stuck, or that waits for an upstream, can be retried.", id, run.State)}
 		case run.State.IsRestored() && !force:
-			return problem.New(problem.WrongState, "Run %q cannot continue: %s.", id, run.Reason)
+			return restoredProblem(run)
 		case run.State.IsRestored():
 			stuck = nil // this force is for the restore, and an undo in doubt needs its own
 		}
@@ -138,4 +138,22 @@ func retryEffect(tx *ledger.Tx, s switchover, d lifecycle.Decision) error {
 func (r *Runs) CheckRetry(e *ledger.Effect) error {
 	_, err := r.switchoverOf(e, false)
 	return err
+}
+
+// CheckRunRetry is CheckRetry for all of a run's own effects, and for the run itself.
+func (r *Runs) CheckRunRetry(id string) error {
+	if _, err := r.stuckEffects(id, false); err != nil {
+		return err
+	}
+	return r.Ledger.View(func(v *ledger.View) error {
+		run, err := existing(v.Reader, id)
+		if err == nil && run.State.IsRestored() {
+			return restoredProblem(run)
+		}
+		return err
+	})
+}
+
+func restoredProblem(run *ledger.Run) error {
+	return problem.New(problem.WrongState, "Run %q cannot continue: %s.", run.ID, run.Reason)
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idempotency-sidecar/sidecar/internal/ops/admin"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/testbed"
 )
 
@@ -214,6 +215,9 @@ func TestATokenKeepsItsAgentsName(t *testing.T) {
 
 	configure("name: support", "name: helpdesk")
 	orderAs(agentsSupport, "replayed")
+	if !adminOK[admin.Attention](adminOf(t, s), "GET", "/v1/attention", "").ConfigRefused {
+		t.Error("the console is not told that the edit was refused")
+	}
 	configure(`"${env.BILLING_TOKEN}"`, "first-token-0123456789", "  operators:", "    - {name: more, token: '${env.BILLING_TOKEN}'}\n  operators:") // billing has no effects
 	callAs(s, "first-token-0123456789", "GET", "/_sidecar/upstreams", "").Is(t, http.StatusOK, "")
 	configure("name: support", "name: helpdesk")

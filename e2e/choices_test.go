@@ -16,6 +16,7 @@ import (
 const choiceRoutes = `
 routes:
   - {name: charge, match: POST /charges, undo: {request: "POST /refunds/${response.body.id}"}}
+  - {name: hold, match: POST /holds, undo: {request: "POST /releases/${response.body.id}?lose"}}
   - {name: mail, match: POST /mails, defer: true}
   - {name: payout, match: POST /payouts, approval: true, wait: 0s}
 `
@@ -84,6 +85,29 @@ func TestEveryChoiceIsAcceptedAndLeadsWhereItSaidAndNoOtherIs(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestARunsChoicesAndDryRunsSayWhatTheyNeedAndItsListWhatIsLeft(t *testing.T) {
+	t.Parallel()
+	_, s := newChoiceSidecar(t)
+	s.Call("POST", "/api/charges?lose", `{"n":1}`, "Sidecar-Run", "incomplete")
+	s.Call("POST", "/api/charges", `{"n":2}`, "Sidecar-Run", "complete")
+	commandShows(t, s, []string{"runs", "show", "incomplete"}, "Commit: sidecar runs commit --partial incomplete")
+	commandShows(t, s, []string{"runs", "show", "complete"}, "Commit: sidecar runs commit complete")
+
+	refused := s.Call("POST", "/api/charges", `{"n":3}`, "Sidecar-Run", "refused").Effect()
+	s.Abort("refused")
+	s.Call("POST", "/api/holds", `{"n":4}`, "Sidecar-Run", "in-doubt")
+	s.Abort("in-doubt")
+	commandShows(t, s, []string{"runs", "show", "refused"}, "Retry the run: sidecar runs retry refused")
+	commandShows(t, s, []string{"runs", "show", "in-doubt"}, "Retry the run: sidecar runs retry --force in-doubt", "without force is refused")
+	commandShows(t, s, []string{"runs", "retry", "--all", "--dry-run"}, "Runs to retry: 1. Runs that would be refused: 1.")
+
+	commandShows(t, s, []string{"effects", "resolve", refused, "--as", "kept"})
+	s.Abort("refused")
+	s.Call("POST", "/api/mails", `{}`, "Sidecar-Run", "clean")
+	s.Abort("clean")
+	commandShows(t, s, []string{"runs", "list", "--state", "undone"}, `clean .* undone *\n`, `refused .* undone \(1 left standing\)`)
 }
 
 func decideOn(a adminAPI, e admin.EffectDetail, name string) testbed.Answer {

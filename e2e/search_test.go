@@ -58,7 +58,7 @@ func TestSearchFindsValuesInEveryState(t *testing.T) {
 	for text, want := range map[string]string{
 		"ZQ1042": strings.Repeat("done part run; ", 4) +
 			"done word request.body.note; held whole request.body.pay.order; rejected whole request.query.order; undone whole request.body.order",
-		"ana@example.com": "rejected whole request.body.to", "ch_1": "undone whole response.body.id",
+		"ana@example.com": "rejected whole request.body.to", "ch_1": "undone whole response.body.id", "ch_2": "undone whole undo.body.id",
 	} {
 		if got := a.matches(text); got != want {
 			t.Errorf("%s matched %q, want %q", text, got, want)

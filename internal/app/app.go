@@ -166,7 +166,7 @@ func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.L
 	api := admin.Handler(admin.Options{
 		Ledger: parts.Ledger, Engine: s.engine, Runs: s.runs, Journal: s.journal, Metrics: s.metrics.Handler, Tasks: parts.Tasks, Log: log,
 		Token: token, TraceURL: cfg.Admin.TraceURL.Value, Explain: explain.Live(s.engine, front.MCP.Bridges.Servers),
-		Faults: testing.Faults, Passes: parts.Ledger, Queues: s.engine.Queues,
+		Faults: testing.Faults, Passes: parts.Ledger, Queues: s.engine.Queues, ConfigIsRefused: s.configIsRefused,
 		ExportTape: func(run string) (*tape.HAR, error) { return tape.Export(s.engine, run) },
 		Backup:     func(w io.Writer) error { return backup.Write(w, parts.Ledger.Store()) },
 	})

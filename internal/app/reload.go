@@ -81,6 +81,11 @@ func (s *Sidecar) WatchConfig(source *Source, signals <-chan os.Signal) {
 	})
 }
 
+func (s *Sidecar) configIsRefused() bool {
+	source := s.source.Load()
+	return source != nil && source.refused.Load()
+}
+
 func (s *Sidecar) awaitReload() (stale bool, digest string) {
 	source := s.source.Load()
 	if source == nil {

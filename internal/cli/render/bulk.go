@@ -30,7 +30,12 @@ func Bulk(verb string, report admin.BulkReport) string {
 	}
 	summary := "Runs: " + BulkCounts(report.Runs) + ".\n"
 	if report.DryRun {
-		summary = fmt.Sprintf("Runs to %s: %d. Nothing was changed.\n", verb, len(report.Runs))
+		accepted := slices.DeleteFunc(slices.Clone(report.Runs), func(run admin.BulkRun) bool { return run.Refused != "" })
+		summary = fmt.Sprintf("Runs to %s: %d. ", verb, len(accepted))
+		if refused := len(report.Runs) - len(accepted); refused > 0 {
+			summary += fmt.Sprintf("Runs that would be refused: %d. ", refused)
+		}
+		summary += "Nothing was changed.\n"
 	}
 	if !listed {
 		return summary

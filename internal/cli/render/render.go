@@ -53,6 +53,8 @@ func runStateText(r admin.Run) string {
 	switch {
 	case r.Partial:
 		return string(r.State) + " (partial)"
+	case r.LeftStanding > 0:
+		return fmt.Sprintf("%s (%d left standing)", r.State, r.LeftStanding)
 	case r.IdleWith != "":
 		return fmt.Sprintf("%s (idle, with something to %s)", r.State, r.IdleWith)
 	}

@@ -35,7 +35,13 @@ func choicesText(choices []admin.Choice, e *admin.Effect) string {
 
 func commandOf(c admin.Choice, e *admin.Effect) string {
 	if c.Run != "" {
-		return "sidecar runs " + c.Call + " " + asArgument(c.Run)
+		command := "sidecar runs " + c.Call
+		if c.NeedsForce {
+			command += " --force"
+		} else if c.NeedsPartial {
+			command += " --partial"
+		}
+		return command + " " + asArgument(c.Run)
 	}
 	command := "sidecar effects " + c.Call + " " + e.ID
 	if c.Call != c.Name {

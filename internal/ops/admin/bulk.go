@@ -72,21 +72,22 @@ type bulkAction struct {
 	states      []lifecycle.Label
 	needsFilter bool
 	act         func(run string, d lifecycle.Decision) error
-	// plan may be nil.
-	plan func(run string) (*compensation.Plan, error)
+	// preview gives the refusal that act would meet, and its plan if it has one.
+	preview func(run string) (*compensation.Plan, error)
 }
 
 // retryAll has no force, because force says that a person has checked one run at the upstream.
 func (a *api) retryAll(r *http.Request) (int, any, error) {
 	return a.decideAll(r, bulkAction{
-		states: []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting},
-		act:    func(run string, d lifecycle.Decision) error { return a.Runs.Retry(run, false, d) },
+		states:  []lifecycle.Label{lifecycle.LabelStuck, lifecycle.LabelUndoing, lifecycle.LabelCommitting},
+		act:     func(run string, d lifecycle.Decision) error { return a.Runs.Retry(run, false, d) },
+		preview: func(run string) (*compensation.Plan, error) { return nil, a.Runs.CheckRunRetry(run) },
 	})
 }
 
 func (a *api) abortAll(r *http.Request) (int, any, error) {
 	return a.decideAll(r, bulkAction{
-		states: []lifecycle.Label{lifecycle.LabelOpen, lifecycle.LabelIdle}, needsFilter: true, act: a.Runs.Abort, plan: a.Runs.PlanAbort,
+		states: []lifecycle.Label{lifecycle.LabelOpen, lifecycle.LabelIdle}, needsFilter: true, act: a.Runs.Abort, preview: a.Runs.PlanAbort,
 	})
 }
 
@@ -121,7 +122,7 @@ func (a *api) decideAll(r *http.Request, action bulkAction) (int, any, error) {
 		report.Runs = append(report.Runs, BulkRun{ID: run.ID, State: run.State.Label(), Reason: run.Reason, OpenedAt: run.OpenedAt.UTC()})
 	}
 	if dry {
-		action.addPlans(report.Runs)
+		action.addPreviews(report.Runs)
 		return http.StatusOK, report, nil
 	}
 	deadline := time.Now().Add(wait)
@@ -179,11 +180,13 @@ func (a *api) awaitAll(lines []BulkRun, deadline time.Time) (status int, _ error
 	return status, nil
 }
 
-func (b bulkAction) addPlans(lines []BulkRun) {
-	for i := 0; b.plan != nil && i < len(lines); i++ {
-		plan, err := b.plan(lines[i].ID)
+func (b bulkAction) addPreviews(lines []BulkRun) {
+	for i := range lines {
+		plan, err := b.preview(lines[i].ID)
 		if err != nil {
 			lines[i].Refused = problem.From(err).Detail
+		}
+		if err != nil || plan == nil {
 			continue
 		}
 		lines[i].Plan = map[string]int{}

@@ -39,6 +39,8 @@ type Choice struct {
 	// Force says what `force` adds to a retry. NeedsForce is true if the retry would be refused without it.
 	NeedsForce bool   `json:"needs_force,omitempty"`
 	Force      string `json:"force,omitempty"`
+	// NeedsPartial is true if a commit would be refused without `partial`. It is set only on one run.
+	NeedsPartial bool `json:"needs_partial,omitempty"`
 }
 
 // chooser works out the choices for one effect.
@@ -97,19 +99,19 @@ func (c *chooser) offerToSendOrUndo() {
 		default:
 			continue
 		}
-		if p, refused := errors.AsType[*problem.Problem](c.checkRetry(choice)); refused {
-			choice.NeedsForce, choice.Consequence = true, "A retry without force is refused. "+p.Detail+" "+choice.Consequence
+		if choice.Name == "retry" {
+			choice.noteRefusedRetry(c.Runs.CheckRetry(c.effect))
 		}
 		c.choices = append(c.choices, choice)
 		return
 	}
 }
 
-func (c *chooser) checkRetry(choice Choice) error {
-	if choice.Name != "retry" || choice.NeedsForce {
-		return nil
+// noteRefusedRetry takes the refusal that a retry without force would meet, or nil.
+func (c *Choice) noteRefusedRetry(refusal error) {
+	if p, refused := errors.AsType[*problem.Problem](refusal); refused && !c.NeedsForce {
+		c.NeedsForce, c.Consequence = true, "A retry without force is refused. "+p.Detail+" This is what a forced one does. "+c.Consequence
 	}
-	return c.Runs.CheckRetry(c.effect)
 }
 
 func (c *chooser) offerApproval(name string) error {

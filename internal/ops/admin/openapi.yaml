@@ -894,6 +894,7 @@ components:
         rollback_of: {type: string, description: "Set if this run is a rollback: the run whose savepoint it undoes."}
         savepoint: {type: string, description: The savepoint that a rollback undoes.}
         idle_with: {type: string, enum: [send, undo], description: "It is open and idle, and has something to send or to undo."}
+        left_standing: {type: integer, description: "How many effects and unguarded writes an undone run has not undone."}
         can_restart: {type: boolean, description: "Its agent aborted it, and it is undone."}
         choices: {type: array, description: "On one run, and in /v1/attention.", items: {$ref: "#/components/schemas/Choice"}}
         glance:
@@ -952,6 +953,7 @@ components:
         needs: {type: array, items: {type: string}, description: "With `done`: what the undo reads in the response, such as `body.id`."}
         force: {type: string, description: "With `retry`: what `force` adds."}
         needs_force: {type: boolean, description: The retry would be refused without `force`.}
+        needs_partial: {type: boolean, description: The commit would be refused without `partial`. It is set only on one run.}
     Preview:
       type: object
       required: [id, dry_run, plan, digest]
@@ -1029,6 +1031,7 @@ components:
         idle_runs: {type: array, description: The open runs that have `idle_with`., items: {$ref: "#/components/schemas/Run"}}
         idle_run_count: {type: integer, description: "How many such runs there are, up to 100,000."}
         observing: {type: boolean, description: "The mode is observe, here or on another replica."}
+        config_refused: {type: boolean, description: "This sidecar has refused an edit of its config file, and serves the config from before it."}
         observing_replicas: {type: object, description: "How many of the running replicas are in observe mode, if any is.", required: [count, total], properties: {count: {type: integer}, total: {type: integer}}}
     Found:
       type: object

@@ -33,6 +33,8 @@ type Attention struct {
 	Observing    bool  `json:"observing"`
 	// ObservingReplicas is set if any replica on a shared ledger is in observe mode.
 	ObservingReplicas *ReplicaCount `json:"observing_replicas,omitempty"`
+	// ConfigRefused is true while this sidecar serves an older config than its file has.
+	ConfigRefused bool `json:"config_refused,omitempty"`
 }
 
 // Waiting counts the effects of one kind, and lists the first few. If More is set, Count is a lower bound.
@@ -43,7 +45,7 @@ type Waiting struct {
 }
 
 func (a *api) attention(*http.Request) (int, any, error) {
-	found := Attention{Observing: a.Engine.Policy().Observe}
+	found := Attention{Observing: a.Engine.Policy().Observe, ConfigRefused: a.ConfigIsRefused()}
 	err := a.Ledger.View(func(v *ledger.View) error {
 		backlog, err := v.Backlog()
 		if err != nil {

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"github.com/idempotency-sidecar/sidecar/compensation"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/route/policy"
@@ -26,6 +27,31 @@ func choicesForRun(run *ledger.Run, now conditions) (choices []Choice) {
 			"The run is reopened, and nothing is sent now. When the agent repeats its calls, those that were undone are sent again, and the others are replayed."))
 	}
 	return choices
+}
+
+// checkedChoices is choicesForRun, with what each would need to be accepted. It reads the run's effects.
+func (a *api) checkedChoices(id string) (choices []Choice, err error) {
+	var isIncomplete bool
+	err = a.Ledger.View(func(v *ledger.View) error {
+		run, err := v.NeedRun(id)
+		if err != nil {
+			return err
+		}
+		now, err := a.conditionsFor(v, nil)
+		if choices = choicesForRun(run, now); err == nil && run.Allows(lifecycle.Commit{}) {
+			isIncomplete, err = compensation.IsIncomplete(v, run)
+		}
+		return err
+	})
+	for i := range choices {
+		switch c := &choices[i]; {
+		case c.Name == "retry":
+			c.noteRefusedRetry(a.Runs.CheckRunRetry(id))
+		case c.Name == "commit" && isIncomplete:
+			c.NeedsPartial, c.Consequence = true, "The run is incomplete, so it can be committed only as partial. "+c.Consequence
+		}
+	}
+	return choices, err
 }
 
 func canRestart(run *ledger.Run) bool {

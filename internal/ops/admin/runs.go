@@ -70,6 +70,13 @@ const maxSummaries = 8
 // summarizeRun gives a run as a list shows it, and with withEffects adds the first of its effects.
 func summarizeRun(v *ledger.View, run *ledger.Run, withEffects bool) (Run, error) {
 	shown := runOf(run)
+	if shown.State == lifecycle.LabelUndone {
+		report, _, err := compensation.Describe(v, run.ID, func(*ledger.Effect) {})
+		if err != nil {
+			return shown, err
+		}
+		shown.LeftStanding = leftStanding(report)
+	}
 	if !withEffects {
 		return shown, nil
 	}
@@ -84,6 +91,18 @@ func summarizeRun(v *ledger.View, run *ledger.Run, withEffects bool) (Run, error
 	}
 	shown.TraceID = cmp.Or(shown.TraceID, tracing.Ref(run.Trace).TraceID())
 	return shown, err
+}
+
+// leftStanding keeps the state undone from saying more than is so.
+func leftStanding(report *compensation.Report) int {
+	if report.State != lifecycle.LabelUndone {
+		return 0
+	}
+	effects := map[string]bool{}
+	for _, left := range report.NotUndone {
+		effects[left.Effect] = true
+	}
+	return len(effects) + len(report.Unguarded)
 }
 
 func (a *api) showRun(r *http.Request) (int, any, error) {
@@ -106,14 +125,15 @@ func (a *api) describeRun(id string) (detail RunDetail, pending bool, err error)
 			for i, line := range report.Effects {
 				detail.Effects[i].Savepoint, detail.Effects[i].RolledBackBy = line.Savepoint, line.RolledBackBy
 			}
-			var now conditions
-			now, err = a.conditionsFor(v, nil)
-			detail.Choices = choicesForRun(run, now)
+			detail.LeftStanding = leftStanding(report)
 		}
 		return err
 	})
+	if err == nil {
+		detail.Choices, err = a.checkedChoices(id)
+	}
 	a.addUpstreamWords(detail.Effects)
-	if pending {
+	if pending && err == nil {
 		detail.Waiting, err = a.Runs.Waiting(id)
 	}
 	a.prepareForDisplay(detail.Effects)

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"net/http"
 	"slices"
 
@@ -99,7 +100,7 @@ func (a *api) loadForReading(id string) (ledger.Loaded, *scrub.Scrubber) {
 }
 
 func hasLargeMessage(e *ledger.Effect) bool {
-	return e.IsLarge(ledger.RequestBlob) || e.IsLarge(ledger.AnswerBlob)
+	return e.IsLarge(ledger.RequestBlob) || e.IsLarge(ledger.AnswerBlob) || e.IsLarge(ledger.UndoBlob)
 }
 
 // sift reads an effect's messages without parsing them.
@@ -113,10 +114,11 @@ func sift(r ledger.Reader, q *search.Query, e *ledger.Effect) (mayMatch, isUnrea
 		kind = ledger.RejectionBlob
 	}
 	answer, answerErr := r.Response(e, kind)
-	if requestErr != nil || answerErr != nil {
+	undo, undoErr := r.Response(e, ledger.UndoBlob)
+	if cmp.Or(requestErr, answerErr, undoErr) != nil {
 		return false, true
 	}
-	mayMatch, isReadable := q.Sift(request, answer)
+	mayMatch, isReadable := q.Sift(request, answer, undo)
 	return mayMatch, !isReadable
 }
 

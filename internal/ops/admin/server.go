@@ -74,6 +74,7 @@ type Runs interface {
 	PlanCommit(run string) (*compensation.Plan, error)
 	PlanAbort(run string) (*compensation.Plan, error)
 	CheckRetry(e *ledger.Effect) error
+	CheckRunRetry(run string) error
 	CheckUndo(e ledger.Loaded) error
 	Rollback(run string, o compensation.RollbackOptions) (rollback string, err error)
 	Restart(run string, wait time.Duration, d lifecycle.Decision) error
@@ -100,6 +101,8 @@ type Options struct {
 	Token string
 	// TraceURL is `admin.trace_url`.
 	TraceURL string
+	// ConfigIsRefused reports whether the config file has an edit that the sidecar has not taken.
+	ConfigIsRefused func() bool
 	// Faults is nil unless the sidecar was started with --faults.
 	Faults *fault.Set
 }

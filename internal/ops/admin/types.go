@@ -150,6 +150,8 @@ type Run struct {
 	Aborted bool `json:"aborted,omitempty"`
 	// Partial is true if it was committed although it was incomplete.
 	Partial bool `json:"partial,omitempty"`
+	// LeftStanding counts the effects and unguarded writes that an undone run has not undone.
+	LeftStanding int `json:"left_standing,omitempty"`
 	// IdleWith is set while an open run is idle with something to send or to undo.
 	IdleWith ledger.Holding `json:"idle_with,omitempty"`
 	// CanRestart is true if its agent aborted it, and it is undone.

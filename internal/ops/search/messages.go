@@ -14,11 +14,14 @@ import (
 // MaxBody is the size of the largest body that is searched, after decompression.
 const MaxBody = 1 << 20
 
-// InMessages finds the closest match in an effect's query, its request, and its answer or else its rejection. The scrubber must know the effect's secrets.
+// InMessages finds the closest match in an effect's query, its request, its answer or else its rejection, and its undo's last answer. The scrubber must know the effect's secrets.
 func (q *Query) InMessages(e ledger.Loaded, scrubber *scrub.Scrubber, maxDepth int) *Match {
 	best := q.inMessage("request", e.Request.Query(), e.Request.Header, e.Request.Body, scrubber, maxDepth)
 	if answer := cmp.Or(e.Answer, e.Rejection); answer != nil {
 		best = Closest(best, q.inMessage("response", "", answer.Header, answer.Body, scrubber, maxDepth))
+	}
+	if answer := e.UndoAnswer; answer != nil {
+		best = Closest(best, q.inMessage("undo", "", answer.Header, answer.Body, scrubber, maxDepth))
 	}
 	return best
 }

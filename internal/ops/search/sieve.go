@@ -13,13 +13,15 @@ import (
 
 // This file rules out nearly every effect by its bytes, so that few are parsed. It sees secrets, so its result must never be shown.
 
-// Sift reports whether InMessages could find something, and whether it can read both bodies. answer may be nil.
-func (q *Query) Sift(request *wire.Request, answer *wire.Response) (mayMatch, isReadable bool) {
+// Sift reports whether InMessages could find something, and whether it can read every body. An answer may be nil.
+func (q *Query) Sift(request *wire.Request, answers ...*wire.Response) (mayMatch, isReadable bool) {
 	sent, err := payload.Decode(request.Header, request.Body, MaxBody)
 	mayMatch, isReadable = q.mayBeIn([]byte(request.Query())) || q.mayBeIn(sent), err == nil
-	if answer != nil {
-		answered, err := payload.Decode(answer.Header, answer.Body, MaxBody)
-		mayMatch, isReadable = mayMatch || q.mayBeIn(answered), isReadable && err == nil
+	for _, answer := range answers {
+		if answer != nil {
+			answered, err := payload.Decode(answer.Header, answer.Body, MaxBody)
+			mayMatch, isReadable = mayMatch || q.mayBeIn(answered), isReadable && err == nil
+		}
 	}
 	return mayMatch, isReadable
 }

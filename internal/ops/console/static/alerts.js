@@ -22,11 +22,14 @@ function observing(attention) {
   return h("p.banner.warn", text, h("a", { href: "#/duplicates" }, "See what would have happened."));
 }
 
+const refusedConfig = (attention) => attention?.config_refused &&
+  h("p.banner.bad", h("b", "The config's last edit is not in force. "), "The sidecar has refused it, and its log says why. A token that the edit removes still works.");
+
 // drawAlerts also draws into an open form, which covers the page.
 export function drawAlerts(failure, attention, pauses = []) {
   const doubts = (inForm) => [...connection.doubts].map((segments) => doubt(segments, inForm));
   const alerts = document.getElementById("alerts");
-  show(alerts, offline(failure), doubts(false), observing(attention), pauseBanners(pauses));
+  show(alerts, offline(failure), doubts(false), refusedConfig(attention), observing(attention), pauseBanners(pauses));
   alerts.classList.toggle("offline", Boolean(failure));
   const dialog = document.querySelector("dialog:has(form)");
   if (!dialog) return;

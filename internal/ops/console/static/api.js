@@ -82,7 +82,7 @@ export async function checkConnection() {
 // a sidecar that is offline, and one that gets no clear answer stays in doubt, whatever becomes of its form.
 async function decide(segments, options) {
   if (connection.failure) await checkConnection();
-  if (connection.failure) throw new Problem("offline", "The sidecar is offline, so this decision was not sent.");
+  if (connection.failure) throw new Problem("offline", "This decision was not sent, because the sidecar was offline.");
   unanswered.add(segments);
   try {
     const value = await call("POST", segments, options);

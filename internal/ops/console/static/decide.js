@@ -2,7 +2,7 @@
 import { get, may, post, Problem } from "./api.js";
 import { ask, field, toast } from "./dialog.js";
 import { h, show } from "./dom.js";
-import { capital, sentence } from "./format.js";
+import { capital, number, plural, sentence } from "./format.js";
 import { address, badge, body, callLine, callList, differences, headers, lastRefusal, prose, stateBadge } from "./parts.js";
 import { destination, fieldList, timeoutNote, upstreamWords } from "./request.js";
 import { routeName } from "./routes.js";
@@ -53,7 +53,7 @@ const summary = (e) => [
 ];
 
 function responseFields(e, choice) {
-  const needs = choice.needs && ["The undo is built from it, and needs ", choice.needs.map((name, i) => [i > 0 && ", ", h("code.chip", name)]), "."];
+  const needs = choice.needs && ["The undo is built from it, and needs ", choice.needs.map((name, i) => [i > 0 && ", ", h("code.chip", name)]), ". Paste the body as the upstream gave it."];
   return h("div.pair.answer",
     field("The upstream's response", h("textarea", { name: "body", rows: 2, autofocus: true, spellcheck: "false" }), needs),
     field("Status", h("input", { name: "status", type: "number", min: 200, max: 399, value: e.status >= 200 && e.status < 400 ? e.status : 200, required: true })));
@@ -97,15 +97,28 @@ function effectForm(source, first, choice) {
 
 async function steer(choice, request, query = {}) {
   const run = await post(["runs", choice.run, choice.call], request, { wait: "3s", ...query });
-  return `Run ${choice.run} is ${run.state}.`;
+  return `Run ${choice.run} is ${run.state}${run.left_standing ? `, with ${plural(run.left_standing, "effect")} left standing` : ""}.`;
 }
 
 const runTitle = (choice) => `${capital(choice.name)} run ${choice.run}?`;
 
-function runForm(choice) {
+const mostStuckShown = 5;
+
+// stuckEffects shows what a retry would take up, with all that a person needs to look for it at the upstream.
+async function stuckEffects(run) {
+  const stuck = run.effects.filter((e) => e.state === "stuck" || e.state === "unknown");
+  const shown = await Promise.all(stuck.slice(0, mostStuckShown).map((e) => get(["effects", e.id])));
+  return [
+    shown.map((e) => h("div.shown", summary(e), e.response && [h("p.dim", "Its response:"), body(e.response)])),
+    stuck.length > shown.length && h("p.dim", `The run's page has the other ${number(stuck.length - shown.length)}.`),
+  ];
+}
+
+async function runForm(choice) {
   if (choice.name === "commit" || choice.name === "abort") return planForm(choice);
+  const effects = choice.name === "retry" && await stuckEffects(await get(["runs", choice.run]));
   return {
-    title: runTitle(choice), content: choice.force && checkbox("force", "Force", choice.force, choice.needs_force),
+    title: runTitle(choice), content: [effects, choice.force && checkbox("force", "Force", choice.force, choice.needs_force)],
     act: (who, values) => steer(choice, { ...who, ...(choice.force && { force: "force" in values }) }),
   };
 }
@@ -137,5 +150,5 @@ async function planForm(choice) {
       throw new Problem(problem.code, "The run has changed, and nothing was done. This is the new plan.");
     }
   };
-  return { title: runTitle(choice), verb: `${capital(choice.name)} the run`, act, content: [h("p.dim", "Nothing has been changed yet. This is the plan, in order:"), shown] };
+  return { title: runTitle(choice), verb: `${capital(choice.name)} the run`, act, content: [h("p.dim", "This is the plan, in order:"), shown] };
 }

@@ -34,6 +34,8 @@ export function stateOf(e) {
 }
 export const stateBadge = (e) => (e.undo_unconfirmed ? badge("undo unconfirmed") : badge(stateOf(e), toneOf(e.state)));
 
+export const runBadges = (run) => [badge(run.state), run.left_standing && [" ", badge(`${number(run.left_standing)} left standing`, "warn")]];
+
 export const callLine = (e) => {
   const [verb, ...rest] = (e.call || `${e.method} ${e.path}`).split(" ");
   return h("code.call", h("b", verb), " ", rest.join(" "), e.request?.query && `?${e.request.query}`);
@@ -96,7 +98,7 @@ const matched = ({ match }) => h("span.match", h("small", match.place), h(`code.
 // A search's table has what matched in the place of the key.
 export function effectTable(effects) {
   const isSearch = effects.some((e) => e.match);
-  return table("effects", ["State", "Route", "Call", isSearch ? "Matched" : "Key", "Run", "Repeats", "Claimed"], effects.map((e) =>
+  return table("effects", ["State", "Route", "Call", isSearch ? "Matched" : "Key", "Run", "Retries", "Claimed"], effects.map((e) =>
     row(e.id, stateBadge(e), h("a.item", { href: address(["effects", e.id]) }, routeName(e.route)), [callLine(e), mainValues(e)],
       isSearch ? matched(e) : h("code.dim.key", { title: e.key }, e.key), e.run ? runLink(e.run) : h("span.dim", "none"), stopped(e) ? number(stopped(e)) : "", when(e.created_at))));
 }
@@ -111,7 +113,7 @@ const traceLink = (run) => run.trace_url && h("a.trace", { href: run.trace_url, 
 export function runTable(runs) {
   const isTraced = runs.some((r) => r.trace_url);
   return table("runs", ["State", "Run", "First effects", ...(isTraced ? ["Trace"] : []), "Opened", "Last activity"], runs.map((r) =>
-    row(r.id, badge(r.state), h("a.item", { href: address(["runs", r.id]), title: r.reason && plainProse(r.reason) }, runName(r.id)), glance(r.glance),
+    row(r.id, runBadges(r), h("a.item", { href: address(["runs", r.id]), title: r.reason && plainProse(r.reason) }, runName(r.id)), glance(r.glance),
       ...(isTraced ? [traceLink(r)] : []), when(r.opened_at), when(r.active_at))));
 }
 

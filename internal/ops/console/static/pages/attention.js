@@ -1,5 +1,5 @@
 // The first page: what waits for a person.
-import { get } from "../api.js";
+import { get, may } from "../api.js";
 import { effectButtons, runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { jsonTokens, number, plural, sentence } from "../format.js";
@@ -79,10 +79,10 @@ export async function attentionPage({ attention: a }) {
   const queues = await queuesSection();
   const count = waitingCount(a);
   if (count === 0) {
-    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run was left open.")), queues];
+    return [heading("Needs a person"), h("div.good", empty("✓", "Nothing is waiting for you", "No outcome is unknown, no undo is stuck, no call waits for approval, and no run is idle with something to send or to undo.")), queues];
   }
   return [
-    heading("Needs a person", `${plural(count, "thing")} for you to decide.`),
+    heading("Needs a person", `${plural(count, "thing")} to decide.${may("approver") ? "" : " Your role can only read them."}`),
     group("unknown", "warn", "May or may not have happened", "Check the upstream, then record what you found.", a.unknown),
     group("stuck", "bad", "Stuck", "Fix the cause and retry, or record what you did by hand.", a.stuck, otherStuckRuns(a)),
     group("contradicted", "bad", "Contradicted by a late response", "Make the upstream agree with the record, then confirm that here.", a.contradicted),

@@ -3,7 +3,7 @@ import { runButtons } from "../decide.js";
 import { h } from "../dom.js";
 import { eventsOf, inOrder, story } from "../events.js";
 import { ms, number, plural, sentence, span } from "../format.js";
-import { address, badge, callLine, callList, empty, heading, idleReason, panel, prose, runLink, runName, stopped, when } from "../parts.js";
+import { address, callLine, callList, empty, heading, idleReason, panel, prose, runBadges, runLink, runName, stopped, when } from "../parts.js";
 import { upstreamWords } from "../request.js";
 import { routeName } from "../routes.js";
 import { timeline } from "../timeline.js";
@@ -29,7 +29,7 @@ export async function runPage({ id, query }) {
   const repeats = run.effects.reduce((sum, e) => sum + stopped(e), 0);
   return [
     h("a.crumb", { href: "#/runs" }, "Runs"),
-    heading([runName(run.id), badge(run.state)], [
+    heading([runName(run.id), runBadges(run)], [
       "Opened ", when(run.opened_at), run.closed_at && `, and closed after ${span(ms(run.closed_at) - ms(run.opened_at))}`,
       ` · ${plural(run.effects.length, "effect")} · ${plural(repeats, "retry", "retries")} not sent`,
     ], h("div.buttons", runButtons(run))),
