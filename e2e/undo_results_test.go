@@ -44,6 +44,7 @@ var undoResults = map[string]bool{
 	`{"code":0,"message":"fine"}`:                               true,
 	`{"status":200}`:                                            true,
 	`"Order 7 has been cancelled."`:                             true,
+	`"` + strings.Repeat("7 ", 600) + `"`:                       false,
 	`"0x9f2c"`:                                                  true,
 }
 

@@ -148,7 +148,7 @@ func (c *resultCheck) doubtIn(result any) string {
 func (c *resultCheck) isIDOrSuccess(text string) bool {
 	isSuccess := meaningOf(text, c.named) != noKnownMeaning
 	c.sawSuccess = c.sawSuccess || isSuccess
-	return isSuccess || len(wordsWithoutIDs(text)) == 0
+	return isSuccess || hasOnlyIDs(text)
 }
 
 // doubtBelow looks through lists and envelopes. It stops at a thing that has an id, whose parts have statuses of their own.
@@ -230,7 +230,7 @@ func (c *resultCheck) accepts(object map[string]any, name string, role fieldRole
 		return true
 	case role == errorField:
 		return isEmpty || hasAny(scrub.Words(text), noErrors) && !strings.Contains(text, " ")
-	case role == resultCode && isEmpty, strings.EqualFold(name, "result") && text != "" && len(wordsWithoutIDs(text)) == 0:
+	case role == resultCode && isEmpty, strings.EqualFold(name, "result") && text != "" && hasOnlyIDs(text):
 		return true
 	case role == reversalFlag:
 		isSuccess = value == true || number > 0

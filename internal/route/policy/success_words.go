@@ -38,8 +38,14 @@ const (
 	meansReversed
 )
 
+// maxStatusLength is in bytes. A longer text is no status and no id, and is not read.
+const maxStatusLength = 1024
+
 // meaningOf reads a status, an enum value or a short sentence. named are the words of the undo's own name, such as "cancel" and "order".
 func meaningOf(text string, named []string) (m meaning) {
+	if len(text) > maxStatusLength {
+		return noKnownMeaning
+	}
 	words := wordsWithoutIDs(text)
 	for i, word := range slices.Backward(words) {
 		if !strings.Contains(text, " ") && (slices.Contains(statusNouns, word) || word == "code") {
@@ -72,6 +78,10 @@ func meaningOf(text string, named []string) (m meaning) {
 
 func asksForRefund(named []string) bool {
 	return hasAny(named, []string{"refund", "refunds"}) && !hasAny(named, []string{"cancel", "delete", "void"})
+}
+
+func hasOnlyIDs(text string) bool {
+	return len(text) <= maxStatusLength && len(wordsWithoutIDs(text)) == 0
 }
 
 // wordsWithoutIDs leaves out whatever has a digit, unless it begins as an error's code does.
