@@ -29,6 +29,7 @@ func (b *bench) search(ctx context.Context) error {
 		return err
 	}
 	defer sidecar.remove()
+	order := strconv.Itoa(firstNumber + b.upstream.counter.issued() + b.Records/2)
 	if _, err := b.fill(ctx, "search", sidecar, s, b.Records); err != nil {
 		return err
 	}
@@ -51,7 +52,6 @@ func (b *bench) search(ctx context.Context) error {
 		section.Add(row, "ms", float64(milliseconds(time.Since(began)))/float64(times))
 		return nil
 	}
-	order := strconv.Itoa(firstNumber + b.Records/2)
 	b.progress.Begin("search: measuring", int64(b.Rounds))
 	for range b.Rounds {
 		err := measure("a plain listing of 50", listings, func() error { return c.expect(ctx, "", min(searchLimit, b.Records)) })
