@@ -142,5 +142,5 @@ func TestARunWithAnHTTPEffectAndAToolCallIsUndoneInOrderAndShown(t *testing.T) {
 	}
 	b := signedIn(t, s)
 	b.open("http://" + s.Admin + "/#/runs/mixed")
-	b.sees("main", "undone", "POST /freezes", "TOOL /place_order", "TOOL /cancel_order", "DELETE /freezes/1")
+	b.sees("main", "undone", "POST /freezes", "tool place_order", "TOOL /cancel_order", "DELETE /freezes/1")
 }
