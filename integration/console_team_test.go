@@ -80,7 +80,7 @@ func outlastsTrouble(t *testing.T, b browser, api *testbed.Upstream, front *test
 	each(func(s *testbed.Sidecar) { s.Kill() })
 	b.seesOnScreen("dialog .alerts", "Offline")
 	b.click("dialog [type=submit]")
-	b.sees("dialog .error", "this decision was not sent")
+	b.sees("dialog .error", "This decision was not sent")
 	each((*testbed.Sidecar).Serve)
 	b.sees(".live", "Live")
 	keepsText()
