@@ -1,6 +1,7 @@
 package dedupe
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -131,11 +132,12 @@ func (c *call) draft(v verdict) draft {
 	if d.Key.Since.Before(now) {
 		d.Skew = v.effect.Skew
 	}
+	// The denial's hash is the call's own, like the other hashes, since the route may have been edited since the approval.
 	if prior := v.effect; v.request != nil {
-		d.ID, d.Approval, d.Denial = v.request.ID, v.request.Approval, v.request.Denial
+		d.ID, d.Approval, d.Denial = v.request.ID, v.request.Approval, cmp.Or(c.denial, v.request.Denial)
 	} else if prior != nil && prior.State.IsRejected() && !prior.Expired(now) {
 		if v.equal && v.action != requestApproval && prior.Approval.Is(lifecycle.ApprovalGiven, now) {
-			d.Approval, d.Denial = prior.Approval, prior.Denial
+			d.Approval, d.Denial = prior.Approval, cmp.Or(c.denial, prior.Denial)
 		}
 		if d.Follows == "" {
 			d.Follows, d.FollowsAfter = prior.Follows, prior.FollowsAfter

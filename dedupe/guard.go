@@ -107,12 +107,12 @@ func (c *call) liftedDenial(r ledger.Reader) (*ledger.Effect, error) {
 
 // deniedRequest gives an equal request that was denied, under any version of the route, or nil. A person's denial comes first.
 func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
-	last, err := c.effectByHash(r, c.denial, c.format2.denial)
+	last, err := c.deniedUnderOwnHash(r)
 	if err != nil || c.Route.Approval == nil {
 		return last, err
 	}
 	for _, other := range c.otherReadings() {
-		e, err := other.effectByHash(r, other.denial, other.format2.denial)
+		e, err := other.deniedUnderOwnHash(r)
 		var today *reassessment
 		if e != nil {
 			today, err = c.reassess(r, e)
@@ -125,6 +125,16 @@ func (c *call) deniedRequest(r ledger.Reader) (*ledger.Effect, error) {
 		}
 	}
 	return last, nil
+}
+
+// deniedUnderOwnHash gives a request that a person's denial holds for, or else the one that was denied last.
+func (c *call) deniedUnderOwnHash(r ledger.Reader) (*ledger.Effect, error) {
+	last, err := c.effectByHash(r, c.denial, c.format2.denial)
+	if err != nil || last != nil && last.IsDeniedByPerson(r.Now) {
+		return last, err
+	}
+	standing, err := r.DeniedByPerson(c.denial)
+	return cmp.Or(standing, last), err
 }
 
 func (c *call) checkDenial(r ledger.Reader) error {

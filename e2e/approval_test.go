@@ -164,6 +164,34 @@ func TestADenialHoldsUnderAnyKeyAndInAnyRunForItsTTL(t *testing.T) {
 	api.Saw(t)
 }
 
+func TestLiftingOneDenialLeavesAnotherOfAnEqualRequest(t *testing.T) {
+	t.Parallel()
+	api, s := approvalStart(t, nil, "wait: 1ms, approval: true")
+	first, second := approvalHeld(t, approvalCall(s, "Idempotency-Key", "a")), approvalHeld(t, approvalCall(s, "Idempotency-Key", "b"))
+	approvalJudge(t, s, first, "deny")
+	approvalJudge(t, s, second, "deny")
+	approvalJudge(t, s, second, "approve")
+	if named := approvalCall(s, "Idempotency-Key", "b").IsProblem(t, http.StatusForbidden, "approval-denied").Effect(); named != first {
+		t.Errorf("the refusal names %s, and the denial that stands is of %s", named, first)
+	}
+	api.Saw(t)
+	approvalJudge(t, s, first, "approve")
+	approvalCall(s, "Idempotency-Key", "b").Is(t, http.StatusCreated, "executed")
+	api.Saw(t, "POST /coupons")
+}
+
+func TestADenialHoldsForARequestThatWasHeldBeforeAnEditAndRejectedAfterIt(t *testing.T) {
+	t.Parallel()
+	api, s := approvalStart(t, sagaScript{"POST /coupons": {sagaSays(429, `{}`)}}, "wait: 1ms, approval: true")
+	id := approvalHeld(t, approvalCall(s, "Idempotency-Key", "a"))
+	s.Reload(api.Config(strings.Replace(approvalRoute("wait: 1ms, approval: true"), "name: coupon", "name: renamed", 1)))
+	approvalJudge(t, s, id, "approve")
+	approvalCall(s, "Idempotency-Key", "a").Is(t, http.StatusTooManyRequests, "rejected")
+	approvalJudge(t, s, id, "deny")
+	approvalCall(s, "Idempotency-Key", "a").IsProblem(t, http.StatusForbidden, "approval-denied")
+	api.Saw(t, "POST /coupons")
+}
+
 func TestAnApprovalOutlastsARejectedSendUnlessItIsWithdrawn(t *testing.T) {
 	t.Parallel()
 	for _, key := range []string{"derived", "none"} {

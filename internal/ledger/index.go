@@ -83,6 +83,25 @@ func (e *Effect) listedIn() Hash {
 	return ""
 }
 
+// deniedUnder is the list that has the effect while a person's denial of it stands, or "". Equal requests can each be denied.
+func (e *Effect) deniedUnder() Hash {
+	if e.Approval.Status == lifecycle.ApprovalDenied && !e.WasDeniedByTimeout() {
+		return e.Denial
+	}
+	return ""
+}
+
+// DeniedByPerson gives an effect under this Denial whose denial is in force, or nil.
+func (r Reader) DeniedByPerson(denial Hash) (*Effect, error) {
+	ids, err := r.listed(denial)
+	for _, id := range ids {
+		if e, err := r.NeedEffect(id); err != nil || e.IsDenied(r.Now) {
+			return e, err
+		}
+	}
+	return nil, err
+}
+
 func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	tx.reindex(was.stateKey(), e.stateKey())
 	tx.reindex(was.queueKey(), e.queueKey())
@@ -106,6 +125,9 @@ func (tx *Tx) reindexEffect(was, e *Effect) (err error) {
 	}
 	if from, to := was.listedIn(), e.listedIn(); from != to {
 		err = errors.Join(err, tx.unlist(from, e.ID), tx.list(to, e.ID, maxGroupSize))
+	}
+	if from, to := was.deniedUnder(), e.deniedUnder(); from != to {
+		err = errors.Join(err, tx.unlist(from, e.ID), tx.list(to, e.ID, math.MaxInt))
 	}
 	if was.Quota != "" && was.hasKey() && !e.hasKey() {
 		err = errors.Join(err, tx.unlist(was.Quota, e.ID))
