@@ -2,6 +2,7 @@ package dedupe
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
@@ -16,13 +17,32 @@ func (c *call) checkLimits(r ledger.Reader, v verdict) error {
 	if v.run == nil {
 		return c.checkWindowLimit(r)
 	}
-	if v.request != nil && v.request.Run == c.Run {
+	if v.request == nil || v.request.Run != c.Run {
+		return c.checkRunLimits(v.run, v.competing) // of the requests under one key, only one can be sent
+	}
+	own := []*ledger.Effect{v.request}
+	if c.checkRunLimits(v.run, own) == nil {
 		return nil
 	}
-	ofRoute, all := v.run.EffectCount(c.Route.ID)
-	for _, e := range v.competing { // of the requests under one key, only one can be sent
-		if e.Run == c.Run {
-			ofRoute, all = ofRoute-1, all-1
+	// Requests under one key share a place, and a lifted denial takes one unchecked. So a run can hold more
+	// requests than it may send, and those that go ahead first get the places.
+	requests, err := r.ApprovalRequestsIn(v.run)
+	if err != nil {
+		return err
+	}
+	return c.checkRunLimits(v.run, append(own, slices.DeleteFunc(requests, hasID(v.request.ID))...))
+}
+
+// checkRunLimits refuses the call if the run is at a limit without the approval requests that are given.
+func (c *call) checkRunLimits(run *ledger.Run, uncounted []*ledger.Effect) error {
+	ofRoute, all := run.EffectCount(c.Route.ID)
+	for _, e := range uncounted {
+		if e.Run != c.Run {
+			continue
+		}
+		all--
+		if e.Route == c.Route.ID {
+			ofRoute--
 		}
 	}
 	if failpoint.On("allow-one-past-the-limit") {

@@ -180,6 +180,34 @@ func TestLiftingOneDenialLeavesAnotherOfAnEqualRequest(t *testing.T) {
 	api.Saw(t, "POST /coupons")
 }
 
+func TestTwoRequestsThatSharedAKeyDoNotBothPassALimit(t *testing.T) {
+	t.Parallel()
+	api, s := approvalStart(t, nil, "wait: 1ms, approval: true, limit: 1")
+	call := func(body, key string) testbed.Answer {
+		return s.Call("POST", "/api/coupons", body, "Sidecar-Run", "r", "Idempotency-Key", key)
+	}
+	const shared, generated, otherBody = "0f8fad5b-d9cb-469f-a165-70867728950e", "7c9e6679-7425-40de-944b-e07fc1f90ae7", `{"order":8,"amount":60}`
+	approvalJudge(t, s, approvalHeld(t, call(approvalBody, shared)), "approve")
+	approvalJudge(t, s, approvalHeld(t, call(otherBody, shared)), "approve")
+	call(approvalBody, generated).Is(t, http.StatusCreated, "executed")
+	call(otherBody, shared).IsProblem(t, http.StatusForbidden, "limit-reached")
+	api.Saw(t, "POST /coupons")
+}
+
+func TestALiftedDenialDoesNotPassALimit(t *testing.T) {
+	t.Parallel()
+	api, s := approvalStart(t, nil, "wait: 1ms, approval: true, limit: 1")
+	call := func(body string) testbed.Answer { return s.Call("POST", "/api/coupons", body, "Sidecar-Run", "r") }
+	const otherBody = `{"order":8,"amount":60}`
+	denied := approvalHeld(t, call(approvalBody))
+	approvalJudge(t, s, denied, "deny")
+	approvalJudge(t, s, approvalHeld(t, call(otherBody)), "approve")
+	approvalJudge(t, s, denied, "approve")
+	call(otherBody).Is(t, http.StatusCreated, "executed")
+	call(approvalBody).IsProblem(t, http.StatusForbidden, "limit-reached")
+	api.Saw(t, "POST /coupons")
+}
+
 func TestADenialHoldsForARequestThatWasHeldBeforeAnEditAndRejectedAfterIt(t *testing.T) {
 	t.Parallel()
 	api, s := approvalStart(t, sagaScript{"POST /coupons": {sagaSays(429, `{}`)}}, "wait: 1ms, approval: true")

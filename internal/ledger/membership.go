@@ -1,6 +1,8 @@
 package ledger
 
 import (
+	"slices"
+
 	"github.com/idempotency-sidecar/sidecar/internal/failpoint"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 )
@@ -47,6 +49,25 @@ func (tx *Tx) Promote(e, approved *Effect) {
 		return
 	}
 	tx.deleteEntries(approved, func(run string) bool { return run != e.Run })
+}
+
+// ApprovalRequestsIn lists the effects of a run that wait for approval, or are approved and not yet sent.
+// It reads every entry by its key, since a transaction cannot scan.
+func (r Reader) ApprovalRequestsIn(run *Run) (requests []*Effect, err error) {
+	for seq := 1; seq <= run.LastSeq; seq++ {
+		var entry Entry
+		var e *Effect
+		if _, err = r.read(entryKey(run.ID, seq), &entry); err == nil && entry.Effect != "" {
+			e, err = r.Effect(entry.Effect)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if e != nil && e.State.IsApprovalRequest() && !slices.ContainsFunc(requests, func(listed *Effect) bool { return listed.ID == e.ID }) {
+			requests = append(requests, e)
+		}
+	}
+	return requests, nil
 }
 
 func (tx *Tx) deleteEntries(e *Effect, inRun func(string) bool) {
