@@ -112,29 +112,35 @@ func TestADecisionOutlastsARename(t *testing.T) {
 
 // Two engines on one store stand for two replicas. The first has not yet heard of the second's config.
 func TestRestartedCodeFindsAStepThatWasMadeUnderAnotherReplicasConfig(t *testing.T) {
-	enginetest.Run(t, "routes: [{name: lamp, match: PATCH /lamp}]", func(t *testing.T, s *sidecar) {
-		switchTo := func(via *dedupe.Engine, want, on, attempt string) string {
-			t.Helper()
-			time.Sleep(time.Millisecond) // ids sort by time
-			s.Engine = via
-			return s.Want(want, s.Call("PATCH /lamp", `{"on":`+on+`}`, "Sidecar-Run", "r", "Sidecar-Attempt", attempt)).Effect
-		}
-		stale := s.Engine
-		switchTo(stale, "executed", "true", "first")
-		synctest.Wait()
-		s.Start()
-		edited := s.Engine
-		defer edited.Tasks.Stop()
-		defer stale.Tasks.Stop()
-		s.Reload("routes: [{name: renamed, match: PATCH /lamp}]")
-		switchTo(edited, "executed", "false", "first")
-		third := switchTo(edited, "executed", "true", "first")
-		switchTo(edited, "executed", "false", "first")
+	for _, lampEnds := range []string{"off", "on"} {
+		t.Run("the lamp ends "+lampEnds, func(t *testing.T) {
+			enginetest.Run(t, "routes: [{name: lamp, match: PATCH /lamp}]", func(t *testing.T, s *sidecar) {
+				switchTo := func(via *dedupe.Engine, want, on, attempt string) string {
+					t.Helper()
+					time.Sleep(time.Millisecond) // ids sort by time
+					s.Engine = via
+					return s.Want(want, s.Call("PATCH /lamp", `{"on":`+on+`}`, "Sidecar-Run", "r", "Sidecar-Attempt", attempt)).Effect
+				}
+				stale := s.Engine
+				switchTo(stale, "executed", "true", "first")
+				synctest.Wait()
+				s.Start()
+				edited := s.Engine
+				defer edited.Tasks.Stop()
+				defer stale.Tasks.Stop()
+				s.Reload("routes: [{name: renamed, match: PATCH /lamp}]")
+				switchTo(edited, "executed", "false", "first")
+				third := switchTo(edited, "executed", "true", "first")
+				if lampEnds == "off" {
+					switchTo(edited, "executed", "false", "first")
+				}
 
-		switchTo(edited, "replayed", "true", "second")
-		switchTo(edited, "replayed", "false", "second")
-		if got := switchTo(stale, "replayed", "true", "second"); got != third {
-			t.Errorf("the third step was given effect %s, want %s", got, third)
-		}
-	})
+				switchTo(edited, "replayed", "true", "second")
+				switchTo(edited, "replayed", "false", "second")
+				if got := switchTo(stale, "replayed", "true", "second"); got != third {
+					t.Errorf("the third step was given effect %s, want %s", got, third)
+				}
+			})
+		})
+	}
 }

@@ -40,7 +40,9 @@ func (c *call) applyOverrides(r ledger.Reader, m match) (match, error) {
 		return m, nil
 	}
 	o, err := c.overrideOf(r, e)
-	if o != nil && !c.engine.Observing { // the effect may have been made again, under a route version that this replica has not heard of
+	// The effect may have been overridden and made again, under a route version that this replica has not heard of.
+	// Nothing then overrides it, since the last write is equal to it.
+	if err == nil && !c.engine.Observing {
 		err = c.checkHistory(r)
 	}
 	if err != nil || o == nil || c.isRestarting(e, o) {
