@@ -85,9 +85,13 @@ func (in *intent) needsApproval(body string) bool {
 }
 
 // checkApproved sees each send of a request that needs approval. A resend or a deferred send may
-// come long after the approval that its effect used. The claim of any other is at most one sync old.
+// come long after the approval that its effect used. The claim of any other is at most one sync old,
+// not counting the time for which its replica was frozen.
 func (w *world) checkApproved(p packet, in *intent, e *ledger.Effect) {
 	request, claimed := requestLine(p.Request), w.now.Add(-longestSync)
+	if sender := w.current.owner; claimed.Before(sender.thaws) {
+		claimed = claimed.Add(-sender.thaws.Sub(sender.froze))
+	}
 	fresh := e.Send.Resend == lifecycle.NoResend && !e.Deferral.On
 	denials := w.countDecisions(func(j *approvalDecision) bool {
 		return !j.approve && j.confirmed && !w.isLifted(j) && (j.effect == e.ID || fresh && j.request == request && !j.ended.IsZero() && j.ended.Before(claimed))

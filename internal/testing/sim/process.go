@@ -19,10 +19,10 @@ type process struct {
 	w                *world
 	name, instanceID string
 	started          time.Time
-	// It stands still until thaws, and cannot reach the store until reconnects.
-	thaws, reconnects time.Time
-	heard             func([]string)
-	dead              bool
+	// It stands still from froze until thaws, and cannot reach the store until reconnects.
+	froze, thaws, reconnects time.Time
+	heard                    func([]string)
+	dead                     bool
 	// These are nil until it is ready.
 	engine *dedupe.Engine
 	runs   *compensation.Runs

@@ -54,6 +54,9 @@ func (w *world) disturb(p *process) {
 
 func (w *world) freeze(p *process, length time.Duration) {
 	w.note("%s: frozen for %s", p.name, length)
+	if w.now.After(p.thaws.Add(longestSync)) { // freezes count as one if no write may have ended between them
+		p.froze = w.now
+	}
 	p.thaws = w.now.Add(length)
 	w.tally["freezes"]++
 }
