@@ -366,6 +366,26 @@ func TestARefundThatACrashCutOffIsRepeatedOnlyWhileItsKeyIsRemembered(t *testing
 	}
 }
 
+func TestAnUndoThatACrashCutOffGoesOnAfterDaysOfDowntime(t *testing.T) {
+	enginetest.Run(t, twoUpstreams, func(t *testing.T, s *sidecar) {
+		s.Call(book, `{}`, run, "r")
+		s.Upstream.Intercept(func(upstream.Request) (reply, bool) {
+			s.Store.FailWrites.Store(true)
+			return reply{}, false
+		})
+		s.Must(s.Runs.Abort("r", byTest))
+		wantCount(t, s, "DELETE", 1)
+		s.Stop()
+		s.Upstream.Intercept(nil)
+		s.Store.FailWrites.Store(false)
+		time.Sleep(3 * 24 * time.Hour)
+		s.Start()
+		time.Sleep(time.Minute)
+		s.WantRun("r", "undone: undone")
+		wantCount(t, s, "DELETE", 2)
+	})
+}
+
 func TestABlindDeferredSendIsRepeatedOnlyTenTimes(t *testing.T) {
 	enginetest.Run(t, "routes: [{name: mail, match: POST /mails, defer: true, on_unknown: retry}]", func(t *testing.T, s *sidecar) {
 		s.Call(mail, `{}`, run, "r")

@@ -108,8 +108,10 @@ type FailUndo struct {
 
 func (f FailUndo) apply(e *Effect, now time.Time) State {
 	u := &e.Undo
-	if u.Claim == (Claim{}) { // it failed before a step was claimed, which counts too
+	began := e.History.Last("undo sent").At // an attempt that a crash cut off may be days old, and is still followed by another
+	if u.Claim == (Claim{}) {               // it failed before a step was claimed, which counts too
 		u.count(now)
+		began = now
 	}
 	u.Claim, u.Begun, u.Unreached = Claim{}, u.Begun || f.InDoubt, f.Unreached
 	u.InDoubt = (u.InDoubt || f.InDoubt) && (!f.Rejected || !f.ReplayedByUpstream)
@@ -125,7 +127,7 @@ func (f FailUndo) apply(e *Effect, now time.Time) State {
 		u.InDoubtSince = e.History.Last("undo sent").At
 	}
 	e.Reason = f.Reason
-	if f.Again && u.MayTryAgain(f.MaxAttempts, now) {
+	if f.Again && u.MayTryAgain(f.MaxAttempts, began) {
 		u.NotBefore = now.Add(f.Pause)
 		e.History.Note(now, "undo failed", f.Reason)
 		return Undoing
