@@ -48,13 +48,14 @@ func (w *world) occupy(p packet, checkLease func() error) (leave func()) {
 }
 
 // checkLocksFree runs at rest. It asks for each lock, since a place in its queue can be left behind too.
+// A worker whose run another replica has finished keeps its place until it next wakes, which takes up to a second.
 func (w *world) checkLocksFree() {
 	for _, account := range accounts {
 		if w.isKeptForUnknown(account) {
 			continue
 		}
 		free := false
-		w.ask(nil, 100*time.Millisecond, func(p *process) {
+		w.ask(nil, 1100*time.Millisecond, func(p *process) {
 			w.checkError(p.engine.WhenLockIsFree(lockProbe{p}, w.ledger.Hash("lock", account), func(ledger.LockState) error {
 				free = true
 				return nil
