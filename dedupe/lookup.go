@@ -39,7 +39,7 @@ func lacksCredentials(e *ledger.Effect) bool { return e.Principal != "" && len(e
 // CanLookUp reports whether a lookup with no caller can settle an unknown effect.
 func (e *Engine) CanLookUp(effect *ledger.Effect) bool {
 	route, err := e.Route(effect)
-	return effect.Job.IsOpen() || err == nil && route.ForSettling().Lookup != nil && !lacksCredentials(effect)
+	return effect.Job.IsOpen() || err == nil && route.ForSettling().Lookup != nil && !lacksCredentials(effect) && !effect.WasContradicted()
 }
 
 // lookUp asks the upstream about an unknown effect, and records what that shows. With nil credentials it uses the first call's.
@@ -64,6 +64,10 @@ func (e *Engine) lookUp(sender upstream.Sender, id string, credentials *policy.C
 	route, f := routeAtClaim.ForSettling(), finding{sends: loaded.Send.Count}
 	if route.Lookup == nil || credentials == nil && lacksCredentials(loaded.Effect) {
 		f.impossible, f.reason = true, "its route has no lookup"
+		return f, nil
+	}
+	if loaded.WasContradicted() {
+		f.reason = "a retry may have been sent while it counted as rejected, and a lookup cannot tell the two apart"
 		return f, nil
 	}
 	span, began := e.SpanOn("lookup", loaded.Effect, parent), e.Tasks.Now()

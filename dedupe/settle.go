@@ -121,6 +121,9 @@ func (e *Engine) SettleOptionsOf(route *policy.Route, w ledger.Loaded) lifecycle
 
 // deduplicatedUntil is the last moment to begin a send that the upstream will still recognise when it ends. retry may be nil.
 func (e *Engine) deduplicatedUntil(route *policy.Route, w ledger.Loaded, retry *call) (until time.Time) {
+	if w.WasContradicted() {
+		return time.Time{}
+	}
 	if route.UpstreamKey != nil {
 		until = w.Key.Since.Add(route.UpstreamKey.TTL)
 		if failpoint.On("resend-after-the-upstream-forgot-the-key") {

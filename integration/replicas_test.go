@@ -101,6 +101,7 @@ func TestReplicas(t *testing.T) {
 		"an absence does not count while one may wake":    frozenSender,
 		"an absence counts once it has restarted":         restartedSender,
 		"a late answer that contradicts a person is told": contradiction,
+		"a contradicted effect is not given another's":    contradictionAfterARetry,
 		"another takes over an unwinding":                 takeOver,
 		"a late answer to an undo lets the run go on":     frozenUndo,
 		"a keyless retry is not taken for a new call":     keylessRetry,
@@ -230,6 +231,22 @@ func contradiction(t *testing.T, db *postgres) {
 	if shown := command(t, fleet[1], "effects", "show", effect); !strings.Contains(shown, "the upstream answered 201") {
 		t.Errorf("the late answer is not on record:\n%s", shown)
 	}
+}
+
+func contradictionAfterARetry(t *testing.T, db *postgres) {
+	api := newGate(t, "POST /charges")
+	fleet, _ := db.fleet(t, 2, api.Config(replicaRoutes))
+	first, effect := interrupted(t, api, fleet, fleet[0].Freeze)
+	command(t, fleet[1], "effects", "resolve", effect, "--as", "rejected")
+	order(fleet[1], "/charges", "a", "Sidecar-Run", "later").Is(t, 201, "executed")
+	lookups := len(api.Seen("GET"))
+	api.open()
+	fleet[0].Thaw()
+	first().IsProblem(t, 502, "outcome-unknown")
+	testbed.Eventually(t, "it is left to a person", func() bool {
+		return strings.Contains(command(t, fleet[1], "effects", "show", effect), "cannot tell the two apart")
+	})
+	api.counts(t, "GET", lookups)
 }
 
 func unwinding(t *testing.T, api gate, s *testbed.Sidecar, awaited string) {

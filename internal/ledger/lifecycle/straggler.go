@@ -63,7 +63,7 @@ func (e *Effect) LateAnswer(s Straggler, sentAs Resend, end FinishSend, now time
 	return event, contradiction
 }
 
-// Contradict makes a rejected effect unknown again, so that no retry is sent and a person or a lookup must decide anew.
+// Contradict makes a rejected effect unknown again, so that no retry is sent and a person must decide anew.
 type Contradict struct{ Reason string }
 
 func (c Contradict) apply(e *Effect, now time.Time) State {
@@ -72,6 +72,10 @@ func (c Contradict) apply(e *Effect, now time.Time) State {
 	e.Deferral = Deferral{} // it had been left out for good, so no commit may send it again
 	return Unknown
 }
+
+// WasContradicted stays true after a person has checked. While the effect counted as rejected, another run may have sent the call
+// under the same upstream key. What a lookup or a resend then shows may be that run's, and must not be undone as this effect's.
+func (e *Effect) WasContradicted() bool { return e.History.Last("contradicted").What != "" }
 
 // AcceptLateAnswer records a straggler's result as the effect's.
 type AcceptLateAnswer struct{ FinishSend }
