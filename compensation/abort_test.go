@@ -11,6 +11,7 @@ import (
 	"github.com/idempotency-sidecar/sidecar/internal/ledger"
 	"github.com/idempotency-sidecar/sidecar/internal/ledger/lifecycle"
 	"github.com/idempotency-sidecar/sidecar/internal/testing/enginetest"
+	"github.com/idempotency-sidecar/sidecar/internal/transport/upstream"
 )
 
 const (
@@ -169,6 +170,28 @@ func TestAnAbortGoesOnAfterARestart(t *testing.T) {
 		time.Sleep(time.Minute)
 		s.WantRun("r", "undone: undone")
 		s.WantReceived(book, "DELETE /bookings/1")
+	})
+}
+
+// The test makes the write of a replica that reports back late.
+func TestARunThatGetsStuckListsAnUndoThatItHadBegun(t *testing.T) {
+	enginetest.Run(t, routes, func(t *testing.T, s *sidecar) {
+		begun := s.Want("executed", s.Call(book, `{"room":1}`, run, "r")).Effect
+		s.Upstream.Script(book, reply{Status: 400})
+		reopened := s.Want("rejected", s.Call(book, `{"room":2}`, run, "r")).Effect
+		s.Upstream.Intercept(func(upstream.Request) (reply, bool) { return enginetest.Unreachable, true })
+		s.Must(s.Runs.Abort("r", byTest))
+		s.WantRun("r", "undoing: undoing rejected")
+		s.Must(s.Engine.Ledger.Change(reopened, func(tx *ledger.Tx, e *ledger.Effect) error {
+			return tx.Apply(e, lifecycle.Contradict{Reason: "it was sent after all"})
+		}))
+		s.Stop()
+		s.Start()
+		time.Sleep(time.Hour)
+		left := s.WantRun("r", "stuck: undoing unknown").NotUndone
+		if len(left) != 2 || left[0].Effect != begun {
+			t.Errorf("the run lists %v as not undone, want %s and %s", left, begun, reopened)
+		}
 	})
 }
 

@@ -195,7 +195,7 @@ func whyNotUndone(run *ledger.Run, entry ledger.Entry, e *ledger.Effect) (reason
 		reasons = append(reasons, reason)
 	case stuck && e.State == lifecycle.Undoing && entry.RolledBackBy != "":
 		reasons = append(reasons, "another rollback is still undoing it")
-	case stuck && e.State.In(lifecycle.Done, lifecycle.Running, lifecycle.Unknown) && !e.Read:
+	case stuck && e.State.In(lifecycle.Done, lifecycle.Running, lifecycle.Unknown, lifecycle.Undoing) && !e.Read:
 		reasons = append(reasons, "it waits for a later effect of the run, which needs a person")
 	}
 	if e.Contradiction != "" {
