@@ -69,14 +69,14 @@ func serveCommand() *cobra.Command {
 		defer queue.Drain()
 		log := app.NewLogWriter(queue)
 		defer log.Flush()
-		sidecar, err := app.Start(ctx, cfg, testing, slog.New(slog.NewJSONHandler(log, nil)))
+		sidecar, err := app.Start(ctx, cfg, source, testing, slog.New(slog.NewJSONHandler(log, nil)))
 		if err != nil {
 			return err
 		}
 		if err := sidecar.WatchLog(queue); err != nil {
 			return errors.Join(err, sidecar.Stop())
 		}
-		sidecar.WatchConfig(source, reloadSignal)
+		sidecar.WatchConfig(reloadSignal)
 		if *onDemand {
 			sidecar.OnDemand = true
 			ctx, err = autostart.Serve(ctx, cfg, file, sidecar.Addr, sidecar.AdminAddr)

@@ -11,7 +11,6 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/idempotency-sidecar/sidecar/compensation"
@@ -58,7 +57,7 @@ type Sidecar struct {
 	proxy       *proxy.Server
 	admin       *http.Server
 	failed      chan error
-	source      atomic.Pointer[Source] // nil unless a config file is watched
+	source      *Source // nil unless a config file is watched
 	// observing is true once the engine of `mode: observe` has been started.
 	observing bool
 	// stopWatching ends the config watch, and waits for a reload in progress.
@@ -66,9 +65,9 @@ type Sidecar struct {
 	closers      []func() error // in the order of opening
 }
 
-// Start returns once the sidecar accepts calls.
-func Start(ctx context.Context, cfg *config.Config, testing Testing, log *slog.Logger) (_ *Sidecar, err error) {
-	s := &Sidecar{startConfig: cfg, stopWatching: func() {}, failed: make(chan error, 2)}
+// Start returns once the sidecar accepts calls. source is the file that WatchConfig will watch, or nil.
+func Start(ctx context.Context, cfg *config.Config, source *Source, testing Testing, log *slog.Logger) (_ *Sidecar, err error) {
+	s := &Sidecar{startConfig: cfg, source: source, stopWatching: func() {}, failed: make(chan error, 2)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, s.close())

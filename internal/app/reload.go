@@ -55,9 +55,8 @@ func Digest(file string) string {
 }
 
 // WatchConfig reloads the config when its file changes or a signal arrives, until the sidecar stops.
-func (s *Sidecar) WatchConfig(source *Source, signals <-chan os.Signal) {
-	s.source.Store(source)
-	stop := make(chan struct{})
+func (s *Sidecar) WatchConfig(signals <-chan os.Signal) {
+	source, stop := s.source, make(chan struct{})
 	var watching sync.WaitGroup
 	s.stopWatching = sync.OnceFunc(func() {
 		close(stop)
@@ -82,12 +81,11 @@ func (s *Sidecar) WatchConfig(source *Source, signals <-chan os.Signal) {
 }
 
 func (s *Sidecar) configIsRefused() bool {
-	source := s.source.Load()
-	return source != nil && source.refused.Load()
+	return s.source != nil && s.source.refused.Load()
 }
 
 func (s *Sidecar) awaitReload() (stale bool, digest string) {
-	source := s.source.Load()
+	source := s.source
 	if source == nil {
 		return false, ""
 	}

@@ -121,7 +121,7 @@ func startSidecar(ctx context.Context, configText, servicesAddress string) (_ *s
 	for _, u := range cfg.Upstreams {
 		u.Value.URL.Value = "http://" + servicesAddress + "/" + u.Name.Value
 	}
-	started, err := app.Start(ctx, cfg, app.Testing{}, slog.New(slog.DiscardHandler))
+	started, err := app.Start(ctx, cfg, nil, app.Testing{}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}

@@ -65,7 +65,7 @@ func (d Dir) Start(ctx context.Context, cfg *config.Config, options app.Scratch)
 		}
 	}
 	var err error
-	s.Sidecar, err = app.Start(ctx, &own, app.Testing{Scratch: &options}, slog.New(slog.DiscardHandler))
+	s.Sidecar, err = app.Start(ctx, &own, nil, app.Testing{Scratch: &options}, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}
