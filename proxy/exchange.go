@@ -271,7 +271,10 @@ func (x *exchange) callEngine(caller dedupe.Caller) dedupe.Result {
 	defer client.setState(connActive)
 	s.stats.begin(x.statsUser())
 	x.engineStart = time.Now()
-	caller.Span, caller.HungUp, caller.Memory = x.span, client.hasHungUp, x.memory
+	caller.Span, caller.Memory = x.span, x.memory
+	if s.Hooks == nil || !s.Hooks.HideHangUps {
+		caller.HungUp = client.hasHungUp
+	}
 	x.call.Carrier = x.carrier()
 	return s.engine.Handle(x.call, caller)
 }

@@ -55,7 +55,8 @@ func (d *drill) runTrial(ctx context.Context, p plan, timeout time.Duration) (t 
 	if !p.guarded {
 		cfg.Mode.Value = "observe"
 	}
-	t.sidecar, err = d.dir.Start(ctx, &cfg, app.Scratch{Hooks: intercept.Hooks{Send: t.standIn.send, Answered: t.standIn.answered}, MayDial: d.allowed.has})
+	hooks := intercept.Hooks{Send: t.standIn.send, Answered: t.standIn.answered, HideHangUps: p.fault == fault.Kill}
+	t.sidecar, err = d.dir.Start(ctx, &cfg, app.Scratch{Hooks: hooks, MayDial: d.allowed.has})
 	if err != nil {
 		return nil, err
 	}

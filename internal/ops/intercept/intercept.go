@@ -98,6 +98,8 @@ type Hooks struct {
 	Send func(req Request, next upstream.Sender) (*upstream.Answer, error)
 	// Answered is called as a client gets its response.
 	Answered func(Answered)
+	// HideHangUps keeps the engine from seeing that a caller has hung up. Whether it sees that of a killed program is a race.
+	HideHangUps bool
 }
 
 // ErrDropConnection, in an error from Send, has the proxy close the connection of a call that passes through.
