@@ -86,13 +86,20 @@ func (w *world) rest() {
 			continue
 		}
 		busy = slices.ContainsFunc(w.effects(), func(e *ledger.Effect) bool {
-			return e.State.In(lifecycle.Sending, lifecycle.Running, lifecycle.Undoing) || e.State.IsApprovalRequest()
+			return e.State.In(lifecycle.Sending, lifecycle.Running) || e.State == lifecycle.Undoing && !w.waitsForContradicted(e) || e.State.IsApprovalRequest()
 		}) ||
 			slices.ContainsFunc(w.agents, func(a *agent) bool {
 				report := w.report(a.run)
 				return report != nil && (report.Pending() || slices.ContainsFunc(report.Rollbacks, func(id string) bool { return w.report(id).Pending() }))
 			})
 	}
+}
+
+// waitsForContradicted reports whether another effect of e's run has become unknown again. A person must settle that before e's undo goes on.
+func (w *world) waitsForContradicted(e *ledger.Effect) bool {
+	return slices.ContainsFunc(w.effects(), func(other *ledger.Effect) bool {
+		return other.Run == e.Run && other.State == lifecycle.Unknown && other.WasContradicted()
+	})
 }
 
 func (w *world) hasNotices() (has bool) {
