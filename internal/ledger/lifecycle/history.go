@@ -25,13 +25,29 @@ type History []HistoryEntry
 
 const maxHistory = 64
 
-// Add appends an entry. A full history keeps its first entry, and drops people's decisions last.
+// Add appends an entry, and drops an old one if the history is full.
 func (h *History) Add(now time.Time, what string, d Decision) {
-	if entries := *h; len(entries) >= maxHistory {
-		drop := 1 + max(0, slices.IndexFunc(entries[1:], func(entry HistoryEntry) bool { return entry.By == "" }))
-		*h = slices.Concat(entries[:drop], entries[drop+1:])
-	}
 	*h = append(slices.Clip(*h), HistoryEntry{At: now, What: what, Detail: d.Reason, By: d.By})
+	if len(*h) > maxHistory {
+		drop := h.leastNeeded()
+		*h = slices.Delete(*h, drop, drop+1)
+	}
+}
+
+// leastNeeded gives the oldest entry that can go, taking people's decisions last. The first entry stays.
+// So does the newest of each kind, because rules depend on Last. There are far fewer kinds than maxHistory.
+func (h History) leastNeeded() int {
+	oldestDecision := 0
+	for i := 1; i < len(h); i++ {
+		switch {
+		case !slices.ContainsFunc(h[i+1:], func(later HistoryEntry) bool { return later.What == h[i].What }):
+		case h[i].By == "":
+			return i
+		case oldestDecision == 0:
+			oldestDecision = i
+		}
+	}
+	return oldestDecision
 }
 
 // Note appends an entry that is nobody's decision.
