@@ -60,14 +60,22 @@ type Query struct {
 	lowered []byte // a buffer
 }
 
-// NewQuery ignores the case of the text, and the space around it.
+// NewQuery ignores the case of the text, the space around it, and the sign in "#1042".
 func NewQuery(text string) *Query {
-	q := &Query{text: strings.ToLower(strings.TrimSpace(text))}
+	q := &Query{text: strings.ToLower(trimValue(text))}
 	q.isASCII = !strings.ContainsFunc(q.text, func(r rune) bool { return r >= utf8.RuneSelf })
 	for anchor := range strings.FieldsFuncSeq(q.text, func(r rune) bool { return r >= utf8.RuneSelf || !isAlphanumeric(byte(r)) }) {
 		q.anchors = append(q.anchors, []byte(anchor))
 	}
 	return q
+}
+
+func trimValue(text string) string {
+	text = strings.TrimSpace(text)
+	if len(text) > 1 && text[0] == '#' && '0' <= text[1] && text[1] <= '9' {
+		return text[1:]
+	}
+	return text
 }
 
 // InIdentifier compares an id, a key or a name, whose secrets must have been hidden.
@@ -97,7 +105,7 @@ func (q *Query) kindIn(value string) (kind Kind) {
 	}
 	for shown := range strings.SplitSeq(value, scrub.Hidden) {
 		switch {
-		case len(shown) == len(value) && strings.TrimSpace(shown) == q.text:
+		case len(shown) == len(value) && trimValue(shown) == q.text:
 			return Whole
 		case q.indexOfWord(shown) >= 0:
 			return Word

@@ -38,6 +38,10 @@ func TestValuesAreFoundInEverySpelling(t *testing.T) {
 	for _, c := range []struct{ contentType, body, text, want string }{
 		{asJSON, `{"order":1042}`, "1042", "whole request.body.order 1042"},
 		{asJSON, `{"a":"ORD-1042","b":"1042"}`, " 1042 ", "whole request.body.b 1042"},
+		{asJSON, `{"order":1042}`, "#1042", "whole request.body.order 1042"},
+		{asJSON, `{"order":"#1042"}`, "#1042", "whole request.body.order #1042"},
+		{asJSON, `{"order":"#1042"}`, "1042", "whole request.body.order #1042"},
+		{asJSON, `{"a":"general","b":"#general"}`, "#general", "whole request.body.b #general"},
 		{asJSON, `{"note":"order\n1042."}`, "1042", "word request.body.note order\n1042."},
 		{asJSON, `{"to":"Ana\u0040Example.com"}`, "ana@example.COM", "whole request.body.to Ana@Example.com"},
 		{asJSON, `{"to":"\u0061na"}`, "ana", "whole request.body.to ana"},
