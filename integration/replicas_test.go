@@ -97,6 +97,7 @@ func TestReplicas(t *testing.T) {
 		"any replica approves and aborts":                 decisionsAnywhere,
 		"a pause holds on every one, and outlasts them":   pauseEverywhere,
 		"agents are added one replica at a time":          agentsOnOneReplica,
+		"two bulk retries at once undo each run once":     bulkRetryOnTwoReplicas,
 		"locks and limits hold across them":               locksAndLimits,
 		"an absence does not count while one may wake":    frozenSender,
 		"an absence counts once it has restarted":         restartedSender,

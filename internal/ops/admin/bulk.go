@@ -147,18 +147,21 @@ func (a *api) decideOne(r *http.Request, line *BulkRun, filter runFilter, action
 	if r.Context().Err() != nil || a.Tasks.Stopping() {
 		return problem.New(problem.LedgerUnavailable, "The sidecar is stopping, and has decided only some of the runs. Send the request again.")
 	}
-	var run *ledger.Run
-	err := a.Ledger.View(func(v *ledger.View) (err error) {
-		run, err = filter.runIfFitting(v, line.ID)
+	checkFilter := func(v *ledger.View) error {
+		run, err := filter.runIfFitting(v, line.ID)
+		line.Skipped = err == nil && run == nil
 		return err
-	})
-	if err == nil && run != nil {
-		err = action.act(line.ID, d)
 	}
-	if err != nil {
+	err := a.Ledger.View(checkFilter)
+	if err == nil && !line.Skipped {
+		err = action.act(line.ID, d)
+		if err != nil && problem.From(err).Code != problem.LedgerUnavailable { // someone else may just have moved the run on
+			err = cmp.Or(a.Ledger.View(checkFilter), err)
+		}
+	}
+	if err != nil && !line.Skipped {
 		line.Refused = problem.From(err).Detail
 	}
-	line.Skipped = err == nil && run == nil
 	return nil
 }
 
