@@ -34,13 +34,14 @@ func (h *History) Add(now time.Time, what string, d Decision) {
 	}
 }
 
-// leastNeeded gives the oldest entry that can go, taking people's decisions last. The first entry stays.
-// So does the newest of each kind, because rules depend on Last. There are far fewer kinds than maxHistory.
+// leastNeeded gives the index of the oldest entry that can be dropped, taking people's decisions last. The first entry stays.
+// So does the newest of each kind, because the engine reads it with Last. There are fewer kinds than maxHistory.
 func (h History) leastNeeded() int {
 	oldestDecision := 0
 	for i := 1; i < len(h); i++ {
 		switch {
 		case !slices.ContainsFunc(h[i+1:], func(later HistoryEntry) bool { return later.What == h[i].What }):
+			// It is the newest of its kind, so it stays.
 		case h[i].By == "":
 			return i
 		case oldestDecision == 0:

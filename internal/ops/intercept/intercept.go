@@ -98,7 +98,8 @@ type Hooks struct {
 	Send func(req Request, next upstream.Sender) (*upstream.Answer, error)
 	// Answered is called as a client gets its response.
 	Answered func(Answered)
-	// HideHangUps keeps the engine from seeing that a caller has hung up. Whether it sees that of a killed program is a race.
+	// HideHangUps keeps the engine from seeing that a caller has closed its connection.
+	// A drill's kill needs this to be repeatable, because the close races with the response.
 	HideHangUps bool
 }
 

@@ -60,7 +60,7 @@ type Query struct {
 	lowered []byte // a buffer
 }
 
-// NewQuery ignores the case of the text, the space around it, and the sign in "#1042".
+// NewQuery ignores the case of the text, and what trimValue removes.
 func NewQuery(text string) *Query {
 	q := &Query{text: strings.ToLower(trimValue(text))}
 	q.isASCII = !strings.ContainsFunc(q.text, func(r rune) bool { return r >= utf8.RuneSelf })
@@ -70,6 +70,7 @@ func NewQuery(text string) *Query {
 	return q
 }
 
+// trimValue removes the space around a text, and the "#" of a number such as "#1042".
 func trimValue(text string) string {
 	text = strings.TrimSpace(text)
 	if len(text) > 1 && text[0] == '#' && '0' <= text[1] && text[1] <= '9' {
